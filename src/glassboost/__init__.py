@@ -1,0 +1,94 @@
+"""Gradient boosting that you can see into.
+
+Names load on first use, so importing the package is quick and optional dependencies stay optional.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from glassboost.errors import GlassboostError, GlassboostWarning
+from glassboost.version import __version__
+
+if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
+    from glassboost.data.external import ExtMemQuantileDMatrix
+    from glassboost.data.iterator import DataIter
+    from glassboost.events import Event, Observer, debug_logging_callback
+    from glassboost.plotting import plot_importance, plot_tree, to_graphviz
+    from glassboost.sklearn import (
+        XGBClassifier,
+        XGBModel,
+        XGBRanker,
+        XGBRegressor,
+        XGBRFClassifier,
+        XGBRFRegressor,
+    )
+    from glassboost.trace.reader import Trace, open_trace
+    from glassboost.trace.recorder import Recorder
+    from glassboost.training.booster import Booster
+    from glassboost.training.cross_validation import cv
+    from glassboost.training.loop import train
+
+_HOMES = {
+    "data.dmatrix": ("DMatrix", "QuantileDMatrix"),
+    "data.external": ("ExtMemQuantileDMatrix",),
+    "data.iterator": ("DataIter",),
+    "events": ("Event", "Observer", "debug_logging_callback"),
+    "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
+    "sklearn": (
+        "XGBClassifier",
+        "XGBModel",
+        "XGBRanker",
+        "XGBRegressor",
+        "XGBRFClassifier",
+        "XGBRFRegressor",
+    ),
+    "trace.reader": ("Trace", "open_trace"),
+    "trace.recorder": ("Recorder",),
+    "training.booster": ("Booster",),
+    "training.cross_validation": ("cv",),
+    "training.loop": ("train",),
+}
+_SUBMODULES = ("callback", "plotting", "sklearn")
+
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataIter",
+    "Event",
+    "ExtMemQuantileDMatrix",
+    "GlassboostError",
+    "GlassboostWarning",
+    "Observer",
+    "QuantileDMatrix",
+    "Recorder",
+    "Trace",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
+    "XGBRegressor",
+    "__version__",
+    "cv",
+    "debug_logging_callback",
+    "open_trace",
+    "plot_importance",
+    "plot_tree",
+    "to_graphviz",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_SUBMODULES})

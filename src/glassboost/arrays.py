@@ -1,0 +1,18 @@
+"""Names for the array types that cross module borders."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Bools = NDArray[np.bool_]
+# Features, labels, weights, margins and gradients are float32, as in XGBoost.
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Ints = NDArray[np.int32]
+# Offsets into flat arrays, and fixed-point sums.
+Longs = NDArray[np.int64]
+Hashes = NDArray[np.uint64]
+# A structured array. Its dtype is declared beside the code that fills it.
+Records = NDArray[Any]

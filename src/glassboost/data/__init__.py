@@ -1,0 +1,1 @@
+"""Tables in: adapters, matrices, cuts, bins and pages."""

@@ -1,0 +1,63 @@
+"""Features as bin numbers, in the layouts that the grower reads."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassboost.arrays import Array, Longs
+from glassboost.data.cuts import Cuts
+
+
+@dataclass(frozen=True, eq=False)
+class DenseBins:
+    """Each cell's bin within its feature. A missing cell holds the feature's bin count.
+
+    Both arrays are C-contiguous, in the narrowest of uint8, uint16 and uint32 that fits.
+
+    by_row : (rows, features), for histograms
+    by_column : (features, rows), for partitions
+    """
+
+    by_row: Array
+    by_column: Array
+
+
+@dataclass(frozen=True, eq=False)
+class SparseBins:
+    """The present cells, once by row for histograms and once by column for partitions.
+
+    row_ptr, slots : CSR. A cell's slot is `Cuts.slot_offsets[feature]` plus its bin.
+    column_ptr, column_rows, column_bins : CSC. A column's rows ascend, and count within the page.
+    """
+
+    row_ptr: Longs
+    slots: NDArray[np.uint32]
+    column_ptr: Longs
+    column_rows: NDArray[np.uint32]
+    column_bins: NDArray[np.uint32]
+
+
+Bins = DenseBins | SparseBins
+
+
+@dataclass(frozen=True, eq=False)
+class Page:
+    """The rows `start:stop`. A page on disk occupies memory only while its `load()` is held."""
+
+    start: int
+    stop: int
+    load: Callable[[], Bins]
+
+
+@dataclass(frozen=True, eq=False)
+class BinnedMatrix:
+    """Pages of one kind and one code width, none empty. A matrix in memory is a single page."""
+
+    cuts: Cuts
+    pages: Sequence[Page]
+
+    @property
+    def n_rows(self) -> int:
+        return self.pages[-1].stop if self.pages else 0

@@ -1,0 +1,278 @@
+"""The vocabulary of watching: events, their record types, and those who listen.
+
+The trainer asks its `Audience` whether anyone wants a keyword before it builds the payload, so
+what nobody watches costs nothing.
+"""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from glassboost.errors import GlassboostError, did_you_mean
+
+# In the order of their first delivery.
+RUN_KEYWORDS = (
+    "input",
+    "label",
+    "weight",
+    "offset",
+    "label_bounds",
+    "group",
+    "row_key",
+    "float32_merges",
+    "profile",
+    "overlap",
+    "quantile_sketch",
+    "intercept",
+)
+ROUND_START_KEYWORDS = ("prediction", "loss", "gradient", "hessian", "gradient_pair")
+TREE_KEYWORDS = (
+    "sample",
+    "columns",
+    "histogram",
+    "split_candidates",
+    "node",
+    "tree",
+    "best_candidates",
+    "position",
+)
+ROUND_END_KEYWORDS = ("output", "metric")
+KEYWORDS = RUN_KEYWORDS + ROUND_START_KEYWORDS + TREE_KEYWORDS + ROUND_END_KEYWORDS
+
+GRADIENT_PAIR = np.dtype([("grad", "f4"), ("hess", "f4")])
+METRIC = np.dtype([("name", "O"), ("value", "f8")])
+
+# `categories` holds the codes that go right as a tuple, and is empty for a numeric split.
+_SPLIT_FIELDS = [
+    ("feature", "i4"),
+    ("threshold", "f4"),
+    ("categories", "O"),
+    ("default_left", "?"),
+    ("gain", "f4"),
+    ("left_hess", "f8"),
+    ("right_hess", "f8"),
+]
+CANDIDATE = np.dtype([*_SPLIT_FIELDS, ("rejected_by", "U16")])
+RANKED_CANDIDATE = np.dtype([("node", "i4"), ("place", "i4"), *CANDIDATE.descr])
+
+
+def node_dtype(n_tree_outputs: int) -> np.dtype[Any]:
+    """The record of `node` and `tree`. Sums and values are vectors only in a vector tree.
+
+    On a leaf the split fields describe the best refused split (`feature` is -1 if there is none),
+    and `admitted_at` is the value of the parameter named in `stop_reason` that would allow it.
+    """
+    shape = () if n_tree_outputs == 1 else (n_tree_outputs,)
+    return np.dtype(
+        [
+            *[(name, "i4") for name in ("node", "parent", "left", "right", "depth")],
+            ("n_rows", "i8"),
+            *[(name, "f8", shape) for name in ("grad", "hess", "missing_grad", "missing_hess")],
+            ("weight", "f4", shape),
+            ("leaf_value", "f4", shape),
+            *_SPLIT_FIELDS,
+            ("stop_reason", "U16"),
+            ("admitted_at", "f8"),
+        ]
+    )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Event:
+    """One read-only array from inside training. Coordinates that do not apply are None."""
+
+    keyword: str
+    array: Any
+    iteration: int | None = None
+    tree: int | None = None
+    node: int | None = None
+    depth: int | None = None
+    dataset: str | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What a listener learns before the first event.
+
+    params : every parameter, resolved, as JSON values
+    model : the `model.ensemble.Model` that grows as rounds end
+    first_iteration : not 0 when training goes on from an earlier model
+    """
+
+    params: Mapping[str, Any]
+    model: Any
+    n_rows: int
+    eval_names: tuple[str, ...] = ()
+    first_iteration: int = 0
+    custom_objective: bool = False
+
+
+class Listener:
+    """The base of all that watches a run. It wants every event until told otherwise."""
+
+    # False promises to be done with each array when `handle` returns, which saves a copy.
+    keeps_arrays = True
+
+    def wants(self, keyword: str, iteration: int | None) -> bool:
+        return True
+
+    def wants_depth(self, depth: int) -> bool:
+        return True
+
+    def start(self, run: Run) -> None:
+        """Called before the first event."""
+
+    def handle(self, event: Event) -> None:
+        """Called for each wanted event, on the thread that trains."""
+
+    def end_round(self, iteration: int) -> None:
+        """Called after a round's last event."""
+
+    def finish(self, error: BaseException | None) -> None:
+        """Called last if `start` returned, with the error that cut the run short, if any."""
+
+
+class Observer(Listener):
+    """Call `handler(event)` for the chosen keywords, iterations and depths; None chooses all.
+
+    A filter acts on the events that have its coordinate: `iterations` does not hide `input`, and
+    `depths` does not hide `gradient`. The work behind a hidden event is not done.
+    """
+
+    def __init__(
+        self,
+        handler: Callable[[Event], object],
+        keywords: Iterable[str] | str | None = None,
+        iterations: Iterable[int] | int | None = None,
+        depths: Iterable[int] | int | None = None,
+    ) -> None:
+        if not callable(handler):
+            raise GlassboostError(f"An observer's handler must be callable, not {handler!r}.")
+        self.handler = handler
+        self.keywords = chosen_keywords(keywords)
+        self.iterations = chosen_numbers(iterations, "iterations")
+        self.depths = chosen_numbers(depths, "depths")
+
+    def wants(self, keyword: str, iteration: int | None) -> bool:
+        return keyword in self.keywords and (
+            iteration is None or self.iterations is None or iteration in self.iterations
+        )
+
+    def wants_depth(self, depth: int) -> bool:
+        return self.depths is None or depth in self.depths
+
+    def handle(self, event: Event) -> None:
+        self.handler(event)
+
+
+def debug_logging_callback(
+    handler: Callable[[str, Any, tuple[int, ...], int], object],
+    keywords: Iterable[str] | str | None = None,
+    iterations: Iterable[int] | int | None = None,
+) -> Observer:
+    """Return an observer that calls `handler(keyword, array, shape, dim)`."""
+    if not callable(handler):
+        raise GlassboostError(f"An observer's handler must be callable, not {handler!r}.")
+    return Observer(
+        lambda event: handler(event.keyword, event.array, event.array.shape, event.array.ndim),
+        keywords,
+        iterations,
+    )
+
+
+def chosen_keywords(keywords: Iterable[str] | str | None) -> frozenset[str]:
+    if keywords is None:
+        return frozenset(KEYWORDS)
+    chosen = [keywords] if isinstance(keywords, str) else list(keywords)
+    for keyword in chosen:
+        if keyword not in KEYWORDS:
+            hint = did_you_mean(keyword, KEYWORDS) or f" The keywords are {', '.join(KEYWORDS)}."
+            raise GlassboostError(f"Unknown keyword {keyword!r}.{hint}")
+    return frozenset(chosen)
+
+
+def chosen_numbers(numbers: Iterable[int] | int | None, name: str) -> Container[int] | None:
+    if numbers is None or isinstance(numbers, range):
+        return numbers
+    chosen = list(numbers) if isinstance(numbers, Iterable) else [numbers]
+    if not all(isinstance(number, Integral) and int(number) >= 0 for number in chosen):
+        raise GlassboostError(f"`{name}` takes whole numbers from 0, not {numbers!r}.")
+    return frozenset(chosen)
+
+
+class Audience:
+    """All listeners of one run, as the trainer sees them."""
+
+    def __init__(self, listeners: Sequence[Listener] = (), rank: int | None = None) -> None:
+        self._listeners = listeners
+        self._started: list[Listener] = []
+        self._rank = rank
+
+    def __bool__(self) -> bool:
+        return bool(self._listeners)
+
+    def wants(self, keyword: str, iteration: int | None = None, depth: int | None = None) -> bool:
+        return bool(self._listeners and self._wanting(keyword, iteration, depth))
+
+    def emit(
+        self,
+        keyword: str,
+        build: Callable[[], Any],
+        iteration: int | None = None,
+        tree: int | None = None,
+        node: int | None = None,
+        depth: int | None = None,
+        dataset: str | None = None,
+        borrowed: bool = False,
+    ) -> None:
+        """Deliver `build()` to those who want it. `borrowed` marks memory that is in use."""
+        listeners = self._wanting(keyword, iteration, depth)
+        if not listeners:
+            return
+        array = build()
+        if borrowed and any(listener.keeps_arrays for listener in listeners):
+            array = array.copy()
+        event = Event(keyword, read_only(array), iteration, tree, node, depth, dataset, self._rank)
+        for listener in listeners:
+            listener.handle(event)
+
+    def start(self, run: Run) -> None:
+        for listener in self._listeners:
+            listener.start(run)
+            self._started.append(listener)
+
+    def end_round(self, iteration: int) -> None:
+        for listener in self._listeners:
+            listener.end_round(iteration)
+
+    def finish(self, error: BaseException | None) -> None:
+        """Let every started listener finish, even if another one raises."""
+        if self._started:
+            listener = self._started.pop(0)
+            try:
+                listener.finish(error)
+            finally:
+                self.finish(error)
+
+    def _wanting(self, keyword: str, iteration: int | None, depth: int | None) -> list[Listener]:
+        return [
+            listener
+            for listener in self._listeners
+            if listener.wants(keyword, iteration) and (depth is None or listener.wants_depth(depth))
+        ]
+
+
+def read_only(array: Any) -> Any:
+    """Return a view of a NumPy or SciPy CSR array that cannot be written to."""
+    if not isinstance(array, np.ndarray):
+        parts = (read_only(array.data), read_only(array.indices), read_only(array.indptr))
+        array = type(array)(array.shape, dtype=array.dtype)
+        array.data, array.indices, array.indptr = parts
+        return array
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,52 @@
+"""Sums that have no order.
+
+Each term is scaled by a power of two and cut to an integer. The scale comes from the count and
+the largest magnitude of all terms on all workers, so no partial sum can pass 2^62.
+"""
+
+import math
+
+import numpy as np
+
+from glassboost.arrays import Array, Doubles, Longs
+from glassboost.collective import ALONE, Collective
+from glassboost.runtime.kernel import kernel
+
+
+def scale_for(largest: Array | float, n_terms: int) -> Doubles:
+    """Return the power of two at which `n_terms` of magnitude `largest` sum to less than 2^62."""
+    _, exponent = np.frexp(np.asarray(largest, np.float64))
+    return np.ldexp(1.0, np.minimum(62 - int(n_terms).bit_length() - exponent, 1000))
+
+
+def to_fixed(values: Array, collective: Collective = ALONE) -> tuple[Longs, float]:
+    """Return finite `values` as integers that may all be added up, and the scale that was used."""
+    scale = float(scale_for(*_extent(values, collective)))
+    return (values.astype(np.float64) * scale).astype(np.int64), scale
+
+
+def exact_sum(values: Array, collective: Collective = ALONE) -> float:
+    """Add all cells of `values` on all workers. Any order or sharding gives the same bits."""
+    terms = np.require(values, np.float64, ["C", "W"]).ravel()
+    largest, n_terms = _extent(terms, collective)
+    if not math.isfinite(largest):
+        seen = [np.isnan(terms).any(), np.isposinf(terms).any(), np.isneginf(terms).any()]
+        seen_anywhere = collective.allreduce(np.array(seen, np.int64)) > 0
+        return sum(np.array([np.nan, np.inf, -np.inf])[seen_anywhere].tolist())
+    scale = float(scale_for(largest, n_terms))
+    return int(collective.allreduce(np.array([_scaled_sum(terms, scale)]))[0]) / scale
+
+
+def _extent(values: Array, collective: Collective) -> tuple[float, int]:
+    largest = np.array([np.maximum(values.max(initial=0), -values.min(initial=0))], np.float64)
+    largest[np.isnan(largest)] = np.inf
+    n_terms = collective.allreduce(np.array([values.size]))
+    return float(collective.allreduce(largest, "max")[0]), int(n_terms[0])
+
+
+@kernel
+def _scaled_sum(terms: Doubles, scale: float) -> np.int64:
+    total = np.int64(0)
+    for i in range(len(terms)):
+        total += np.int64(terms[i] * scale)
+    return total

@@ -1,0 +1,1 @@
+"""The grow loop and its back ends."""

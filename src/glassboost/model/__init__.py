@@ -1,0 +1,1 @@
+"""Trees, prediction, explanations and XGBoost's model formats."""

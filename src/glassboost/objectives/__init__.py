@@ -1,0 +1,1 @@
+"""Losses, with their gradients, links and intercepts."""

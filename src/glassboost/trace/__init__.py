@@ -1,0 +1,1 @@
+"""Traces: a run's internals on disk."""

@@ -1,0 +1,1 @@
+"""Boosting: the trainer, the Booster, and the loops that drive them."""
