@@ -45,7 +45,7 @@ KEYWORDS = RUN_KEYWORDS + ROUND_START_KEYWORDS + TREE_KEYWORDS + ROUND_END_KEYWO
 GRADIENT_PAIR = np.dtype([("grad", "f4"), ("hess", "f4")])
 METRIC = np.dtype([("name", "O"), ("value", "f8")])
 
-# `categories` holds the codes that go right as a tuple, and is empty for a numeric split.
+# `categories` is a tuple of the names (or plain codes) that go right; empty for a numeric split.
 _SPLIT_FIELDS = [
     ("feature", "i4"),
     ("threshold", "f4"),
