@@ -1,11 +1,13 @@
 """A whole model: all that a model file holds, and nothing about how it was computed."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from glassboost.arrays import Floats
 from glassboost.data.schema import Schema
+from glassboost.errors import GlassboostError
 from glassboost.model.tree import Tree
 
 
@@ -18,6 +20,8 @@ class Model:
     num_class : 0 unless the objective is multiclass
     tree_outputs : the output that each tree adds to; 0 for a tree with vector leaves
     iteration_indptr : where each round's trees start
+    writer_version : the XGBoost release named in the file that this was read from, if any
+    lacks : the fields of `Model` and `Tree` that the file did not hold, which have stand-ins here
     """
 
     schema: Schema
@@ -30,6 +34,8 @@ class Model:
     tree_outputs: list[int] = field(default_factory=list)
     iteration_indptr: list[int] = field(default_factory=lambda: [0])
     attributes: dict[str, str] = field(default_factory=dict)
+    writer_version: tuple[int, ...] | None = None
+    lacks: frozenset[str] = frozenset()
 
     @property
     def n_outputs(self) -> int:
@@ -43,3 +49,35 @@ class Model:
         self.trees += trees
         self.tree_outputs += outputs
         self.iteration_indptr.append(len(self.trees))
+
+    def tree_range(self, first_round: int, stop_round: int) -> range:
+        """Return the trees of the rounds from `first_round` up to, but without, `stop_round`."""
+        if not 0 <= first_round <= stop_round <= self.n_rounds:
+            raise GlassboostError(
+                f"The range of rounds ({first_round}, {stop_round}) is out of range: "
+                f"the model has {self.n_rounds} rounds."
+            )
+        return range(self.iteration_indptr[first_round], self.iteration_indptr[stop_round])
+
+    def select_rounds(self, rounds: range) -> "Model":
+        """Return a model of these rounds. Early stopping's verdict does not carry over to it."""
+        selected = self.copy()
+        selected.trees, selected.tree_outputs, selected.iteration_indptr = [], [], [0]
+        for name in ("best_iteration", "best_score", "best_ntree_limit"):
+            selected.attributes.pop(name, None)
+        for round_ in rounds:
+            ids = self.tree_range(round_, round_ + 1)
+            selected.add_round([self.trees[i] for i in ids], [self.tree_outputs[i] for i in ids])
+        return selected
+
+    def copy(self) -> "Model":
+        """Return a model that can change without changing this one."""
+        return replace(
+            self,
+            objective=copy.deepcopy(self.objective),
+            base_score=self.base_score.copy(),
+            trees=list(self.trees),
+            tree_outputs=list(self.tree_outputs),
+            iteration_indptr=list(self.iteration_indptr),
+            attributes=dict(self.attributes),
+        )

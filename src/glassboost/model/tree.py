@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from glassboost.arrays import Bools, Floats, Ints
 
 
@@ -10,12 +12,16 @@ from glassboost.arrays import Bools, Floats, Ints
 class Tree:
     """Node 0 is the root. A row goes left when its value is below `threshold`.
 
+    Models share trees and prediction keeps a copy, so replace a tree instead of writing to it.
+
     left, right : child ids, -1 at a leaf
     feature, threshold, default_left, gain : the split, zero at a leaf
     value : (nodes, tree outputs), what a leaf adds to the margin; zero at a split
     base_weight : (nodes, tree outputs), XGBoost's `base_weights`
     cover : the sum of hessians, over all of the tree's outputs
     categories : for each categorical split, the ascending codes that go right
+    weight : what dart multiplies `value` by
+    pruned : ids of the nodes that no row reaches. They are leaves, and keep the other ids in place
     """
 
     left: Ints
@@ -28,7 +34,25 @@ class Tree:
     base_weight: Floats
     cover: Floats
     categories: Mapping[int, Ints] = field(default_factory=dict)
+    weight: float = 1.0
+    pruned: tuple[int, ...] = ()
 
     @property
     def n_nodes(self) -> int:
         return len(self.left)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.value.shape[1]
+
+    @property
+    def weighted_value(self) -> Floats:
+        return self.value if self.weight == 1 else self.value * np.float32(self.weight)
+
+    @property
+    def parent(self) -> Ints:
+        """Each node's parent: -1 for the root and for pruned nodes."""
+        splits = np.flatnonzero(self.left >= 0)
+        parent = np.full(self.n_nodes, -1, np.int32)
+        parent[self.left[splits]] = parent[self.right[splits]] = splits
+        return parent

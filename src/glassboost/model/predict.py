@@ -1,0 +1,225 @@
+"""Send rows down a model's trees.
+
+A tile of rows takes each tree one level at a time. The rows' steps do not wait for each other and
+have no branch, so the CPU keeps many in flight. A row's leaves are added in the order of the
+trees, in float32, so its margin is the same however rows, trees and threads are divided.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Array, Floats, Ints, Longs, Records
+from glassboost.data.blocks import Block, SparseBlock
+from glassboost.errors import GlassboostError
+from glassboost.model.ensemble import Model
+from glassboost.model.forest import forest_for
+from glassboost.runtime.intrinsics import unsigned
+from glassboost.runtime.kernel import inline, kernel, subroutine
+from glassboost.runtime.threads import run_row_blocks
+
+_TILE_ROWS = 128
+_TILE_CELLS = 2**17  # A tile of wide rows has fewer of them, to stay in the cache.
+# Below this level, rows that have reached a leaf are set aside. Above it, that costs more.
+_LEVELS_IN_STEP = 8
+_WALKS_WORTH_A_THREAD = 50_000
+_NO_MARGIN = np.empty((0, 0), np.float32)
+_NO_LEAVES = np.empty((0, 0), np.int32)
+
+
+def add_margin(
+    model: Model, block: Block, margin: Floats, tree_range: range, n_threads: int
+) -> None:
+    """Add the leaves of the trees in `tree_range` to `margin`, float32 (rows, outputs)."""
+    shape = (block.n_rows, model.n_outputs)
+    if margin.shape != shape or margin.dtype != np.float32:
+        raise GlassboostError(
+            f"The margin must be float32 of shape {shape}, not {margin.dtype} {margin.shape}."
+        )
+    contiguous = np.ascontiguousarray(margin)
+    _run(model, block, tree_range, n_threads, contiguous, _NO_LEAVES)
+    if contiguous is not margin:
+        margin[:] = contiguous
+
+
+def leaf_indices(model: Model, block: Block, tree_range: range, n_threads: int) -> Ints:
+    """Return the id of each row's leaf in each tree, int32 (rows, trees)."""
+    leaves = np.empty((block.n_rows, len(tree_range)), np.int32)
+    _run(model, block, tree_range, n_threads, _NO_MARGIN, leaves)
+    return leaves
+
+
+def read_only(array: Array, dtype: Any) -> Array:
+    """Flatten a block's array. Whether it was writable or not, kernels see one signature."""
+    view = np.ascontiguousarray(array, dtype).reshape(-1)
+    view.setflags(write=False)
+    return view
+
+
+def _run(
+    model: Model, block: Block, tree_range: range, n_threads: int, margin: Floats, leaves: Ints
+) -> None:
+    forest = forest_for(model, block, tree_range)
+    if not tree_range or not block.n_rows:
+        return
+    flat, slots = forest.flat, forest.slots
+    trees = flat.trees[tree_range.start : tree_range.stop]
+    arrays = (trees, flat.nodes, flat.code_sets, flat.bits, flat.values, flat.ids, margin, leaves)
+    cells = read_only(block.values, np.float32)
+    stride = forest.n_slots if isinstance(block, SparseBlock) else block.n_columns
+
+    def walk(start: int, stop: int) -> None:
+        tile_rows = min(stop - start, _TILE_ROWS, max(16, _TILE_CELLS // max(stride, 1)))
+        work = np.empty((2, tile_rows), np.uint32)
+        if isinstance(block, SparseBlock):
+            tile = np.full(tile_rows * stride, np.nan, np.float32)
+            indptr, indices = read_only(block.indptr, np.int64), read_only(block.indices, np.int32)
+            _walk_sparse(indptr, indices, cells, slots, tile, stride, start, stop, work, *arrays)
+        else:
+            _walk_dense(cells, stride, start, stop, work, *arrays)
+
+    min_rows = max(_TILE_ROWS, _WALKS_WORTH_A_THREAD // len(trees))
+    run_row_blocks(walk, block.n_rows, n_threads, min_rows)
+
+
+@kernel
+def _walk_dense(
+    cells: Floats, stride: int, start: int, stop: int, work: Array, *arrays: Any
+) -> None:
+    for first in range(start, stop, work.shape[1]):
+        n_rows = min(work.shape[1], stop - first)
+        _walk_tile(cells[first * stride :], stride, first, n_rows, work, *arrays)
+
+
+@kernel
+def _walk_sparse(
+    indptr: Longs,
+    indices: Ints,
+    cells: Floats,
+    slots: Ints,
+    tile: Floats,
+    stride: int,
+    start: int,
+    stop: int,
+    work: Array,
+    *arrays: Any,
+) -> None:
+    """Spread each tile's entries over `tile`, which is all NaN before and after."""
+    for first in range(start, stop, work.shape[1]):
+        n_rows = min(work.shape[1], stop - first)
+        for row in range(n_rows):
+            spread_row(indptr, indices, cells, slots, first + row, tile[row * stride :], False)
+        _walk_tile(tile, stride, first, n_rows, work, *arrays)
+        for row in range(n_rows):
+            spread_row(indptr, indices, cells, slots, first + row, tile[row * stride :], True)
+
+
+@inline
+def spread_row(
+    indptr: Longs, indices: Ints, cells: Floats, slots: Ints, row: int, out: Floats, erase: bool
+) -> None:
+    """Write a sparse row's entries to their slots of `out`, or set those slots back to NaN."""
+    for entry in range(unsigned(indptr[row]), unsigned(indptr[row + 1])):
+        column = unsigned(indices[entry])
+        if column < unsigned(len(slots)):
+            out[unsigned(slots[column])] = np.float32(np.nan) if erase else cells[entry]
+
+
+@inline
+def _numeric_step(node: Any, value: Any) -> Any:
+    return node.first_child + unsigned(value * node.sign >= node.bound)
+
+
+@inline
+def step(node: Any, code_set: Any, bits: Array, value: Any) -> Any:
+    """Return the place of the child that `value` goes to, at a node of any kind."""
+    limit = np.float32(code_set.n_codes)
+    code = unsigned(np.int32(value if (value >= 0) & (value < limit) else limit))
+    bit = unsigned(bits[code_set.first_byte + (code >> unsigned(3))]) >> (code & unsigned(7))
+    return _numeric_step(node, value) + (bit & unsigned(value == value))
+
+
+@subroutine
+def _walk_tile(
+    cells: Floats,
+    stride: int,
+    first_row: int,
+    n_rows: int,
+    work: Array,
+    trees: Records,
+    nodes: Records,
+    code_sets: Records,
+    bits: Array,
+    values: Floats,
+    ids: Ints,
+    margin: Floats,
+    leaves: Ints,
+) -> None:
+    """Write the rows' leaf ids to `leaves` or, if that is empty, add their values to `margin`."""
+    places, moving = work[0], work[1]
+    rows, width = range(unsigned(n_rows)), unsigned(stride)
+    for index in range(len(trees)):
+        tree = trees[index]
+        for row in rows:
+            places[row] = tree.root
+        for _ in range(min(tree.depth, _LEVELS_IN_STEP)):
+            if tree.has_categories:
+                for row in rows:
+                    node = nodes[places[row]]
+                    value = cells[row * width + node.column]
+                    places[row] = step(node, code_sets[places[row]], bits, value)
+            else:
+                for row in rows:
+                    node = nodes[places[row]]
+                    places[row] = _numeric_step(node, cells[row * width + node.column])
+        if tree.depth > _LEVELS_IN_STEP:
+            _finish_deep_tree(cells, width, n_rows, places, moving, tree, nodes, code_sets, bits)
+
+        if leaves.size:
+            for row in rows:
+                leaves[unsigned(first_row) + row, index] = ids[places[row]]
+        else:
+            _add_leaves(places[:n_rows], tree, values, margin[first_row:])
+
+
+@inline
+def _finish_deep_tree(
+    cells: Floats,
+    stride: Any,
+    n_moving: int,
+    places: Array,
+    moving: Array,
+    tree: Any,
+    nodes: Records,
+    code_sets: Records,
+    bits: Array,
+) -> None:
+    for index in range(n_moving):
+        moving[index] = index
+    while n_moving:
+        n_kept = 0
+        for index in range(n_moving):
+            row = moving[unsigned(index)]
+            place = places[row]
+            value = cells[row * stride + nodes[place].column]
+            if tree.has_categories:
+                child = step(nodes[place], code_sets[place], bits, value)
+            else:
+                child = _numeric_step(nodes[place], value)
+            places[row] = child
+            moving[unsigned(n_kept)] = row
+            n_kept += child != place
+        n_moving = n_kept
+
+
+@inline
+def _add_leaves(places: Array, tree: Any, values: Floats, margin: Floats) -> None:
+    root, output, width = unsigned(tree.root), unsigned(tree.output), unsigned(tree.width)
+    own = values[tree.first_value :]
+    if tree.width == 1:
+        for row in range(unsigned(len(places))):
+            margin[row, output] += own[places[row] - root]
+    else:
+        for row in range(unsigned(len(places))):
+            for offset in range(width):
+                margin[row, output + offset] += own[(places[row] - root) * width + offset]

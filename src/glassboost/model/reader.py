@@ -1,0 +1,184 @@
+"""The document that any XGBoost from 1.0 to 3.4 saves, as a model."""
+
+import math
+import re
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Floats, Longs
+from glassboost.data.schema import Schema
+from glassboost.errors import GlassboostError, warn
+from glassboost.model import versions
+from glassboost.model.category_names import read_category_names
+from glassboost.model.ensemble import Model
+from glassboost.model.fields import Fields
+from glassboost.model.tree_reader import MAX_INDEX, read_tree
+
+MAX_OUTPUTS = 2**20
+_MAX_CATEGORY_BITS = 2**32  # Prediction keeps a bit for each code up to a split's largest.
+_TREE_STATISTICS = {"cover": "sum_hessian", "gain": "loss_changes", "base_weight": "base_weights"}
+
+
+def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
+    """`supplied` may give `num_parallel_tree`, which files from before 1.6 do not hold."""
+    root = Fields(document)
+    if "Model" in root:  # A snapshot of a Booster holds the model beside its configuration.
+        root = root.child("Model")
+    version = tuple(root.integers("version", 3).tolist()) if "version" in root else None
+    learner = root.child("learner")
+    contents, weights = _booster(learner.child("gradient_booster"))
+    sizes = learner.child("learner_model_param")
+    num_class = sizes.count("num_class", MAX_OUTPUTS)
+    n_outputs = max(num_class, sizes.count("num_target", MAX_OUTPUTS, default=1), 1)
+    objective = _objective(learner.child("objective"))
+    attributes = learner.child("attributes", {})
+    schema, unnamed = _schema(learner, contents, version)
+    model = Model(
+        schema=schema,
+        objective=objective,
+        base_score=_base_score(sizes, n_outputs, objective["name"], version),
+        num_class=num_class,
+        boost_from_average=bool(sizes.count("boost_from_average", 1, default=0)),
+        attributes={key: attributes.get(key, str) for key in attributes.values},
+        writer_version=version,
+    )
+    _read_trees(model, contents, weights)
+    _read_rounds(model, contents, Fields(dict(supplied)))
+    model.lacks = _lacks(model, contents) | ({"categories"} if unnamed else set())
+    if unnamed:
+        warn(
+            "category_names_lost",
+            f"XGBoost cut short the non-ASCII category names of {', '.join(unnamed)} when it saved "
+            "this model. Without them categories are matched by code, so give the same "
+            "categories as in training.",
+        )
+    if version and version[:2] > versions.NEWEST_KNOWN:
+        warn(
+            "newer_model",
+            f"XGBoost {'.'.join(map(str, version))} wrote this model. That is newer than any "
+            "release that glassboost knows, so check its predictions.",
+        )
+    return model
+
+
+def _booster(booster: Fields) -> tuple[Fields, Fields | None]:
+    """Return the object that holds the trees, and the one that holds dart's weights, if any."""
+    name = booster.get("name", str)
+    if name not in ("gbtree", "dart"):
+        raise GlassboostError(
+            f"its booster is {reprlib.repr(name)}, but glassboost reads only models of trees "
+            "(gbtree and dart)"
+        )
+    contents = (booster.child("gbtree") if "gbtree" in booster else booster).child("model")
+    holders = [fields for fields in (booster, contents) if "weight_drop" in fields]
+    if name == "dart" and not holders:
+        raise booster.error("weight_drop", "is missing")
+    return contents, holders[0] if holders else None
+
+
+def _objective(block: Fields) -> dict[str, Any]:
+    name = block.get("name", str)
+    objective: dict[str, Any] = {"name": "reg:squarederror" if name == "reg:linear" else name}
+    for key, value in block.values.items():
+        if isinstance(value, dict):
+            objective[key] = {setting: block.child(key).get(setting, str) for setting in value}
+        elif isinstance(value, list | np.ndarray):  # The position biases of unbiased ranking.
+            objective[key] = block.floats(key).tolist()
+        elif key != "name":
+            objective[key] = block.get(key, str)
+    return objective
+
+
+def _base_score(
+    sizes: Fields, n_outputs: int, objective: str, version: versions.Version | None
+) -> Floats:
+    text = sizes.get("base_score", str)
+    try:
+        scores = [float(part) for part in re.sub(r"^\s*\[|\]\s*$", "", text).split(",")]
+    except ValueError:
+        scores = []
+    if len(scores) not in (1, n_outputs) or not all(abs(s) < 3.4028235e38 for s in scores):
+        fault = f"must hold 1 or {n_outputs} finite numbers, not {reprlib.repr(text)}"
+        raise sizes.error("base_score", fault)
+    rule = "logitraw_base_score_is_a_probability"
+    if objective == "binary:logitraw" and versions.applies(rule, version):
+        if not all(0 < score < 1 for score in scores):
+            raise sizes.error("base_score", "must be a probability in a file of this release")
+        scores = [math.log(score / (1 - score)) for score in scores]
+    return np.array(scores * (n_outputs // len(scores)), np.float32)
+
+
+def _schema(
+    learner: Fields, contents: Fields, version: versions.Version | None
+) -> tuple[Schema, list[str]]:
+    """Return the schema, and the columns whose category names could not be read."""
+    n_columns = learner.child("learner_model_param").count("num_feature", MAX_INDEX)
+    names, types = learner.texts("feature_names"), learner.texts("feature_types")
+    for key, entries in (("feature_names", names), ("feature_types", types)):
+        if entries and len(entries) != n_columns:
+            raise learner.error(key, f"has {len(entries)} entries, but should have {n_columns}")
+    categories, lost = read_category_names(contents.child("cats", {}), n_columns, version)
+    schema = Schema(n_columns, names or None, types or None, categories)
+    return schema, [repr(schema.name(column)) for column in lost]
+
+
+def _read_trees(model: Model, contents: Fields, dart: Fields | None) -> None:
+    entries = contents.children("trees")
+    n_trees = contents.child("gbtree_model_param").count("num_trees", MAX_INDEX)
+    if len(entries) != n_trees:
+        raise contents.error("trees", f"has {len(entries)} entries, but num_trees is {n_trees}")
+    ids = [entry.count("id", n_trees - 1, default=index) for index, entry in enumerate(entries)]
+    by_id = dict(zip(ids, entries, strict=True))
+    if len(by_id) < n_trees:
+        raise contents.error("trees", "has two trees with one id")
+    weights = np.ones(n_trees, np.float32)
+    if dart is not None and len(dart.floats("weight_drop")):
+        weights = dart.floats("weight_drop", n_trees)
+        if not np.isfinite(weights).all():
+            raise dart.error("weight_drop", "has a weight that is not finite")
+    model.trees = [
+        read_tree(by_id[index], model.schema.n_columns, model.n_outputs, weight)
+        for index, weight in enumerate(weights.tolist())
+    ]
+    model.tree_outputs = contents.integers("tree_info", n_trees).tolist()
+    for index, (tree, output) in enumerate(zip(model.trees, model.tree_outputs, strict=True)):
+        if not 0 <= output <= model.n_outputs - tree.n_outputs:
+            raise contents.error("tree_info", f"gives tree {index} an output that is out of range")
+    sets = (codes for tree in model.trees for codes in tree.categories.values())
+    if sum(int(codes[-1]) for codes in sets) > _MAX_CATEGORY_BITS:
+        raise contents.error("trees", "has too many splits on very large category codes")
+
+
+def _read_rounds(model: Model, contents: Fields, supplied: Fields) -> None:
+    n_trees, outputs = len(model.trees), np.array(model.tree_outputs, np.int64)
+    sizes = contents.child("gbtree_model_param")
+    source = sizes if "num_parallel_tree" in sizes else supplied
+    n_parallel = source.count("num_parallel_tree", MAX_INDEX, default=_leading_run(outputs))
+    model.num_parallel_tree = max(n_parallel, 1)
+    if "iteration_indptr" in contents:
+        starts = contents.integers("iteration_indptr").tolist()
+        if starts[:1] != [0] or starts[-1] != n_trees or starts != sorted(starts):
+            raise contents.error("iteration_indptr", f"must ascend from 0 to {n_trees}")
+        model.iteration_indptr = starts
+    else:
+        trees_a_round = model.num_parallel_tree * (int(outputs.max(initial=0)) + 1)
+        model.iteration_indptr = [*range(0, n_trees, trees_a_round), n_trees]
+
+
+def _leading_run(outputs: Longs) -> int:
+    """With several outputs, the trees before output 1's first are one round's parallel trees."""
+    return int(np.argmax(outputs != 0)) if outputs.any() else 1
+
+
+def _lacks(model: Model, contents: Fields) -> frozenset[str]:
+    entries = contents.get("trees")
+    lacks = {name for name, key in _TREE_STATISTICS.items() if any(key not in t for t in entries)}
+    # Saving a model that lacks covers writes zeros in their place.
+    if model.trees and not any(tree.cover.any() for tree in model.trees):
+        lacks.add("cover")
+    if "num_parallel_tree" not in contents.child("gbtree_model_param"):
+        lacks.add("num_parallel_tree")
+    return frozenset(lacks)
