@@ -1,1 +1,41 @@
-"""Losses, with their gradients, links and intercepts."""
+"""The losses that training minimises, by XGBoost's names."""
+
+from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.objectives.base import Objective
+from glassboost.objectives.binary import Hinge, Logistic, LogisticRegression, LogitRaw
+from glassboost.objectives.block import ALIASES, params_of_block
+from glassboost.objectives.log_linear import Gamma, Poisson, Tweedie
+from glassboost.objectives.multiclass import Softmax, Softprob
+from glassboost.objectives.quantile import AbsoluteError, QuantileError
+from glassboost.objectives.regression import PseudoHuber, SquaredError, SquaredLogError
+from glassboost.objectives.task import Task
+from glassboost.params import Params
+
+__all__ = ["OBJECTIVES", "Objective", "Task", "make_objective", "params_of_block"]
+
+_KINDS: tuple[type[Objective], ...] = (
+    SquaredError,
+    SquaredLogError,
+    PseudoHuber,
+    AbsoluteError,
+    QuantileError,
+    Logistic,
+    LogisticRegression,
+    LogitRaw,
+    Hinge,
+    Softprob,
+    Softmax,
+    Poisson,
+    Gamma,
+    Tweedie,
+)
+OBJECTIVES = {kind.name: kind for kind in _KINDS}
+
+
+def make_objective(params: Params) -> Objective:
+    """Return the objective that `params.objective` names."""
+    name = ALIASES.get(params.objective, params.objective)
+    if name not in OBJECTIVES:
+        hint = did_you_mean(name, OBJECTIVES) or f" Choose from {', '.join(OBJECTIVES)}."
+        raise GlassboostError(f"Unknown objective {name!r}.{hint}")
+    return OBJECTIVES[name](params)
