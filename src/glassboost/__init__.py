@@ -10,6 +10,7 @@ from glassboost.errors import GlassboostError, GlassboostWarning
 from glassboost.version import __version__
 
 if TYPE_CHECKING:
+    from glassboost.config import config_context, get_config, set_config
     from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
     from glassboost.data.external import ExtMemQuantileDMatrix
     from glassboost.data.iterator import DataIter
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from glassboost.training.loop import train
 
 _HOMES = {
+    "config": ("config_context", "get_config", "set_config"),
     "data.dmatrix": ("DMatrix", "QuantileDMatrix"),
     "data.external": ("ExtMemQuantileDMatrix",),
     "data.iterator": ("DataIter",),
@@ -49,7 +51,7 @@ _HOMES = {
     "training.cross_validation": ("cv",),
     "training.loop": ("train",),
 }
-_SUBMODULES = ("callback", "plotting", "sklearn")
+_SUBMODULES = ("callback", "config", "core", "plotting", "sklearn")
 
 __all__ = [
     "Booster",
@@ -70,11 +72,14 @@ __all__ = [
     "XGBRanker",
     "XGBRegressor",
     "__version__",
+    "config_context",
     "cv",
     "debug_logging_callback",
+    "get_config",
     "open_trace",
     "plot_importance",
     "plot_tree",
+    "set_config",
     "to_graphviz",
     "train",
 ]

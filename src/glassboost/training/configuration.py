@@ -1,0 +1,131 @@
+"""XGBoost's JSON configuration: the parameters that a model file does not hold."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from glassboost.errors import GlassboostError
+from glassboost.model.ensemble import Model
+from glassboost.objectives import params_of_block
+from glassboost.params import ALIASES, Params, Settings, parse
+
+_XGBOOST_VERSION = [3, 2, 0]
+_UPDATER = "grow_quantile_histmaker"
+_GENERIC = ("device", "nthread", "seed")
+_LEARNER = ("disable_default_eval_metric", "multi_strategy", "objective")
+_TREE = (
+    "colsample_bylevel",
+    "colsample_bynode",
+    "colsample_bytree",
+    "eta",
+    "gamma",
+    "grow_policy",
+    "interaction_constraints",
+    "max_bin",
+    "max_cat_threshold",
+    "max_cat_to_onehot",
+    "max_delta_step",
+    "max_depth",
+    "max_leaves",
+    "min_child_weight",
+    "monotone_constraints",
+    "reg_alpha",
+    "reg_lambda",
+    "sampling_method",
+    "subsample",
+)
+
+
+def settings_of_model(model: Model) -> Settings:
+    """Return the parameters that a model file implies."""
+    implied = params_of_block(model.objective) | {
+        "num_class": model.num_class,
+        "num_parallel_tree": model.num_parallel_tree,
+    }
+    if model.trees:
+        has_vectors = model.trees[-1].value.shape[1] > 1
+        implied["multi_strategy"] = "multi_output_tree" if has_vectors else "one_output_per_tree"
+    return parse(implied)
+
+
+def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) -> str:
+    """Return the document in XGBoost's layout, where every parameter is text."""
+    tree_param = _section(params, _TREE) | {"refresh_leaf": "1", "sparse_threshold": "0.2"}
+    if params.negative_hessian != Params.negative_hessian:
+        tree_param["negative_hessian"] = params.negative_hessian
+    gradient_booster = {
+        "name": "gbtree",
+        "gbtree_model_param": {
+            "num_parallel_tree": str(params.num_parallel_tree),
+            "num_trees": str(len(model.trees)),
+        },
+        "gbtree_train_param": {
+            "process_type": "default",
+            "tree_method": "hist",
+            "updater": _UPDATER,
+            "updater_seq": _UPDATER,
+        },
+        "specified_updater": False,
+        "tree_train_param": tree_param,
+        "updater": [{"name": _UPDATER, "hist_train_param": {"debug_synchronize": "0"}}],
+    }
+    machinery = {"fail_on_invalid_gpu_id": "0", "seed_per_iteration": "0"}
+    learner = {
+        "generic_param": _section(params, _GENERIC) | machinery | {"validate_parameters": "1"},
+        "gradient_booster": gradient_booster,
+        "learner_model_param": {
+            "base_score": f"[{','.join(map(_text, model.base_score))}]",
+            "boost_from_average": _text(model.boost_from_average),
+            "num_class": str(model.num_class),
+            "num_feature": str(model.schema.n_columns),
+            "num_target": str(1 if model.num_class else model.n_outputs),
+        },
+        "learner_train_param": _section(params, _LEARNER) | {"booster": "gbtree"},
+        "metrics": [{"name": name} for name in metric_names],
+        "objective": model.objective,
+    }
+    return json.dumps({"learner": learner, "version": _XGBOOST_VERSION}, sort_keys=True)
+
+
+def read_config(config: str) -> Settings:
+    """Return the parameters in a configuration that either library wrote."""
+    try:
+        learner = json.loads(config)["learner"]
+        trees, model_param = learner["gradient_booster"], learner["learner_model_param"]
+        # Comes first, to refuse by name the boosters whose sections differ.
+        parse({"booster": trees["name"]})
+        given = {
+            **{name: learner["generic_param"].get(name) for name in _GENERIC},
+            **{name: learner["learner_train_param"].get(name) for name in _LEARNER},
+            **{name: trees["tree_train_param"].get(name) for name in _TREE},
+            "negative_hessian": trees["tree_train_param"].get("negative_hessian", "keep"),
+            "num_parallel_tree": trees["gbtree_model_param"]["num_parallel_tree"],
+            "tree_method": trees["gbtree_train_param"]["tree_method"],
+            "num_class": model_param["num_class"],
+            "eval_metric": [metric["name"] for metric in learner["metrics"]],
+            **params_of_block(learner["objective"]),
+        }
+        if model_param.get("boost_from_average") == "0":
+            given["base_score"] = model_param["base_score"]
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+        raise GlassboostError(
+            f"This is not a configuration from `save_config` ({type(error).__name__}: {error})."
+        ) from None
+    return parse(given)
+
+
+def _section(params: Params, names: tuple[str, ...]) -> dict[str, str]:
+    section = {name: _text(getattr(params, name)) for name in names}
+    return section | {alias: section[name] for alias, name in ALIASES.items() if name in section}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(int(value))
+    if isinstance(value, float | np.floating):
+        return f"{np.float32(value):.9g}"
+    if isinstance(value, tuple):
+        is_nested = any(isinstance(item, tuple) for item in value)
+        return json.dumps(value) if is_nested else f"({','.join(map(str, value))})"
+    return str(value)

@@ -1,0 +1,203 @@
+"""`cv`: one booster a fold, trained in step, with scores averaged over the folds."""
+
+import importlib.util
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Longs
+from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
+from glassboost.errors import GlassboostError
+from glassboost.params import RawParams, pairs, parse
+from glassboost.training.arguments import require_count, require_function, require_matrix
+from glassboost.training.booster import Booster
+from glassboost.training.callbacks import CallbackList
+from glassboost.training.evaluation import CustomMetric, Scores
+from glassboost.training.learner import CustomObjective
+
+Preprocessor = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[DMatrix, DMatrix, RawParams]]
+
+
+class Fold:
+    """One fold's matrices and booster, under the names that callbacks for XGBoost's `cv` use."""
+
+    def __init__(self, dtrain: DMatrix, dtest: DMatrix, params: RawParams) -> None:
+        self.dtrain, self.dtest = dtrain, dtest
+        self.watchlist = [(dtrain, "train"), (dtest, "test")]
+        self.bst = Booster(params, [dtrain, dtest])
+
+
+class Folds:
+    """The `model` that callbacks see in `cv`. What they set goes to every fold."""
+
+    def __init__(self, cvfolds: list[Fold]) -> None:
+        self.cvfolds = cvfolds
+
+    def set_attr(self, **attributes: Any) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_attr(**attributes)
+
+    def set_param(self, params: RawParams | str, value: Any = None) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_param(params, value)
+
+    def attr(self, key: str) -> str | None:
+        return self.cvfolds[0].bst.attr(key)
+
+    def num_boosted_rounds(self) -> int:
+        return self.cvfolds[0].bst.num_boosted_rounds()
+
+    @property
+    def best_iteration(self) -> int:
+        return self.cvfolds[0].bst.best_iteration
+
+    @best_iteration.setter
+    def best_iteration(self, iteration: int) -> None:
+        self.set_attr(best_iteration=iteration)
+
+    @property
+    def best_score(self) -> float:
+        return self.cvfolds[0].bst.best_score
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
+
+
+def cv(
+    params: RawParams,
+    dtrain: DMatrix,
+    num_boost_round: int = 10,
+    nfold: int = 3,
+    stratified: bool = False,
+    folds: Any = None,
+    metrics: str | Sequence[str] = (),
+    obj: CustomObjective | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    fpreproc: Preprocessor | None = None,
+    as_pandas: bool = True,
+    verbose_eval: bool | int | None = None,
+    show_stdv: bool = True,
+    seed: int = 0,
+    callbacks: Iterable[Any] | None = None,
+    shuffle: bool = True,
+    custom_metric: CustomMetric | None = None,
+) -> Any:
+    """Cross-validate, as `xgboost.cv` does and with the same folds for the same `seed`.
+
+    Returns a row for each round, with columns such as "test-rmse-mean" and "test-rmse-std": a
+    pandas frame, or else a dict of lists. After an early stop the last row is the best round.
+
+    folds : a scikit-learn splitter or (training rows, test rows) pairs, in place of `nfold`
+    metrics : replaces the parameter `eval_metric`
+    fpreproc : `fpreproc(dtrain, dtest, params)` returns those three, changed for one fold
+    callbacks : `TrainingCallback`s see all folds; observers watch the first
+    """
+    require_matrix(dtrain, "dtrain")
+    if isinstance(dtrain, QuantileDMatrix) or dtrain.out_of_core:
+        raise GlassboostError("`cv` slices its matrix, so it needs a plain `DMatrix`.")
+    require_function(obj, "obj")
+    require_function(custom_metric, "custom_metric")
+    n_rounds = require_count(num_boost_round, "num_boost_round")
+    watchers = CallbackList(callbacks)
+    watchers.add_built_ins(verbose_eval, early_stopping_rounds, maximize, show_stdv)
+    metrics = metrics or parse(params).get("eval_metric", ())
+    shared = {name: value for name, value in pairs(params) if name != "eval_metric"}
+    prepared = []
+    for rows in _choose_rows(dtrain, nfold, stratified, folds, seed, shuffle):
+        parts = _take(dtrain, rows[0]), _take(dtrain, rows[1]), dict(shared)
+        fitted, held_out, own = fpreproc(*parts) if fpreproc else parts
+        prepared.append(Fold(fitted, held_out, [*pairs(own), ("eval_metric", metrics)]))
+    n_kept = _run_folds(Folds(prepared), n_rounds, watchers, obj, custom_metric)
+    table = {
+        f"{dataset}-{metric}-{statistic}": [entry[index] for entry in log[:n_kept]]
+        for dataset, logs in watchers.history.items()
+        for metric, log in logs.items()
+        for index, statistic in enumerate(("mean", "std"))
+    }
+    if as_pandas and importlib.util.find_spec("pandas"):
+        return importlib.import_module("pandas").DataFrame(table)
+    return table
+
+
+def _run_folds(
+    folds: Folds,
+    n_rounds: int,
+    callbacks: CallbackList,
+    objective: CustomObjective | None,
+    metric: CustomMetric | None,
+) -> int:
+    """Return how many rounds to report."""
+    callbacks.pass_model("before_training", folds)
+    is_custom, first = objective is not None, folds.cvfolds[0]
+    watched = first.bst._learner.trainer(first.dtrain, is_custom)
+    with watched.watched_by(callbacks.listeners, first.watchlist):
+        for epoch in range(n_rounds):
+            if callbacks.asks_to_stop("before_iteration", folds, epoch):
+                break
+            scores = []
+            for fold in folds.cvfolds:
+                fold.bst._learner.boost(fold.dtrain, objective)
+                scores.append(fold.bst._learner.evaluate(fold.watchlist, metric, is_custom))
+            watched.end_round(scores[0])
+            callbacks.log(_over_folds(scores))
+            if callbacks.asks_to_stop("after_iteration", folds, epoch):
+                n_rounds = int(folds.attr("best_iteration") or epoch) + 1
+                break
+        callbacks.pass_model("after_training", folds)
+    return n_rounds
+
+
+def _over_folds(scores: list[Scores]) -> dict[str, dict[str, tuple[float, float]]]:
+    def summary(dataset: str, metric: str) -> tuple[float, float]:
+        values = [fold[dataset][metric] for fold in scores]
+        return float(np.mean(values)), float(np.std(values))
+
+    return {
+        dataset: {metric: summary(dataset, metric) for metric in by_metric}
+        for dataset, by_metric in scores[0].items()
+    }
+
+
+def _choose_rows(
+    data: DMatrix, nfold: int, stratified: bool, folds: Any, seed: int, shuffle: bool
+) -> list[tuple[Longs, Longs]]:
+    """Return each fold's (training rows, test rows)."""
+    if folds is None and stratified:
+        from sklearn.model_selection import StratifiedKFold
+
+        folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
+    if hasattr(folds, "split"):
+        labels = data.get_label()
+        folds = folds.split(X=labels, y=labels)
+    if folds is not None:
+        chosen = [(np.asarray(fitted), np.asarray(held_out)) for fitted, held_out in folds]
+        if not chosen:
+            raise GlassboostError("`folds` holds no fold.")
+        return chosen
+
+    bounds = data.meta.group_ptr
+    n_units, unit = (data.meta.n_rows, "rows") if bounds is None else (len(bounds) - 1, "groups")
+    if require_count(nfold, "nfold", least=2) > n_units:
+        raise GlassboostError(f"`nfold` is {nfold}, but there are only {n_units} {unit}.")
+    order = np.random.RandomState(seed).permutation(n_units) if shuffle else np.arange(n_units)
+    parts = np.array_split(order, nfold)
+    if bounds is not None:
+        parts = [np.concatenate([np.arange(*bounds[g : g + 2]) for g in part]) for part in parts]
+    return [(np.concatenate(parts[:k] + parts[k + 1 :]), parts[k]) for k in range(nfold)]
+
+
+def _take(data: DMatrix, rows: Longs) -> DMatrix:
+    """Slice rows, and keep the queries that they belong to, with their weights."""
+    part = data.slice(rows, allow_groups=True)
+    if data.meta.group_ptr is not None:
+        queries = np.searchsorted(data.meta.group_ptr, rows, side="right") - 1
+        starts = np.flatnonzero(np.diff(queries, prepend=-1))
+        if len(starts) != len(np.unique(queries)):
+            raise GlassboostError("A fold must list the rows of each query side by side.")
+        part.set_group(np.diff(starts, append=len(rows)))
+        if data.meta.weight is not None:
+            part.set_weight(data.meta.weight[queries[starts]])
+    return part

@@ -1,0 +1,67 @@
+"""Scores of built-in and custom metrics on evaluation sets."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from glassboost.arrays import Floats
+from glassboost.collective import Collective
+from glassboost.data.dmatrix import DMatrix
+from glassboost.errors import GlassboostError
+from glassboost.metrics import make_metric
+from glassboost.objectives import Objective, Task
+from glassboost.params import Params
+from glassboost.training.prediction import squeezed
+
+# (predictions, DMatrix) -> (name, value), or a list of such pairs.
+CustomMetric = Callable[[Floats, DMatrix], Any]
+# By evaluation set, then by metric.
+Scores = dict[str, dict[str, float]]
+
+
+class Evaluator:
+    """Keeps each matrix's `Task` from round to round, as metrics cache their sorting there."""
+
+    def __init__(self, collective: Collective) -> None:
+        self._collective = collective
+        self._tasks: WeakKeyDictionary[DMatrix, Task] = WeakKeyDictionary()
+
+    def built_in(
+        self, params: Params, objective: Objective, data: DMatrix, margin: Floats, n_threads: int
+    ) -> dict[str, float]:
+        names = metric_names(params, objective)
+        if not names:
+            return {}
+        task = self._tasks.get(data)
+        if task is None or task.meta is not data.meta:
+            task = self._tasks[data] = Task(data.meta, n_threads, self._collective)
+        predictions = objective.metric_input(margin, n_threads)
+        metrics = [make_metric(name, params) for name in names]
+        return {metric.name: float(metric(predictions, task)) for metric in metrics}
+
+
+def metric_names(params: Params, objective: Objective) -> tuple[str, ...]:
+    if params.eval_metric or params.disable_default_eval_metric:
+        return params.eval_metric
+    return (objective.default_metric,)
+
+
+def custom_scores(metric: CustomMetric, predictions: Floats, data: DMatrix) -> dict[str, float]:
+    returned = metric(squeezed(predictions), data)
+    try:
+        pairs = returned if isinstance(returned, list) else [returned]
+        return {str(name): float(value) for name, value in pairs}
+    except (TypeError, ValueError):
+        raise GlassboostError(
+            f"A custom metric must return (name, number) or a list of such, not {returned!r}."
+        ) from None
+
+
+def format_scores(scores: Scores, iteration: int) -> str:
+    """Write the line that XGBoost's `eval_set` returns."""
+    cells = [
+        f"{dataset}-{metric}:{value:.17f}"
+        for dataset, by_metric in scores.items()
+        for metric, value in by_metric.items()
+    ]
+    return "\t".join([f"[{iteration}]", *cells])

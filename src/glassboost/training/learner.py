@@ -1,0 +1,203 @@
+"""The state behind a `Booster`: its model, its parameters, and its trainer while it trains."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from glassboost.arrays import Floats
+from glassboost.collective import ALONE, Collective
+from glassboost.config import get_config
+from glassboost.data.dmatrix import DMatrix
+from glassboost.data.schema import Schema, check_features
+from glassboost.errors import GlassboostError
+from glassboost.model.ensemble import Model
+from glassboost.objectives import Objective, make_objective, params_of_block
+from glassboost.params import Params, Settings, resolve
+from glassboost.runtime.threads import thread_count
+from glassboost.training import provenance
+from glassboost.training.arguments import Evals
+from glassboost.training.configuration import settings_of_model
+from glassboost.training.evaluation import CustomMetric, Evaluator, Scores, custom_scores
+from glassboost.training.margins import MarginCache
+from glassboost.training.prediction import Predictor, chosen_rounds, squeezed
+from glassboost.training.trainer import Trainer
+
+# (margin, DMatrix) -> (gradient, hessian)
+CustomObjective = Callable[[Floats, DMatrix], tuple[Any, Any]]
+
+_OF_ONE_MODEL = ("base_score", "boost_from_average", "num_target", "num_feature")
+
+
+class Learner:
+    """Keeps a model and its parameters in step.
+
+    Parameters may arrive one by one, so they are only checked against each other on use. Until
+    it is trained or loaded, the learner is `blank` and its model is a stand-in without trees.
+    """
+
+    def __init__(self, settings: Settings | None = None, model: Model | None = None) -> None:
+        self.settings = dict(settings or {})
+        self.blank = model is None
+        self.model = model or Model(Schema(0), {"name": Params.objective}, np.full(1, 0.5, "f4"))
+        self.collective: Collective = ALONE
+        self.release()
+
+    def release(self) -> None:
+        """Let go of the training data and of every cache."""
+        self._settled: tuple[Params, Objective] | None = None
+        self._trainer: Trainer | None = None
+        self._trainer_is_custom = False
+        self._margins: MarginCache | None = None
+        self._evaluator: Evaluator | None = None
+        self._evaluated: WeakSet[DMatrix] = WeakSet()
+
+    def with_model(self, model: Model) -> "Learner":
+        twin = Learner(self.settings, model)
+        twin.blank = self.blank
+        return twin
+
+    def load(self, model: Model) -> None:
+        kept = {name: value for name, value in self.settings.items() if name not in _OF_ONE_MODEL}
+        self.settings = kept | settings_of_model(model)
+        self.model, self.blank = model, False
+        self.release()
+
+    def configure(self, changes: Settings) -> None:
+        """Apply parsed parameters. As in XGBoost, metrics add up and the rest is replaced."""
+        if not self.blank:
+            self._check_shape(changes)
+            if "base_score" in changes:
+                self._replace_base_score(changes["base_score"])
+        metrics = self.settings.get("eval_metric", ()) + changes.get("eval_metric", ())
+        self.settings |= changes | {"eval_metric": tuple(dict.fromkeys(metrics))}
+        self._settled = None
+
+    def settle(self) -> tuple[Params, Objective]:
+        """Resolve the parameters, and hand any change on to the model and the trainer."""
+        if self._settled is None:
+            schema = self.model.schema if self.model.schema.n_columns else None
+            params = resolve({"nthread": get_config()["nthread"]} | self.settings, schema)
+            objective = make_objective(params)
+            if self._trainer is not None:
+                self._trainer.reconfigure(params)
+            if self.blank:
+                self._shape_stand_in(params)
+            if params_of_block(objective.block()) != params_of_block(self.model.objective):
+                self.model.objective, self._margins = objective.block(), None
+            self._settled = params, objective
+        return self._settled
+
+    def expect(self, data: DMatrix) -> None:
+        """Check the columns of `data`. A blank learner takes them from the first that it sees."""
+        if self.blank and not self.model.schema.n_columns:
+            self.model.schema, self._settled = data.schema, None
+        check_features(self.model.schema, data.schema)
+
+    def trainer(self, dtrain: DMatrix, custom_objective: bool) -> Trainer:
+        """Return the trainer of `dtrain`, with the present parameters."""
+        trainer = self._trainer
+        if trainer and trainer.dtrain is dtrain and self._trainer_is_custom == custom_objective:
+            self.settle()
+            return trainer
+        self._trainer = None
+        self.expect(dtrain)
+        provenance.warn_if_unlike(self.model, dtrain, "the new training data")
+        trainer = Trainer(
+            self.settle()[0],
+            dtrain,
+            None if self.blank else self.model,
+            max_bin=self.settings.get("max_bin"),
+            custom_objective=custom_objective,
+            collective=self.collective,
+        )
+        trainer.model.attributes |= self.model.attributes
+        self.model, self.blank = trainer.model, False
+        self._check_shape(self.settings)
+        if not self.model.schema.names and dtrain.schema.n_columns == self.model.schema.n_columns:
+            self.model.schema = dataclasses.replace(self.model.schema, names=dtrain.schema.names)
+        provenance.remember(self.model, dtrain, self.collective)
+        self._trainer, self._trainer_is_custom, self._margins = trainer, custom_objective, None
+        return trainer
+
+    def boost(self, dtrain: DMatrix, objective: CustomObjective | None) -> None:
+        trainer = self.trainer(dtrain, objective is not None)
+        if objective is None:
+            trainer.boost()
+            return
+        gradients = objective(squeezed(self.predictor().margin(dtrain)), dtrain)
+        try:
+            grad, hess = gradients
+        except (TypeError, ValueError):
+            raise GlassboostError(
+                "A custom objective must return the pair (gradient, hessian), not a "
+                f"{type(gradients).__name__}."
+            ) from None
+        trainer.boost((grad, hess))
+
+    def predictor(self, iteration_range: Any = (0, 0), cached: bool = False) -> Predictor:
+        """Only training and evaluation keep margins, so threads may predict side by side."""
+        if not self.model.schema.n_columns:
+            raise GlassboostError("This booster has no model yet. Train it, or load one.")
+        params, objective = self.settle()
+        if cached and self._trainer is None and self._margins is None and not self.blank:
+            self._margins = MarginCache(self.model, objective)
+        cache = self._trainer.margins if self._trainer else self._margins if cached else None
+        rounds = chosen_rounds(iteration_range, self.model.n_rounds)
+        return Predictor(self.model, objective, rounds, thread_count(params.nthread), cache)
+
+    def admit(self, evals: Evals) -> None:
+        """Check evaluation sets, and warn once of each that is unlike the training data."""
+        for data, name in evals:
+            if data not in self._evaluated:
+                self.expect(data)
+                provenance.warn_if_unlike(self.model, data, f"evaluation set {name!r}")
+                self._evaluated.add(data)
+
+    def evaluate(self, evals: Evals, metric: CustomMetric | None, on_margin: bool) -> Scores:
+        """Score each set. A custom `metric` sees margins if `on_margin`, else predictions."""
+        self.admit(evals)
+        self._evaluator = self._evaluator or Evaluator(self.collective)
+        scores: Scores = {}
+        for data, name in evals:
+            predictor, (params, objective) = self.predictor(cached=True), self.settle()
+            margin, n_threads = predictor.margin(data), predictor.n_threads
+            try:
+                scores[name] = self._evaluator.built_in(params, objective, data, margin, n_threads)
+            except GlassboostError as error:
+                raise GlassboostError(f"Evaluation set {name!r}: {error}") from None
+            if metric is not None:
+                seen = margin if on_margin else objective.transform(margin, n_threads)
+                scores[name] |= custom_scores(metric, seen, data)
+        return {name: by_metric for name, by_metric in scores.items() if by_metric}
+
+    def _shape_stand_in(self, params: Params) -> None:
+        base_score = np.array(params.base_score or (0.5,), np.float32)
+        n_outputs = max(params.num_class, self.settings.get("num_target", 1), len(base_score))
+        self.model.base_score = np.resize(base_score, max(n_outputs, len(params.quantile_alpha)))
+        self.model.num_class = params.num_class
+
+    def _check_shape(self, settings: Settings) -> None:
+        model = self.model
+        actual = {
+            "num_class": model.num_class,
+            "num_target": 1 if model.num_class else model.n_outputs,
+            "num_feature": model.schema.n_columns,
+        }
+        for name, value in actual.items():
+            if max(settings.get(name) or value, 1) != max(value, 1):
+                raise GlassboostError(
+                    f"`{name}` is {settings[name]}, but the model and its data have {value}."
+                )
+
+    def _replace_base_score(self, values: tuple[float, ...]) -> None:
+        if len(values) not in (1, self.model.n_outputs):
+            raise GlassboostError(
+                f"`base_score` has {len(values)} values for {self.model.n_outputs} outputs."
+            )
+        base_score = np.resize(np.array(values, np.float32), self.model.n_outputs)
+        if not np.array_equal(base_score, self.model.base_score):
+            self.model.base_score, self.model.boost_from_average = base_score, False
+            self.release()  # Every cached margin starts from the old intercept.

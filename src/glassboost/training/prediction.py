@@ -1,0 +1,104 @@
+"""Every kind of prediction, in XGBoost's shapes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Array, Floats
+from glassboost.data.dmatrix import DMatrix
+from glassboost.errors import GlassboostError
+from glassboost.model import shap
+from glassboost.model.ensemble import Model
+from glassboost.model.predict import add_margin, leaf_indices
+from glassboost.objectives import Objective
+from glassboost.training.margins import MarginCache, starting_margin
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Predicts with some rounds of a model. Results are new float32 arrays with all their axes.
+
+    cache : serves the margins of all rounds while the model is being trained
+    """
+
+    model: Model
+    objective: Objective
+    rounds: range
+    n_threads: int
+    cache: MarginCache | None = None
+
+    def margin(self, data: DMatrix) -> Floats:
+        """(rows, outputs)"""
+        if self.cache is not None and len(self.rounds) == self.model.n_rounds:
+            return self.cache.margin(data, self.n_threads).copy()
+        margin, start = starting_margin(self.model, self.objective, data.meta), 0
+        for block in data.blocks(self.model.schema):
+            rows = margin[start : start + block.n_rows]
+            add_margin(self.model, block, rows, self._trees, self.n_threads)
+            start += block.n_rows
+        return margin
+
+    def value(self, data: DMatrix) -> Floats:
+        """(rows, outputs), or (rows, 1) where the objective picks a class"""
+        return self.objective.transform(self.margin(data), self.n_threads)
+
+    def leaves(self, data: DMatrix) -> Floats:
+        """(rows, trees)"""
+        return self._by_block(leaf_indices, data)
+
+    def contributions(self, data: DMatrix, approximate: bool) -> Floats:
+        """(rows, outputs, features + 1). The last is the bias, which holds the intercept."""
+        values = self._by_block(shap.contributions, data, approximate)
+        values[:, :, -1] += starting_margin(self.model, self.objective, data.meta)
+        return values
+
+    def interactions(self, data: DMatrix, approximate: bool) -> Floats:
+        """(rows, outputs, features + 1, features + 1)"""
+        values = self._by_block(shap.interactions, data, approximate)
+        values[:, :, -1, -1] += starting_margin(self.model, self.objective, data.meta)
+        return values
+
+    def by_round(self, leaves: Floats) -> Floats:
+        """Reshape (rows, trees) to (rows, rounds, trees' outputs, parallel trees)."""
+        sizes = np.diff(self.model.iteration_indptr[self.rounds.start : self.rounds.stop + 1])
+        if len(set(sizes)) > 1:
+            raise GlassboostError("`strict_shape` needs the same number of trees in every round.")
+        n_outputs = len({self.model.tree_outputs[tree] for tree in self._trees}) or 1
+        n_parallel = sizes[0] // n_outputs if len(sizes) else 1
+        return leaves.reshape(len(leaves), len(self.rounds), n_outputs, n_parallel)
+
+    @property
+    def _trees(self) -> range:
+        return self.model.tree_range(self.rounds.start, self.rounds.stop)
+
+    def _by_block(self, compute: Callable[..., Array], data: DMatrix, *options: bool) -> Floats:
+        parts = [
+            compute(self.model, block, self._trees, self.n_threads, *options)
+            for block in data.blocks(self.model.schema)
+        ]
+        whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return whole.astype(np.float32, copy=False)
+
+
+def chosen_rounds(iteration_range: Any, n_rounds: int) -> range:
+    """Read XGBoost's half-open `iteration_range`, in which a stop of 0 means the end."""
+    bounds = tuple(iteration_range) if np.iterable(iteration_range) else ()
+    if len(bounds) != 2 or not all(isinstance(bound, Integral) for bound in bounds):
+        raise GlassboostError(
+            f"`iteration_range` must be a pair of whole numbers, not {iteration_range!r}."
+        )
+    start, stop = int(bounds[0]), int(bounds[1]) or n_rounds
+    if not 0 <= start <= stop <= n_rounds:
+        raise GlassboostError(
+            f"`iteration_range` {iteration_range!r} is out of range: the model has "
+            f"{n_rounds} rounds."
+        )
+    return range(start, stop)
+
+
+def squeezed(prediction: Floats) -> Floats:
+    """Drop the axis of outputs where there is only one."""
+    return prediction[:, 0] if prediction.shape[1] == 1 else prediction
