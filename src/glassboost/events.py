@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.collective import ALONE, Collective
 from glassboost.errors import GlassboostError, did_you_mean
 
 # In the order of their first delivery.
@@ -23,7 +24,10 @@ RUN_KEYWORDS = (
     "group",
     "row_key",
     "float32_merges",
+    "dataset_profile",
+    "meta_profile",
     "profile",
+    "bin_counts",
     "overlap",
     "quantile_sketch",
     "intercept",
@@ -40,7 +44,10 @@ TREE_KEYWORDS = (
     "position",
 )
 ROUND_END_KEYWORDS = ("output", "metric")
-KEYWORDS = RUN_KEYWORDS + ROUND_START_KEYWORDS + TREE_KEYWORDS + ROUND_END_KEYWORDS
+CLOSING_KEYWORDS = ("calibration", "worst_rows")
+KEYWORDS = (
+    RUN_KEYWORDS + ROUND_START_KEYWORDS + TREE_KEYWORDS + ROUND_END_KEYWORDS + CLOSING_KEYWORDS
+)
 
 GRADIENT_PAIR = np.dtype([("grad", "f4"), ("hess", "f4")])
 METRIC = np.dtype([("name", "O"), ("value", "f8")])
@@ -109,6 +116,8 @@ class Run:
     eval_names: tuple[str, ...] = ()
     first_iteration: int = 0
     custom_objective: bool = False
+    n_threads: int = 1
+    collective: Collective = ALONE
 
 
 class Listener:
@@ -125,6 +134,9 @@ class Listener:
 
     def start(self, run: Run) -> None:
         """Called before the first event."""
+
+    def reconfigure(self, params: Mapping[str, Any]) -> None:
+        """Called between rounds when parameters change, with all of them, as in `Run.params`."""
 
     def handle(self, event: Event) -> None:
         """Called for each wanted event, on the thread that trains."""
@@ -244,6 +256,10 @@ class Audience:
         for listener in self._listeners:
             listener.start(run)
             self._started.append(listener)
+
+    def reconfigure(self, params: Mapping[str, Any]) -> None:
+        for listener in self._listeners:
+            listener.reconfigure(params)
 
     def end_round(self, iteration: int) -> None:
         for listener in self._listeners:

@@ -1,0 +1,278 @@
+"""Which rows are in which node.
+
+The rows are cut into *shards*, which threads partition without ever meeting. Each tree has one
+array of row numbers. Within each shard, a node owns two *spans* of it: the rows that the tree is
+fitted on, and those that only ride along to get their leaf's value. A split reorders each span
+in place and stably, so row numbers ascend and memory is read in one direction:
+
+    shard 0                 shard 1
+    [ 0  1  2  3  4  5 ]    [ 6  7  8  9 ]      the root
+    [ 1  2  5][0  3  4 ]    [ 8][6  7  9 ]      its left and right children
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from glassboost.arrays import Array, Bools, Floats, Ints, Longs, Records
+from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page
+from glassboost.grow.nodes import Nodes, extended
+from glassboost.runtime.intrinsics import unsigned
+from glassboost.runtime.kernel import inline, kernel
+from glassboost.runtime.threads import run_tasks
+
+FITTED, RIDING = 0, 1
+# Below this, waking a thread costs more than it saves.
+_MIN_TASK_ROWS = 32_768
+
+
+class RowSets:
+    """rows : uint32 (trees, rows), numbered within their page
+    spans : (slots, shards, 2, 2), the start and stop of the FITTED and the RIDING rows
+    """
+
+    def __init__(self, binned: BinnedMatrix, n_threads: int) -> None:
+        self._binned, self._n_threads = binned, n_threads
+        self._page_shards: list[range] = []
+        shards: list[tuple[int, int, int]] = []
+        for page in binned.pages:
+            n_rows = page.stop - page.start
+            count = max(1, min(n_threads, n_rows // _MIN_TASK_ROWS))
+            edges = [page.start + n_rows * i // count for i in range(count + 1)]
+            self._page_shards.append(range(len(shards), len(shards) + count))
+            shards += [(edges[i], edges[i + 1], page.start) for i in range(count)]
+        self._shards = np.array(shards, np.int64).reshape(-1, 3)
+        self.rows = np.empty((0, binned.n_rows), np.uint32)
+        self.spans = np.zeros((0, len(shards), 2, 2), np.int64)
+        longest = int((self._shards[:, 1] - self._shards[:, 0]).max(initial=0))
+        self._spare = np.empty((2 * n_threads, 2, longest + 1), np.uint32)
+
+    def pages(self) -> Iterator[tuple[Page, range]]:
+        return zip(self._binned.pages, self._page_shards, strict=True)
+
+    def reset(self, n_trees: int, fitted: Bools | None) -> Longs:
+        if len(self.rows) < n_trees:
+            self.rows = np.empty((n_trees, self._binned.n_rows), np.uint32)
+        self._reserve(n_trees)
+        masks = np.empty((n_trees, 0), bool) if fitted is None else fitted
+        run_tasks(
+            lambda shard: _fill_roots(masks, self._shards, shard, self.rows, self.spans),
+            len(self._shards),
+            self._n_threads,
+        )
+        return self._count_fitted(slice(n_trees))
+
+    def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
+        self._reserve(nodes.size)
+        table = nodes.table[batch]
+        jobs = np.stack([batch, table["left"], table["tree"], nodes.splits["feature"][batch]], 1)
+        n_threads = max(1, min(self._n_threads, int(table["n_rows"].sum()) // _MIN_TASK_ROWS))
+        for page, shards in self.pages():
+            n_chunks = min(math.ceil(n_threads / len(shards)), len(batch))
+            task = partial(self._partition_chunk, page.load(), shards, n_chunks, jobs, goes_left)
+            run_tasks(task, len(shards) * n_chunks, n_threads)
+        return self._count_fitted(slice(nodes.size - 2 * len(batch), nodes.size)).reshape(-1, 2)
+
+    def add_leaves(
+        self, table: Records, leaves: Longs, values: Floats, outputs: Longs, margin: Floats
+    ) -> None:
+        trees = table["tree"][leaves]
+        run_tasks(
+            lambda shard: _add_leaves(
+                self.rows, self.spans, self._shards, shard, leaves, trees, values, outputs, margin
+            ),
+            len(self._shards),
+            self._n_threads,
+        )
+
+    def positions(self, tree: int, leaves: Longs, ids: Ints) -> Ints:
+        positions = np.empty(self._binned.n_rows, np.int32)
+        run_tasks(
+            lambda shard: _mark_leaves(
+                self.rows[tree], self.spans, self._shards, shard, leaves, ids, positions
+            ),
+            len(self._shards),
+            self._n_threads,
+        )
+        return positions
+
+    def _partition_chunk(
+        self, bins: Bins, shards: range, n_chunks: int, jobs: Longs, goes_left: Bools, task: int
+    ) -> None:
+        shard, chunk = shards[task // n_chunks], task % n_chunks
+        work = (jobs, goes_left.view(np.uint8), chunk, n_chunks, shard, self.rows, self.spans)
+        if isinstance(bins, DenseBins):
+            _partition_dense(bins.by_column, *work, self._spare[task, 0])
+        else:
+            columns = (bins.column_ptr, bins.column_rows, bins.column_bins)
+            _partition_sparse(*columns, self._binned.cuts.offsets, *work, self._spare[task])
+
+    def _reserve(self, n_slots: int) -> None:
+        if len(self.spans) < n_slots:
+            self.spans = extended(self.spans, 2 * n_slots)
+
+    def _count_fitted(self, slots: slice) -> Longs:
+        spans = self.spans[slots, :, FITTED]
+        return (spans[:, :, 1] - spans[:, :, 0]).sum(axis=1)
+
+
+@kernel
+def _fill_roots(fitted: Bools, shards: Longs, shard: int, rows: Array, spans: Longs) -> None:
+    """`fitted` is (trees, rows), or (trees, 0) when all rows are."""
+    start, stop, first_row = shards[shard, 0], shards[shard, 1], shards[shard, 2]
+    for tree in range(len(fitted)):
+        out, n_fitted = rows[tree, start:stop], stop - start
+        if fitted.shape[1] == 0:
+            for i in range(len(out)):
+                out[i] = start - first_row + i
+        else:
+            mask, n_fitted = fitted[tree, start:stop], 0
+            for i in range(len(mask)):
+                n_fitted += mask[i]
+            next_fitted, next_riding = 0, n_fitted
+            for i in range(len(mask)):
+                out[unsigned(next_fitted if mask[i] else next_riding)] = start - first_row + i
+                next_fitted += mask[i]
+                next_riding += 1 - mask[i]
+        spans[tree, shard, FITTED, 0], spans[tree, shard, FITTED, 1] = start, start + n_fitted
+        spans[tree, shard, RIDING, 0], spans[tree, shard, RIDING, 1] = start + n_fitted, stop
+
+
+@inline
+def _split_rows(codes: Array, first: int, goes_left: Array, rows: Array, spare: Array) -> int:
+    """Put the rows that go left first, with no branch. `codes` starts at row `first`."""
+    n_left = n_right = unsigned(0)
+    for i in range(len(rows)):
+        row = rows[i]
+        is_left = unsigned(goes_left[codes[unsigned(row) - unsigned(first)]])
+        rows[n_left] = spare[n_right] = row
+        n_left += is_left
+        n_right += unsigned(1) - is_left
+    right = rows[n_left:]
+    for i in range(len(right)):
+        right[i] = spare[i]
+    return len(rows) - len(right)
+
+
+@inline
+def _hand_down(spans: Longs, left: int, shard: int, lane: int, edges: tuple[int, ...]) -> None:
+    spans[left, shard, lane, 0], spans[left, shard, lane, 1] = edges[0], edges[1]
+    spans[left + 1, shard, lane, 0], spans[left + 1, shard, lane, 1] = edges[1], edges[2]
+
+
+@kernel
+def _partition_dense(
+    by_column: Array,
+    jobs: Longs,
+    goes_left: Array,
+    first_job: int,
+    step: int,
+    shard: int,
+    rows: Array,
+    spans: Longs,
+    spare: Array,
+) -> None:
+    """`jobs` is (nodes, 4): slot, left child's slot, tree and feature."""
+    for job in range(first_job, len(jobs), step):
+        slot, left, tree, feature = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
+        for lane in range(2):
+            start, stop = spans[slot, shard, lane, 0], spans[slot, shard, lane, 1]
+            members = rows[tree, start:stop]
+            n_left = _split_rows(by_column[feature], 0, goes_left[job], members, spare)
+            _hand_down(spans, left, shard, lane, (start, start + n_left, stop))
+
+
+@inline
+def _first_from(ascending: Array, low: int, high: int, value: int) -> int:
+    while low < high:
+        middle = (low + high) >> 1
+        is_below = ascending[unsigned(middle)] < value
+        low, high = (middle + 1, high) if is_below else (low, middle)
+    return low
+
+
+@inline
+def _spread_column(
+    cell_rows: Array, cell_bins: Array, missing: int, members: Array, codes: Array
+) -> None:
+    """Write each member's code to `codes[row - members[0]]`, by the cheaper of two ways."""
+    first = np.int64(members[0])
+    low = _first_from(cell_rows, 0, len(cell_rows), first)
+    high = _first_from(cell_rows, low, len(cell_rows), np.int64(members[-1]) + 1)
+    if high - low < 32 * len(members):
+        for row in members:
+            codes[unsigned(row - first)] = missing
+        for cell in range(low, high):
+            codes[unsigned(cell_rows[unsigned(cell)] - first)] = cell_bins[unsigned(cell)]
+    else:
+        for row in members:
+            low = _first_from(cell_rows, low, high, np.int64(row))
+            is_present = low < high and cell_rows[low] == row
+            codes[unsigned(row - first)] = cell_bins[low] if is_present else missing
+
+
+@kernel
+def _partition_sparse(
+    column_ptr: Longs,
+    column_rows: Array,
+    column_bins: Array,
+    bin_offsets: Longs,
+    jobs: Longs,
+    goes_left: Array,
+    first_job: int,
+    step: int,
+    shard: int,
+    rows: Array,
+    spans: Longs,
+    spare: Array,
+) -> None:
+    for job in range(first_job, len(jobs), step):
+        slot, left, tree, feature = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
+        low, high = column_ptr[feature], column_ptr[feature + 1]
+        missing = bin_offsets[feature + 1] - bin_offsets[feature]
+        for lane in range(2):
+            start, stop = spans[slot, shard, lane, 0], spans[slot, shard, lane, 1]
+            members, n_left = rows[tree, start:stop], 0
+            if len(members):
+                codes = spare[1]
+                _spread_column(
+                    column_rows[low:high], column_bins[low:high], missing, members, codes
+                )
+                n_left = _split_rows(codes, members[0], goes_left[job], members, spare[0])
+            _hand_down(spans, left, shard, lane, (start, start + n_left, stop))
+
+
+@kernel
+def _add_leaves(
+    rows: Array,
+    spans: Longs,
+    shards: Longs,
+    shard: int,
+    leaves: Longs,
+    trees: Longs,
+    values: Floats,
+    outputs: Longs,
+    margin: Floats,
+) -> None:
+    page_margin = margin[shards[shard, 2] :]
+    for i in range(len(leaves)):
+        for lane in range(2):
+            span = spans[leaves[i], shard, lane]
+            for column in range(values.shape[1]):
+                value, output = values[i, column], unsigned(outputs[trees[i]] + column)
+                for row in rows[trees[i], span[0] : span[1]]:
+                    page_margin[row, output] += value
+
+
+@kernel
+def _mark_leaves(
+    rows: Array, spans: Longs, shards: Longs, shard: int, leaves: Longs, ids: Ints, out: Ints
+) -> None:
+    page_out = out[shards[shard, 2] :]
+    for i in range(len(leaves)):
+        for lane in range(2):
+            span = spans[leaves[i], shard, lane]
+            for row in rows[span[0] : span[1]]:
+                page_out[row] = ids[i]

@@ -1,0 +1,329 @@
+"""The search for each feature's best split.
+
+A feature has two *scans*, one for each side that missing values may take. A scan lists its
+candidates in XGBoost's order, and a later candidate wins only with a greater gain:
+
+    numeric, scan 0       bins 0..i go left                       missing goes right
+    numeric, scan 1       the last i + 1 bins go right            missing goes left
+    categorical, scan 0   the i + 1 lowest weights go right       missing goes left
+    categorical, scan 1   the i + 1 highest weights go left       missing goes right
+    one-hot, scan 0       code i // 2 goes right                  missing goes left, then right
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glassboost.arrays import Array, Doubles, Ints, Longs, Records
+from glassboost.data.cuts import Cuts
+from glassboost.grow import rules as verdicts
+from glassboost.grow.cpu.gains import NO_KEY, clipped_gains, gain_of, plain_gains, vector_gains
+from glassboost.grow.nodes import LEFT, MISSING, SPLIT, Candidates, Nodes
+from glassboost.grow.rules import MIN_GAIN, UNBOUNDED, Limits, Rules, free_weight
+from glassboost.runtime.intrinsics import bits_of_float, unsigned
+from glassboost.runtime.kernel import inline, kernel
+from glassboost.runtime.threads import run_tasks
+
+_NUMERIC, _ONE_HOT, _SORTED = range(3)
+# Below this many bins, waking a thread costs more than it saves.
+_MIN_TASK_BINS = 40_000
+_NO_VETOES = np.empty((0, 0), np.uint8)
+
+
+class _Scratch(NamedTuple):
+    left: Longs
+    keys: Ints
+    scores: Doubles
+    sort_keys: Longs
+
+
+class Search:
+    def __init__(self, cuts: Cuts, n_outputs: int, n_threads: int) -> None:
+        self._cuts, self._n_outputs = cuts, n_outputs
+        n_bins = np.diff(cuts.offsets)
+        self._order_offsets = np.concatenate([[0], np.cumsum(n_bins * cuts.is_categorical)])
+        room = 2 * int(n_bins.max())
+        self._scratch = [
+            _Scratch(
+                np.empty((n_outputs, 2, room), np.int64),
+                np.empty(room, np.int32),
+                np.empty((2, room)),
+                np.empty(room, np.int64),
+            )
+            for _ in range(n_threads)
+        ]
+
+    def run(
+        self,
+        buffers: Longs,
+        nodes: Nodes,
+        batch: Longs,
+        rules: Rules,
+        monotone: Longs,
+        vetoes: Array | None,
+        explain: bool,
+    ) -> Candidates:
+        shape = (len(batch), self._cuts.n_features)
+        found = Candidates(
+            np.empty(shape, SPLIT),
+            np.empty((*shape, 2, self._n_outputs, 2), np.int64),
+            np.empty((len(batch), self._order_offsets[-1]), np.int32),
+            self._order_offsets,
+        )
+        n_tasks = max(
+            1, min(len(self._scratch), len(batch) * buffers[0].size // 2 // _MIN_TASK_BINS)
+        )
+        n_cells = found.splits.size
+        run_tasks(
+            lambda task: _search(
+                buffers, nodes.table, nodes.scales, batch,
+                self._cuts.slot_offsets, self._order_offsets,
+                rules, monotone, _NO_VETOES if vetoes is None else vetoes, explain,
+                n_cells * task // n_tasks, n_cells * (task + 1) // n_tasks,
+                self._scratch[task], found.splits, found.sums, found.orders,
+            ),
+            n_tasks,
+            n_tasks,
+        )  # fmt: skip
+        return found
+
+
+@inline
+def _sum_missing(
+    bins: Longs, first: int, n_bins: int, total: Longs, out: Longs
+) -> tuple[bool, bool]:
+    """Write what no bin holds. Return whether anything is present, and whether any is missing."""
+    present = missing = 0
+    for output in range(len(total)):
+        own, grad, hess = bins[output, first : first + n_bins], 0, 0
+        for i in range(len(own)):
+            grad, hess = grad + own[i, 0], hess + own[i, 1]
+            present |= own[i, 0] | own[i, 1]
+        out[output, 0], out[output, 1] = total[output, 0] - grad, total[output, 1] - hess
+        missing |= out[output, 0] | out[output, 1]
+    return present != 0, missing != 0
+
+
+@inline
+def _shell_sort(keys: Longs) -> None:
+    gap = len(keys)
+    while gap > 1:
+        gap = max(gap * 4 // 11, 1)
+        for i in range(gap, len(keys)):
+            key, at = keys[i], i
+            while at >= gap and keys[unsigned(at - gap)] > key:
+                keys[unsigned(at)] = keys[unsigned(at - gap)]
+                at -= gap
+            keys[unsigned(at)] = key
+
+
+@inline
+def _sort_codes(bins: Longs, scales: Doubles, rules: Rules, keys: Longs, order: Ints) -> None:
+    """Sort the codes stably by weight. Most are absent from a deep node, and need no sorting."""
+    n_weighted = n_negative = n_zero = 0
+    for code in range(len(order)):
+        grad, hess = bins[code, 0] / scales[0], bins[code, 1] / scales[1]
+        weight = np.float32(free_weight(grad, hess, rules.min_child_weight, rules))
+        if weight == 0:
+            n_zero += 1
+            keys[len(keys) - n_zero] = code
+        else:
+            size = np.int64(bits_of_float(np.float32(abs(weight))))
+            keys[n_weighted] = ((-size if weight < 0 else size) << 32) | code
+            n_weighted, n_negative = n_weighted + 1, n_negative + (weight < 0)
+    _shell_sort(keys[:n_weighted])
+    for i in range(n_weighted):
+        order[i if i < n_negative else i + n_zero] = keys[i] & 0xFFFFFFFF
+    for i in range(n_zero):
+        order[n_negative + i] = keys[len(keys) - 1 - i]
+
+
+@inline
+def _list_left_sums(
+    bins: Longs,
+    total: Longs,
+    missing: Longs,
+    kind: int,
+    scan: int,
+    order: Ints,
+    count: int,
+    out: Longs,
+) -> None:
+    """Write one output's left sums for a scan's `count` candidates to `out` (2, room)."""
+    n_bins = len(bins)
+    if kind == _NUMERIC and scan == 0:
+        grad = hess = 0
+        for i in range(count):
+            grad, hess = grad + bins[i, 0], hess + bins[i, 1]
+            out[0, i], out[1, i] = grad, hess
+    elif kind == _ONE_HOT:
+        for i in range(count):
+            for half in range(2):
+                out[half, i] = total[half] - bins[i >> 1, half] - (i & 1) * missing[half]
+    else:
+        gathers_left = kind == _SORTED and scan == 1
+        grad, hess, sign = (0, 0, 1) if gathers_left else (total[0], total[1], -1)
+        for i in range(count):
+            place = unsigned(n_bins - 1 - i if scan else i)
+            at = unsigned(order[place]) if kind == _SORTED else place
+            grad, hess = grad + sign * bins[at, 0], hess + sign * bins[at, 1]
+            out[0, i], out[1, i] = grad, hess
+
+
+@inline
+def _count_candidates(kind: int, scan: int, n_bins: int, has_missing: bool, rules: Rules) -> int:
+    if kind == _SORTED:
+        return min(n_bins, rules.max_cat_threshold) - 1
+    if kind == _ONE_HOT:
+        return 0 if scan else 2 * n_bins
+    return n_bins if has_missing or scan == 0 else 0
+
+
+@inline
+def _describe(kind: int, scan: int, i: int, n_bins: int, split: Records, order: Ints) -> None:
+    if kind == _NUMERIC:
+        split.bin, split.default_left = n_bins - 2 - i if scan else i, scan == 1
+    elif kind == _SORTED:
+        split.bin, split.default_left = n_bins - 1 - i if scan else i + 1, scan == 0
+    else:
+        split.bin, split.default_left, order[0] = 1, i % 2 == 0, i // 2
+
+
+@inline
+def _best_key(
+    total: Longs, scales: Doubles, limits: Limits, rules: Rules, count: int, scratch: _Scratch
+) -> np.int32:
+    keys = scratch.keys[:count]
+    if len(total) > 1:
+        vector_gains(scratch.left, total, scales, limits, rules, keys, scratch.scores)
+    elif rules.is_monotone or rules.max_delta_step > 0:
+        clipped_gains(scratch.left, total, scales, limits, rules, keys)
+    else:
+        plain_gains(scratch.left, total, scales, limits, rules, keys)
+    best = NO_KEY
+    for i in range(len(keys)):
+        best = max(best, keys[i])
+    return best
+
+
+@inline
+def _limits(lifted: int, node: Records, direction: int, rules: Rules) -> Limits:
+    if lifted == verdicts.CONSTRAINT:
+        return Limits(rules.min_child_weight, -UNBOUNDED, UNBOUNDED, 0)
+    min_hess = 0.0 if lifted == verdicts.MIN_CHILD_WEIGHT else rules.min_child_weight
+    return Limits(min_hess, node.lower, node.upper, direction)
+
+
+@inline
+def _verdict(split: Records, lifted: int, left: Longs, total: Longs, rules: Rules) -> int:
+    if split.feature < 0:
+        return verdicts.NO_CANDIDATE
+    if split.gain <= MIN_GAIN:
+        return verdicts.NO_GAIN
+    if lifted != verdicts.ADMITTED:
+        return lifted
+    has_left = has_right = False
+    for output in range(len(total)):
+        has_left |= left[output, 1] != 0
+        has_right |= left[output, 1] != total[output, 1]
+    if not (has_left and has_right):  # A side with no hessian has no Newton step.
+        return verdicts.NO_GAIN
+    return verdicts.GAMMA if split.gain < rules.gamma else verdicts.ADMITTED
+
+
+@inline
+def _search_feature(
+    histogram: Longs,
+    total: Longs,
+    scales: Doubles,
+    node: Records,
+    feature: int,
+    first: int,
+    n_bins: int,
+    direction: int,
+    rules: Rules,
+    explain: bool,
+    scratch: _Scratch,
+    split: Records,
+    sums: Longs,
+    order: Ints,
+) -> int:
+    """Write the best split to `split`, `sums` and `order`, and return the verdict on it."""
+    has_present, has_missing = _sum_missing(histogram, first, n_bins, total, sums[MISSING])
+    if not has_present:
+        return verdicts.NO_CANDIDATE
+    kind = _NUMERIC if not len(order) else _ONE_HOT if n_bins < rules.max_cat_to_onehot else _SORTED
+    if kind == _SORTED:
+        _sort_codes(histogram[0, first:], scales[0], rules, scratch.sort_keys, order)
+
+    best, lifted = NO_KEY, verdicts.ADMITTED
+    for attempt in range(3 if explain else 1):
+        if attempt == 1 and not rules.is_monotone:
+            continue
+        lifted = (verdicts.ADMITTED, verdicts.CONSTRAINT, verdicts.MIN_CHILD_WEIGHT)[attempt]
+        limits = _limits(lifted, node, direction, rules)
+        for scan in range(2):
+            count = _count_candidates(kind, scan, n_bins, has_missing, rules)
+            if count <= 0:
+                continue
+            for output in range(len(total)):
+                bins, missing = histogram[output, first : first + n_bins], sums[MISSING, output]
+                left = scratch.left[output]
+                _list_left_sums(bins, total[output], missing, kind, scan, order, count, left)
+            key = _best_key(total, scales, limits, rules, count, scratch)
+            if key > best:
+                best, i = key, 0
+                while scratch.keys[unsigned(i)] != key:
+                    i += 1
+                split.feature, split.gain = feature, gain_of(key)
+                _describe(kind, scan, i, n_bins, split, order)
+                for output in range(len(total)):
+                    sums[LEFT, output, 0] = scratch.left[output, 0, i]
+                    sums[LEFT, output, 1] = scratch.left[output, 1, i]
+        if split.gain > MIN_GAIN:
+            break
+    return _verdict(split, lifted, sums[LEFT], total, rules)
+
+
+@kernel
+def _search(
+    buffers: Longs,
+    table: Records,
+    scales: Doubles,
+    batch: Longs,
+    slot_offsets: Longs,
+    order_offsets: Longs,
+    rules: Rules,
+    monotone: Longs,
+    vetoes: Array,
+    explain: bool,
+    first_cell: int,
+    last_cell: int,
+    scratch: _Scratch,
+    splits: Records,
+    sums: Longs,
+    orders: Ints,
+) -> None:
+    """Fill the cells `first_cell:last_cell` of the (nodes, features) table of candidates."""
+    n_features = splits.shape[1]
+    for index in range(first_cell // n_features, (last_cell + n_features - 1) // n_features):
+        node = table[batch[index]]
+        histogram = buffers[node.buffer]
+        before = index * n_features
+        for feature in range(max(first_cell - before, 0), min(last_cell - before, n_features)):
+            split = splits[index, feature]
+            split.feature, split.bin, split.gain, split.default_left = -1, 0, 0, False
+            veto = split.verdict = vetoes[index, feature] if len(vetoes) else verdicts.ADMITTED
+            if veto and not explain:
+                split.verdict = verdicts.NO_CANDIDATE
+                continue
+            first = slot_offsets[feature]
+            verdict = _search_feature(
+                histogram, histogram[:, -1], scales[node.tree], node,
+                feature, first, slot_offsets[feature + 1] - first - 1, monotone[feature],
+                rules, explain, scratch, split, sums[index, feature],
+                orders[index, order_offsets[feature] : order_offsets[feature + 1]],
+            )  # fmt: skip
+            # A constraint is to blame only for a split that would have gained.
+            if not veto or (veto == verdicts.CONSTRAINT and verdict >= verdicts.NO_GAIN):
+                split.verdict = verdict

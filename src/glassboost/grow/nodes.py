@@ -1,0 +1,234 @@
+"""The nodes of the trees that grow side by side, as arrays.
+
+A node's *slot* is its place in these arrays. Its *id* is its number in the finished tree. The two
+differ because trees share the arrays, and because a queue may open nodes that it never keeps.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glassboost.arrays import Array, Bools, Doubles, Ints, Longs, Records
+from glassboost.data.cuts import Cuts
+from glassboost.grow.rules import (
+    CONSTRAINT,
+    MAX_DEPTH,
+    MIN_CHILD_WEIGHT,
+    NO_CANDIDATE,
+    UNBOUNDED,
+    Limits,
+    Rules,
+    bounded_weight,
+    free_weight,
+)
+from glassboost.runtime.hashing import combine
+from glassboost.runtime.kernel import inline, kernel
+
+NODE = np.dtype(
+    [
+        ("tree", "i8"),
+        ("depth", "i8"),
+        ("parent", "i8"),  # A slot, or -1.
+        ("left", "i8"),  # The left child's slot, or -1. The right child follows it.
+        ("left_id", "i8"),  # The left child's id once the split is kept, or -1.
+        ("buffer", "i8"),  # Where the back end holds the node's histogram, or -1.
+        ("n_rows", "i8"),
+        ("path", "u8"),  # A hash of the turns from the root: known before the id is.
+        ("lower", "f4"),  # The interval that monotone constraints leave for the weight.
+        ("upper", "f4"),
+    ]
+)
+SPLIT = np.dtype(
+    [
+        ("feature", "i4"),
+        # Numeric: the last bin that goes left, or -1. Categorical: how many codes go right.
+        ("bin", "i4"),
+        ("gain", "f4"),
+        ("default_left", "?"),
+        ("verdict", "u1"),
+    ],
+    align=True,
+)
+# The two sums that come with a split.
+LEFT, MISSING = 0, 1
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The best split of each feature, for a batch of nodes.
+
+    splits : SPLIT (nodes, features)
+    sums : (nodes, features, 2, outputs, 2), the LEFT and MISSING sums
+    orders : (nodes, categorical bins), each feature's codes with those that go right first
+    order_offsets : (features,), where a categorical feature starts in `orders`
+    """
+
+    splits: Records
+    sums: Longs
+    orders: Ints
+    order_offsets: Longs
+
+    def right_codes(self, index: int, feature: int) -> Ints:
+        start = self.order_offsets[feature]
+        return np.sort(self.orders[index, start : start + self.splits["bin"][index, feature]])
+
+
+class Nodes:
+    """Slots 0 to `n_trees - 1` are the roots.
+
+    scales : (trees, outputs, 2), what gradients and hessians were multiplied by
+    sums : (slots, outputs, 2), fixed point
+    splits, split_sums, right_codes : each node's best split, kept or refused
+    """
+
+    def __init__(self, scales: Doubles, cuts: Cuts) -> None:
+        self.scales, self.cuts = scales, cuts
+        self.n_trees, n_outputs, _ = scales.shape
+        self.size = self.n_trees
+        capacity = 128 * self.n_trees
+        self.table = np.zeros(capacity, NODE)
+        self.sums = np.zeros((capacity, n_outputs, 2), np.int64)
+        self.splits = np.zeros(capacity, SPLIT)
+        self.split_sums = np.zeros((capacity, 2, n_outputs, 2), np.int64)
+        self.right_codes: dict[int, Ints] = {}
+        self.roots = np.arange(self.n_trees)
+        self.table[: self.size] = (0, 0, -1, -1, -1, -1, 0, 0, -UNBOUNDED, UNBOUNDED)
+        self.table["tree"][: self.size] = self.roots
+
+    def choose(self, batch: Longs, candidates: Candidates) -> None:
+        """Note each node's best candidate or, if none is admitted, the one that came nearest."""
+        _choose(batch, candidates.splits, candidates.sums, self.splits, self.split_sums)
+        if candidates.orders.size:
+            features = self.splits["feature"][batch]
+            for index in np.flatnonzero(self.cuts.is_categorical[features] & (features >= 0)):
+                self.right_codes[int(batch[index])] = candidates.right_codes(index, features[index])
+
+    def open(self, batch: Longs, rules: Rules, monotone: Longs) -> Longs:
+        """Give each node two children by its best split. Return their slots, shape (nodes, 2)."""
+        first, self.size = self.size, self.size + 2 * len(batch)
+        if self.size > len(self.table):
+            self.table, self.sums, self.splits, self.split_sums = (
+                extended(array, 2 * self.size)
+                for array in (self.table, self.sums, self.splits, self.split_sums)
+            )
+        arrays = (self.table, self.sums, self.splits, self.split_sums, self.scales)
+        _open(batch, first, *arrays, rules, monotone)
+        return np.arange(first, self.size).reshape(-1, 2)
+
+    def routes(self, batch: Longs) -> Bools:
+        """Return (nodes, codes): whether a row goes left, given its code in the split's feature."""
+        splits = self.splits[batch]
+        offsets, features = self.cuts.offsets, splits["feature"]
+        n_bins = offsets[features + 1] - offsets[features]
+        goes_left = np.arange(n_bins.max() + 1) <= splits["bin"][:, None]
+        if self.right_codes:
+            for index in np.flatnonzero(self.cuts.is_categorical[features]):
+                goes_left[index] = True
+                goes_left[index, self.right_codes[batch[index]]] = False
+        goes_left[np.arange(len(batch)), n_bins] = splits["default_left"]
+        return goes_left
+
+    def ids(self, slots: Longs) -> Longs:
+        """Return each node's id, or -1 where its parent's split is not kept."""
+        parents = self.table["parent"][slots]
+        left_ids = self.table["left_id"][parents]
+        ids = np.where(left_ids < 0, -1, left_ids + slots - self.table["left"][parents])
+        return np.where(parents < 0, 0, ids)
+
+    def weights(self, slots: Longs, rules: Rules) -> Doubles:
+        """Return (nodes, outputs): the Newton steps, before `eta`."""
+        weights = np.empty((len(slots), self.sums.shape[1]))
+        _weigh(slots, self.table, self.sums, self.scales, rules, weights)
+        return weights
+
+
+def extended(array: Array, length: int) -> Array:
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+@inline
+def _rank(verdict: int) -> int:
+    """Order verdicts by how near they come to a split. The two limits on a child are equals."""
+    return MIN_CHILD_WEIGHT if verdict == CONSTRAINT else verdict
+
+
+@kernel
+def _choose(
+    batch: Longs, candidates: Records, candidate_sums: Longs, splits: Records, split_sums: Longs
+) -> None:
+    for index in range(len(batch)):
+        best, best_rank, best_gain = -1, NO_CANDIDATE, np.float32(np.inf)
+        for feature in range(candidates.shape[1]):
+            rank, gain = _rank(candidates[index, feature].verdict), candidates[index, feature].gain
+            # Strictly greater, so that the lowest feature wins a tie.
+            if rank < best_rank or (rank == best_rank and gain > best_gain):
+                best, best_rank, best_gain = feature, rank, gain
+        slot = batch[index]
+        if best < 0:
+            splits[slot].feature, splits[slot].verdict = -1, NO_CANDIDATE
+            continue
+        splits[slot] = candidates[index, best]
+        for output in range(split_sums.shape[2]):
+            for part in range(2):
+                split_sums[slot, part, output, 0] = candidate_sums[index, best, part, output, 0]
+                split_sums[slot, part, output, 1] = candidate_sums[index, best, part, output, 1]
+
+
+@inline
+def _weight(sums: Longs, scales: Doubles, limits: Limits, rules: Rules) -> np.float32:
+    return bounded_weight(sums[0, 0] / scales[0, 0], sums[0, 1] / scales[0, 1], limits, rules)
+
+
+@kernel
+def _open(
+    batch: Longs,
+    first: int,
+    table: Records,
+    sums: Longs,
+    splits: Records,
+    split_sums: Longs,
+    scales: Doubles,
+    rules: Rules,
+    monotone: Longs,
+) -> None:
+    for index in range(len(batch)):
+        slot, left = batch[index], first + 2 * index
+        parent = table[slot]
+        for side in range(2):
+            table[left + side] = parent
+            child = table[left + side]
+            child.parent, child.depth = slot, parent.depth + 1
+            child.left_id, child.buffer, child.path = -1, -1, combine(parent.path, side)
+            # Until it is evaluated, which only the depth limit prevents.
+            splits[left + side].feature, splits[left + side].verdict = -1, MAX_DEPTH
+        parent.left = left
+        for output in range(sums.shape[1]):
+            for half in range(2):
+                sums[left, output, half] = split_sums[slot, LEFT, output, half]
+                sums[left + 1, output, half] = sums[slot, output, half] - sums[left, output, half]
+
+        direction = monotone[splits[slot].feature]
+        if direction:
+            limits = Limits(rules.min_child_weight, parent.lower, parent.upper, direction)
+            middle = (
+                _weight(sums[left], scales[parent.tree], limits, rules)
+                + _weight(sums[left + 1], scales[parent.tree], limits, rules)
+            ) / np.float32(2)
+            table[left + (direction < 0)].upper = middle
+            table[left + (direction > 0)].lower = middle
+
+
+@kernel
+def _weigh(
+    slots: Longs, table: Records, sums: Longs, scales: Doubles, rules: Rules, out: Doubles
+) -> None:
+    for index in range(len(slots)):
+        slot = slots[index]
+        node = table[slot]
+        for output in range(sums.shape[1]):
+            grad = sums[slot, output, 0] / scales[node.tree, output, 0]
+            hess = sums[slot, output, 1] / scales[node.tree, output, 1]
+            weight = free_weight(grad, hess, rules.min_child_weight, rules)
+            out[index, output] = min(max(weight, node.lower), node.upper)

@@ -1,0 +1,109 @@
+"""The grower's fixed-point state, put into the records that observers read."""
+
+import numpy as np
+
+from glassboost.arrays import Doubles, Ints, Longs, Records
+from glassboost.data.schema import Schema
+from glassboost.events import CANDIDATE, node_dtype
+from glassboost.grow import rules
+from glassboost.grow.forest import Forest, thresholds_of
+from glassboost.grow.nodes import LEFT, MISSING, Candidates, Nodes
+from glassboost.params import Params
+
+_WORDS = np.array(rules.VERDICTS)
+
+
+def candidate_records(
+    nodes: Nodes,
+    batch: Longs,
+    candidates: Candidates,
+    indices: Longs,
+    features: Longs,
+    schema: Schema,
+) -> Records:
+    """Return the CANDIDATE record of each pair of a place in `batch` and a feature."""
+    records = np.zeros(len(indices), CANDIDATE)
+    splits, slots = candidates.splits[indices, features], batch[indices]
+    left = candidates.sums[indices, features, LEFT]
+    _describe_splits(records, splits, left, nodes, slots)
+    for at in np.flatnonzero(nodes.cuts.is_categorical[features] & (splits["feature"] >= 0)):
+        codes = candidates.right_codes(indices[at], features[at])
+        records["categories"][at] = _names(codes, features[at], schema)
+    records["feature"] = features
+    records["rejected_by"] = _WORDS[splits["verdict"]]
+    return records
+
+
+def node_records(forest: Forest, params: Params, schema: Schema) -> Records:
+    """Return the record of every node of `forest`, in its order."""
+    nodes, table, splits = forest.nodes, forest.table, forest.splits
+    records = np.zeros(len(table), node_dtype(forest.weights.shape[1]))
+    is_leaf = table["left_id"] < 0
+    records["node"] = nodes.ids(forest.slots)
+    records["parent"] = np.where(table["parent"] < 0, -1, nodes.ids(table["parent"]))
+    records["left"], records["right"] = table["left_id"], table["left_id"] + ~is_leaf
+    records["depth"], records["n_rows"] = table["depth"], table["n_rows"]
+
+    split_sums = nodes.split_sums[forest.slots]
+    missing = split_sums[:, MISSING] / forest.scales
+    vectors = {
+        "grad": forest.sums[:, :, 0],
+        "hess": forest.sums[:, :, 1],
+        "missing_grad": missing[:, :, 0],
+        "missing_hess": missing[:, :, 1],
+        "weight": forest.weights,
+        "leaf_value": np.where(is_leaf[:, None], forest.values, 0),
+    }
+    for name, vector in vectors.items():
+        records[name] = vector.reshape(records[name].shape)
+
+    lightest = _describe_splits(records, splits, split_sums[:, LEFT], nodes, forest.slots)
+    for at in np.flatnonzero(nodes.cuts.is_categorical[splits["feature"]]):
+        if (feature := splits["feature"][at]) >= 0:
+            records["categories"][at] = _names(nodes.right_codes[forest.slots[at]], feature, schema)
+
+    verdicts = splits["verdict"].copy()
+    verdicts[is_leaf & (verdicts == rules.ADMITTED)] = rules.MAX_LEAVES
+    records["stop_reason"] = _WORDS[verdicts]
+    records["admitted_at"] = np.select(
+        [verdicts == v for v in (rules.GAMMA, rules.MIN_CHILD_WEIGHT, rules.MAX_DEPTH)],
+        [splits["gain"], _rounded_down(lightest), table["depth"] + 1],
+    )
+    _rank_waiting(records, table["tree"], np.flatnonzero(verdicts == rules.MAX_LEAVES), params)
+    return records
+
+
+def _describe_splits(
+    records: Records, splits: Records, left: Longs, nodes: Nodes, slots: Longs
+) -> Doubles:
+    """Fill the fields that nodes and candidates share. Return each split's least hessian sum."""
+    exists = splits["feature"] >= 0
+    scales = nodes.scales[nodes.table["tree"][slots], :, 1]
+    left_hess = np.where(exists[:, None], left[:, :, 1] / scales, 0)
+    right_hess = np.where(exists[:, None], (nodes.sums[slots, :, 1] - left[:, :, 1]) / scales, 0)
+    records["feature"], records["gain"] = splits["feature"], splits["gain"]
+    records["threshold"] = thresholds_of(splits, nodes.cuts)
+    records["default_left"] = splits["default_left"]
+    records["categories"].fill(())
+    records["left_hess"] = np.cumsum(left_hess, axis=1)[:, -1]
+    records["right_hess"] = np.cumsum(right_hess, axis=1)[:, -1]
+    return np.minimum(left_hess, right_hess).min(axis=1)
+
+
+def _names(codes: Ints, feature: int, schema: Schema) -> tuple[str | int, ...]:
+    names = schema.categories.get(int(feature))
+    return tuple(names[code] if names else code for code in codes.tolist())
+
+
+def _rounded_down(values: Doubles) -> Doubles:
+    """Parameters are rounded to float32, which must not lift one above what it is to admit."""
+    rounded = values.astype(np.float32)
+    return np.where(rounded > values, np.nextafter(rounded, -np.inf), rounded).astype(np.float64)
+
+
+def _rank_waiting(records: Records, trees: Longs, waiting: Longs, params: Params) -> None:
+    """Each leaf that `max_leaves` stopped needs one more leaf than the one before it in line."""
+    if params.grow_policy == "lossguide":
+        waiting = waiting[np.lexsort((-records["gain"][waiting], trees[waiting]))]
+    place_in_line = np.arange(len(waiting)) - np.searchsorted(trees[waiting], trees[waiting])
+    records["admitted_at"][waiting] = params.max_leaves + 1 + place_in_line

@@ -1,0 +1,52 @@
+"""The model that training starts from: its outputs and intercept, and no trees."""
+
+import numpy as np
+
+from glassboost.data.schema import Schema
+from glassboost.errors import GlassboostError
+from glassboost.model.ensemble import Model
+from glassboost.objectives import Objective, Task
+from glassboost.params import Params
+
+# XGBoost's, where there is no loss to estimate one from.
+_DEFAULT_BASE_SCORE = (0.5,)
+
+
+def first_model(
+    params: Params, schema: Schema, objective: Objective, task: Task, custom_objective: bool
+) -> Model:
+    n_outputs = objective.n_outputs(task.meta)
+    given = params.base_score or (_DEFAULT_BASE_SCORE if custom_objective else None)
+    if given is None:
+        base_score = objective.estimate_base_score(task)
+    elif len(given) in (1, n_outputs):
+        base_score = np.broadcast_to(np.array(given, np.float32), n_outputs).copy()
+    else:
+        raise GlassboostError(
+            f"`base_score` has {len(given)} values, but the model has {n_outputs} outputs."
+        )
+    return Model(
+        schema,
+        objective.block(),
+        base_score,
+        num_class=params.num_class,
+        boost_from_average=params.base_score is None,
+        num_parallel_tree=params.num_parallel_tree,
+    )
+
+
+def tree_outputs(params: Params, model: Model) -> int:
+    """Return how many outputs each new tree has, and refuse what vector leaves cannot do."""
+    if params.multi_strategy != "multi_output_tree" or model.n_outputs == 1:
+        return 1
+    unsupported = {
+        "categorical features": model.schema.is_categorical.any(),
+        "`monotone_constraints`": any(params.monotone_constraints),
+    }
+    for name, is_used in unsupported.items():
+        if is_used:
+            raise GlassboostError(
+                f"multi_strategy='multi_output_tree' does not support {name}. "
+                "Use multi_strategy='one_output_per_tree'."
+            )
+    return model.n_outputs

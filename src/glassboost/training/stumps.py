@@ -1,0 +1,50 @@
+"""The warning for a first round in which no tree could split."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from glassboost.arrays import Records
+from glassboost.errors import warn
+from glassboost.grow.rules import MIN_GAIN
+from glassboost.objectives import Task
+from glassboost.params import Params
+
+_OPENING = "No tree of the first round has a split:"
+
+
+def warn_of_stumps(roots: Sequence[Records], params: Params, task: Task) -> None:
+    """Name what blocked the root that came nearest. Data with nothing to gain is no fault."""
+    root = max(roots, key=lambda root: root["gain"])
+    reason, admitted_at = root["stop_reason"], root["admitted_at"]
+    if reason == "min_child_weight":
+        mean_weight = task.total_weight / root["n_rows"]
+        is_light = task.weight is not None and mean_weight < 1
+        rescale = f" The weights average {mean_weight:.3g}; scaling them to average 1 also helps."
+        warn(
+            "tiny-weights" if is_light else "splits-blocked",
+            f"{_OPENING} min_child_weight={params.min_child_weight:g} blocked every one, as the "
+            f"hessians add up to {np.sum(root['hess']):.4g}. "
+            f"min_child_weight={_below(admitted_at)} would admit the best."
+            f"{rescale if is_light else ''}",
+        )
+    elif reason == "gamma":
+        warn(
+            "splits-blocked",
+            f"{_OPENING} gamma={params.gamma:g} blocked every one. "
+            f"gamma={_below(admitted_at)} would admit the best.",
+        )
+    elif reason == "constraint":
+        warn("splits-blocked", f"{_OPENING} `monotone_constraints` forbids every one that gains.")
+    elif reason == "no_gain" and 0 < root["gain"] <= MIN_GAIN:
+        warn(
+            "label-scale",
+            f"{_OPENING} the gain floor of 1e-6 blocked every one, as the best gains "
+            f"{root['gain']:.3g}. Gains grow with the square of the labels, so scale the labels "
+            "(or the weights) up.",
+        )
+
+
+def _below(value: float) -> str:
+    """Write a number of three digits that does not exceed `value`."""
+    return f"{value * 0.995:.3g}"

@@ -1,0 +1,244 @@
+"""Boosting, one round at a time: gradients in, trees out, and events to whoever listens."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Array, Floats
+from glassboost.collective import ALONE, Collective
+from glassboost.data.cuts import Cuts
+from glassboost.data.dmatrix import DMatrix
+from glassboost.errors import GlassboostError
+from glassboost.events import GRADIENT_PAIR, METRIC, Audience, Listener, Run
+from glassboost.grow.grower import Grower, Round
+from glassboost.model.ensemble import Model
+from glassboost.objectives import Task, make_objective
+from glassboost.params import Params
+from glassboost.runtime.threads import thread_count
+from glassboost.training.data_events import announce_data, announce_outcome
+from glassboost.training.first_model import first_model, tree_outputs
+from glassboost.training.margins import MarginCache
+from glassboost.training.stumps import warn_of_stumps
+
+
+class Trainer:
+    """Grows `model` in place on `dtrain`, or else a new model that starts from its intercept.
+
+    max_bin : None leaves the choice to the matrix
+    cuts : grow on these, whatever the matrix's own are
+    custom_objective : the caller brings the gradients, so labels are not checked
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        dtrain: DMatrix,
+        model: Model | None = None,
+        *,
+        max_bin: int | None = None,
+        cuts: Cuts | None = None,
+        custom_objective: bool = False,
+        collective: Collective = ALONE,
+    ) -> None:
+        self.params, self.dtrain, self.objective = params, dtrain, make_objective(params)
+        self._custom_objective, self._collective = custom_objective, collective
+        self._n_threads = thread_count(params.nthread)
+        self._audience = Audience()
+        self._evals: Sequence[tuple[DMatrix, str]] = ()
+
+        _refuse_empty(dtrain, collective)
+        self._task = self._checked_task()
+        self.model = model or first_model(
+            params, dtrain.schema, self.objective, self._task, custom_objective
+        )
+        self._refuse_other_outputs()
+        self.margins = MarginCache(self.model, self.objective)
+        self.margins.margin(dtrain, self._n_threads)
+        self._n_tree_outputs = tree_outputs(params, self.model)
+        schema = self.model.schema
+        if cuts is None:
+            self._binned = dtrain.binned(max_bin, self._n_threads, collective, schema)
+        else:
+            self._binned = dtrain.binned_with(cuts, self._n_threads, schema)
+        self._grower = self._make_grower()
+        self._pairs = np.empty((self.model.n_outputs, dtrain.meta.n_rows, 2), np.float32)
+
+    def reconfigure(self, params: Params) -> None:
+        """Use `params` from the next round on. They must keep the outputs."""
+        if params == self.params:
+            return
+        if params.max_bin != self.params.max_bin:
+            raise GlassboostError("`max_bin` cannot change between the rounds of one training.")
+        self.objective = make_objective(params)
+        layout = (thread_count(params.nthread), tree_outputs(params, self.model))
+        self.params = params
+        if layout != (self._n_threads, self._n_tree_outputs):
+            self._n_threads, self._n_tree_outputs = layout
+            self._grower = self._make_grower()
+        if self._audience:
+            self._audience.reconfigure(_as_json(params))
+
+    @contextmanager
+    def watched_by(
+        self, listeners: Sequence[Listener], evals: Sequence[tuple[DMatrix, str]] = ()
+    ) -> Iterator[None]:
+        """Send the events of the rounds inside the block, and those that frame a run."""
+        rank = self._collective.rank if self._collective is not ALONE else None
+        audience = self._audience = Audience(listeners, rank)
+        self._evals, error = evals, None
+        try:
+            if audience:
+                self._announce_run()
+            yield
+            if audience:
+                self._announce_outcome()
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            self._audience, self._evals = Audience(), ()
+            audience.finish(error)
+
+    def boost(self, gradients: tuple[Any, Any] | None = None) -> None:
+        """Add one round, fitted to the objective's gradients and hessians or to the given ones."""
+        iteration = self.model.n_rounds
+        if self._task.meta is not self.dtrain.meta:
+            self._task = self._checked_task()
+        margin = self.margins.take(self.dtrain, self._n_threads)
+        refit = None
+        if gradients is not None:
+            _store_gradients(gradients, iteration, self._pairs)
+        else:
+            self.objective.gradient(margin, self._task, iteration, self._pairs)
+            if self.objective.refits_leaves:
+                refit = partial(self.objective.refit_leaves, margin.copy(), self._task)
+        if self._audience:
+            self._announce_round(iteration, margin, has_loss=gradients is None)
+
+        round_ = Round(
+            iteration, self.params, self._pairs, margin, self._audience, refit, iteration == 0
+        )
+        self._grower.grow(round_)
+        self.model.add_round(round_.trees, round_.outputs)
+        self.margins.put(self.dtrain, margin)
+        if len(round_.refused_roots) == len(round_.trees):
+            warn_of_stumps(round_.refused_roots, self.params, self._task)
+
+    def end_round(self, scores: Mapping[str, Mapping[str, float]]) -> None:
+        """Close the latest round for the listeners, given the metrics by evaluation set."""
+        if not self._audience:
+            return
+        iteration = self.model.n_rounds - 1
+        for data, name in [(self.dtrain, None), *self._evals]:
+            self._audience.emit("output", partial(self._output, data), iteration, dataset=name)
+        for name, values in scores.items():
+            records = partial(np.array, list(values.items()), METRIC)
+            self._audience.emit("metric", records, iteration, dataset=name)
+        self._audience.end_round(iteration)
+
+    def _checked_task(self) -> Task:
+        task = Task(self.dtrain.meta, self._n_threads, self._collective)
+        if not self._custom_objective:
+            self.objective.validate(task)
+        return task
+
+    def _refuse_other_outputs(self) -> None:
+        wanted = self.objective.n_outputs(self.dtrain.meta)
+        if not self._custom_objective and wanted != self.model.n_outputs:
+            raise GlassboostError(
+                f"The model has {self.model.n_outputs} outputs, but these labels and parameters "
+                f"call for {wanted}."
+            )
+
+    def _make_grower(self) -> Grower:
+        return Grower(
+            self._binned,
+            self.model.schema,
+            self.dtrain.meta.feature_weights,
+            self._n_tree_outputs,
+            self._n_threads,
+            self._collective,
+        )
+
+    def _output(self, data: DMatrix) -> Floats:
+        margin = self.margins.margin(data, self._n_threads)
+        output = self.objective.transform(margin, self._n_threads)
+        return output[:, 0] if output.shape[1] == 1 else output
+
+    def _announce_run(self) -> None:
+        audience, n_threads, collective = self._audience, self._n_threads, self._collective
+        audience.start(
+            Run(
+                _as_json(self.params),
+                self.model,
+                self.dtrain.meta.n_rows,
+                tuple(name for _, name in self._evals),
+                self.model.n_rounds,
+                self._custom_objective,
+                n_threads,
+                collective,
+            )
+        )
+        schema = self.model.schema
+        announce_data(
+            audience, self.dtrain, self._evals, self._binned, schema, n_threads, collective
+        )
+        audience.emit("intercept", lambda: self.objective.link(self.model.base_score).copy())
+
+    def _announce_round(self, iteration: int, margin: Floats, has_loss: bool) -> None:
+        emit, pairs = partial(self._audience.emit, iteration=iteration), self._pairs
+        emit("prediction", lambda: margin, borrowed=True)
+        if has_loss:
+            emit("loss", lambda: self.objective.loss(margin, self._task))
+        emit("gradient", lambda: pairs[:, :, 0].T, borrowed=True)
+        emit("hessian", lambda: pairs[:, :, 1].T, borrowed=True)
+        emit("gradient_pair", lambda: pairs.view(GRADIENT_PAIR)[:, :, 0].T, borrowed=True)
+
+    def _announce_outcome(self) -> None:
+        announce_outcome(
+            self._audience,
+            self.dtrain,
+            self._evals,
+            self.objective,
+            lambda data: self.margins.margin(data, self._n_threads),
+            self._n_threads,
+            self._collective,
+            has_loss=not self._custom_objective,
+        )
+
+
+def _refuse_empty(dtrain: DMatrix, collective: Collective) -> None:
+    n_rows = int(collective.allreduce(np.array([dtrain.meta.n_rows]))[0])
+    if not n_rows or not dtrain.schema.n_columns:
+        raise GlassboostError(
+            f"The training matrix is empty: {n_rows} rows and {dtrain.schema.n_columns} columns."
+        )
+
+
+def _store_gradients(gradients: tuple[Any, Any], iteration: int, out: Floats) -> None:
+    """Copy a custom objective's result into `out` (outputs, rows, 2)."""
+    n_outputs, n_rows, _ = out.shape
+    for half, name in enumerate(("gradient", "hessian")):
+        try:
+            values: Array = np.asarray(gradients[half], np.float64)
+        except (TypeError, ValueError, IndexError):
+            raise GlassboostError(
+                f"In round {iteration}, the objective did not return a numeric {name}. "
+                "It must return two arrays: gradients and hessians."
+            ) from None
+        if values.shape not in ((n_rows, n_outputs), (n_rows * n_outputs,)):
+            raise GlassboostError(
+                f"In round {iteration}, the objective's {name} has shape {values.shape}, "
+                f"but the model needs {(n_rows, n_outputs)}: one value for each row and output."
+            )
+        with np.errstate(over="ignore"):  # The grower names the row of an infinity.
+            out[:, :, half] = values.reshape(n_rows, n_outputs).T
+
+
+def _as_json(params: Params) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(dataclasses.asdict(params))))
