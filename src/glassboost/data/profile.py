@@ -1,0 +1,341 @@
+"""What a data set is like: the evidence about features, labels and rows that a trace keeps.
+
+Counts, ranges and digests are exact. Quantiles, modes and distinct counts come from a sample of
+about a million cells, chosen by row key, so they are exact for smaller sets and order-free for all.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Array, Floats, Hashes, Longs, Records
+from glassboost.collective import ALONE, Collective
+from glassboost.data import fingerprint
+from glassboost.data.binned import BinnedMatrix, DenseBins
+from glassboost.data.blocks import Block, DenseBlock
+from glassboost.data.cuts import Cuts
+from glassboost.data.fingerprint import Scan, mixed, wrapping_allreduce
+from glassboost.data.meta import Meta
+from glassboost.events import read_only
+from glassboost.fixed_point import exact_sum, to_fixed
+from glassboost.runtime.intrinsics import unsigned
+from glassboost.runtime.kernel import kernel
+from glassboost.runtime.threads import run_tasks
+
+PERCENTILES = (1, 25, 50, 75, 99)
+_SAMPLE_CELLS = 1 << 20
+_SAMPLE_ROWS = 1 << 16
+_MAX_CLASSES = 1024
+
+_COLUMN_FIELDS = [
+    *[(name, "i8") for name in ("n_missing", "n_zero", "n_sampled", "n_distinct")],
+    *[(name, "f4") for name in ("min", *[f"p{p}" for p in PERCENTILES], "max", "mode")],
+    ("mode_share", "f4"),
+    ("digest", "u8"),
+    ("paired_digest", "u8"),
+]
+PROFILE = np.dtype(
+    [
+        ("feature", "i4"),
+        *_COLUMN_FIELDS,
+        ("n_occupied_bins", "i4"),
+        ("heaviest_bin_share", "f4"),
+        ("floor", "f4"),
+    ]
+)
+BIN_COUNT = np.dtype([("feature", "i4"), ("bin", "i4"), ("n_rows", "i8")])
+META_PROFILE = np.dtype(
+    [("role", "U12"), ("column", "i4"), *_COLUMN_FIELDS, ("mean", "f8"), ("std", "f8")]
+)
+DATASET_PROFILE = np.dtype(
+    [
+        *[(name, "i8") for name in ("n_rows", "n_columns", "n_groups", "n_mixed_groups")],
+        ("is_sparse", "?"),
+        *[(f"{name}_digest", "u8") for name in ("feature", "row", "order", "group")],
+        ("class_counts", "O"),
+    ]
+)
+OVERLAP = np.dtype(
+    [("n_same_features", "i8"), ("n_same_rows", "i8"), ("repeated_in_training", "f8")]
+)
+
+
+class Profiler:
+    """Answers questions about one data set, each when first asked.
+
+    Under a collective, every worker must ask the same questions in the same order.
+    """
+
+    def __init__(
+        self,
+        blocks: Callable[[], Iterable[Block]],
+        n_columns: int,
+        meta: Meta,
+        n_threads: int = 1,
+        collective: Collective = ALONE,
+    ) -> None:
+        self.blocks, self.n_columns, self.meta = blocks, n_columns, meta
+        self.n_threads, self.collective = n_threads, collective
+        self.columns = fingerprint.meta_columns(meta)
+        # Weights of 1 train the model of no weights, so they are the same input.
+        if "weight" in self.columns and not self._total((self.columns["weight"] != 1).any()):
+            del self.columns["weight"]
+
+    @cached_property
+    def n_rows(self) -> int:
+        return self._total(self.meta.n_rows)
+
+    @cached_property
+    def label_keys(self) -> Hashes:
+        keys = np.zeros(self.meta.n_rows, np.uint64)
+        for role in ("label", "label_bounds"):
+            if role in self.columns:
+                keys = keys + self._scan_role(role, keys).row_sums
+        return keys
+
+    @cached_property
+    def feature_scan(self) -> Scan:
+        return fingerprint.scan_blocks(
+            self.blocks(),
+            self.n_columns,
+            "feature",
+            self.label_keys,
+            self.n_threads,
+            self.collective,
+        )
+
+    @cached_property
+    def feature_keys(self) -> Hashes:
+        return mixed(self.feature_scan.row_sums, self.feature_scan.row_sums)
+
+    @cached_property
+    def meta_scans(self) -> dict[str, Scan]:
+        return {role: self._scan_role(role, self.feature_keys) for role in self.columns}
+
+    @cached_property
+    def row_keys(self) -> Hashes:
+        """uint64 (rows,): a hash of each row's features, label, weight, offset and bounds."""
+        rest = np.zeros(self.meta.n_rows, np.uint64)
+        for scan in self.meta_scans.values():
+            rest += scan.row_sums
+        return mixed(self.feature_keys, rest)
+
+    def features(self, cuts: Cuts, bin_counts: Longs) -> Records:
+        """Return PROFILE (features,). `bin_counts` is (bins,), under the training cuts."""
+        out = np.zeros(self.n_columns, PROFILE)
+        out["feature"], out["floor"] = np.arange(self.n_columns), cuts.floors
+        self._describe(self.feature_scan, self.blocks(), out)
+        starts = cuts.offsets[:-1]
+        out["n_occupied_bins"] = np.add.reduceat(bin_counts > 0, starts, dtype=np.int32)
+        n_present = np.maximum(self.feature_scan.n_present, 1)
+        out["heaviest_bin_share"] = np.maximum.reduceat(bin_counts, starts) / n_present
+        out["n_distinct"] = np.maximum(out["n_distinct"], out["n_occupied_bins"])
+        return out
+
+    def meta_columns(self) -> Records:
+        """Return META_PROFILE: a record for each column of labels, weights, offsets and bounds."""
+        parts = [np.zeros(0, META_PROFILE)]
+        for role, values in self.columns.items():
+            out = np.zeros(values.shape[1], META_PROFILE)
+            out["role"], out["column"] = role, np.arange(len(out))
+            self._describe(self.meta_scans[role], [DenseBlock(values)], out)
+            for column in range(len(out)):
+                out["mean"][column], out["std"][column] = self._moments(values[:, column])
+            parts.append(out)
+        return np.concatenate(parts)
+
+    def dataset(self, is_sparse: bool) -> Records:
+        """Return one DATASET_PROFILE record."""
+        out = np.zeros((), DATASET_PROFILE)
+        out["n_rows"], out["n_columns"], out["is_sparse"] = self.n_rows, self.n_columns, is_sparse
+        out["feature_digest"] = self._digest(self.feature_keys)
+        out["row_digest"] = self._digest(self.row_keys)
+        first = first_row(self.meta.n_rows, self.collective)
+        places = np.arange(first, first + self.meta.n_rows, dtype=np.uint64)
+        out["order_digest"] = self._digest(mixed(self.row_keys, places))
+        out["class_counts"][()] = self._class_counts()
+        if self.meta.group_ptr is not None:
+            self._describe_groups(self.meta.group_ptr, out)
+        return out
+
+    def overlap(self, training: "Profiler") -> Records:
+        """Return one OVERLAP record: how many of these rows are among the training rows."""
+        same_features = training._count_features(self.feature_keys)
+        labelled = np.sort(training.feature_keys + training.label_keys)
+        same_rows = self._count(labelled, self.feature_keys + self.label_keys)
+        counts = np.count_nonzero(same_features), np.count_nonzero(same_rows)
+        return np.array((*counts, training._repeated_share), OVERLAP)
+
+    @cached_property
+    def _repeated_share(self) -> float:
+        """The overlap to expect by chance: the share of rows whose features another row has."""
+        counts = self._count_features(self.feature_keys[self._sample])
+        return np.count_nonzero(counts > 1) / max(len(counts), 1)
+
+    @cached_property
+    def _sorted_feature_keys(self) -> Hashes:
+        return np.sort(self.feature_keys)
+
+    def _count_features(self, probes: Hashes) -> Longs:
+        return self._count(self._sorted_feature_keys, probes)
+
+    def _count(self, ascending: Hashes, probes: Hashes) -> Longs:
+        probes = np.sort(np.concatenate(self.collective.allgather(probes)))
+        found = ascending.searchsorted(probes, "right") - ascending.searchsorted(probes)
+        return self.collective.allreduce(found)
+
+    @cached_property
+    def _sample(self) -> Longs:
+        n_cells = int(self.feature_scan.n_present.sum())
+        step = max(
+            self.n_rows // _SAMPLE_ROWS, min(n_cells // _SAMPLE_CELLS, self.n_rows // 256), 1
+        )
+        if step == 1:
+            return np.arange(self.meta.n_rows)
+        return np.sort(fingerprint.spread_sample(self.row_keys, step))
+
+    def _describe(self, scan: Scan, blocks: Iterable[Block], out: Records) -> None:
+        out["n_missing"], out["n_zero"] = self.n_rows - scan.n_present, scan.n_zero
+        out["min"], out["max"] = scan.low, scan.high
+        out["digest"], out["paired_digest"] = scan.digest, scan.paired_digest
+        cells = np.concatenate(self.collective.allgather(_cells_of_rows(blocks, self._sample)))
+        cells.sort()
+        _describe_sample(cells, out)
+
+    def _describe_groups(self, group_ptr: Longs, out: Records) -> None:
+        sizes = np.diff(group_ptr)
+        starts = group_ptr[:-1][sizes > 0]
+        places = np.arange(self.meta.n_rows) - np.repeat(group_ptr[:-1], sizes)
+        keys = np.add.reduceat(mixed(self.row_keys, places), starts)
+        out["group_digest"] = self._digest(mixed(keys, keys))
+        out["n_groups"] = self._total(len(starts))
+        lowest, highest = (f.reduceat(self.label_keys, starts) for f in (np.minimum, np.maximum))
+        out["n_mixed_groups"] = self._total(np.count_nonzero(lowest != highest))
+
+    def _class_counts(self) -> tuple[int, ...]:
+        """Count the rows of label 0, 1, 2 and so on, if those are the only labels."""
+        scan = self.meta_scans.get("label")
+        if scan is None or len(scan.low) > 1 or not 0 <= scan.low[0] <= scan.high[0] < _MAX_CLASSES:
+            return ()
+        label = self.columns["label"][:, 0]
+        if self._total((label != np.floor(label)).any()):
+            return ()
+        counts = np.bincount(label.astype(np.intp), minlength=int(scan.high[0]) + 1)
+        return tuple(self.collective.allreduce(counts).tolist())
+
+    def _moments(self, column: Floats) -> tuple[float, float]:
+        finite = column[np.isfinite(column)].astype(np.float64)
+        count = max(self._total(len(finite)), 1)
+        mean = exact_sum(finite, self.collective) / count
+        finite -= mean
+        return mean, (exact_sum(np.square(finite, out=finite), self.collective) / count) ** 0.5
+
+    def _scan_role(self, role: str, partners: Hashes) -> Scan:
+        block = DenseBlock(self.columns[role])
+        return fingerprint.scan_blocks(
+            [block], block.n_columns, role, partners, self.n_threads, self.collective
+        )
+
+    def _total(self, count: Any) -> int:
+        return int(self.collective.allreduce(np.array([count], np.int64))[0])
+
+    def _digest(self, hashes: Hashes) -> np.uint64:
+        return wrapping_allreduce(hashes.sum(keepdims=True), self.collective)[0]
+
+
+def first_row(n_rows: int, collective: Collective) -> int:
+    """Return the global number of this worker's first row."""
+    return int(np.concatenate(collective.allgather(np.array([n_rows])))[: collective.rank].sum())
+
+
+def bin_totals(
+    binned: BinnedMatrix, weight: Floats | None, n_threads: int, collective: Collective = ALONE
+) -> Longs:
+    """Return (bins,): each bin's row count or, given `weight` (rows,), its fixed-point weight."""
+    offsets = binned.cuts.slot_offsets
+    amounts = np.zeros(0, np.int64) if weight is None else to_fixed(weight, collective)[0]
+    slots = np.zeros(offsets[-1], np.int64)
+    for page in binned.pages:
+        bins, of_page = page.load(), amounts[page.start : page.stop]
+        if isinstance(bins, DenseBins):
+            _add_dense(bins.by_column, of_page, offsets, slots, n_threads)
+        else:
+            of_cells = of_page if weight is None else np.repeat(of_page, np.diff(bins.row_ptr))
+            _add_to_bins(read_only(bins.slots), of_cells, slots)
+    return collective.allreduce(np.delete(slots, offsets[1:] - 1))
+
+
+def bin_count_table(cuts: Cuts, counts: Longs) -> Records:
+    out = np.zeros(len(counts), BIN_COUNT)
+    out["feature"] = np.repeat(np.arange(cuts.n_features), np.diff(cuts.offsets))
+    out["bin"], out["n_rows"] = np.arange(len(out)) - cuts.offsets[out["feature"]], counts
+    return out
+
+
+def sketch_table(cuts: Cuts, totals: Longs) -> Array:
+    """Return (bins, 3): feature, upper cut, and the share of the feature's weight up to there."""
+    feature = np.repeat(np.arange(cuts.n_features), np.diff(cuts.offsets))
+    # The running sum may wrap; its differences within a feature are still right.
+    running = np.concatenate([[0], np.cumsum(totals)])
+    before, whole = running[cuts.offsets[:-1]], np.diff(running[cuts.offsets])
+    share = (running[1:] - before[feature]) / np.maximum(whole, 1)[feature]
+    return np.column_stack([feature, cuts.values, share])
+
+
+def _add_dense(by_column: Array, amounts: Longs, offsets: Longs, out: Longs, threads: int) -> None:
+    codes = read_only(by_column)
+    run_tasks(
+        lambda j: _add_to_bins(codes[j], amounts, out[offsets[j] : offsets[j + 1]]),
+        len(codes),
+        threads if codes.shape[1] > 20_000 else 1,
+    )
+
+
+@kernel
+def _add_to_bins(codes: Array, amounts: Longs, out: Longs) -> None:
+    if len(amounts) == 0:
+        for i in range(len(codes)):
+            out[unsigned(codes[i])] += 1
+    else:
+        for i in range(len(codes)):
+            out[unsigned(codes[i])] += amounts[i]
+
+
+def _cells_of_rows(blocks: Iterable[Block], rows: Longs) -> Longs:
+    """Pack the present cells of ascending `rows` as integers that sort by column, then value."""
+    parts, start = [np.zeros(0, np.int64)], 0
+    for block in blocks:
+        chosen = rows[slice(*rows.searchsorted([start, start + block.n_rows]))] - start
+        start += block.n_rows
+        if isinstance(block, DenseBlock):
+            values, columns = block.values.take(chosen, axis=0), np.arange(block.n_columns)
+        else:
+            taken = block.take_rows(chosen)
+            values, columns = taken.values, taken.indices.astype(np.int64)
+        cells = ((columns << 32) + (1 << 31)) + fingerprint.ranks_of_floats(values)
+        parts.append(cells[values == values])
+    return np.concatenate(parts)
+
+
+def _describe_sample(cells: Longs, out: Records) -> None:
+    def values_at(places: Longs) -> Floats:
+        ranks = (cells[places] & 0xFFFFFFFF) - (1 << 31)
+        return fingerprint.floats_of_ranks(ranks.astype(np.int32))
+
+    bounds = cells.searchsorted(np.arange(len(out) + 1) << 32)
+    out["n_sampled"] = np.diff(bounds)
+    seen = np.flatnonzero(out["n_sampled"])
+    starts, sizes = bounds[seen], out["n_sampled"][seen]
+    for percent in PERCENTILES:
+        out[f"p{percent}"] = np.nan
+        out[f"p{percent}"][seen] = values_at(starts + (sizes - 1) * percent // 100)
+
+    runs = np.flatnonzero(np.concatenate([[True], cells[1:] != cells[:-1], [True]]))
+    out["n_distinct"] = np.diff(runs.searchsorted(bounds))
+    # One maximum finds each column's longest run of equal values, and where it starts.
+    longest = np.maximum.reduceat((np.diff(runs) << 32) | runs[:-1], runs.searchsorted(starts))
+    out["mode"] = np.nan
+    out["mode"][seen] = values_at(longest & 0xFFFFFFFF)
+    out["mode_share"][seen] = (longest >> 32) / sizes

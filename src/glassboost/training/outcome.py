@@ -1,0 +1,91 @@
+"""How the final model does on a set: its calibration, and the rows that it fits worst."""
+
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Array, Doubles, Floats, Longs, Records
+from glassboost.collective import Collective
+from glassboost.data.profile import first_row
+from glassboost.fixed_point import to_fixed
+
+N_CALIBRATION_BINS = 20
+N_WORST_ROWS = 100
+
+CALIBRATION = np.dtype(
+    [
+        ("output", "i4"),
+        ("bin", "i4"),
+        ("n_rows", "i8"),
+        *[(name, "f8") for name in ("weight", "mean_output", "mean_label", "share_below")],
+    ]
+)
+
+
+def worst_row_dtype(n_label_columns: int, n_outputs: int) -> np.dtype[Any]:
+    vectors = [("label", "f4", (n_label_columns,)), ("output", "f4", (n_outputs,))]
+    return np.dtype([("row", "i8"), ("loss", "f8"), ("weight", "f4"), *vectors])
+
+
+def calibration(
+    outputs: Floats, columns: dict[str, Floats], is_multiclass: bool, collective: Collective
+) -> Records:
+    """Compare each output with its label, in bins of about equal counts, from low to high.
+
+    outputs : (rows, outputs), finite, on the label's scale
+    columns : the set's `fingerprint.meta_columns`
+    """
+    label, weight = columns["label"], columns["weight"][:, 0] if "weight" in columns else None
+    parts = []
+    for k in range(outputs.shape[1]):
+        output = np.ascontiguousarray(outputs[:, k])
+        target = label[:, 0] == k if is_multiclass else label[:, min(k, label.shape[1] - 1)]
+        bins = _equal_count_bins(output, collective)
+        out = np.zeros(N_CALIBRATION_BINS, CALIBRATION)
+        out["output"], out["bin"] = k, np.arange(len(out))
+        out["n_rows"] = collective.allreduce(np.bincount(bins, minlength=len(out)))
+        out["weight"] = out["n_rows"] if weight is None else _sums(bins, weight, collective)
+        means = {"mean_output": output, "mean_label": target, "share_below": target <= output}
+        for name, values in means.items():
+            terms = values if weight is None else values * weight.astype(np.float64)
+            out[name] = _sums(bins, terms, collective) / np.maximum(out["weight"], 1e-300)
+        parts.append(out[out["weight"] > 0])
+    return np.concatenate(parts)
+
+
+def worst_rows(
+    loss: Array, outputs: Floats, columns: dict[str, Floats], collective: Collective
+) -> Records:
+    """Return the rows of the highest `loss` (rows,), worst first. NaN is the worst of all."""
+    label = columns["label" if "label" in columns else "label_bounds"]
+    badness = np.where(np.isnan(loss), np.inf, loss)
+    rows = np.arange(min(len(loss), N_WORST_ROWS))
+    if len(loss) > N_WORST_ROWS:
+        rows = np.flatnonzero(badness >= np.partition(badness, -N_WORST_ROWS)[-N_WORST_ROWS])
+        rows = rows[np.argsort(-badness[rows], kind="stable")[:N_WORST_ROWS]]
+    out = np.zeros(len(rows), worst_row_dtype(label.shape[1], outputs.shape[1]))
+    out["row"] = first_row(len(loss), collective) + rows
+    out["loss"], out["label"], out["output"] = loss[rows], label[rows], outputs[rows]
+    out["weight"] = columns["weight"][rows, 0] if "weight" in columns else 1
+    out = np.concatenate(collective.allgather(out))
+    badness = np.where(np.isnan(out["loss"]), np.inf, out["loss"])
+    return out[np.lexsort((out["row"], -badness))[:N_WORST_ROWS]]
+
+
+def _equal_count_bins(values: Floats, collective: Collective) -> Longs:
+    n_rows = int(collective.allreduce(np.array([len(values)]))[0])
+    ascending = np.sort(values)[:: max(n_rows // 10_000, 1)]
+    ascending = np.sort(np.concatenate(collective.allgather(ascending)))
+    bins = np.zeros(len(values), np.uint8)
+    for i in range(1, N_CALIBRATION_BINS if n_rows else 0):
+        bins += values >= ascending[len(ascending) * i // N_CALIBRATION_BINS]
+    return bins.astype(np.int64)
+
+
+def _sums(bins: Longs, values: Array, collective: Collective) -> Doubles:
+    terms, scale = (
+        (values.astype(np.int64), 1) if values.dtype == bool else to_fixed(values, collective)
+    )
+    sums = np.zeros(N_CALIBRATION_BINS, np.int64)
+    np.add.at(sums, bins, terms)
+    return collective.allreduce(sums) / scale
