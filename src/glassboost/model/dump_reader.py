@@ -104,7 +104,7 @@ def _tree(root: Any, path: str, columns: Mapping[str, int]) -> dict[str, Any]:
     nodes = _nodes(root, path)
     ids = sorted(nodes)
     # Pruning leaves gaps among the ids. They stay, unless they would dwarf the tree.
-    keep_ids = ids[-1] < 1024 + 64 * len(ids)
+    keep_ids = ids[-1] < 64 * len(ids)
     place = {id_: id_ if keep_ids else rank for rank, id_ in enumerate(ids)}
     n_nodes = place[ids[-1]] + 1
     tree: dict[str, Any] = {key: [blank] * n_nodes for key, blank in _LEAF.items()}

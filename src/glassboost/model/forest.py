@@ -27,8 +27,15 @@ from glassboost.model.tree import Tree
 NODE = np.dtype([("column", "u4"), ("first_child", "u4"), ("sign", "f4"), ("bound", "f4")], True)
 CODE_SET = np.dtype([("first_byte", "u4"), ("n_codes", "u4")], align=True)
 TREE = np.dtype(
-    [("root", "u4"), ("depth", "i4"), ("output", "i4"), ("width", "i4"), ("first_value", "i8")]
-    + [("has_categories", "i8")],
+    [
+        ("root", "u4"),
+        ("n_nodes", "u4"),
+        ("depth", "i4"),
+        ("output", "i4"),
+        ("width", "i4"),
+        ("has_categories", "i4"),
+        ("first_value", "i8"),
+    ],
     align=True,
 )
 
@@ -52,7 +59,8 @@ class FlatForest(NamedTuple):
 class Forest:
     """Grows with its model. For sparse rows, the columns in use are numbered 1, 2, ...
 
-    slots : (model columns,), each column's number, or 0 for a column that no split tests
+    slots : (model columns + 1,), each column's number, or 0 for a column that no split tests
+    columns : the column that has each number. Another thread may add numbers beyond these
     """
 
     def __init__(self, model: Model, sparse: bool) -> None:
@@ -60,8 +68,8 @@ class Forest:
         self.outputs: list[int] = []
         self.n_columns = model.schema.n_columns
         self.n_outputs = model.n_outputs
-        self.slots = np.zeros(self.n_columns if sparse else 0, np.int32)
-        self.n_slots = 1
+        self.slots = np.zeros(self.n_columns + 1 if sparse else 0, np.int32)
+        self.columns = np.array([self.n_columns], np.int64)
         kinds = (TREE, NODE, CODE_SET, np.uint8, np.float32, np.int32, np.float32)
         self._stores = [_Store(kind) for kind in kinds]
         self._stores[3].append(np.zeros(1, np.uint8))  # The empty set of numeric nodes and leaves.
@@ -94,12 +102,9 @@ class Forest:
     def _number_columns(self, nodes: Records) -> None:
         columns = np.unique(nodes["column"])
         new = columns[self.slots[columns] == 0]
-        # A copy, since a prediction under way has no room for the new numbers.
-        slots = self.slots.copy() if len(new) else self.slots
-        slots[new] = np.arange(self.n_slots, self.n_slots + len(new))
-        self.n_slots += len(new)
-        self.slots = slots
-        nodes["column"] = slots[nodes["column"]]
+        self.slots[new] = len(self.columns) + np.arange(len(new))
+        self.columns = np.concatenate([self.columns, new])
+        nodes["column"] = self.slots[nodes["column"]]
 
 
 _FORESTS: tuple["WeakKeyDictionary[Model, Forest]", ...] = WeakKeyDictionary(), WeakKeyDictionary()
@@ -162,7 +167,8 @@ def _flatten(
     place = np.zeros(len(left), np.int64)
     place[order] = len(before.nodes) + np.arange(len(order))
     threshold = joined("threshold").astype(np.float32)
-    bound = np.where(missing_left, threshold, np.nextafter(-threshold, np.float32(np.inf)))
+    with np.errstate(over="ignore", under="ignore"):
+        bound = np.where(missing_left, threshold, np.nextafter(-threshold, np.float32(np.inf)))
     code_sets, bits = _code_sets(trees, starts, missing_left, len(before.bits))
 
     nodes = np.empty(len(left), NODE)
@@ -177,6 +183,7 @@ def _flatten(
     values = [tree.weighted_value[ids[start:stop]].ravel() for tree, start, stop in runs]
     headers = np.empty(len(trees), TREE)
     headers["root"], headers["depth"] = place[starts], depths
+    headers["n_nodes"] = np.diff(roots, append=len(ids))
     headers["output"], headers["width"] = outputs, widths
     headers["first_value"] = np.cumsum([len(before.values), *map(len, values[:-1])])
     headers["has_categories"] = [bool(tree.categories) for tree in trees]

@@ -49,7 +49,7 @@ def leaf_indices(model: Model, block: Block, tree_range: range, n_threads: int) 
     return leaves
 
 
-def read_only(array: Array, dtype: Any) -> Array:
+def _read_only(array: Array, dtype: Any) -> Array:
     """Flatten a block's array. Whether it was writable or not, kernels see one signature."""
     view = np.ascontiguousarray(array, dtype).reshape(-1)
     view.setflags(write=False)
@@ -65,15 +65,18 @@ def _run(
     flat, slots = forest.flat, forest.slots
     trees = flat.trees[tree_range.start : tree_range.stop]
     arrays = (trees, flat.nodes, flat.code_sets, flat.bits, flat.values, flat.ids, margin, leaves)
-    cells = read_only(block.values, np.float32)
-    stride = forest.n_slots if isinstance(block, SparseBlock) else block.n_columns
+    cells = _read_only(block.values, np.float32)
+    stride = len(forest.columns) if isinstance(block, SparseBlock) else block.n_columns
 
     def walk(start: int, stop: int) -> None:
         tile_rows = min(stop - start, _TILE_ROWS, max(16, _TILE_CELLS // max(stride, 1)))
         work = np.empty((2, tile_rows), np.uint32)
         if isinstance(block, SparseBlock):
             tile = np.full(tile_rows * stride, np.nan, np.float32)
-            indptr, indices = read_only(block.indptr, np.int64), read_only(block.indices, np.int32)
+            indptr, indices = (
+                _read_only(block.indptr, np.int64),
+                _read_only(block.indices, np.int32),
+            )
             _walk_sparse(indptr, indices, cells, slots, tile, stride, start, stop, work, *arrays)
         else:
             _walk_dense(cells, stride, start, stop, work, *arrays)
@@ -108,20 +111,22 @@ def _walk_sparse(
     for first in range(start, stop, work.shape[1]):
         n_rows = min(work.shape[1], stop - first)
         for row in range(n_rows):
-            spread_row(indptr, indices, cells, slots, first + row, tile[row * stride :], False)
+            out = tile[row * stride : (row + 1) * stride]
+            _spread_row(indptr, indices, cells, slots, first + row, out, False)
         _walk_tile(tile, stride, first, n_rows, work, *arrays)
         for row in range(n_rows):
-            spread_row(indptr, indices, cells, slots, first + row, tile[row * stride :], True)
+            out = tile[row * stride : (row + 1) * stride]
+            _spread_row(indptr, indices, cells, slots, first + row, out, True)
 
 
 @inline
-def spread_row(
+def _spread_row(
     indptr: Longs, indices: Ints, cells: Floats, slots: Ints, row: int, out: Floats, erase: bool
 ) -> None:
     """Write a sparse row's entries to their slots of `out`, or set those slots back to NaN."""
     for entry in range(unsigned(indptr[row]), unsigned(indptr[row + 1])):
         column = unsigned(indices[entry])
-        if column < unsigned(len(slots)):
+        if column < unsigned(len(slots)) and slots[column] < len(out):
             out[unsigned(slots[column])] = np.float32(np.nan) if erase else cells[entry]
 
 

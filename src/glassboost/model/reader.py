@@ -176,9 +176,11 @@ def _leading_run(outputs: Longs) -> int:
 def _lacks(model: Model, contents: Fields) -> frozenset[str]:
     entries = contents.get("trees")
     lacks = {name for name, key in _TREE_STATISTICS.items() if any(key not in t for t in entries)}
-    # Saving a model that lacks covers writes zeros in their place.
-    if model.trees and not any(tree.cover.any() for tree in model.trees):
-        lacks.add("cover")
+    # Saving a model that lacks its statistics writes zeros in their place.
+    if split_trees := [tree for tree in model.trees if tree.left[0] >= 0]:
+        for name in ("cover", "gain"):
+            if not any(getattr(tree, name).any() for tree in split_trees):
+                lacks.add(name)
     if "num_parallel_tree" not in contents.child("gbtree_model_param"):
         lacks.add("num_parallel_tree")
     return frozenset(lacks)

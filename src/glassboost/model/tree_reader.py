@@ -127,7 +127,8 @@ def _categories(fields: Fields, is_split: Bools) -> dict[int, Ints]:
     starts = fields.integers("categories_segments", len(nodes)).tolist()
     sizes = fields.integers("categories_sizes", len(nodes)).tolist()
     runs = zip(nodes.tolist(), starts, sizes, strict=True)
-    runs_in_use = [run for run in runs if is_split[run[0]]]
-    if sum(sizes) > len(codes) or any(not 0 <= s < s + n <= len(codes) for _, s, n in runs_in_use):
+    sets = {node: codes[s : s + n] for node, s, n in runs if is_split[node]}
+    fit = all(0 <= s < s + n <= len(codes) for s, n in zip(starts, sizes, strict=True))
+    if not fit or sum(sizes) > len(codes):
         raise fields.error("categories_sizes", "gives a set that is empty or out of range")
-    return {node: np.unique(codes[s : s + n]).astype(np.int32) for node, s, n in runs_in_use}
+    return {node: np.unique(members).astype(np.int32) for node, members in sets.items()}

@@ -1,0 +1,37 @@
+"""How much a model leans on each feature, by XGBoost's five measures."""
+
+import numpy as np
+
+from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.model.ensemble import Model
+from glassboost.model.feature_map import FeatureMap, shown_schema
+
+IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
+
+
+def importance(
+    model: Model, importance_type: str = "weight", fmap: FeatureMap = ""
+) -> dict[str, float]:
+    """Return the score of each feature that some split tests, in the order of the columns.
+
+    "weight" counts the splits. "gain" and "cover" are means over them, and "total_" makes sums.
+    """
+    if importance_type not in IMPORTANCE_TYPES:
+        raise GlassboostError(
+            f"Unknown importance type {importance_type!r}: expected one of "
+            f"{', '.join(IMPORTANCE_TYPES)}.{did_you_mean(importance_type, IMPORTANCE_TYPES)}"
+        )
+    statistic = importance_type.removeprefix("total_")
+    if statistic in model.lacks:
+        raise GlassboostError(f"This model's file holds no {statistic}. Only 'weight' is known.")
+    schema = shown_schema(model, fmap)
+    if not model.trees:
+        return {}
+    features = np.concatenate([tree.feature[tree.left >= 0] for tree in model.trees])
+    columns, owners, counts = np.unique(features, return_inverse=True, return_counts=True)
+    scores = counts.astype(np.float32)
+    if statistic != "weight":
+        amounts = [getattr(tree, statistic)[tree.left >= 0] for tree in model.trees]
+        totals = np.bincount(owners, np.concatenate(amounts))
+        scores = (totals / counts if statistic == importance_type else totals).astype(np.float32)
+    return dict(zip(map(schema.name, columns.tolist()), scores.tolist(), strict=True))
