@@ -1,8 +1,15 @@
 """Feature values in canonical form: float32, finite, with no -0.0, and categories as codes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from glassboost.arrays import Floats, Ints, Longs
+import numpy as np
+
+from glassboost.arrays import Array, Floats, Ints, Longs
+
+# NumPy passes over this many cells at a time, so that temporaries stay in the cache.
+CHUNK_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +26,35 @@ class DenseBlock:
     def n_columns(self) -> int:
         return self.values.shape[1]
 
+    @property
+    def n_bytes(self) -> int:
+        return self.values.nbytes
+
+    def count_present(self) -> Longs:
+        """Return the number of values in each column."""
+        counts = np.full(self.n_columns, self.n_rows, np.int64)
+        step = rows_in_chunk(self.n_columns)
+        for start in range(0, self.n_rows, step):
+            absent = np.isnan(self.values[start : start + step])
+            if absent.any():
+                counts -= absent.sum(axis=0)
+        return counts
+
+    def take_rows(self, rows: Array) -> "DenseBlock":
+        return DenseBlock(self.values[rows])
+
+    def row_range(self, start: int, stop: int) -> "DenseBlock":
+        return DenseBlock(self.values[start:stop])
+
+    def column_range(self, start: int, stop: int) -> "DenseBlock":
+        return DenseBlock(self.values[:, start:stop].copy())
+
+    def to_sparse(self) -> "SparseBlock":
+        present = ~np.isnan(self.values)
+        indices = np.nonzero(present)[1].astype(np.int32)
+        indptr = offsets_of(present.sum(axis=1))
+        return SparseBlock(indptr, indices, self.values[present], self.n_columns)
+
 
 @dataclass(frozen=True, eq=False)
 class SparseBlock:
@@ -33,5 +69,80 @@ class SparseBlock:
     def n_rows(self) -> int:
         return len(self.indptr) - 1
 
+    @property
+    def n_bytes(self) -> int:
+        return self.indptr.nbytes + self.indices.nbytes + self.values.nbytes
+
+    def count_present(self) -> Longs:
+        """Return the number of values in each column."""
+        return np.bincount(self.indices, minlength=self.n_columns)
+
+    def row_of(self, entry: int) -> int:
+        return int(np.searchsorted(self.indptr, entry, "right")) - 1
+
+    def take_rows(self, rows: Array) -> "SparseBlock":
+        lengths = np.diff(self.indptr)[rows]
+        entries = concatenated_ranges(self.indptr[rows], lengths)
+        return SparseBlock(
+            offsets_of(lengths), self.indices[entries], self.values[entries], self.n_columns
+        )
+
+    def row_range(self, start: int, stop: int) -> "SparseBlock":
+        indptr = self.indptr[start : stop + 1]
+        span = slice(indptr[0], indptr[-1])
+        return SparseBlock(
+            indptr - indptr[0], self.indices[span], self.values[span], self.n_columns
+        )
+
+    def column_range(self, start: int, stop: int) -> "SparseBlock":
+        kept = self.take_entries((self.indices >= start) & (self.indices < stop))
+        return SparseBlock(kept.indptr, kept.indices - np.int32(start), kept.values, stop - start)
+
+    def take_entries(self, keep: Array) -> "SparseBlock":
+        indptr = offsets_of(keep)[self.indptr]
+        return SparseBlock(indptr, self.indices[keep], self.values[keep], self.n_columns)
+
+    def to_sparse(self) -> "SparseBlock":
+        return self
+
+    def to_scipy(self) -> Any:
+        """Return a copy as a SciPy CSR array."""
+        from scipy.sparse import csr_array
+
+        shape = (self.n_rows, self.n_columns)
+        return csr_array((self.values, self.indices, self.indptr), shape=shape, copy=True)
+
 
 Block = DenseBlock | SparseBlock
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """Stack one or more blocks of equal width. The result is sparse if any of them is."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if all(isinstance(block, DenseBlock) for block in blocks):
+        return DenseBlock(np.concatenate([block.values for block in blocks]))
+    parts = [block.to_sparse() for block in blocks]
+    return SparseBlock(
+        offsets_of(np.concatenate([np.diff(part.indptr) for part in parts])),
+        np.concatenate([part.indices for part in parts]),
+        np.concatenate([part.values for part in parts]),
+        parts[0].n_columns,
+    )
+
+
+def rows_in_chunk(n_columns: int) -> int:
+    return max(1, CHUNK_CELLS // max(1, n_columns))
+
+
+def offsets_of(lengths: Array) -> Longs:
+    """Return where runs of these lengths start, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def concatenated_ranges(starts: Array, lengths: Array) -> Longs:
+    """Return `start, start + 1, ...` for each start and length, end to end."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)

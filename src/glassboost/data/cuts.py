@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Bools, Floats, Longs
+from glassboost.arrays import Array, Bools, Floats, Longs
+from glassboost.data.blocks import concatenated_ranges, offsets_of
+from glassboost.data.limits import MAX_BINS, check_limit
+from glassboost.errors import GlassboostError
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,3 +33,76 @@ class Cuts:
     def slot_offsets(self) -> Longs:
         """Where each feature starts in a histogram: its bins, then one slot for missing values."""
         return self.offsets + np.arange(len(self.offsets))
+
+    @classmethod
+    def from_xgboost(cls, indptr: Any, values: Any, is_categorical: Bools) -> "Cuts":
+        """Validate cuts in the layout of `get_quantile_cut`: a numeric feature's floor leads."""
+        indptr, values = _as_segments(indptr, values, len(is_categorical))
+        is_numeric = ~is_categorical
+        n_bins = np.diff(indptr) - is_numeric
+        _refuse_first(np.flatnonzero(n_bins < 1), "has no bin")
+        floors = np.where(is_numeric, values[indptr[:-1]], np.float32(0))
+        offsets = offsets_of(n_bins)
+        values = np.delete(values, indptr[:-1][is_numeric])
+
+        feature = np.repeat(np.arange(len(n_bins)), n_bins)
+        below = np.roll(values, 1)
+        below[offsets[:-1]] = floors
+        _refuse_first(feature[is_numeric[feature] & ~(below < values)], "must ascend strictly")
+        is_code = values == np.arange(len(values)) - offsets[feature]
+        _refuse_first(
+            feature[is_categorical[feature] & ~is_code], "is categorical, so must be 0, 1, 2, ..."
+        )
+        return cls(offsets, values, floors, is_categorical)
+
+    def to_xgboost(self) -> tuple[Array, Floats]:
+        is_numeric = ~self.is_categorical
+        values = np.insert(self.values, self.offsets[:-1][is_numeric], self.floors[is_numeric])
+        return (self.offsets + offsets_of(is_numeric)).astype(np.uint64), values
+
+    def with_code_counts(self, counts: Longs) -> "Cuts":
+        """Give each categorical feature the bins 0, 1, ... for its count of codes."""
+        if not self.is_categorical.any():
+            return self
+        is_numeric, old_bins = ~self.is_categorical, np.diff(self.offsets)
+        n_bins = np.where(is_numeric, old_bins, np.maximum(counts, 1))
+        check_limit(int(n_bins.sum()) + self.n_features, MAX_BINS, "bins in all")
+        values = concatenated_ranges(np.zeros_like(n_bins), n_bins).astype(np.float32)
+        values[np.repeat(is_numeric, n_bins)] = self.values[np.repeat(is_numeric, old_bins)]
+        floors = np.where(is_numeric, self.floors, np.float32(0))
+        return Cuts(offsets_of(n_bins), values, floors, self.is_categorical)
+
+    def column_range(self, start: int, stop: int) -> "Cuts":
+        offsets = self.offsets[start : stop + 1]
+        return Cuts(
+            offsets - offsets[0],
+            self.values[offsets[0] : offsets[-1]],
+            self.floors[start:stop],
+            self.is_categorical[start:stop],
+        )
+
+
+def _as_segments(indptr: Any, values: Any, n_features: int) -> tuple[Longs, Floats]:
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            starts = np.asarray(indptr).astype(np.int64)
+            cuts = np.asarray(values, np.float32) + np.float32(0)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise GlassboostError(f"cuts must be two arrays of numbers: {error}") from error
+    if starts.shape != (n_features + 1,):
+        raise GlassboostError(
+            f"cuts: indptr has shape {starts.shape}, but {n_features} columns need "
+            f"{n_features + 1} entries."
+        )
+    ascends = starts[0] == 0 and (starts[1:] >= starts[:-1]).all() and (starts == indptr).all()
+    if not ascends or cuts.shape != (starts[-1],):
+        raise GlassboostError(
+            f"cuts: indptr must ascend in whole numbers from 0 to the {cuts.size} values."
+        )
+    check_limit(len(cuts) + n_features, MAX_BINS, "bins in all")
+    return starts, cuts
+
+
+def _refuse_first(features: Array, fault: str) -> None:
+    if len(features):
+        raise GlassboostError(f"cuts: the segment of feature {features[0]} {fault}.")

@@ -1,8 +1,12 @@
 """All that a matrix knows besides its features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from glassboost.arrays import Floats, Longs
+import numpy as np
+
+from glassboost.arrays import Array, Floats, Longs
+
+ROW_FIELDS = ("label", "base_margin", "label_lower_bound", "label_upper_bound")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,3 +29,32 @@ class Meta:
     label_upper_bound: Floats | None = None
     group_ptr: Longs | None = None
     feature_weights: Floats | None = None
+
+    def row_weight(self) -> Floats | None:
+        """Return one weight a row: a group's weight goes to each of its rows."""
+        if self.weight is None or self.group_ptr is None:
+            return self.weight
+        return np.repeat(self.weight, np.diff(self.group_ptr))
+
+    def take_rows(self, rows: Array) -> "Meta":
+        """Select rows. Groups carry over if the rows of each stay together, else are dropped."""
+        taken = {
+            name: array[rows] for name in ROW_FIELDS if (array := getattr(self, name)) is not None
+        }
+        meta = Meta(len(rows), feature_weights=self.feature_weights, **taken)
+        if self.group_ptr is None:
+            return replace(meta, weight=None if self.weight is None else self.weight[rows])
+        group_of_row = np.searchsorted(self.group_ptr, rows, "right") - 1
+        group_ptr = runs_of(group_of_row)
+        groups = group_of_row[group_ptr[:-1]]
+        if len(np.unique(groups)) < len(groups):
+            return meta
+        weight = None if self.weight is None else self.weight[groups]
+        return replace(meta, group_ptr=group_ptr, weight=weight)
+
+
+def runs_of(ids: Array) -> Longs:
+    """Return where each run of equal ids starts, and where the last one ends."""
+    if len(ids) == 0:
+        return np.zeros(1, np.int64)
+    return np.concatenate([[0], np.flatnonzero(ids[1:] != ids[:-1]) + 1, [len(ids)]])

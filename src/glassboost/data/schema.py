@@ -1,13 +1,18 @@
 """What a table's columns are called and what they hold. A model keeps its training schema."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from glassboost.arrays import Bools
+from glassboost.errors import GlassboostError
 
 CategoryNames = tuple[str, ...] | tuple[int, ...]
+
+FEATURE_TYPES = ("float", "int", "i", "q", "c")
 
 
 @dataclass(frozen=True)
@@ -15,18 +20,130 @@ class Schema:
     """`types` uses XGBoost's words: "float", "int", "i" (bool), "q" and "c" (categorical).
 
     `categories` maps a column to its names in code order. A column of plain codes has none.
+
+    Two fields say what a table leaves open, and are no part of a model. An `open_ended` table is
+    sparse, so it may stop short of its last, empty columns. A frame's `blank` columns hold no
+    value, so their type means nothing.
     """
 
     n_columns: int
     names: tuple[str, ...] | None = None
     types: tuple[str, ...] | None = None
     categories: Mapping[int, CategoryNames] = field(default_factory=dict)
+    open_ended: bool = field(default=False, compare=False, repr=False)
+    blank: frozenset[int] = field(default=frozenset(), compare=False, repr=False)
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"f{column}"
 
     @property
     def is_categorical(self) -> Bools:
-        if not self.types:
+        if not self.types or "c" not in self.types:
             return np.zeros(self.n_columns, bool)
         return np.array(self.types) == "c"
+
+    def with_names(self, names: Any) -> "Schema":
+        """Validate a user's feature names. None removes them."""
+        if names is None:
+            return replace(self, names=None)
+        names = self._one_a_column(names, "feature_names")
+        if len(set(names)) < len(names):
+            repeated = [name for name, count in Counter(names).items() if count > 1]
+            raise GlassboostError(f"Feature names must be unique, but {listing(repeated)} repeats.")
+        return replace(self, names=names or None)
+
+    def with_types(self, types: Any) -> "Schema":
+        """Validate a user's feature types. One word stands for all columns; None removes them."""
+        if types is None:
+            return replace(self, types=None, categories={})
+        if isinstance(types, str):
+            types = [types] * self.n_columns
+        types = self._one_a_column(types, "feature_types")
+        if unknown := sorted(set(types) - set(FEATURE_TYPES)):
+            raise GlassboostError(
+                f"Unknown feature type {unknown[0]!r}: feature_types takes {FEATURE_TYPES}."
+            )
+        kept = {column: names for column, names in self.categories.items() if types[column] == "c"}
+        return replace(self, types=types or None, categories=kept)
+
+    def column_range(self, start: int, stop: int) -> "Schema":
+        columns = range(start, stop)
+        return Schema(
+            len(columns),
+            (self.names or ())[start:stop] or None,
+            (self.types or ())[start:stop] or None,
+            {at - start: names for at, names in self.categories.items() if at in columns},
+            self.open_ended,
+            frozenset(at - start for at in self.blank if at in columns),
+        )
+
+    def _one_a_column(self, words: Any, argument: str) -> tuple[str, ...]:
+        if isinstance(words, str) or not isinstance(words, Iterable):
+            raise GlassboostError(f"{argument} must be a list of strings, not {words!r}.")
+        words = tuple(words)
+        for word in words:
+            if not isinstance(word, str):
+                raise GlassboostError(f"{argument} must hold strings, but holds {word!r}.")
+        if len(words) != self.n_columns:
+            raise GlassboostError(
+                f"{argument} has {len(words)} entries, but the data has {self.n_columns} columns."
+            )
+        return tuple(map(str, words))
+
+
+def check_features(trained: Schema, given: Schema, names: bool = True) -> None:
+    """Refuse a table whose columns are not those of the training data.
+
+    The count always matters. Names, order and kinds matter if `names`.
+    """
+    if names and trained.names and given.names and trained.names != given.names:
+        raise GlassboostError(f"feature_names mismatch: {_difference(trained.names, given.names)}")
+    narrower = given.open_ended and given.n_columns < trained.n_columns
+    if given.n_columns != trained.n_columns and not narrower:
+        raise GlassboostError(
+            f"Feature shape mismatch: the training data had {trained.n_columns} columns, "
+            f"but this data has {given.n_columns}."
+        )
+    if not names:
+        return
+    if trained.names and not given.names:
+        raise GlassboostError(
+            f"The data did not contain feature names, but the training data had "
+            f"{listing(trained.names)}. Pass feature_names, or validate_features=False."
+        )
+    _check_kinds(trained, given)
+
+
+def _check_kinds(trained: Schema, given: Schema) -> None:
+    # Plain codes look like numbers, so only a column with category names can be told apart.
+    for column in sorted({*trained.categories, *given.categories} - given.blank):
+        if not given.types or column >= given.n_columns:
+            continue
+        was_categorical = trained.types is not None and trained.types[column] == "c"
+        if was_categorical != (given.types[column] == "c"):
+            was, now = ("categorical", "numeric") if was_categorical else ("numeric", "categorical")
+            raise GlassboostError(
+                f"Column {given.name(column)!r} was {was} in the training data, but is {now} here."
+            )
+
+
+def _difference(trained: Sequence[str], given: Sequence[str]) -> str:
+    known, present = set(trained), set(given)
+    faults = []
+    if lacking := [name for name in trained if name not in present]:
+        faults.append(f"the data lacks {listing(lacking)}")
+    if extra := [name for name in given if name not in known]:
+        faults.append(f"the training data did not have {listing(extra)}")
+    if faults:
+        return ", and ".join(faults) + "."
+    at = next(at for at, (old, new) in enumerate(zip(trained, given, strict=False)) if old != new)
+    return (
+        f"the columns are in another order. Column {at} is {given[at]!r}, but was {trained[at]!r} "
+        f"in the training data, whose order was {listing(trained)}."
+    )
+
+
+def listing(items: Sequence[Any], limit: int = 8) -> str:
+    """Quote the first few of `items` for a message."""
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(repr, items[:limit])) + rest

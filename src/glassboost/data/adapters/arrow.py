@@ -1,0 +1,68 @@
+"""Arrow tables, and whatever offers Arrow's stream interface."""
+
+from typing import Any
+
+import numpy as np
+
+from glassboost.data.adapters.columns import (
+    Column,
+    categorical_column,
+    read_columns,
+    require_categorical,
+)
+from glassboost.data.adapters.table import Options, Table
+from glassboost.errors import GlassboostError
+
+
+def read_arrow(data: Any, options: Options) -> Table:
+    import pyarrow as pa
+
+    try:
+        table = data if isinstance(data, pa.Table) else pa.table(data)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise GlassboostError(f"Cannot read a {type(data).__name__} as a table: {error}") from error
+    names = table.column_names
+    columns = [arrow_column(name, table.column(at), options) for at, name in enumerate(names)]
+    return read_columns(names, columns, table.num_rows, options)
+
+
+def arrow_column(name: str, array: Any, options: Options) -> Column:
+    import pyarrow as pa
+
+    kind, types = array.type, pa.types
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        require_categorical(name, kind, options)
+        return _dictionary_column(name, array.cast(pa.large_string()).dictionary_encode())
+    if types.is_dictionary(kind):
+        require_categorical(name, "category", options)
+        return _dictionary_column(name, array)
+    if types.is_null(kind) or types.is_decimal(kind) or types.is_float16(kind):
+        array = array.cast(pa.float64())
+    elif not (types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)):
+        raise unsupported_type(name, kind)
+    if not array.null_count:
+        return Column(np.asarray(array))
+    filled = array.fill_null(False if types.is_boolean(kind) else 0)
+    return Column(np.asarray(filled), np.asarray(array.is_null()))
+
+
+def _dictionary_column(name: str, array: Any) -> Column:
+    import pyarrow as pa
+
+    declared: list[Any] = []
+    codes = [np.empty(0, np.int64)]
+    dictionary, offset = None, 0
+    for chunk in array.chunks if isinstance(array, pa.ChunkedArray) else [array]:
+        if dictionary is None or not chunk.dictionary.equals(dictionary):
+            dictionary, offset = chunk.dictionary, len(declared)
+            declared += dictionary.to_pylist()
+        own = np.asarray(chunk.indices.cast(pa.int64()).fill_null(-1))
+        codes.append(np.where(own < 0, -1, own + offset))
+    return categorical_column(name, declared, np.concatenate(codes))
+
+
+def unsupported_type(name: str, dtype: Any) -> GlassboostError:
+    return GlassboostError(
+        f"Column {name!r} has type {dtype}, but a feature must be a number, a bool or a category. "
+        "Turn it into numbers, such as days since a start date, or drop it."
+    )

@@ -1,0 +1,94 @@
+"""Tables that arrive as one array a column."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glassboost.arrays import Array, Bools, Floats
+from glassboost.data.adapters.table import Options, Table, infinity_error, may_round, to_canonical
+from glassboost.data.blocks import DenseBlock
+from glassboost.data.categories import sorted_codes
+from glassboost.data.limits import check_shape
+from glassboost.data.schema import CategoryNames, Schema
+from glassboost.errors import GlassboostError
+from glassboost.runtime.threads import run_row_blocks
+
+TYPE_OF_KIND = {"b": "i", "i": "int", "u": "int", "f": "float"}
+_TILE_ROWS = 16_384
+
+
+class Column(NamedTuple):
+    """Numbers with an optional mask, or the canonical codes of named categories."""
+
+    values: Array
+    absent: Bools | None = None
+    categories: CategoryNames | None = None
+
+    @property
+    def type(self) -> str:
+        return TYPE_OF_KIND[self.values.dtype.kind] if self.categories is None else "c"
+
+
+def categorical_column(name: str, declared: Sequence[Any], codes: Array) -> Column:
+    """`codes` index `declared`, with -1 for missing."""
+    names, canonical = sorted_codes(declared, name)
+    return Column(canonical[codes], categories=names)
+
+
+def require_categorical(name: str, dtype: Any, options: Options) -> None:
+    if not options.enable_categorical:
+        raise GlassboostError(
+            f"Column {name!r} has type {dtype}. Pass enable_categorical=True to use it as a "
+            "category, or turn it into numbers."
+        )
+
+
+def read_columns(
+    names: Sequence[str], columns: Sequence[Column], n_rows: int, options: Options
+) -> Table:
+    check_shape(n_rows, len(columns))
+    categories = {at: c.categories for at, c in enumerate(columns) if c.categories is not None}
+    types = tuple(column.type for column in columns) or None
+    schema = options.named(Schema(len(columns), None, types, categories), names)
+    values = np.empty((n_rows, len(columns)), np.float32)
+
+    def convert(first: int, stop: int) -> tuple[int, int] | None:
+        for start in range(first, stop, _TILE_ROWS):
+            rows = slice(start, min(start + _TILE_ROWS, stop))
+            tile = np.empty((len(columns), rows.stop - start), np.float32)
+            for at, column in enumerate(columns):
+                if (row := _convert(column, rows, options.missing, tile[at])) is not None:
+                    return start + row, at
+            values[rows] = tile.T
+        return None
+
+    for cell in run_row_blocks(convert, n_rows, options.n_threads):
+        if cell is not None:
+            raise infinity_error(columns[cell[1]].values[cell[0]], *cell, schema)
+
+    def originals(wanted: Bools) -> Iterator[tuple[int, Array]]:
+        for at in np.flatnonzero(wanted).tolist():
+            if may_round(columns[at].values.dtype):
+                yield at, columns[at].values[~np.isnan(values[:, at])]
+
+    return note_blanks(Table(DenseBlock(values), schema, originals))
+
+
+def _convert(column: Column, rows: slice, missing: float, out: Floats) -> int | None:
+    if column.categories is not None:
+        out[:] = column.values[rows]  # `missing` is a value of the user's; the codes are ours.
+        return None
+    infinite = to_canonical(column.values[rows], missing, out)
+    if column.absent is not None:
+        out[column.absent[rows]] = np.nan
+    return infinite
+
+
+def note_blanks(table: Table) -> Table:
+    """Record the columns of a dense table that hold no value."""
+    values = table.block.values
+    suspects = np.flatnonzero(np.isnan(values[:64]).all(axis=0)).tolist()
+    blank = frozenset(at for at in suspects if np.isnan(values[:, at]).all())
+    return table._replace(schema=replace(table.schema, blank=blank)) if blank else table

@@ -1,0 +1,420 @@
+"""`DMatrix` and `QuantileDMatrix`: a private copy of a table, with its cuts and bins on demand."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Array, Bools, Floats, Longs, Records
+from glassboost.collective import ALONE, Collective
+from glassboost.data import sketch
+from glassboost.data.adapters import read_table
+from glassboost.data.binned import BinnedMatrix
+from glassboost.data.binning import bin_blocks
+from glassboost.data.blocks import Block, DenseBlock, concatenate
+from glassboost.data.categories import columns_to_recode, recode
+from glassboost.data.cuts import Cuts
+from glassboost.data.info import MatrixInfo
+from glassboost.data.iterator import Batches, DataIter
+from glassboost.data.merges import FLOAT32_MERGE, MergeWatch, warn_of_merges
+from glassboost.data.meta import Meta
+from glassboost.data.schema import Schema, check_features
+from glassboost.errors import GlassboostError, warn
+from glassboost.runtime.threads import thread_count
+
+
+class DataSplitMode(IntEnum):
+    """What each worker holds a share of."""
+
+    ROW = 0
+    COL = 1
+
+
+@dataclass
+class _Quantized:
+    """Cuts and, once asked for, their bins. `key` is all that they depend on."""
+
+    key: tuple[Any, ...]
+    weight: Floats | None
+    group_ptr: Longs | None
+    cuts: Cuts
+    binned: BinnedMatrix | None = None
+
+
+class DMatrix(MatrixInfo):
+    """Features, with their labels, weights and groups. The arguments are XGBoost's.
+
+    data : an array, a list of rows, a pandas, Polars or Arrow table, a SciPy sparse matrix,
+        a `DataIter`, a file from `save_binary`, or "path?format=libsvm" or "path?format=csv"
+    missing : a value that counts as missing, as NaN always does
+    enable_categorical : take a table's categorical and text columns as categories
+    cuts : (indptr, values) in the layout of `get_quantile_cut`, to use in place of our own
+    """
+
+    out_of_core = False
+    # The one `max_bin` that a quantile matrix serves.
+    max_bin: int | None = None
+    float32_merges: Records = np.empty(0, FLOAT32_MERGE)
+    _block: Block
+    _n_threads = 1
+    _split_mode = DataSplitMode.ROW
+    _given_cuts: Cuts | None = None
+    _ref: "DMatrix | None" = None
+    _quantized: _Quantized | None = None
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Any = None,
+        nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = False,
+        data_split_mode: int = DataSplitMode.ROW,
+        cuts: tuple[Any, Any] | None = None,
+    ) -> None:
+        if data_split_mode not in list(DataSplitMode):
+            raise GlassboostError(f"data_split_mode must be 0 or 1, not {data_split_mode!r}.")
+        self._split_mode = DataSplitMode(data_split_mode)
+        self._n_threads = thread_count(nthread)
+        self._read(data, missing, enable_categorical, feature_names, feature_types)
+        self.set_info(
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+        )
+        if len(self.schema.categories) < (self.schema.types or ()).count("c"):
+            self._check_codes(self.schema)
+        if cuts is not None:
+            if not isinstance(cuts, tuple | list) or len(cuts) != 2:
+                raise GlassboostError("cuts must be (indptr, values), as from get_quantile_cut().")
+            self._given_cuts = Cuts.from_xgboost(cuts[0], cuts[1], self.schema.is_categorical)
+        warn_of_merges(self.float32_merges, self.schema)
+
+    @staticmethod
+    def from_block(block: Block, schema: Schema, meta: Meta | None = None) -> "DMatrix":
+        """Wrap parts that are already canonical, with no copy and no check."""
+        matrix = DMatrix.__new__(DMatrix)
+        matrix._block, matrix.schema, matrix.meta = block, schema, meta or Meta(block.n_rows)
+        return matrix
+
+    def _read(
+        self, data: Any, missing: float | None, enable_categorical: bool, names: Any, types: Any
+    ) -> None:
+        max_bin = self.max_bin or sketch.DEFAULT_MAX_BIN
+        if isinstance(data, DataIter):
+            batches = Batches(data, missing, enable_categorical, max_bin, self._n_threads)
+            self.schema, self.meta, self.float32_merges = (
+                batches.schema,
+                batches.meta,
+                batches.merges,
+            )
+            self._store(batches, data)
+            self.set_info(feature_names=names, feature_types=types)
+            return
+        info = {}
+        if isinstance(data, str | os.PathLike):
+            from glassboost.data import binary, uri
+
+            if not uri.is_text_uri(os.fspath(data)):
+                saved = binary.load(data)
+                self._block, self.schema, self.meta, self._given_cuts, self.float32_merges = saved
+                self.set_info(feature_names=names, feature_types=types)
+                return
+            data, info = uri.read_text_uri(os.fspath(data))
+        self._block, self.schema, originals = read_table(
+            data,
+            missing,
+            enable_categorical=enable_categorical,
+            feature_names=names,
+            feature_types=types,
+            n_threads=self._n_threads,
+        )
+        self.meta = Meta(self._block.n_rows)
+        self.set_info(**info)
+        watch = MergeWatch(max_bin)
+        watch.add(self._block, originals, is_whole=True)
+        self.float32_merges = watch.merges()
+
+    def _store(self, batches: Batches, iterator: DataIter) -> None:
+        blocks: list[Block] = []
+        batches.replay(blocks.append)
+        self._block = concatenate(blocks)
+
+    def _stored_blocks(self) -> Iterator[Block]:
+        yield self._block
+
+    def _check_codes(self, schema: Schema) -> None:
+        sketch.global_code_counts(self._stored_blocks, schema, ALONE)
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self._block, DenseBlock)
+
+    @cached_property
+    def _n_present(self) -> Longs:
+        counts = np.zeros(self.num_col(), np.int64)
+        for block in self._stored_blocks():
+            counts += block.count_present()
+        return counts
+
+    @property
+    def has_missing(self) -> Bools:
+        """Which columns lack a value in some row."""
+        return self._n_present < self.num_row()
+
+    def num_nonmissing(self) -> int:
+        return int(self._n_present.sum())
+
+    def data_split_mode(self) -> DataSplitMode:
+        return self._split_mode
+
+    def blocks(self, schema: Schema | None = None) -> Iterator[Block]:
+        """Yield the features, page by page. Given a model's schema, they use its codes."""
+        for block in self._stored_blocks():
+            yield block if schema is None else recode(block, self.schema, schema)
+
+    def get_data(self) -> Any:
+        """Return the present values as a SciPy CSR matrix. Categories appear as their codes."""
+        from scipy.sparse import csr_matrix
+
+        return csr_matrix(concatenate(list(self.blocks())).to_sparse().to_scipy())
+
+    def get_quantile_cut(self) -> tuple[Array, Floats]:
+        """Return (indptr, values): the cuts of the last training, or else the default ones.
+
+        Feature j has `values[indptr[j]:indptr[j + 1]]`: if numeric, a floor and then each bin's
+        upper cut; if categorical, its codes.
+        """
+        cached = self._quantized
+        if cached is None or not self._is_current(cached):
+            schema = self.schema if self._ref is None else self._ref.schema
+            cached = self._quantize(None, self._n_threads, ALONE, schema)
+        return cached.cuts.to_xgboost()
+
+    def binned(
+        self,
+        max_bin: int | None,
+        n_threads: int,
+        collective: Collective = ALONE,
+        schema: Schema | None = None,
+    ) -> BinnedMatrix:
+        """Return the bins, which are kept until something that they depend on changes."""
+        quantized = self._quantize(max_bin, n_threads, collective, schema or self.schema)
+        if quantized.binned is None:
+            quantized.binned = self.binned_with(quantized.cuts, n_threads, schema)
+        return quantized.binned
+
+    def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
+        """Bin by any cuts. Nothing is cached."""
+        return bin_blocks(self.blocks(schema), cuts, self.has_missing, n_threads)
+
+    def _is_current(self, cached: _Quantized) -> bool:
+        same_rows = cached.weight is self.meta.weight and cached.group_ptr is self.meta.group_ptr
+        return same_rows and cached.key[0] == self.schema.types
+
+    def _quantize(
+        self, max_bin: int | None, n_threads: int, collective: Collective, schema: Schema
+    ) -> _Quantized:
+        if max_bin is not None and self.max_bin not in (None, max_bin):
+            raise GlassboostError(
+                f"Inconsistent max_bin: this {type(self).__name__} was made for {self.max_bin}, "
+                f"but {max_bin} is asked for. Pass the same max_bin to both."
+            )
+        if max_bin is None:
+            max_bin = self.max_bin or sketch.DEFAULT_MAX_BIN
+        check_features(schema, self.schema, names=False)
+        codes = [(at, schema.categories[at]) for at in columns_to_recode(self.schema, schema)]
+        key = (self.schema.types, max_bin, collective, schema.is_categorical.tobytes(), codes)
+        cached = self._quantized
+        if cached is None or cached.key != key or not self._is_current(cached):
+            cached = self._quantized = None  # The old bins go before the new ones come.
+            cuts = self._find_cuts(max_bin, n_threads, collective, schema)
+            cached = self._quantized = _Quantized(key, self.meta.weight, self.meta.group_ptr, cuts)
+        return cached
+
+    def _find_cuts(
+        self, max_bin: int, n_threads: int, collective: Collective, schema: Schema
+    ) -> Cuts:
+        cuts = self._given_cuts
+        if cuts is None and self._ref is not None:
+            cuts = self._ref._reference_cuts(max_bin, n_threads, collective)
+        if cuts is None:
+            blocks: Any = (
+                (lambda: self.blocks(schema)) if self.out_of_core else next(self.blocks(schema))
+            )
+            return sketch.cuts_of(blocks, schema, self.meta, max_bin, n_threads, collective)
+        if not np.array_equal(cuts.is_categorical, schema.is_categorical):
+            raise GlassboostError("The given cuts were made for other columns or feature types.")
+        counts = sketch.global_code_counts(lambda: self.blocks(schema), schema, collective)
+        return cuts.with_code_counts(np.maximum(counts, np.diff(cuts.offsets)))
+
+    def _reference_cuts(self, max_bin: int, n_threads: int, collective: Collective) -> Cuts:
+        cached = self._quantized
+        if self.max_bin is None and cached is not None and self._is_current(cached):
+            return cached.cuts  # A DMatrix lends the cuts that it was trained with.
+        return self._quantize(max_bin, n_threads, collective, self.schema).cuts
+
+    def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
+        """Return these rows, in this order and with repeats, and all that is known about them."""
+        block = self._whole_block("slice")
+        if self.meta.group_ptr is not None and not allow_groups:
+            raise GlassboostError(
+                "This matrix has query groups, which a slice may cut. Pass allow_groups=True."
+            )
+        rows = _row_numbers(rindex, self.num_row())
+        meta = self.meta.take_rows(rows)
+        if self.meta.group_ptr is not None and meta.group_ptr is None:
+            warn(
+                "groups-dropped",
+                "The slice parts the rows of a query, so it has no groups and no group weights.",
+            )
+        return self._derived(block.take_rows(rows), self.schema, meta, self._given_cuts)
+
+    def slice_columns(self, n_slices: int, index: int) -> "DMatrix":
+        """Return share `index` of `n_slices` equal ones. The last also takes the remainder."""
+        block = self._whole_block("slice_columns")
+        are_integers = isinstance(n_slices, Integral) and isinstance(index, Integral)
+        if not are_integers or not 0 <= index < n_slices:
+            raise GlassboostError(f"There is no slice {index!r} among {n_slices!r}.")
+        width = self.num_col() // n_slices
+        start = index * width
+        stop = self.num_col() if index == n_slices - 1 else start + width
+        meta, cuts = self.meta, self._given_cuts
+        if meta.feature_weights is not None:
+            meta = replace(meta, feature_weights=meta.feature_weights[start:stop])
+        matrix = self._derived(
+            block.column_range(start, stop),
+            self.schema.column_range(start, stop),
+            meta,
+            cuts and cuts.column_range(start, stop),
+        )
+        features = self.float32_merges["feature"]
+        matrix.float32_merges = self.float32_merges[(features >= start) & (features < stop)]
+        matrix.float32_merges["feature"] -= start
+        matrix._split_mode = DataSplitMode.COL
+        return matrix
+
+    def _derived(self, block: Block, schema: Schema, meta: Meta, cuts: Cuts | None) -> "DMatrix":
+        matrix = DMatrix.from_block(block, schema, meta)
+        matrix._given_cuts, matrix.max_bin = cuts, self.max_bin
+        matrix._n_threads, matrix._split_mode = self._n_threads, self._split_mode
+        matrix.float32_merges = self.float32_merges
+        return matrix
+
+    def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
+        """Write a file that `DMatrix(fname)` reads. The format is ours, not XGBoost's."""
+        from glassboost.data import binary
+
+        block = self._whole_block("save_binary")
+        saved = binary.Saved(block, self.schema, self.meta, self._given_cuts, self.float32_merges)
+        binary.save(saved, fname)
+
+    def _whole_block(self, operation: str) -> Block:
+        return self._block
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_quantized": None}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.num_row():,} rows, {self.num_col():,} columns>"
+
+
+class QuantileDMatrix(DMatrix):
+    """A `DMatrix` for one `max_bin`. It keeps its values, so it predicts and slices like one.
+
+    ref : a matrix whose cuts to use
+    max_quantile_batches : accepted for XGBoost's sake. Our cuts are exact for any batches.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Any = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = False,
+        max_quantile_batches: int | None = None,
+        data_split_mode: int = DataSplitMode.ROW,
+        cuts: tuple[Any, Any] | None = None,
+    ) -> None:
+        self._set_max_bin(max_bin, ref, cuts is not None)
+        super().__init__(
+            data,
+            label,
+            weight=weight,
+            base_margin=base_margin,
+            missing=missing,
+            feature_names=feature_names,
+            feature_types=feature_types,
+            nthread=nthread,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+            enable_categorical=enable_categorical,
+            data_split_mode=data_split_mode,
+            cuts=cuts,
+        )
+        if ref is not None:
+            both_named = bool(ref.schema.names and self.schema.names)
+            check_features(ref.schema, self.schema, names=both_named)
+            self._ref = ref
+
+    def _set_max_bin(self, max_bin: int | None, ref: DMatrix | None, has_cuts: bool) -> None:
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise GlassboostError(f"ref must be a DMatrix, not a {type(ref).__name__}.")
+        if ref is not None and has_cuts:
+            raise GlassboostError("Give either ref or cuts, not both.")
+        inherited = None if ref is None else ref.max_bin
+        if max_bin is None:
+            self.max_bin = inherited or (None if has_cuts else sketch.DEFAULT_MAX_BIN)
+            return
+        self.max_bin = sketch.checked_max_bin(max_bin)
+        if inherited not in (None, self.max_bin):
+            raise GlassboostError(f"Inconsistent max_bin: {max_bin}, but ref has {inherited}.")
+
+
+def _row_numbers(rindex: Any, n_rows: int) -> Longs:
+    rows = np.asarray(rindex)
+    if rows.dtype == bool and rows.shape == (n_rows,):
+        return np.flatnonzero(rows)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise GlassboostError("slice takes a list of row numbers, or one bool a row.")
+    if len(outside := rows[(rows < 0) | (rows >= n_rows)]):
+        raise GlassboostError(f"There is no row {outside[0]}: the matrix has {n_rows} rows.")
+    return rows.astype(np.int64)

@@ -1,0 +1,126 @@
+"""Finds the columns in which float32 merges values that would have had bins of their own."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from glassboost.arrays import Array, Bools, Records
+from glassboost.data.blocks import Block, DenseBlock, SparseBlock
+from glassboost.data.schema import Schema, listing
+from glassboost.errors import warn
+
+FLOAT32_MERGE = np.dtype(
+    [
+        ("feature", "i4"),
+        ("distinct_before", "i8"),
+        ("distinct_after", "i8"),
+        ("example_a", "f8"),
+        ("example_b", "f8"),
+    ]
+)
+
+# Fractions this close, relative to their size, differ by float64's rounding, as 0.1 + 0.2 and 0.3.
+_ROUNDING_NOISE = 1e-14
+# Two of a few hundred continuous values can merge by chance, but not one in fifty.
+_CHANCE_SHARE = 0.02
+
+
+class MergeWatch:
+    """Collects each column's distinct values, until float32 leaves enough to fill every bin."""
+
+    def __init__(self, max_bin: int) -> None:
+        self._max_bin = max_bin
+        self._distinct: dict[int, Array] = {}
+        self._full = np.zeros(0, bool)
+
+    def add(
+        self,
+        block: Block,
+        originals: Callable[[Bools], Iterator[tuple[int, Array]]],
+        is_whole: bool = False,
+    ) -> None:
+        """Watch a batch. If it `is_whole`, no other comes, which allows short cuts."""
+        self._full = np.pad(self._full, (0, max(0, block.n_columns - len(self._full))))
+        wanted = ~self._full[: block.n_columns]
+        if isinstance(block, DenseBlock) and block.n_rows:
+            head = np.sort(block.values[: 4 * self._max_bin].T, axis=1)
+            filled = (head[:, 1:] > head[:, :-1]).sum(axis=1) + 1 >= self._max_bin
+            self._full[: block.n_columns] |= filled
+            wanted &= ~filled
+            if is_whole and head.shape[1] == block.n_rows:
+                wanted &= (head[:, 1:] == head[:, :-1]).any(axis=1)
+        for column, values in originals(wanted):
+            if is_whole and _fits_float32(values):
+                continue
+            distinct = np.unique(values)
+            if column in self._distinct:
+                distinct = np.union1d(self._distinct.pop(column), distinct)
+            if len(np.unique(distinct.astype(np.float32))) >= self._max_bin:
+                self._full[column] = True
+            else:
+                self._distinct[column] = distinct
+
+    def merges(self) -> Records:
+        found = [
+            (column, *merge)
+            for column, distinct in sorted(self._distinct.items())
+            if not self._full[column] and (merge := _costly_merge(distinct))
+        ]
+        return np.array(found, FLOAT32_MERGE)
+
+
+def _fits_float32(values: Array) -> bool:
+    if values.dtype.kind == "f":
+        return bool((values.astype(np.float32) == values).all())
+    return -(2**24) <= int(values.min(initial=0)) and int(values.max(initial=0)) <= 2**24
+
+
+def _merged(first: Array, second: Array) -> Bools:
+    """Say which pairs differ in earnest, yet have one float32."""
+    merged = (first != second) & (first.astype(np.float32) == second.astype(np.float32))
+    if first.dtype.kind == "f":
+        gap = np.abs(first - second)
+        merged &= gap >= np.minimum(_ROUNDING_NOISE * np.abs(first), 1)
+    return merged
+
+
+def _costly_merge(distinct: Array) -> tuple[int, int, float, float] | None:
+    merged = np.flatnonzero(_merged(distinct[:-1], distinct[1:]))
+    if len(merged) == 0:
+        return None
+    whole_numbers = (distinct[merged] % 1 == 0).all()
+    if len(merged) < _CHANCE_SHARE * len(distinct) and not whole_numbers:
+        return None
+    n_after = len(np.unique(distinct.astype(np.float32)))
+    return len(distinct), n_after, distinct[merged[0]], distinct[merged[0] + 1]
+
+
+def sparse_suspects(
+    block: SparseBlock, source: Array, wanted: Bools
+) -> Iterator[tuple[int, Array]]:
+    """Yield the wanted columns in which some entries merge, with no loop over all the others."""
+    if _fits_float32(source):
+        return
+    keys = (block.indices.astype(np.int64) << 32) | block.values.view(np.uint32)
+    order = np.argsort(keys)
+    columns, source = block.indices[order], source[order]
+    merged = (columns[:-1] == columns[1:]) & _merged(source[:-1], source[1:])
+    suspects = np.unique(columns[:-1][merged])
+    suspects = suspects[wanted[suspects]]
+    starts, stops = np.searchsorted(columns, suspects), np.searchsorted(columns, suspects, "right")
+    for column, start, stop in zip(suspects.tolist(), starts, stops, strict=True):
+        yield column, source[start:stop]
+
+
+def warn_of_merges(merges: Records, schema: Schema) -> None:
+    if len(merges) == 0:
+        return
+    feature, before, after, first, second = merges[0].tolist()
+    others = [schema.name(column) for column in merges["feature"][1:].tolist()]
+    warn(
+        "float32-collapse",
+        f"Features are stored as float32, which merges the {before:,} distinct values of column "
+        f"{schema.name(feature)!r} into {after:,}: no split can part {first:.17g} from "
+        f"{second:.17g}. Subtract an offset, such as the column's minimum."
+        + (f" The same holds for {listing(others)}." if others else ""),
+    )
