@@ -80,6 +80,7 @@ def to_graphviz(
     """Return tree `tree_idx` of a Booster or fitted estimator as a `graphviz.Source`.
 
     num_trees : the older name of `tree_idx`
+    yes_color, no_color : the colours of the edges that missing values take, and of the others
     condition_node_params, leaf_node_params : Graphviz attributes of the splits and of the leaves
     rankdir, kwargs : Graphviz attributes of the graph
     """

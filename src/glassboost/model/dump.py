@@ -207,8 +207,9 @@ def to_dot(tree: Tree, schema: Schema, with_stats: bool, style: Style) -> str:
     graph = "".join(f"    graph [ {setting}]\n" for setting in _dot_settings(style, "graph_attrs"))
     split_style = "".join(_dot_settings(style, "condition_node_params"))
     leaf_style = "".join(_dot_settings(style, "leaf_node_params"))
-    yes_color = _dot_text(style.get("edge", {}).get("yes_color", "#FF0000"))
-    no_color = _dot_text(style.get("edge", {}).get("no_color", "#0000FF"))
+    # In XGBoost "yes_color" marks the edge that missing values take, whatever its answer.
+    missing_color = _dot_text(style.get("edge", {}).get("yes_color", "#0000FF"))
+    other_color = _dot_text(style.get("edge", {}).get("no_color", "#FF0000"))
     blocks = []
     for node in _walk(tree, schema):
         cover = f"\ncover={_number(node.cover)}"
@@ -223,7 +224,7 @@ def to_dot(tree: Tree, schema: Schema, with_stats: bool, style: Style) -> str:
         for child in (node.left, node.right):
             is_yes = child == (node.right if node.kind == "c" else node.left)
             answer = ("yes" if is_yes else "no") + (", missing" if child == node.missing else "")
-            color = no_color if child == node.missing else yes_color
+            color = missing_color if child == node.missing else other_color
             block += f'    {node.id} -> {child} [label="{answer}" color="{color}"]\n'
         blocks.append(block)
     return f"digraph {{\n    graph [ rankdir=TB ]\n{graph}\n" + "\n".join(blocks) + "}"

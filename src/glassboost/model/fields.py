@@ -9,7 +9,7 @@ from glassboost.arrays import Array, Floats, Longs
 from glassboost.errors import GlassboostError
 
 _REQUIRED: Any = object()
-_KINDS = {dict: "an object", list: "a list", str: "text"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
 class Fields:

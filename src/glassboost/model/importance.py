@@ -22,7 +22,7 @@ def importance(
             f"{', '.join(IMPORTANCE_TYPES)}.{did_you_mean(importance_type, IMPORTANCE_TYPES)}"
         )
     statistic = importance_type.removeprefix("total_")
-    if statistic in model.lacks:
+    if statistic != "weight" and statistic in model.lacks:
         raise GlassboostError(f"This model's file holds no {statistic}. Only 'weight' is known.")
     schema = shown_schema(model, fmap)
     if not model.trees:

@@ -127,12 +127,12 @@ def _tiles(block: Block, forest: Forest) -> tuple[Array, Callable[[slice], Float
 
     def tile_of(rows: slice) -> Floats:
         indptr = block.indptr[rows.start : rows.stop + 1]
-        indices, values = (array[indptr[0] : indptr[-1]] for array in (block.indices, block.values))
+        entries = slice(indptr[0], indptr[-1])
         owners = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
-        slots = forest.slots.take(indices, mode="clip")
+        slots = forest.slots.take(block.indices[entries], mode="clip")
         known = slots < len(columns)
         tile = np.full((len(columns), len(indptr) - 1), np.nan, np.float32)
-        tile[slots[known], owners[known]] = values[known]
+        tile[slots[known], owners[known]] = block.values[entries][known]
         return tile
 
     return columns, tile_of
@@ -144,7 +144,7 @@ def _share(cover: Floats, parent: int, child: int) -> Any:
 
 
 @inline
-def _value_index(tree: Any, place: int, offset: int) -> Any:
+def _value_index(tree: Any, place: Any, offset: int) -> Any:
     return tree.first_value + (place - np.int64(tree.root)) * tree.width + offset
 
 
@@ -160,7 +160,7 @@ def _average(
                 first = np.int64(nodes[place].first_child)
                 mean = np.float64(values[_value_index(tree, place, offset)])
                 if first != place:
-                    mean = 0.0
+                    mean = np.float64(0)
                     for child in range(first, first + 2):
                         below = means[_value_index(tree, child, offset)]
                         mean += _share(cover, place, child) * below

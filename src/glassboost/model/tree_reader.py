@@ -109,8 +109,8 @@ def _leaf_values(
         stored = rows.reshape(-1, width)[np.where(is_leaf, right, 0)]
     value = np.where(is_leaf[:, None], stored, np.float32(0))
     with np.errstate(over="ignore", invalid="ignore"):
-        finite = np.isfinite(value * np.float32(weight)).all(axis=1)
-    _refuse_any(fields, key, ~finite, "is a leaf whose value is not finite")
+        finite = np.isfinite(value * np.float32(weight))
+    _refuse_any(fields, key, finite.sum(axis=1) < width, "is a leaf whose value is not finite")
     return value
 
 

@@ -121,6 +121,8 @@ class _Decoder:
         if depth > _MAX_DEPTH:
             raise self.error("it is nested too deeply")
         kind = self.marker() if self.skip(b"$") else None
+        if self.offset == len(self.data):
+            raise self.error("the file is cut off")
         count = self.length() if self.skip(b"#") else None
         # Typed constants take no bytes, so a small file could declare billions of them.
         if kind is not None and (count is None or kind in _CONSTANTS):

@@ -81,7 +81,7 @@ def _tree(tree: Tree, index: int, n_columns: int) -> dict[str, Any]:
     right = np.where(is_split, tree.right, np.cumsum(~is_split) - 1 if is_vector else -1)
     document = {
         "base_weights": tree.base_weight.astype(np.float32).ravel(),
-        "categories": np.concatenate(sets or [[]]).astype(np.int32),
+        "categories": np.concatenate(sets or [np.empty(0, np.int32)]).astype(np.int32),
         "categories_nodes": np.array(categorical, np.int32),
         "categories_segments": np.cumsum(sizes) - sizes,
         "categories_sizes": sizes,
