@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from glassboost.arrays import Array, Bools, Floats, Longs, Records
 from glassboost.collective import ALONE, Collective
-from glassboost.data import sketch
+from glassboost.data import binary, sketch
 from glassboost.data.adapters import read_table
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.binning import bin_blocks
@@ -132,16 +133,16 @@ class DMatrix(MatrixInfo):
             self._store(batches, data)
             self.set_info(feature_names=names, feature_types=types)
             return
-        info = {}
+        info: dict[str, Any] = {}
         if isinstance(data, str | os.PathLike):
-            from glassboost.data import binary, uri
-
-            if not uri.is_text_uri(os.fspath(data)):
+            if "?" not in os.fspath(data) or Path(data).is_file():
                 saved = binary.load(data)
                 self._block, self.schema, self.meta, self._given_cuts, self.float32_merges = saved
                 self.set_info(feature_names=names, feature_types=types)
                 return
-            data, info = uri.read_text_uri(os.fspath(data))
+            from glassboost.data.uri import read_text_uri  # This loads Arrow and SciPy.
+
+            data, info = read_text_uri(os.fspath(data))
         self._block, self.schema, originals = read_table(
             data,
             missing,
@@ -324,8 +325,6 @@ class DMatrix(MatrixInfo):
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads. The format is ours, not XGBoost's."""
-        from glassboost.data import binary
-
         block = self._whole_block("save_binary")
         saved = binary.Saved(block, self.schema, self.meta, self._given_cuts, self.float32_merges)
         binary.save(saved, fname)

@@ -168,7 +168,9 @@ def _batch_field(name: str, data: Any, n_rows: int) -> Array:
         return values
     if name == "qid":
         return meta_input.query_ids(data, n_rows)
-    return meta_input.group_sizes(data) if name == "group" else meta_input.weights(name, data)
+    if name == "group":
+        return meta_input.group_sizes(data, n_rows)
+    return meta_input.weights(name, data)
 
 
 def _joined(infos: list[dict[str, Array]]) -> dict[str, Array]:
@@ -203,7 +205,8 @@ def _united(earlier: Schema, batch: Schema) -> Schema:
         ]
         earlier = earlier.with_types(types)
     try:
-        check_features(earlier, batch)
+        # Names may come with the first batch alone.
+        check_features(earlier, replace(batch, names=batch.names or earlier.names))
     except GlassboostError as error:
         raise GlassboostError(f"its columns differ from the earlier batches'. {error}") from None
     categories = dict(earlier.categories)

@@ -72,7 +72,7 @@ class MergeWatch:
 def _fits_float32(values: Array) -> bool:
     if values.dtype.kind == "f":
         return bool((values.astype(np.float32) == values).all())
-    return -(2**24) <= int(values.min(initial=0)) and int(values.max(initial=0)) <= 2**24
+    return max(-int(values.min(initial=0)), int(values.max(initial=0))) <= 2**24
 
 
 def _merged(first: Array, second: Array) -> Bools:
@@ -88,7 +88,7 @@ def _costly_merge(distinct: Array) -> tuple[int, int, float, float] | None:
     merged = np.flatnonzero(_merged(distinct[:-1], distinct[1:]))
     if len(merged) == 0:
         return None
-    whole_numbers = (distinct[merged] % 1 == 0).all()
+    whole_numbers = ((distinct[merged] % 1 == 0) & (distinct[merged + 1] % 1 == 0)).any()
     if len(merged) < _CHANCE_SHARE * len(distinct) and not whole_numbers:
         return None
     n_after = len(np.unique(distinct.astype(np.float32)))
@@ -120,7 +120,7 @@ def warn_of_merges(merges: Records, schema: Schema) -> None:
     warn(
         "float32-collapse",
         f"Features are stored as float32, which merges the {before:,} distinct values of column "
-        f"{schema.name(feature)!r} into {after:,}: no split can part {first:.17g} from "
-        f"{second:.17g}. Subtract an offset, such as the column's minimum."
+        f"{schema.name(feature)!r} into {after:,}: no split can part {first!r} from "
+        f"{second!r}. Subtract an offset, such as the column's minimum."
         + (f" The same holds for {listing(others)}." if others else ""),
     )

@@ -72,11 +72,16 @@ def query_ids(data: Any, n_rows: int) -> Array:
     return ids
 
 
-def group_sizes(data: Any) -> Longs:
+def group_sizes(data: Any, n_rows: int) -> Longs:
     sizes = _vector("group", as_numbers(data, "group"))
     is_size = (sizes >= 0) & (sizes < 2**31) & (sizes == np.floor(sizes))
     _refuse_any("group", sizes, ~is_size, "must hold each query's number of rows")
-    return sizes.astype(np.int64)
+    sizes = sizes.astype(np.int64)
+    if len(sizes) and sizes.sum() != n_rows:
+        raise GlassboostError(
+            f"The sizes in group add up to {sizes.sum()}, but the data has {n_rows} rows."
+        )
+    return sizes
 
 
 def _floats(name: str, data: Any, allow_infinite: bool = False) -> Floats:
@@ -123,14 +128,8 @@ def _feature_weights(data: Any, n_columns: int) -> Floats | None:
 
 
 def _groups_of_sizes(data: Any, n_rows: int) -> Longs | None:
-    sizes = group_sizes(data)
-    if len(sizes) == 0 and n_rows:
-        return None
-    if sizes.sum() != n_rows:
-        raise GlassboostError(
-            f"The sizes in group add up to {sizes.sum()}, but the data has {n_rows} rows."
-        )
-    return offsets_of(sizes)
+    sizes = group_sizes(data, n_rows)
+    return None if len(sizes) == 0 and n_rows else offsets_of(sizes)
 
 
 def _groups_of_ids(data: Any, n_rows: int) -> Longs:

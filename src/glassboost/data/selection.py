@@ -116,7 +116,7 @@ def _count_block(
 def _count(
     key: np.int64, weight: int, first: int, stop: int, lowest: Keys, shift: int, counts: Longs
 ) -> None:
-    bucket, n_left = first, stop - first
+    bucket, n_left = np.int64(first), stop - first
     while n_left > 1:
         half = n_left >> 1
         bucket += half & ((np.int64(lowest[unsigned(bucket + half)]) - key - 1) >> 63)

@@ -1,0 +1,128 @@
+"""Slow twins of cuts and bins, and the small tools that the data tests share."""
+
+from fractions import Fraction
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from glassboost.data.binned import DenseBins
+from glassboost.data.blocks import DenseBlock
+from glassboost.data.iterator import DataIter
+
+
+def inner_cuts(column, weight, max_bin):
+    """All cuts but the last, straight from the definition, in exact arithmetic."""
+    mass = {}
+    for value, share in zip(column.tolist(), weight.tolist(), strict=True):
+        if value == value and share > 0:
+            mass[value] = mass.get(value, 0) + Fraction(share)
+    values = sorted(mass)
+    if len(values) <= max_bin:
+        return values[1:]
+    running = list(accumulate(mass[value] for value in values))
+    cuts, at = [], 0
+    for i in range(1, max_bin):
+        at += 1
+        while at < len(values) and running[at] <= i * running[-1] / max_bin:
+            at += 1
+        cuts += values[at : at + 1]
+    return cuts
+
+
+def bins(X, cuts):
+    out = np.empty(X.shape, np.int64)
+    for j, (start, stop) in enumerate(pairwise(cuts.offsets)):
+        found = X[:, j] if cuts.is_categorical[j] else (cuts.values[start:stop] <= X[:, [j]]).sum(1)
+        out[:, j] = np.where(np.isnan(X[:, j]), stop - start, np.minimum(found, stop - start - 1))
+    return out
+
+
+def unpack(binned):
+    """The bins of all pages as one table, after checking that a page's two layouts agree."""
+    tables, n_bins = [], np.diff(binned.cuts.offsets)
+    for page in binned.pages:
+        held, n_rows = page.load(), page.stop - page.start
+        if isinstance(held, DenseBins):
+            by_row, by_column = held.by_row, held.by_column.T
+        else:
+            by_row, by_column = np.tile(n_bins, (2, n_rows, 1))
+            slot_offsets = binned.cuts.slot_offsets
+            features = np.searchsorted(slot_offsets, held.slots, "right") - 1
+            rows = np.repeat(np.arange(n_rows), np.diff(held.row_ptr))
+            by_row[rows, features] = held.slots - slot_offsets[features]
+            features = np.repeat(np.arange(len(n_bins)), np.diff(held.column_ptr))
+            by_column[held.column_rows, features] = held.column_bins
+            assert (np.diff(features * n_rows + held.column_rows) > 0).all()
+        assert_array_equal(by_row, by_column)
+        assert len(by_row) == n_rows > 0
+        tables.append(by_row)
+    return np.concatenate(tables)
+
+
+def cells(matrix, schema=None):
+    """A matrix's features as one dense table, with NaN for missing."""
+    tables = []
+    for block in matrix.blocks(schema):
+        if isinstance(block, DenseBlock):
+            tables.append(block.values)
+        else:
+            tables.append(np.full((block.n_rows, block.n_columns), np.nan, np.float32))
+            rows = np.repeat(np.arange(block.n_rows), np.diff(block.indptr))
+            tables[-1][rows, block.indices] = block.values
+    return np.concatenate(tables)
+
+
+def as_csr(X):
+    """The same present cells, stored zeros included."""
+    present = ~np.isnan(X)
+    return sparse.csr_array((X[present], np.nonzero(present)), shape=X.shape)
+
+
+def awkward_table(n_rows, seed=0):
+    """Columns that are continuous, coarse, lumpy, adjacent in float32, vast, constant and empty."""
+    rng = np.random.default_rng(seed)
+    normal = rng.standard_normal((8, n_rows))
+    columns = [
+        normal[0],
+        normal[1].round(),
+        np.where(rng.random(n_rows) < 0.7, 0, normal[2]),
+        1 + rng.geometric(0.1, n_rows) * 2.0**-23,
+        np.sign(normal[4]) * 10 ** rng.uniform(-44, 38.4, n_rows),
+        np.minimum(normal[5], 0.1),
+        np.where(rng.random(n_rows) < 0.5, np.nan, normal[6]),
+        np.full(n_rows, -7.0),
+        np.full(n_rows, np.nan),
+    ]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def assert_same_cuts(first, second):
+    for ours, theirs in zip(first, second, strict=True):
+        assert_array_equal(ours, theirs)
+
+
+class Batches(DataIter):
+    """Gives the first list of batches on the first pass, and the last on all later ones."""
+
+    def __init__(self, *passes, **options):
+        super().__init__(**options)
+        self.passes, self.at = list(passes), 0
+
+    def reset(self):
+        if self.at and len(self.passes) > 1:
+            self.passes.pop(0)
+        self.at = 0
+
+    def next(self, input_data):
+        if self.at == len(self.passes[0]):
+            return False
+        input_data(**self.passes[0][self.at])
+        self.at += 1
+        return True
+
+
+def in_batches(size, **arrays):
+    starts = range(0, arrays["data"].shape[0], size)
+    return [{name: array[at : at + size] for name, array in arrays.items()} for at in starts]
