@@ -1,7 +1,7 @@
 """Evaluation metrics, by XGBoost's names."""
 
 from glassboost.errors import GlassboostError, did_you_mean
-from glassboost.metrics import pointwise
+from glassboost.metrics import curves, pointwise, ranking, survival
 from glassboost.metrics.base import Metric
 from glassboost.params import Params
 
@@ -22,6 +22,14 @@ _KINDS: tuple[type[Metric], ...] = (
     pointwise.GammaLikelihood,
     pointwise.GammaDeviance,
     pointwise.TweedieLikelihood,
+    survival.CoxLikelihood,
+    survival.TimeLikelihoodMetric,
+    survival.IntervalAccuracy,
+    curves.RocArea,
+    curves.PrecisionRecallArea,
+    ranking.NDCG,
+    ranking.MeanAveragePrecision,
+    ranking.Precision,
 )
 METRICS = {kind.family: kind for kind in _KINDS}
 

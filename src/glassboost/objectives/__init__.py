@@ -1,12 +1,15 @@
 """The losses that training minimises, by XGBoost's names."""
 
 from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.objectives.aft import AcceleratedFailureTime
 from glassboost.objectives.base import Objective
 from glassboost.objectives.binary import Hinge, Logistic, LogisticRegression, LogitRaw
 from glassboost.objectives.block import ALIASES, params_of_block
+from glassboost.objectives.cox import Cox
 from glassboost.objectives.log_linear import Gamma, Poisson, Tweedie
 from glassboost.objectives.multiclass import Softmax, Softprob
 from glassboost.objectives.quantile import AbsoluteError, QuantileError
+from glassboost.objectives.ranking import RankMAP, RankNDCG, RankPairwise
 from glassboost.objectives.regression import PseudoHuber, SquaredError, SquaredLogError
 from glassboost.objectives.task import Task
 from glassboost.params import Params
@@ -28,6 +31,11 @@ _KINDS: tuple[type[Objective], ...] = (
     Poisson,
     Gamma,
     Tweedie,
+    Cox,
+    AcceleratedFailureTime,
+    RankPairwise,
+    RankNDCG,
+    RankMAP,
 )
 OBJECTIVES = {kind.name: kind for kind in _KINDS}
 

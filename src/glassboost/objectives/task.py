@@ -89,10 +89,11 @@ class Task:
     def weight_or_ones(self) -> Floats:
         return np.ones(self.n_rows, np.float32) if self.weight is None else self.weight
 
-    @cached_property
+    @property
     def total_weight(self) -> float:
         """The weight of all rows on all workers."""
-        return self.total(self.weight_or_ones())
+        # Python 3.11's cached_property has one lock for all tasks: workers in threads would hang.
+        return self.remember("total weight", lambda: self.total(self.weight_or_ones()))
 
     def total(self, values: Array) -> float:
         """Add `values` over all workers, in no order."""

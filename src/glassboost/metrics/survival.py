@@ -1,0 +1,57 @@
+"""Metrics for times to an event."""
+
+import numpy as np
+
+from glassboost.arrays import Array, Floats
+from glassboost.metrics.base import Metric, ratio, weighted_mean
+from glassboost.objectives.aft import TimeLikelihood, bounds_of
+from glassboost.objectives.cox import timeline_of
+from glassboost.objectives.task import Task
+from glassboost.runtime.portable_math import log
+
+# XGBoost floors a row's likelihood at 1e-12.
+_MAX_TIME_LOSS = 27.631021115928547
+
+
+class CoxLikelihood(Metric):
+    """The mean over events of ln(the risk set's hazard / the row's). It ignores weights."""
+
+    family = "cox-nloglik"
+
+    def __call__(self, prediction: Floats, task: Task) -> float:
+        timeline = timeline_of(task, self.name)
+        task.require_shape(prediction, 1, self.name)
+        hazard = prediction[timeline.order, 0].astype(np.float64)
+        with np.errstate(all="ignore"):
+            costs = log((timeline.at_risk(hazard) / hazard)[timeline.event])
+        return ratio(task.total(costs), len(costs))
+
+
+class TimeLikelihoodMetric(Metric):
+    family = "aft-nloglik"
+
+    def __call__(self, prediction: Floats, task: Task) -> float:
+        likelihood, bounds = TimeLikelihood(self.params), bounds_of(task, self.name)
+        task.require_shape(prediction, 1, self.name)
+
+        def terms(rows: slice) -> Array:
+            losses = likelihood.losses(prediction[rows, 0], bounds.part(rows))
+            return np.minimum(losses, _MAX_TIME_LOSS)[:, None]
+
+        return weighted_mean(terms, task, 1, row_width=8)
+
+
+class IntervalAccuracy(Metric):
+    """The share of rows whose predicted time lies within their bounds."""
+
+    family = "interval-regression-accuracy"
+    maximize = True
+
+    def __call__(self, prediction: Floats, task: Task) -> float:
+        lower, upper, _ = bounds_of(task, self.name)
+        task.require_shape(prediction, 1, self.name)
+
+        def terms(rows: slice) -> Array:
+            return (lower[rows, None] <= prediction[rows]) & (prediction[rows] <= upper[rows, None])
+
+        return weighted_mean(terms, task, 1)
