@@ -1,0 +1,87 @@
+"""Is this the data that a trace was recorded on? If not, what differs?"""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glassboost.data.dmatrix import DMatrix
+from glassboost.data.profile import Profiler
+from glassboost.data.schema import check_features
+from glassboost.errors import GlassboostError
+from glassboost.training.data_events import profiler_of
+
+if TYPE_CHECKING:
+    from glassboost.trace.reader import Trace
+
+_ROLE_NAMES = {
+    "label": "the label",
+    "weight": "the weight",
+    "offset": "base_margin",
+    "label_bounds": "the label bounds",
+}
+
+
+def check_data(trace: "Trace", data: DMatrix, dataset: str | None, n_threads: int) -> Profiler:
+    """Refuse `data` unless it holds the recorded set's rows, in any order. Return its profiler."""
+    if not isinstance(data, DMatrix):
+        raise GlassboostError(f"A trace's data must be a DMatrix, not {type(data).__name__}.")
+    subject = "training data" if dataset is None else f"evaluation set {dataset!r}"
+    recorded = trace.select("datasets", dataset=dataset).to_pylist()
+    if not (recorded and len(trace.table("cuts"))):
+        raise GlassboostError(f"The trace in {trace.path} holds no record of any {subject}.")
+    try:
+        check_features(trace.schema, data.schema, names=False)
+        profiler = profiler_of(data, trace.schema, n_threads)
+        fault = next(_faults(trace, data, profiler, recorded[0]), None)
+    except GlassboostError as error:
+        fault = str(error).rstrip(".")
+    if fault is not None:
+        raise GlassboostError(f"This is not the run's {subject}: {fault}.")
+    return profiler
+
+
+def _faults(
+    trace: "Trace", data: DMatrix, profiler: Profiler, recorded: dict[str, Any]
+) -> Iterator[str]:
+    """Yield what differs, the most telling first."""
+    if profiler.n_rows != recorded["n_rows"]:
+        yield f"it has {profiler.n_rows:,} rows, and the run had {recorded['n_rows']:,}"
+    found = profiler.dataset(data.is_sparse)
+    if found["row_digest"] != recorded["row_digest"]:
+        features = trace.select("profiles", dataset=recorded["dataset"])
+        changed = np.flatnonzero(profiler.feature_scan.digest != features["digest"].to_numpy())
+        if len(changed):
+            yield f"the values of {_columns(trace, changed)} differ"
+        same_features = found["feature_digest"] == recorded["feature_digest"]
+        yield from _meta_faults(trace, profiler, recorded["dataset"], same_features)
+        paired = features["paired_digest"].to_numpy()
+        moved = np.flatnonzero(profiler.feature_scan.paired_digest != paired)
+        if len(moved):
+            yield f"the values of {_columns(trace, moved)} are the same, but in other rows"
+        yield "each column has the same values, but they are joined into other rows"
+    if found["group_digest"] != recorded["group_digest"]:
+        yield "its query groups, or the order of the rows within them, differ"
+
+
+def _meta_faults(
+    trace: "Trace", profiler: Profiler, dataset: str | None, same_features: bool
+) -> Iterator[str]:
+    for role, name in _ROLE_NAMES.items():
+        recorded = trace.select("meta_profiles", dataset=dataset, role=role)
+        scan = profiler.meta_scans.get(role)
+        if scan is None:
+            if len(recorded):
+                yield f"it lacks {name} that the run had"
+        elif not len(recorded):
+            yield f"{name} is set, and the run had none"
+        elif scan.digest.tolist() != recorded["digest"].to_pylist():
+            yield f"the values of {name} differ"
+        elif same_features and scan.paired_digest.tolist() != recorded["paired_digest"].to_pylist():
+            yield f"the values of {name} are the same, but joined to other rows"
+
+
+def _columns(trace: "Trace", columns: Sequence[int] | Any) -> str:
+    names = ", ".join(repr(trace.schema.name(int(column))) for column in columns[:10])
+    more = f" and {len(columns) - 10:,} more" if len(columns) > 10 else ""
+    return f"column{'s' * (len(columns) > 1)} {names}{more}"

@@ -1,0 +1,146 @@
+"""A trace's files: a manifest, a model, and Parquet parts that never change once they are there.
+
+The manifest counts each table's parts and is replaced last, so whenever a process dies, the
+manifest describes whole files. A part's name holds its checksum.
+"""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from glassboost.errors import GlassboostError
+
+FORMAT = "glassboost-trace"
+MANIFEST = "manifest.json"
+MODEL = "model.json"
+
+TABLE_NAME = re.compile(r"[a-z][a-z0-9_]*")
+_PART = re.compile(r"(?P<table>\w+)-(?P<number>\d{6,})-(?P<checksum>[0-9a-f]{8})\.parquet")
+
+
+def claim(folder: Path, overwrite: bool) -> None:
+    """Make `folder` ready for a new trace. Nothing is deleted that is not part of an old one."""
+    if folder.exists() and not folder.is_dir():
+        raise GlassboostError(f"Cannot record to {folder}: it is a file, and a trace is a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    is_trace = _holds_trace(folder)
+    if not overwrite and any(folder.iterdir()):
+        raise GlassboostError(
+            f"{folder} already {'holds a run' if is_trace else 'exists and is not empty'}. "
+            "Choose another folder, or ask to overwrite it."
+        )
+    if is_trace:
+        (folder / MANIFEST).unlink()  # First, so that no reader meets half a run.
+        _delete_trace(folder)
+    for name in (MANIFEST, MODEL):
+        if (folder / name).exists():
+            raise GlassboostError(
+                f"{folder / name} is not part of a trace, so it is not overwritten. "
+                "Choose another folder."
+            )
+    try:
+        # Of two runs that start at once, only one can make this folder.
+        (folder / "nodes").mkdir(exist_ok=overwrite)
+    except FileExistsError:
+        raise GlassboostError(f"Another run has just begun to record to {folder}.") from None
+
+
+def encode_part(name: str, number: int, table: pa.Table) -> tuple[str, bytes]:
+    """Return a part's path within the folder, and its content."""
+    text = [field.name for field in table.schema if pa.types.is_string(field.type)]
+    encodings = {
+        field.name: "DELTA_BINARY_PACKED" if field.name == "row" else "BYTE_STREAM_SPLIT"
+        for field in table.schema
+        if pa.types.is_floating(field.type) or field.name == "row"
+    }
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", use_dictionary=text, column_encoding=encodings)
+    content = sink.getvalue().to_pybytes()
+    return f"{name}/{Path(name).name}-{number:06}-{zlib.crc32(content):08x}.parquet", content
+
+
+def publish(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write all `files` under temporary names, then rename them in order."""
+    drafts = {folder / name: _draft_of(folder / name) for name in files}
+    try:
+        for draft, content in zip(drafts.values(), files.values(), strict=True):
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except BaseException:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+        raise
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    if not folder.is_dir():
+        raise GlassboostError(f"There is no trace at {folder}: it is not a folder.")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except FileNotFoundError:
+        raise GlassboostError(f"{folder} is not a trace: it has no {MANIFEST}.") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise GlassboostError(f"{folder / MANIFEST} is damaged or unreadable: {error}") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise GlassboostError(f"{folder} is not a trace: its {MANIFEST} is of another kind.")
+    return manifest
+
+
+def find_parts(folder: Path, name: str, n_parts: int) -> list[Path]:
+    """Return the first `n_parts` parts of a table, in order."""
+    found = {int(match["number"]): path for path, match in _parts_in(folder / name)}
+    for number in range(n_parts):
+        if number not in found:
+            raise GlassboostError(f"The trace is damaged: {folder / name} has lost part {number}.")
+    return [found[number] for number in range(n_parts)]
+
+
+def read_part(path: Path) -> pa.Table:
+    try:
+        content = path.read_bytes()
+        if not path.stem.endswith(f"{zlib.crc32(content):08x}"):
+            raise GlassboostError("its content does not match the checksum in its name")
+        return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise GlassboostError(f"The trace's part {path} is damaged: {error}.") from None
+
+
+def _holds_trace(folder: Path) -> bool:
+    try:
+        return bool(read_manifest(folder))
+    except GlassboostError:
+        return False
+
+
+def _delete_trace(folder: Path) -> None:
+    for path in (folder / MODEL, _draft_of(folder / MODEL), _draft_of(folder / MANIFEST)):
+        path.unlink(missing_ok=True)
+    for table in [*folder.glob("arrays/*"), *folder.iterdir()]:
+        if table.is_dir() and not table.is_symlink():
+            parts = [path for path, _ in _parts_in(table)]
+            for path in [*parts, *table.glob(f".{table.name}-*.draft")]:
+                path.unlink()
+            if (parts or table.name == "arrays") and not any(table.iterdir()):
+                table.rmdir()
+
+
+def _parts_in(table: Path) -> Iterator[tuple[Path, re.Match[str]]]:
+    for path in table.glob("*.parquet"):
+        if (match := _PART.fullmatch(path.name)) and match["table"] == table.name:
+            yield path, match
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.stem}.draft")

@@ -1,0 +1,86 @@
+"""What `manifest.json` says about a run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from glassboost.data.schema import Schema
+from glassboost.errors import GlassboostError
+from glassboost.events import Run
+from glassboost.trace import folder
+from glassboost.version import __version__
+
+# A reader ignores entries, tables and columns that it does not know, so adding one needs no new
+# version. Changing what one means does, and so does changing a hash.
+FORMAT_VERSION = 1
+
+_ENTRIES = {
+    **dict.fromkeys(("level", "state", "origin"), str),
+    **dict.fromkeys(("first_iteration", "n_iterations"), int),
+    **dict.fromkeys(("params", "schema", "keywords", "provenance", "details", "parts"), dict),
+    "custom_objective": bool,
+    "eval_names": list,
+    "intercept": list | None,
+    "error": str | None,
+}
+
+
+def first_manifest(run: Run, level: str) -> dict[str, Any]:
+    schema = run.model.schema
+    return {
+        "format": folder.FORMAT,
+        "format_version": FORMAT_VERSION,
+        "library_version": __version__,
+        "level": level,
+        "state": "running",
+        "error": None,
+        "first_iteration": run.first_iteration,
+        "n_iterations": 0,
+        "params": dict(run.params),
+        "custom_objective": run.custom_objective,
+        "schema": {
+            "n_columns": schema.n_columns,
+            "names": schema.names,
+            "types": schema.types,
+            "categories": {str(column): names for column, names in schema.categories.items()},
+        },
+        "eval_names": run.eval_names,
+        "n_workers": run.collective.size,
+        "intercept": None,
+        "keywords": {},
+    }
+
+
+def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Return `manifest`, if this release can read the trace that it describes."""
+    version = manifest.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise GlassboostError(
+            f"The trace in {path} has format version {version}, which is newer than this "
+            f"glassboost ({__version__}) reads: {FORMAT_VERSION}. Upgrade glassboost."
+        )
+    for name, kind in {"format_version": int, **_ENTRIES}.items():
+        if name not in manifest or not isinstance(manifest[name], kind):  # type: ignore[arg-type]
+            raise _damaged(path, name)
+    for name, n_parts in manifest["parts"].items():
+        is_table = folder.TABLE_NAME.fullmatch(name.removeprefix("arrays/"))
+        if not (is_table and isinstance(n_parts, int)):
+            raise _damaged(path, "parts")
+    try:
+        schema_of(manifest)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise _damaged(path, "schema") from None
+    return manifest
+
+
+def schema_of(manifest: Mapping[str, Any]) -> Schema:
+    entry = manifest["schema"]
+    names, types = (tuple(entry[key]) if entry[key] else None for key in ("names", "types"))
+    categories = {int(column): tuple(known) for column, known in entry["categories"].items()}
+    return Schema(int(entry["n_columns"]), names, types, categories)
+
+
+def _damaged(path: Path, entry: str) -> GlassboostError:
+    return GlassboostError(
+        f"{path / folder.MANIFEST} is damaged: {entry!r} is absent or malformed."
+    )

@@ -1,0 +1,277 @@
+"""A recorded run, opened for reading."""
+
+import html
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from glassboost import events
+from glassboost.arrays import Array
+from glassboost.data.cuts import Cuts
+from glassboost.data.schema import Schema
+from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.model import files
+from glassboost.model.ensemble import Model
+from glassboost.trace import folder, manifest, stored_arrays, tables
+
+if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix
+
+_NODE_KEYWORDS = ("histogram", "split_candidates", "node")
+_DATASET_KEYWORDS = ("output", "metric", *(k for k in tables.TABLE_OF if k != "float32_merges"))
+
+
+def open_trace(
+    path: str | os.PathLike[str],
+    data: "DMatrix | None" = None,
+    evals: "Sequence[tuple[DMatrix, str]]" = (),
+    obj: Callable[..., Any] | None = None,
+) -> "Trace":
+    """Open the trace in the folder `path`, as it is now: the run may still be going on.
+
+    data : the training matrix. With it, `get` recomputes the arrays that were not stored.
+    evals, obj : as given to `train`; needed only to recompute what depends on them
+    """
+    return Trace(path, data, evals, obj)
+
+
+class Trace:
+    """Tables load on first use. In their `dataset` columns, null means the training rows."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        data: "DMatrix | None" = None,
+        evals: "Sequence[tuple[DMatrix, str]]" = (),
+        obj: Callable[..., Any] | None = None,
+    ) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.manifest = manifest.checked(folder.read_manifest(self.path), self.path)
+        self.schema: Schema = manifest.schema_of(self.manifest)
+        self.level: str = self.manifest["level"]
+        self.params: dict[str, Any] = self.manifest["params"]
+        self.n_iterations: int = self.manifest["n_iterations"]
+        self._parts = {
+            name: folder.find_parts(self.path, name, n_parts)
+            for name, n_parts in self.manifest["parts"].items()
+        }
+        self._tables: dict[str, pa.Table] = {}
+        self._read_part = lru_cache(maxsize=1)(folder.read_part)
+        self._recomputer = None
+        if data is not None:
+            from glassboost.trace.recompute import Recomputer
+
+            self._recomputer = Recomputer(self, data, evals, obj)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the run has ended, and ended well."""
+        return bool(self.manifest["state"] == "complete")
+
+    @property
+    def iterations(self) -> range:
+        """The recorded rounds. They do not start at 0 if the run went on from an earlier model."""
+        first = self.manifest["first_iteration"]
+        return range(first, first + self.n_iterations)
+
+    @property
+    def nodes(self) -> pa.Table:
+        return self.table("nodes")
+
+    @property
+    def candidates(self) -> pa.Table:
+        return self.table("candidates")
+
+    @property
+    def metrics(self) -> pa.Table:
+        return self.table("metrics")
+
+    @cached_property
+    def model(self) -> Model:
+        """The trees. Until the run has ended they may be some rounds ahead of, or behind, it."""
+        return files.load(self.path / folder.MODEL)
+
+    @cached_property
+    def cuts(self) -> Cuts:
+        sketch, floors = self.get("quantile_sketch"), self.select("profiles", dataset=None)["floor"]
+        offsets = sketch[:, 0].searchsorted(np.arange(self.schema.n_columns + 1))
+        values = sketch[:, 1].astype(np.float32)
+        return Cuts(offsets, values, floors.to_numpy().copy(), self.schema.is_categorical)
+
+    def table(self, name: str) -> pa.Table:
+        """Return a table that docs/trace-format.md lists, or one from `Recorder.add_table`."""
+        if name not in self._tables:
+            if self._parts.get(name):
+                parts = [folder.read_part(path) for path in self._parts[name]]
+                self._tables[name] = pa.concat_tables(parts, promote_options="default")
+            elif name in tables.LAYOUTS:
+                self._tables[name] = tables.empty_table(name, self.schema)
+            else:
+                known = sorted({*tables.LAYOUTS, *self._parts})
+                hint = did_you_mean(name, known) or f" It has {', '.join(known)}."
+                raise GlassboostError(f"The trace has no table {name!r}.{hint}")
+        return self._tables[name]
+
+    def select(self, name: str, /, **values: Any) -> pa.Table:
+        """Return the rows of a table whose columns have these values. None matches null."""
+        return tables.rows_at(self.table(name), **values)
+
+    def params_at(self, iteration: int) -> dict[str, Any]:
+        """Return the parameters of one round, after any schedule."""
+        self._check_iteration("params", iteration)
+        changes = self.select("rounds", iteration=iteration)["changed_params"][0].as_py()
+        return self.params | json.loads(changes)
+
+    def provenance(self, quantity: str) -> str:
+        """Say how a quantity is known: "recorded", "verified", "inferred" or "unknown"."""
+        return str(self.manifest["provenance"].get(quantity, "recorded"))
+
+    def get(
+        self,
+        keyword: str,
+        iteration: int | None = None,
+        tree: int = 0,
+        node: int = 0,
+        dataset: str | None = None,
+    ) -> Any:
+        """Return a keyword's array as its event had it; the pages of `input` are joined.
+
+        Coordinates that do not apply to the keyword are ignored.
+        """
+        place = self._place(keyword, iteration, tree, node, dataset)
+        array = self._from_tables(keyword, place)
+        if array is None:
+            array = self._from_arrays(keyword, place)
+        if array is None and self._recomputer is not None and keyword not in tables.ALWAYS_KEPT:
+            array = self._recomputer.get(keyword, place)
+        if array is None:
+            raise GlassboostError(self._explain_absence(keyword, place))
+        return events.read_only(array)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the run's outline as JSON values."""
+        last = self.select("metrics", iteration=self.iterations.stop - 1).to_pylist()
+        n_rows = self.select("datasets", dataset=None)["n_rows"].to_pylist()
+        return {
+            "path": str(self.path),
+            **{key: self.manifest[key] for key in ("level", "origin", "state", "error")},
+            "objective": "custom"
+            if self.manifest["custom_objective"]
+            else self.params["objective"],
+            "n_rows": n_rows[0] if n_rows else None,
+            "n_features": self.schema.n_columns,
+            "n_iterations": self.n_iterations,
+            "last_metrics": {f"{row['dataset']}-{row['name']}": row["value"] for row in last},
+        }
+
+    def __repr__(self) -> str:
+        state = self.manifest["state"]
+        return f"<Trace {self.path}: {self.level}, {self.n_iterations} rounds, {state}>"
+
+    def __str__(self) -> str:
+        outline = self.to_dict()
+        outline |= {name: f"{value:.6g}" for name, value in outline.pop("last_metrics").items()}
+        width = max(map(len, outline))
+        return "\n".join(f"{k:{width}}  {v}" for k, v in outline.items() if v is not None)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+    def _place(
+        self, keyword: str, iteration: int | None, tree: int, node: int, dataset: str | None
+    ) -> dict[str, Any]:
+        """Return the coordinates that the keyword's events have."""
+        events.chosen_keywords([keyword])
+        place: dict[str, Any] = {}
+        if (
+            keyword
+            in events.ROUND_START_KEYWORDS + events.TREE_KEYWORDS + events.ROUND_END_KEYWORDS
+        ):
+            self._check_iteration(keyword, iteration)
+            place["iteration"] = iteration
+        if keyword in events.TREE_KEYWORDS:
+            place["tree"] = tree
+        if keyword in _NODE_KEYWORDS:
+            place["node"] = node
+        for name, number in place.items():
+            if not isinstance(number, Integral) or not 0 <= int(number) < 2**31:
+                raise GlassboostError(f"`{name}` takes a whole number from 0, not {number!r}.")
+        if keyword in _DATASET_KEYWORDS and keyword not in events.TREE_KEYWORDS:
+            if dataset is not None and dataset not in self.manifest["eval_names"]:
+                raise GlassboostError(
+                    f"The run has no evaluation set {dataset!r}: "
+                    f"it has {self.manifest['eval_names'] or 'none'}."
+                )
+            place["dataset"] = dataset
+        return place
+
+    def _check_iteration(self, keyword: str, iteration: int | None) -> None:
+        if iteration not in self.iterations:
+            rounds = self.iterations
+            held = f"rounds {rounds[0]} to {rounds[-1]}" if rounds else "no finished round"
+            raise GlassboostError(
+                f"{keyword!r} belongs to a round, and the trace holds {held}, "
+                f"but `iteration` is {iteration!r}."
+            )
+
+    def _from_tables(self, keyword: str, place: Mapping[str, Any]) -> Array | None:
+        if keyword == "intercept" and self.manifest["intercept"] is not None:
+            return np.array(self.manifest["intercept"], np.float32)
+        if keyword == "quantile_sketch" and self._parts.get("cuts"):
+            return np.column_stack([self.table("cuts")[name] for name in tables.CUT.names or ()])
+        whole = "tree" if keyword == "node" else keyword
+        if whole not in tables.TABLE_OF or whole not in self.manifest["keywords"]:
+            return None
+        description = self.manifest["keywords"][whole]
+        rows = self.select(tables.TABLE_OF[whole], **place)
+        if not (len(rows) or self._may_be_empty(keyword, place)):
+            return None
+        records = tables.records_of(rows, tables.dtype_of(description["dtype"]), self.schema)
+        is_single = keyword == "node" or description["row_shape"] is None
+        return records.reshape(()) if is_single else records
+
+    def _may_be_empty(self, keyword: str, place: Mapping[str, Any]) -> bool:
+        if keyword == "best_candidates":
+            return len(self.select("trees", **place)) > 0
+        return keyword in ("float32_merges", "meta_profile")
+
+    def _from_arrays(self, keyword: str, place: Mapping[str, Any]) -> Any:
+        spans = self.select("array_index", keyword=keyword, **place).to_pylist()
+        if not spans:
+            return None
+        parts = self._parts[f"arrays/{keyword}"]
+        rows = [
+            self._read_part(parts[span["part"]])[span["start"] : span["stop"]] for span in spans
+        ]
+        description = self.manifest["keywords"][keyword]
+        return stored_arrays.array_of(pa.concat_tables(rows), description, self.schema)
+
+    def _explain_absence(self, keyword: str, place: Mapping[str, Any]) -> str:
+        where = ", ".join(f"{name} {value!r}" for name, value in place.items() if value is not None)
+        message = f"The trace has no {keyword!r}{where and ' for '}{where}."
+        if "tree" in place:
+            nodes = self.select("nodes", iteration=place["iteration"], tree=place["tree"])
+            if not len(nodes):
+                n_trees = len(self.select("trees", iteration=place["iteration"]))
+                return f"{message} That round's trees are 0 to {n_trees - 1}."
+            if place.get("node", 0) >= len(nodes):
+                return f"{message} That tree's nodes are 0 to {len(nodes) - 1}."
+            if "node" in place and nodes["stop_reason"][place["node"]].as_py() == "max_depth":
+                return f"{message} A leaf at max_depth is not evaluated."
+        if keyword == "worst_rows" and self.level == "private":
+            return f"{message} A private trace tells of no single row."
+        if "dataset" in place and place["dataset"] is None and keyword in ("metric", "overlap"):
+            return f"{message} Name one of the evaluation sets in `dataset`."
+        if keyword in tables.ALWAYS_KEPT or self._recomputer is not None:
+            return f"{message} The run had no such event."
+        return (
+            f"{message} If the run had that event, open the trace with its training matrix, "
+            "`open_trace(path, data=dtrain)`, to recompute it; or record it with level='full'."
+        )

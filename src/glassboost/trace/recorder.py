@@ -1,0 +1,194 @@
+"""The listener that writes a run down."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from glassboost import events
+from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.events import Event, Listener, Run
+from glassboost.trace import folder, manifest, privacy, stored_arrays, tables, tabulator
+from glassboost.trace.writer import Batch, Writer
+
+LEVELS = ("summary", "full", "private")
+ORIGINS = ("training", "replay", "xgboost")
+PROVENANCES = ("recorded", "verified", "inferred", "unknown")
+
+
+class Recorder(Listener):
+    """Write a trace of the run to the folder `path`. Pass it in `callbacks`.
+
+    level : "summary"; "full", which adds whole arrays; or "private", which tells of no single row
+    keywords, iterations : the arrays that "full" stores. None chooses all.
+    overwrite : replace a trace in `path`. Other files there are left alone.
+    """
+
+    keeps_arrays = False
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        level: str = "summary",
+        keywords: Iterable[str] | str | None = None,
+        iterations: Iterable[int] | int | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        _check_word("level", level, LEVELS)
+        if level != "full" and (keywords is not None or iterations is not None):
+            raise GlassboostError(
+                f"`keywords` and `iterations` choose the arrays of level 'full', but the level is "
+                f"{level!r}, which stores none."
+            )
+        self.path, self.level, self.overwrite = Path(path).expanduser(), level, overwrite
+        self.keywords = events.chosen_keywords(keywords if level == "full" else ())
+        self.iterations = events.chosen_numbers(iterations, "iterations")
+        self._notes: dict[str, Any] = {"origin": "training", "provenance": {}, "details": {}}
+        self._recording: _Recording | None = None
+
+    def annotate(
+        self,
+        origin: str | None = None,
+        provenance: Mapping[str, str] | None = None,
+        details: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Say in the manifest, before or during the run, where its events come from.
+
+        provenance : how each named quantity is known. Those not named were recorded.
+        details : any JSON values
+        """
+        _check_word("origin", origin or self._notes["origin"], ORIGINS)
+        for word in (provenance or {}).values():
+            _check_word("provenance", word, PROVENANCES)
+        self._notes = {
+            "origin": origin or self._notes["origin"],
+            "provenance": {**self._notes["provenance"], **(provenance or {})},
+            "details": {**self._notes["details"], **(details or {})},
+        }
+        if self._recording is not None:
+            self._recording.put(Batch(manifest=self._notes))
+
+    def add_table(self, name: str, rows: pa.Table) -> None:
+        """Append `rows` to a table of one's own, during the run. `Trace.table(name)` reads it."""
+        if not folder.TABLE_NAME.fullmatch(name) or name in (*tables.LAYOUTS, "arrays"):
+            raise GlassboostError(
+                f"A table cannot be called {name!r}: use lower-case letters, digits and '_', "
+                "and a name that the trace does not use itself."
+            )
+        self._current.put(Batch(tables={name: rows}))
+
+    def wants(self, keyword: str, iteration: int | None) -> bool:
+        if keyword == "worst_rows":
+            return self.level != "private"
+        return (
+            keyword in tabulator.KEYWORDS
+            or keyword == "intercept"
+            or self._stores(keyword, iteration)
+        )
+
+    def start(self, run: Run) -> None:
+        if self._recording is not None:
+            raise GlassboostError(
+                f"This Recorder is already writing to {self.path}. Each run needs its own."
+            )
+        if self.level == "full" and run.collective.size > 1:
+            raise GlassboostError("Level 'full' needs all rows in one process. Use 'summary'.")
+        writer = None
+        if run.collective.rank == 0:
+            first = manifest.first_manifest(run, self.level) | self._notes
+            writer = Writer(self.path.absolute(), self.overwrite, first, run.model)
+        self._recording = _Recording(run, writer, self.level == "private")
+
+    def reconfigure(self, params: Mapping[str, Any]) -> None:
+        self._current.tabulator.reconfigure(params)
+
+    def handle(self, event: Event) -> None:
+        self._current.handle(event, self._stores(event.keyword, event.iteration))
+
+    def end_round(self, iteration: int) -> None:
+        self._current.end_round(iteration)
+
+    def finish(self, error: BaseException | None) -> None:
+        recording, self._recording = self._current, None
+        recording.finish(error)
+
+    @property
+    def _current(self) -> "_Recording":
+        if self._recording is None:
+            raise GlassboostError("This Recorder is not watching a run.")
+        return self._recording
+
+    def _stores(self, keyword: str, iteration: int | None) -> bool:
+        return (
+            keyword in self.keywords
+            and keyword not in tables.ALWAYS_KEPT
+            and (iteration is None or self.iterations is None or iteration in self.iterations)
+        )
+
+
+class _Recording:
+    """One run. Only the first worker has a `writer`; the others take part in the sums."""
+
+    def __init__(self, run: Run, writer: Writer | None, is_private: bool) -> None:
+        self.tabulator = tabulator.Tabulator(run)
+        self._run, self._writer, self._is_private = run, writer, is_private
+        self._rows_of_round: list[tables.Rows] = []
+        self._descriptions: dict[str, Any] = {}
+        self._rows_seen: Counter[str] = Counter()
+
+    def put(self, batch: Batch) -> None:
+        if self._writer is not None:
+            self._writer.put(batch)
+
+    def handle(self, event: Event, store_whole: bool) -> None:
+        keyword = event.keyword
+        if keyword not in self._descriptions and (store_whole or keyword in tables.TABLE_OF):
+            self._descriptions[keyword] = stored_arrays.describe(event.array)
+            self.put(Batch(manifest={"keywords": dict(self._descriptions)}))
+        if keyword == "intercept":
+            self.put(Batch(manifest={"intercept": event.array.tolist()}))
+        if keyword in tabulator.KEYWORDS:
+            rows = self.tabulator.rows_of(event)
+            rows = [privacy.withhold(piece) for piece in rows] if self._is_private else rows
+            if event.iteration is None:
+                self.put(Batch(rows))
+            else:
+                self._rows_of_round += rows
+        if store_whole:
+            for piece in stored_arrays.pieces_of(event, self._rows_seen[keyword]):
+                self.put(Batch(pieces=[piece]))
+            if keyword == "input":  # It comes a page at a time.
+                self._rows_seen[keyword] += event.array.shape[0]
+
+    def end_round(self, iteration: int) -> None:
+        rows, self._rows_of_round = self._rows_of_round, []
+        rows.append(self.tabulator.end_round(iteration))
+        progress = {"n_iterations": iteration + 1 - self._run.first_iteration}
+        self.put(Batch(rows, manifest=progress, model=self._run.model.copy()))
+
+    def finish(self, error: BaseException | None) -> None:
+        if self._writer is None:
+            return
+        ending: dict[str, Any] = {"state": "complete"}
+        if error is not None:
+            name = type(error).__name__
+            ending = {
+                "state": "failed" if isinstance(error, Exception) else "interrupted",
+                "error": name if self._is_private or not str(error) else f"{name}: {error}",
+            }
+        # Of a round that broke off, the summaries stay: they may show why it did.
+        evidence = [rows for rows in self._rows_of_round if rows.table == "summaries"]
+        self._writer.close(Batch(evidence, manifest=ending, model=self._run.model))
+        if error is None:
+            self._writer.raise_any_failure()
+
+
+def _check_word(name: str, word: object, known: tuple[str, ...]) -> None:
+    if word not in known:
+        raise GlassboostError(
+            f"A trace's {name} is one of {', '.join(map(repr, known))}, not {word!r}."
+            f"{did_you_mean(word, known)}"
+        )

@@ -1,0 +1,244 @@
+"""Digests and summaries of per-row quantities, none of which depends on the order of the rows.
+
+This is the recorder's only work per row and round, so each quantity takes one vectorised pass.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from glassboost.arrays import Array, Doubles, Floats, Hashes, Ints, Records
+from glassboost.collective import ALONE, Collective
+from glassboost.data.fingerprint import floats_of_ranks, rank_of, spread_sample, wrapping_allreduce
+from glassboost.events import read_only
+from glassboost.runtime.hashing import hash_of
+from glassboost.runtime.intrinsics import bits_of_double, bits_of_float, unsigned
+from glassboost.runtime.kernel import inline, kernel
+from glassboost.runtime.threads import run_row_blocks
+
+PERCENTS = np.array([1, *range(5, 100, 5), 99])
+SUMMARY = np.dtype(
+    [
+        ("quantity", "U16"),
+        ("digest", "u8"),
+        ("mean", "f8"),
+        ("mean_abs", "f8"),
+        ("min", "f4"),
+        ("max", "f4"),
+        ("n_negative", "i8"),
+        ("n_non_finite", "i8"),
+        ("percentiles", "f4", PERCENTS.shape),
+        ("label_correlation", "f4"),
+        ("weight_response", "f4"),
+    ]
+)
+
+_SAMPLE_ROWS = 2048
+_ROWS_A_THREAD = 100_000
+_ROWS_A_TILE = 4096
+# Adding this to a double below 2^51 leaves the nearest integer in the low bits of the sum.
+_ROUNDER = 1.5 * 2.0**52
+_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
+
+
+class Summarizer:
+    """Summarises quantities of the rows whose keys it was given."""
+
+    def __init__(
+        self, row_keys: Hashes, n_threads: int = 1, collective: Collective = ALONE
+    ) -> None:
+        self.n_threads, self.collective = n_threads, collective
+        self.n_rows = int(collective.allreduce(np.array([len(row_keys)]))[0])
+        self._tags = (row_keys >> np.uint64(32)).astype(np.uint32)
+        self._sample = spread_sample(row_keys, max(self.n_rows // _SAMPLE_ROWS, 1))
+        self._all_rows = wrapping_allreduce(
+            self._tags.sum(dtype=np.uint64, keepdims=True), collective
+        )
+        self._scales: dict[str, float] = {}
+        self._label: Doubles | None = None
+        self._weight: Doubles | None = None
+        self._samples: dict[str, Doubles] = {}
+        self._samples_before: dict[str, Doubles] = {}
+
+    def relate_to_label(self, label: Floats, n_classes: int) -> None:
+        sampled = self._sampled(label)
+        self._label = _standardized(sampled == np.arange(n_classes) if n_classes > 1 else sampled)
+
+    def relate_to_weight(self, weight: Floats) -> None:
+        sampled = self._sampled(weight[:, None])[:, 0]
+        if sampled.min() < sampled.max():
+            self._weight = sampled / sampled.mean() - 1
+
+    def summarize(self, quantity: str, values: Array) -> Records:
+        """Return one SUMMARY of `values`, (rows,) or (rows, outputs), over all of its cells."""
+        values = (values if values.ndim == 2 else values[:, None]).astype(np.float32, copy=False)
+        # The scale of the sums follows from the largest value, which the same pass finds.
+        # Last round's scale is nearly always right.
+        guess = self._scales.get(quantity, 1.0)
+        sums, low, high = self._tally(values, guess)
+        scale = self._scales[quantity] = self._scale_for(max(abs(low), abs(high)), values.shape[1])
+        if scale != guess:
+            sums, low, high = self._tally(values, scale)
+        digest, total, total_abs, n_negative = sums
+        n_cells = self.n_rows * values.shape[1]
+        means, n_non_finite = (total / scale / n_cells, total_abs / scale / n_cells), 0
+        if not (math.isfinite(low) and math.isfinite(high)):
+            counts = self.collective.allreduce(np.array([np.count_nonzero(~np.isfinite(values))]))
+            means, n_non_finite = (math.nan, math.nan), counts[0]
+
+        sample = self._samples[quantity] = self._sampled(values)
+        percentiles = np.sort(sample, axis=None)[(sample.size - 1) * PERCENTS // 100]
+        with np.errstate(all="ignore"):
+            relations = self._label_correlation(sample), self._weight_response(sample)
+        exact = digest % 2**64, *means, low, high, n_negative, n_non_finite
+        return np.array([(quantity, *exact, percentiles, *relations)], SUMMARY)
+
+    def end_round(self) -> float:
+        """Return how far the gradients moved in the last step, over how far the hessians foretold.
+
+        It is near 1 if the hessian is the gradient's derivative, and NaN in a run's first round.
+        """
+        before, now = self._samples_before, self._samples
+        self._samples_before, self._samples = now, {}
+        if not {"prediction", "gradient", "hessian"} <= before.keys() & now.keys():
+            return math.nan
+        with np.errstate(all="ignore"):
+            step = now["prediction"] - before["prediction"]
+            foretold = (step * step * (now["hessian"] + before["hessian"])).sum() / 2
+            return float((step * (now["gradient"] - before["gradient"])).sum() / foretold)
+
+    def sample_digest(self, sample: Array) -> tuple[int, int]:
+        """Return the count and the digest of the rows where bool `sample` (rows,) is true."""
+        count = int(self.collective.allreduce(np.array([np.count_nonzero(sample)]))[0])
+        if count == self.n_rows:
+            return count, int(self._all_rows[0])
+        return count, int(self.sums_by_leaf(sample.astype(np.int32), 2)[1])
+
+    def sums_by_leaf(self, position: Ints, n_nodes: int) -> Hashes:
+        """Return (nodes,): the sum of the tags of the rows that end in each node."""
+        position = read_only(np.ascontiguousarray(position, np.int32))
+
+        def add(start: int, stop: int) -> Hashes:
+            out = np.zeros(n_nodes, np.uint64)
+            _add_tags(position[start:stop], self._tags[start:stop], out)
+            return out
+
+        parts = run_row_blocks(add, len(position), self.n_threads, _ROWS_A_THREAD)
+        return wrapping_allreduce(sum(parts[1:], parts[0]), self.collective)
+
+    def _scale_for(self, largest: float, n_outputs: int) -> float:
+        exponent = -(-math.frexp(largest)[1] // 4) * 4  # Coarse, so that it seldom changes.
+        return 2.0 ** (min(62 - (self.n_rows * n_outputs).bit_length(), 50) - exponent)
+
+    def _tally(self, values: Floats, scale: float) -> tuple[list[int], float, float]:
+        n_rows, n_outputs = values.shape
+        if any(stride < 0 or stride % 4 for stride in values.strides):
+            values = values.copy()
+        row_step, output_step = (stride // 4 for stride in values.strides)
+        span = (n_rows - 1) * row_step + (n_outputs - 1) * output_step + 1 if n_rows else 0
+        flat = as_strided(values, (span,), (4,), writeable=False)
+
+        def tally(start: int, stop: int) -> tuple[int, ...]:
+            tags = self._tags[start:stop]
+            return _tally(flat[start * row_step :], row_step, output_step, n_outputs, tags, scale)
+
+        parts = np.array(run_row_blocks(tally, n_rows, self.n_threads, _ROWS_A_THREAD), np.int64)
+        sums = self.collective.allreduce(parts[:, :4].sum(axis=0))
+        extremes = self.collective.allreduce(
+            np.array([-parts[:, 4].min(), parts[:, 5].max()]), "max"
+        )
+        low, high = floats_of_ranks((extremes * (-1, 1)).astype(np.int32)).tolist()
+        return sums.tolist(), low, high
+
+    def _sampled(self, values: Array) -> Doubles:
+        return np.concatenate(self.collective.allgather(values[self._sample]), dtype=np.float64)
+
+    def _label_correlation(self, sample: Doubles) -> float:
+        if self._label is None or self._label.shape[1] not in (1, sample.shape[1]):
+            return math.nan
+        return float((_standardized(sample) * self._label).sum() / sample.size)
+
+    def _weight_response(self, sample: Doubles) -> float:
+        """Regress magnitude on weight, each over its mean: 1 if proportional, 0 if unrelated."""
+        if self._weight is None:
+            return math.nan
+        size = np.abs(sample).sum(axis=1)
+        return float((size * self._weight).sum() / size.mean() / np.square(self._weight).sum())
+
+
+def position_digest(sums_by_leaf: Hashes) -> int:
+    return int(hash_of(np.arange(len(sums_by_leaf)), sums_by_leaf).sum())
+
+
+def columns_digest(columns: Ints) -> int:
+    return int(hash_of(columns).sum())
+
+
+def row_digests(nodes: Records, sums_by_leaf: Hashes) -> Array:
+    """Return uint32 (nodes,): a digest of the rows that reach each node.
+
+    Sums are hashed and cut short, or a parent less one child would give away the other's rows.
+    """
+    sums, parents = sums_by_leaf.tolist(), nodes["parent"].tolist()
+    for node in np.argsort(-nodes["depth"], kind="stable").tolist():
+        if 0 <= parents[node] < len(sums):
+            sums[parents[node]] = (sums[parents[node]] + sums[node]) % 2**64
+    return (hash_of(np.array(sums, np.uint64)) >> np.uint64(32)).astype(np.uint32)
+
+
+def _standardized(columns: Array) -> Doubles:
+    """Scale each column to mean 0 and variance 1. A constant column becomes 0."""
+    centred = columns - columns.sum(axis=0) / len(columns)
+    return centred / np.sqrt(np.square(centred).sum(axis=0) / len(columns) + 1e-300)
+
+
+@inline
+def _tally_tile(
+    values: Floats, step: int, tags: Array, salt: Any, scale: float, totals: Any
+) -> Any:
+    digest, total, total_abs, n_negative, low, high = totals
+    for i in range(len(tags)):
+        value = values[unsigned(i * step)]
+        bits, tag = bits_of_float(value), np.uint32(tags[i] + salt)
+        # One 32 x 32 bit product, as in the NH hash: every CPU has a vector instruction for it.
+        other = np.uint32(np.uint32(bits ^ tag) * np.uint32(0x9E3779B1))
+        digest += np.int64(unsigned(np.uint32(bits + tag)) * unsigned(other))
+        fixed = bits_of_double(np.float64(value) * scale + _ROUNDER) - _ROUNDER_BITS
+        total += fixed
+        total_abs += abs(fixed)
+        n_negative += np.int64(value < 0)
+        low, high = min(low, rank_of(value)), max(high, rank_of(value))
+    return digest, total, total_abs, n_negative, low, high
+
+
+@kernel
+def _tally(
+    flat: Floats, row_step: int, output_step: int, n_outputs: int, tags: Array, scale: float
+) -> tuple[int, ...]:
+    """Return digest, sum, sum of magnitudes, count of negatives, lowest rank and highest rank."""
+    zero = np.int64(0)
+    totals = (zero, zero, zero, zero, np.int32(2**31 - 1), np.int32(-(2**31)))
+    for start in range(0, len(tags), _ROWS_A_TILE):
+        of_tile = tags[start : start + _ROWS_A_TILE]
+        for output in range(n_outputs):
+            values = flat[start * row_step + output * output_step :]
+            salt = np.uint32(output * 0x85EBCA6B)
+            # A step that the compiler knows lets it vectorise: 1 for margins, 2 for gradient pairs.
+            if row_step == 1:
+                totals = _tally_tile(values, 1, of_tile, salt, scale, totals)
+            elif row_step == 2:
+                totals = _tally_tile(values, 2, of_tile, salt, scale, totals)
+            else:
+                totals = _tally_tile(values, row_step, of_tile, salt, scale, totals)
+    digest, total, total_abs, n_negative, low, high = totals
+    return digest, total, total_abs, n_negative, np.int64(low), np.int64(high)  # type: ignore[return-value]
+
+
+@kernel
+def _add_tags(position: Ints, tags: Array, out: Hashes) -> None:
+    for row in range(len(tags)):
+        node = unsigned(position[row])
+        if node < unsigned(len(out)):
+            out[node] += unsigned(tags[row])

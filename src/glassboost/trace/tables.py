@@ -1,0 +1,201 @@
+"""Records as Arrow tables and back, and which table holds which keyword."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from glassboost import events
+from glassboost.arrays import Array, Records
+from glassboost.data import profile
+from glassboost.data.schema import Schema
+from glassboost.trace.summaries import SUMMARY
+from glassboost.training import outcome
+
+CUT = np.dtype([("feature", "i4"), ("cut", "f4"), ("share_below", "f8")])
+ROUND = np.dtype([("loss", "f8"), ("curvature_ratio", "f8"), ("changed_params", "O")])
+TREE = np.dtype(
+    [
+        ("n_sampled_rows", "i8"),
+        ("sample_digest", "u8"),
+        ("n_columns", "i4"),
+        ("columns_digest", "u8"),
+        ("columns", "O"),
+        ("position_digest", "u8"),
+    ]
+)
+ARRAY_PIECE = np.dtype([("keyword", "U32"), ("part", "i4"), ("start", "i8"), ("stop", "i8")])
+_MERGE = np.dtype(
+    [
+        ("feature", "i4"),
+        *[(name, "i8") for name in ("distinct_before", "distinct_after")],
+        *[(name, "f8") for name in ("example_a", "example_b")],
+    ]
+)
+
+# Each table's leading columns, and the records that follow them.
+LAYOUTS: dict[str, tuple[tuple[str, ...], np.dtype[Any]]] = {
+    "datasets": (("dataset",), profile.DATASET_PROFILE),
+    "profiles": (("dataset",), profile.PROFILE),
+    "meta_profiles": (("dataset",), profile.META_PROFILE),
+    "bin_counts": (("dataset",), profile.BIN_COUNT),
+    "overlaps": (("dataset",), profile.OVERLAP),
+    "float32_merges": ((), _MERGE),
+    "cuts": ((), CUT),
+    "rounds": (("iteration",), ROUND),
+    "summaries": (("iteration",), SUMMARY),
+    "trees": (("iteration", "tree"), TREE),
+    "nodes": (("iteration", "tree"), events.node_dtype(1)),
+    "candidates": (("iteration", "tree"), events.RANKED_CANDIDATE),
+    "metrics": (("iteration", "dataset"), events.METRIC),
+    "calibration": (("dataset",), outcome.CALIBRATION),
+    "worst_rows": (("dataset",), outcome.worst_row_dtype(1, 1)),
+    "array_index": (("iteration", "tree", "node", "dataset"), ARRAY_PIECE),
+}
+# The keywords whose records are a table's rows as they stand.
+TABLE_OF = {
+    "dataset_profile": "datasets",
+    "profile": "profiles",
+    "meta_profile": "meta_profiles",
+    "bin_counts": "bin_counts",
+    "overlap": "overlaps",
+    "float32_merges": "float32_merges",
+    "tree": "nodes",
+    "best_candidates": "candidates",
+    "metric": "metrics",
+    "calibration": "calibration",
+    "worst_rows": "worst_rows",
+}
+# What the tables or the manifest give back at every level, so that `full` need not store it again.
+ALWAYS_KEPT = frozenset({*TABLE_OF, "node", "quantile_sketch", "intercept"})
+
+_OBJECT_TYPES = {
+    "name": pa.string(),
+    "changed_params": pa.string(),
+    "columns": pa.list_(pa.int32()),
+    "class_counts": pa.list_(pa.int64()),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows of a table, kept as NumPy until they are written: Arrow is slow on small pieces."""
+
+    table: str
+    place: Mapping[str, Any]
+    records: Records
+    extra: Mapping[str, Array] = field(default_factory=dict)
+
+
+def build_table(pieces: Sequence[Rows], schema: Schema) -> pa.Table:
+    """Join pieces of one table."""
+    first = pieces[0]
+    records = np.concatenate([piece.records for piece in pieces], dtype=first.records.dtype)
+    columns = place_columns(
+        [piece.place for piece in pieces], [len(piece.records) for piece in pieces]
+    )
+    columns |= record_columns(records, schema)
+    for name in first.extra:
+        columns[name] = pa.array(np.concatenate([piece.extra[name] for piece in pieces]))
+    return pa.table(columns)
+
+
+def empty_table(name: str, schema: Schema) -> pa.Table:
+    coordinates, dtype = LAYOUTS[name]
+    extra = {"row_digest": np.zeros(0, np.uint32)} if name == "nodes" else {}
+    return build_table([Rows(name, dict.fromkeys(coordinates), np.zeros(0, dtype), extra)], schema)
+
+
+def place_columns(places: Sequence[Mapping[str, Any]], lengths: Sequence[int]) -> dict[str, Any]:
+    owner = pa.array(np.repeat(np.arange(len(places), dtype=np.int32), lengths))
+    return {
+        name: pa.array(
+            [place[name] for place in places], pa.string() if name == "dataset" else pa.int32()
+        ).take(owner)
+        for name in places[0]
+    }
+
+
+def record_columns(records: Records, schema: Schema) -> dict[str, Any]:
+    """Return a column for each field of (rows,) `records`, and `feature_name` beside `feature`."""
+    columns = {}
+    for name in records.dtype.names or ():
+        values = records[name]
+        if name == "categories":
+            as_text = [names and tuple(map(str, names)) for names in values.tolist()]
+            columns[name] = pa.array(as_text, pa.list_(pa.string()))
+        elif values.dtype.kind in "OU":
+            columns[name] = pa.array(values.tolist(), _OBJECT_TYPES.get(name, pa.string()))
+        else:
+            columns[name] = value_column(values)
+        if name == "feature":
+            columns["feature_name"] = _feature_names(np.ascontiguousarray(values), schema)
+    return columns
+
+
+def value_column(values: Array) -> pa.Array:
+    """Return a value for each row, or a flat list for each if `values` has more dimensions."""
+    flat = pa.array(values.ravel())
+    if values.ndim == 1:
+        return flat
+    width = int(np.prod(values.shape[1:]))
+    return pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32) * width, flat)
+
+
+def values_of(column: pa.ChunkedArray, shape: Sequence[int] = ()) -> Array:
+    """Undo `value_column`. `shape` is that of one row."""
+    flat = pc.list_flatten(column) if pa.types.is_list(column.type) else column
+    return flat.to_numpy().reshape(len(column), *shape)
+
+
+def records_of(table: pa.Table, dtype: np.dtype[Any], schema: Schema) -> Records:
+    """Undo `record_columns`."""
+    records = np.zeros(len(table), dtype)
+    for name in dtype.names or ():
+        if dtype[name].kind not in "OU":
+            records[name] = values_of(table[name], dtype[name].shape)
+            continue
+        values = table[name].to_pylist()
+        if name == "categories":
+            features = table["feature"].to_pylist()
+            values = [_category_names(*pair, schema) for pair in zip(values, features, strict=True)]
+        items = (tuple(value) if isinstance(value, list) else value for value in values)
+        records[name] = np.fromiter(items, object, len(values))
+    return records
+
+
+def rows_at(table: pa.Table, **place: Any) -> pa.Table:
+    """Return the rows with these values in these columns. None matches null."""
+    for name, value in place.items():
+        table = table.filter(
+            table[name].is_null() if value is None else pc.equal(table[name], value)
+        )
+    return table
+
+
+def describe_dtype(dtype: np.dtype[Any]) -> Any:
+    """Return `dtype` as JSON: a type code, or a list of [field, type code, shape]."""
+    if dtype.names is None:
+        return dtype.str
+    return [[name, dtype[name].base.str, list(dtype[name].shape)] for name in dtype.names]
+
+
+def dtype_of(description: Any) -> np.dtype[Any]:
+    if isinstance(description, str):
+        return np.dtype(description)
+    return np.dtype([(name, code, tuple(shape)) for name, code, shape in description])
+
+
+def _feature_names(features: Array, schema: Schema) -> pa.Array:
+    columns = pa.array(features, mask=features < 0)
+    if schema.names:
+        return pa.array(schema.names, pa.string()).take(columns)
+    return pc.binary_join_element_wise("f", columns.cast(pa.string()), "")
+
+
+def _category_names(names: list[str], feature: int, schema: Schema) -> list[Any]:
+    known = schema.categories.get(feature, ())
+    return names if known and isinstance(known[0], str) else [int(name) for name in names]

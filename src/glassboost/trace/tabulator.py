@@ -1,0 +1,109 @@
+"""From a run's events to the rows of a summary trace's tables."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Array, Floats, Records
+from glassboost.events import Event, Run
+from glassboost.trace import summaries, tables
+from glassboost.trace.summaries import Summarizer
+from glassboost.trace.tables import Rows
+
+KEYWORDS = frozenset(
+    {"label", "weight", "row_key", "quantile_sketch", "prediction", "loss", "gradient_pair"}
+    | {"sample", "columns", "position", *tables.TABLE_OF}
+)
+
+# A longer list of a tree's columns is left to its digest.
+_MAX_LISTED_COLUMNS = 1024
+
+
+class Tabulator:
+    """Under a collective, every worker has one, and all give the same rows."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._changed_params: dict[str, Any] = {}
+        self._summarizer: Summarizer
+        self._label: Floats | None = None
+        self._weight: Floats | None = None
+        self._mean_weight, self._loss = 1.0, math.nan
+        self._of_tree: dict[tuple[int | None, str], Any] = {}
+
+    def reconfigure(self, params: Mapping[str, Any]) -> None:
+        first = self._run.params
+        self._changed_params = {key: new for key, new in params.items() if new != first.get(key)}
+
+    def rows_of(self, event: Event) -> list[Rows]:
+        """Return the rows that `event` completes. They share no memory with it."""
+        keyword, array = event.keyword, event.array
+        match keyword:
+            case "label":
+                self._label = array.copy()
+            case "weight":
+                self._weight = array.copy()
+            case "row_key":
+                self._meet_rows(array)
+            case "quantile_sketch":
+                return [_rows("cuts", event, np.rec.fromarrays(array.T, dtype=tables.CUT))]
+            case "prediction" | "loss":
+                return [self._summary(keyword, array, event)]
+            case "gradient_pair":
+                halves = {"gradient": array["grad"], "hessian": array["hess"]}
+                return [self._summary(name, half, event) for name, half in halves.items()]
+            case "sample":
+                self._of_tree[event.tree, keyword] = self._summarizer.sample_digest(array)
+            case "columns":
+                listed = array.tolist() if len(array) <= _MAX_LISTED_COLUMNS else None
+                digest = summaries.columns_digest(array)
+                self._of_tree[event.tree, keyword] = len(array), digest, listed
+            case "tree":
+                self._of_tree[event.tree, keyword] = array.copy()
+            case "position":
+                return self._finish_tree(event)
+            case _:
+                if keyword == "meta_profile" and event.dataset is None:
+                    self._mean_weight = next(iter(array["mean"][array["role"] == "weight"]), 1.0)
+                return [_rows(tables.TABLE_OF[keyword], event, array.copy().reshape(-1))]
+        return []
+
+    def end_round(self, iteration: int) -> Rows:
+        record = self._loss, self._summarizer.end_round(), json.dumps(self._changed_params)
+        self._loss = math.nan
+        return Rows("rounds", {"iteration": iteration}, np.array([record], tables.ROUND))
+
+    def _meet_rows(self, row_keys: Array) -> None:
+        self._summarizer = Summarizer(row_keys, self._run.n_threads, self._run.collective)
+        with np.errstate(all="ignore"):
+            if self._label is not None:
+                self._summarizer.relate_to_label(self._label, self._run.model.num_class)
+            if self._weight is not None:
+                self._summarizer.relate_to_weight(self._weight)
+        self._label = self._weight = None
+
+    def _summary(self, quantity: str, values: Array, event: Event) -> Rows:
+        summary = self._summarizer.summarize(quantity, values)
+        if quantity == "loss" and self._mean_weight > 0:
+            self._loss = summary["mean"][0] / self._mean_weight
+        return _rows("summaries", event, summary)
+
+    def _finish_tree(self, position: Event) -> list[Rows]:
+        nodes = self._of_tree.pop((position.tree, "tree"))
+        sums = self._summarizer.sums_by_leaf(position.array, len(nodes))
+        # A replay may not know which rows and columns were drawn.
+        sample = self._of_tree.pop((position.tree, "sample"), (-1, 0))
+        columns = self._of_tree.pop((position.tree, "columns"), (-1, 0, None))
+        record = np.array([(*sample, *columns, summaries.position_digest(sums))], tables.TREE)
+        return [
+            _rows("trees", position, record),
+            _rows("nodes", position, nodes, row_digest=summaries.row_digests(nodes, sums)),
+        ]
+
+
+def _rows(table: str, event: Event, records: Records, **extra: Array) -> Rows:
+    place = {name: getattr(event, name) for name in tables.LAYOUTS[table][0]}
+    return Rows(table, place, np.asarray(records), extra)

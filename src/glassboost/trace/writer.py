@@ -1,0 +1,146 @@
+"""Turns what the recorder gathers into files, on a thread of its own."""
+
+import json
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from glassboost.data.schema import Schema
+from glassboost.errors import GlassboostError
+from glassboost.model import files
+from glassboost.model.ensemble import Model
+from glassboost.trace import folder, stored_arrays
+from glassboost.trace.stored_arrays import Piece
+from glassboost.trace.tables import Rows, build_table
+
+_SECONDS_BETWEEN_PARTS = 1.0
+_MAX_WAITING_BYTES = 32 << 20
+# Rewriting a large model may take this share of a run's time. Past that, it is done less often.
+_MODEL_TIME_SHARE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """What must appear in the trace together or not at all. `manifest` holds changed entries."""
+
+    rows: Sequence[Rows] = ()
+    pieces: Sequence[Piece] = ()
+    tables: Mapping[str, pa.Table] = field(default_factory=dict)
+    manifest: Mapping[str, Any] = field(default_factory=dict)
+    model: Model | None = None
+
+
+class Writer:
+    """Claims a folder, then publishes the batches that it is given about once a second."""
+
+    def __init__(self, path: Path, overwrite: bool, manifest: dict[str, Any], model: Model) -> None:
+        self._path, self._manifest = path, manifest | {"parts": {}}
+        self._schema: Schema = model.schema
+        self._waiting: deque[Batch] = deque()
+        self._waiting_bytes = 0
+        self._unsaved_model: Model | None = None
+        self._model_due = 0.0
+        self._failure: BaseException | None = None
+        self._flushing, self._closing = threading.Lock(), threading.Event()
+        try:
+            folder.claim(path, overwrite)
+            # The manifest comes first: with it, the folder is a trace that may be overwritten.
+            first = {
+                folder.MANIFEST: _json(self._manifest),
+                folder.MODEL: files.dumps(model, "json"),
+            }
+            folder.publish(path, first)
+        except OSError as error:
+            raise self._explained(error) from error
+        self._thread = threading.Thread(target=self._serve, name="glassboost-trace", daemon=True)
+        self._thread.start()
+
+    def put(self, batch: Batch) -> None:
+        """Queue `batch`, and raise if writing has failed."""
+        self._waiting.append(batch)
+        self._waiting_bytes += sum(piece.n_bytes for piece in batch.pieces)
+        if self._waiting_bytes > _MAX_WAITING_BYTES:
+            self._waiting_bytes = 0
+            self._flush()
+        self.raise_any_failure()
+
+    def close(self, last: Batch) -> None:
+        """Publish all that waits. If that fails, the trace stays as it was, marked as failed."""
+        self._closing.set()
+        self._thread.join()
+        self._waiting.append(last)
+        self._model_due = 0.0
+        self._flush()
+        if self._failure is not None:
+            ending = {"state": "failed", "error": type(self._failure).__name__}
+            with suppress(OSError):
+                folder.publish(self._path, {folder.MANIFEST: _json(self._manifest | ending)})
+
+    def raise_any_failure(self) -> None:
+        if isinstance(self._failure, OSError):
+            raise self._explained(self._failure) from self._failure
+        if self._failure is not None:
+            raise self._failure
+
+    def _explained(self, error: OSError) -> GlassboostError:
+        return GlassboostError(
+            f"Cannot write the trace in {self._path}: {error.strerror or error}."
+        )
+
+    def _serve(self) -> None:
+        while not self._closing.wait(_SECONDS_BETWEEN_PARTS):
+            self._flush()
+
+    def _flush(self) -> None:
+        with self._flushing:
+            batches = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            if batches and self._failure is None:
+                try:
+                    self._publish(batches)
+                except BaseException as error:
+                    self._failure = error
+
+    def _publish(self, batches: Sequence[Batch]) -> None:
+        manifest = dict(self._manifest)
+        for batch in batches:
+            manifest |= batch.manifest
+            self._unsaved_model = batch.model or self._unsaved_model
+        n_parts = manifest["parts"] = dict(manifest["parts"])
+        contents = {}
+        for name, table in self._tables_of(batches):
+            path, content = folder.encode_part(name, n_parts.get(name, 0), table)
+            contents[path], n_parts[name] = content, n_parts.get(name, 0) + 1
+        if self._unsaved_model is not None and time.monotonic() >= self._model_due:
+            began = time.thread_time()
+            contents[folder.MODEL] = files.dumps(self._unsaved_model, "json")
+            self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE
+            self._unsaved_model = None
+        folder.publish(self._path, contents | {folder.MANIFEST: _json(manifest)})
+        self._manifest = manifest
+
+    def _tables_of(self, batches: Sequence[Batch]) -> list[tuple[str, pa.Table]]:
+        rows_of, pieces_of = defaultdict(list), defaultdict(list)
+        for batch in batches:
+            for rows in batch.rows:
+                rows_of[rows.table].append(rows)
+            for piece in batch.pieces:
+                pieces_of[f"arrays/{piece.keyword}"].append(piece)
+        tables = [entry for batch in batches for entry in batch.tables.items()]
+        for name, pieces in pieces_of.items():
+            number = self._manifest["parts"].get(name, 0)
+            table, index = stored_arrays.build_part(pieces, number, self._schema)
+            tables.append((name, table))
+            rows_of["array_index"] += index
+        return tables + [(name, build_table(rows, self._schema)) for name, rows in rows_of.items()]
+
+
+def _json(manifest: Mapping[str, Any]) -> bytes:
+    entries = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in manifest.items())
+    return ("{\n" + ",\n".join(entries) + "\n}\n").encode()
