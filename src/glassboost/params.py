@@ -87,6 +87,8 @@ def resolve(raw: RawParams, schema: Columns | None = None) -> Params:
         find = _column_finder("interaction_constraints", schema)
         groups = given["interaction_constraints"]
         values["interaction_constraints"] = tuple(tuple(map(find, group)) for group in groups)
+    if given.get("num_class", 0) > 1:
+        values.setdefault("objective", "multi:softmax")
     if given.get("objective") == "count:poisson":
         values.setdefault("max_delta_step", 0.7)
     if not given.get("boost_from_average", True):
@@ -108,13 +110,13 @@ def parse(raw: RawParams) -> Settings:
         value = _parse_value(name, spelling, value)
         if name == "eval_metric":
             value = tuple(dict.fromkeys(settings.get(name, ()) + value))
+        earlier = spellings.get(name, spelling)
         # Thread counts cannot change a model, so they may disagree.
-        elif spellings.get(name, spelling) != spelling and name != "nthread":
-            if settings[name] != value:
-                raise GlassboostError(
-                    f"`{spellings[name]}`={settings[name]!r} and `{spelling}`={value!r} are two "
-                    "names for one parameter. Give only one of them."
-                )
+        if earlier != spelling and name != "nthread" and settings[name] != value:
+            raise GlassboostError(
+                f"`{earlier}`={settings[name]!r} and `{spelling}`={value!r} are two names for one "
+                "parameter. Give only one of them."
+            )
         settings[name], spellings[name] = value, spelling
     return settings
 
@@ -135,7 +137,7 @@ def _parse_value(name: str, spelling: str, value: Any) -> Any:
     if name in _REFUSED_NAMES:
         raise GlassboostError(f"Parameter `{name}` is not supported. {_REFUSED_NAMES[name]}")
     if name not in _KINDS:
-        hint = did_you_mean(name, [*_KINDS, *ALIASES])
+        hint = did_you_mean(name, sorted(NAMES))
         raise GlassboostError(f"Unknown parameter {name!r}.{hint}")
     kind = _KINDS[name]
     if isinstance(value, str) and (instead := _REFUSED_VALUES.get((name, value.split(":")[0]))):
@@ -353,6 +355,7 @@ _KINDS = {
     "use_label_encoder": _FLAG,
     "predictor": _choice("auto", "cpu_predictor", "gpu_predictor"),
 }
+NAMES = frozenset({*_KINDS, *ALIASES})
 
 _USE_HIST = "Use tree_method='hist'"
 _FOR_DART = (

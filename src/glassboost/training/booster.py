@@ -1,7 +1,6 @@
 """XGBoost's `Booster`: a model with the parameters that it is trained and evaluated with."""
 
 import copy
-import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
@@ -11,6 +10,7 @@ from typing import IO, Any, Self
 import numpy as np
 
 from glassboost.arrays import Floats
+from glassboost.data.categories import Categories
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
 from glassboost.errors import GlassboostError
@@ -28,7 +28,7 @@ from glassboost.training.arguments import (
 from glassboost.training.configuration import read_config, write_config
 from glassboost.training.evaluation import CustomMetric, format_scores, metric_names
 from glassboost.training.learner import CustomObjective, Learner
-from glassboost.training.prediction import squeezed
+from glassboost.training.prediction import matrix_to_score, squeezed
 from glassboost.training.thresholds import threshold_histogram
 
 PathLike = str | os.PathLike[str]
@@ -186,13 +186,7 @@ class Booster:
         """Predict a "value" or "margin" from an array, a sparse matrix or a data frame."""
         if predict_type not in ("value", "margin"):
             raise GlassboostError(f"`predict_type` is 'value' or 'margin', not {predict_type!r}.")
-        matrix = DMatrix(
-            data,
-            missing=missing,
-            base_margin=base_margin,
-            nthread=self._learner.settle()[0].nthread,
-            enable_categorical=True,
-        )
+        matrix = matrix_to_score(data, missing, base_margin, self._learner.settle()[0].nthread)
         return self.predict(
             matrix,
             output_margin=predict_type == "margin",
@@ -215,8 +209,10 @@ class Booster:
 
     def load_model(self, fname: PathLike | bytes | bytearray) -> None:
         """Replace the model with one from a file or from `save_raw`, of either library."""
-        is_raw = isinstance(fname, bytes | bytearray)
-        self._learner.load(files.loads(bytes(fname)) if is_raw else files.load(_path(fname)))
+        if isinstance(fname, bytes | bytearray):
+            self._learner.load(files.loads(fname))
+        else:
+            self._learner.load(files.load(_path(fname)))
 
     def copy(self) -> Self:
         return copy.copy(self)
@@ -262,9 +258,7 @@ class Booster:
             raise GlassboostError(
                 f"A slice of a booster runs forwards from 0 and is not empty, unlike {rounds}."
             )
-        part = self._with_model(self.model.select_rounds(range(start, stop, step)))
-        part.set_attr(best_iteration=None, best_score=None)
-        return part
+        return self._with_model(self.model.select_rounds(range(start, stop, step)))
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(self.num_boosted_rounds()))
@@ -284,11 +278,11 @@ class Booster:
         stored = sorted(self.model.attributes.items())
         return {key: value for key, value in stored if key != provenance.ATTRIBUTE}
 
-    def set_attr(self, **attributes: Any) -> None:
+    def set_attr(self, **kwargs: Any) -> None:
         """Store each value as text. None removes the attribute."""
-        if provenance.ATTRIBUTE in attributes:
+        if provenance.ATTRIBUTE in kwargs:
             raise GlassboostError(f"The attribute name {provenance.ATTRIBUTE!r} is reserved.")
-        for key, value in attributes.items():
+        for key, value in kwargs.items():
             if value is None:
                 self.model.attributes.pop(key, None)
             else:
@@ -322,10 +316,7 @@ class Booster:
 
     @feature_names.setter
     def feature_names(self, names: Iterable[str] | None) -> None:
-        names = self._one_per_column(names, "feature_names")
-        if names and len(set(names)) < len(names):
-            raise GlassboostError("`feature_names` must be unique.")
-        self.model.schema = dataclasses.replace(self.model.schema, names=names)
+        self.model.schema = self.model.schema.with_names(names)
 
     @property
     def feature_types(self) -> list[str] | None:
@@ -333,16 +324,11 @@ class Booster:
 
     @feature_types.setter
     def feature_types(self, types: Iterable[str] | None) -> None:
-        types = self._one_per_column(types, "feature_types")
-        self.model.schema = dataclasses.replace(self.model.schema, types=types)
+        self.model.schema = self.model.schema.with_types(types)
 
-    def _one_per_column(self, words: Iterable[str] | None, what: str) -> tuple[str, ...] | None:
-        listed = () if words is None else tuple(map(str, words))
-        if listed and len(listed) != self.num_features():
-            raise GlassboostError(
-                f"There are {len(listed)} `{what}` for {self.num_features()} features."
-            )
-        return listed or None
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        """Return the names of the training data's categories, in the order of their codes."""
+        return Categories(self.model.schema)
 
     def num_boosted_rounds(self) -> int:
         return self.model.n_rounds

@@ -3,7 +3,7 @@
 import math
 import os
 import pickle
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -288,10 +288,9 @@ class CallbackList:
             rounds = require_count(early_stopping_rounds, "early_stopping_rounds")
             self.hooks.append(EarlyStopping(rounds, maximize=maximize))
 
-    def log(self, scores: dict[str, dict[str, Any]]) -> None:
-        for dataset, by_metric in scores.items():
-            for metric, score in by_metric.items():
-                self.history.setdefault(dataset, {}).setdefault(metric, []).append(score)
+    def log(self, scores: Mapping[tuple[str, str], Any]) -> None:
+        for (dataset, metric), score in scores.items():
+            self.history.setdefault(dataset, {}).setdefault(metric, []).append(score)
 
     def pass_model(self, hook: str, model: Any) -> Any:
         """Call `before_training` or `after_training`, each on what the last one returned."""

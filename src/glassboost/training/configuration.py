@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.errors import GlassboostError
+from glassboost.errors import GlassboostError, warn
 from glassboost.model.ensemble import Model
-from glassboost.objectives import params_of_block
+from glassboost.objectives.block import block_of, params_of_block
 from glassboost.params import ALIASES, Params, Settings, parse
 
 _XGBOOST_VERSION = [3, 2, 0]
@@ -35,6 +35,37 @@ _TREE = (
     "sampling_method",
     "subsample",
 )
+_METRIC_SECTIONS = {
+    "mphe": "pseudo_huber_param",
+    "quantile": "quantile_loss_param",
+    "aft-nloglik": "aft_loss_param",
+}
+# The parameters that only some objectives read, each with the metric that reads it too.
+_SPECIALISED = {
+    "scale_pos_weight": None,
+    "huber_slope": "mphe",
+    "tweedie_variance_power": "tweedie-nloglik",
+    "quantile_alpha": "quantile",
+    "aft_loss_distribution": "aft-nloglik",
+    "aft_loss_distribution_scale": "aft-nloglik",
+    "ndcg_exp_gain": "ndcg",
+    **{name: None for name in Params.__annotations__ if name.startswith("lambdarank_")},
+}
+
+
+def warn_of_unused(params: Params, block: dict[str, Any] | None, metrics: tuple[str, ...]) -> None:
+    """Name the parameters that will have no effect. A custom objective has no `block`."""
+    used = params_of_block(block) if block else {}
+    unused = [
+        name
+        for name, reader in _SPECIALISED.items()
+        if getattr(params, name) != getattr(Params, name)
+        and name not in used
+        and not (reader and any(metric.startswith(reader) for metric in metrics))
+    ]
+    if unused:
+        objective = f"the objective {params.objective!r}" if block else "a custom objective"
+        warn("unused-parameter", f"Parameters not used by {objective}: {', '.join(unused)}.")
 
 
 def settings_of_model(model: Model) -> Settings:
@@ -52,6 +83,8 @@ def settings_of_model(model: Model) -> Settings:
 def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) -> str:
     """Return the document in XGBoost's layout, where every parameter is text."""
     tree_param = _section(params, _TREE) | {"refresh_leaf": "1", "sparse_threshold": "0.2"}
+    groups = params.interaction_constraints
+    tree_param["interaction_constraints"] = json.dumps(groups) if groups else ""
     if params.negative_hessian != Params.negative_hessian:
         tree_param["negative_hessian"] = params.negative_hessian
     gradient_booster = {
@@ -82,7 +115,7 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
             "num_target": str(1 if model.num_class else model.n_outputs),
         },
         "learner_train_param": _section(params, _LEARNER) | {"booster": "gbtree"},
-        "metrics": [{"name": name} for name in metric_names],
+        "metrics": [block_of(name, _METRIC_SECTIONS.get(name), params) for name in metric_names],
         "objective": model.objective,
     }
     return json.dumps({"learner": learner, "version": _XGBOOST_VERSION}, sort_keys=True)
@@ -96,6 +129,12 @@ def read_config(config: str) -> Settings:
         # Comes first, to refuse by name the boosters whose sections differ.
         parse({"booster": trees["name"]})
         given = {
+            **{
+                name: value
+                for metric in learner["metrics"]
+                if metric["name"] in _METRIC_SECTIONS
+                for name, value in params_of_block(metric).items()
+            },
             **{name: learner["generic_param"].get(name) for name in _GENERIC},
             **{name: learner["learner_train_param"].get(name) for name in _LEARNER},
             **{name: trees["tree_train_param"].get(name) for name in _TREE},
@@ -126,6 +165,5 @@ def _text(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return f"{np.float32(value):.9g}"
     if isinstance(value, tuple):
-        is_nested = any(isinstance(item, tuple) for item in value)
-        return json.dumps(value) if is_nested else f"({','.join(map(str, value))})"
+        return f"({','.join(map(str, value))})"
     return str(value)

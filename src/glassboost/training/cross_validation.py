@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from glassboost.arrays import Longs
-from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
+from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError
 from glassboost.params import RawParams, pairs, parse
 from glassboost.training.arguments import require_count, require_function, require_matrix
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList
-from glassboost.training.evaluation import CustomMetric, Scores
+from glassboost.training.evaluation import CustomMetric, by_dataset
 from glassboost.training.learner import CustomObjective
 
 Preprocessor = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[DMatrix, DMatrix, RawParams]]
@@ -96,8 +96,6 @@ def cv(
     callbacks : `TrainingCallback`s see all folds; observers watch the first
     """
     require_matrix(dtrain, "dtrain")
-    if isinstance(dtrain, QuantileDMatrix) or dtrain.out_of_core:
-        raise GlassboostError("`cv` slices its matrix, so it needs a plain `DMatrix`.")
     require_function(obj, "obj")
     require_function(custom_metric, "custom_metric")
     n_rounds = require_count(num_boost_round, "num_boost_round")
@@ -107,16 +105,12 @@ def cv(
     shared = {name: value for name, value in pairs(params) if name != "eval_metric"}
     prepared = []
     for rows in _choose_rows(dtrain, nfold, stratified, folds, seed, shuffle):
-        parts = _take(dtrain, rows[0]), _take(dtrain, rows[1]), dict(shared)
-        fitted, held_out, own = fpreproc(*parts) if fpreproc else parts
+        fitted, held_out = (dtrain.slice(part, allow_groups=True) for part in rows)
+        own: RawParams = shared
+        if fpreproc is not None:
+            fitted, held_out, own = fpreproc(fitted, held_out, dict(shared))
         prepared.append(Fold(fitted, held_out, [*pairs(own), ("eval_metric", metrics)]))
-    n_kept = _run_folds(Folds(prepared), n_rounds, watchers, obj, custom_metric)
-    table = {
-        f"{dataset}-{metric}-{statistic}": [entry[index] for entry in log[:n_kept]]
-        for dataset, logs in watchers.history.items()
-        for metric, log in logs.items()
-        for index, statistic in enumerate(("mean", "std"))
-    }
+    table = _run_folds(Folds(prepared), n_rounds, watchers, obj, custom_metric)
     if as_pandas and importlib.util.find_spec("pandas"):
         return importlib.import_module("pandas").DataFrame(table)
     return table
@@ -128,8 +122,8 @@ def _run_folds(
     callbacks: CallbackList,
     objective: CustomObjective | None,
     metric: CustomMetric | None,
-) -> int:
-    """Return how many rounds to report."""
+) -> dict[str, list[float]]:
+    table: dict[str, list[float]] = {}
     callbacks.pass_model("before_training", folds)
     is_custom, first = objective is not None, folds.cvfolds[0]
     watched = first.bst._learner.trainer(first.dtrain, is_custom)
@@ -141,24 +135,18 @@ def _run_folds(
             for fold in folds.cvfolds:
                 fold.bst._learner.boost(fold.dtrain, objective)
                 scores.append(fold.bst._learner.evaluate(fold.watchlist, metric, is_custom))
-            watched.end_round(scores[0])
-            callbacks.log(_over_folds(scores))
+            watched.end_round(by_dataset(scores[0]))
+            for key in scores[0]:
+                values = [each[key] for each in scores]
+                mean, deviation = float(np.mean(values)), float(np.std(values))
+                table.setdefault("-".join([*key, "mean"]), []).append(mean)
+                table.setdefault("-".join([*key, "std"]), []).append(deviation)
+                callbacks.log({key: (mean, deviation)})
             if callbacks.asks_to_stop("after_iteration", folds, epoch):
                 n_rounds = int(folds.attr("best_iteration") or epoch) + 1
                 break
         callbacks.pass_model("after_training", folds)
-    return n_rounds
-
-
-def _over_folds(scores: list[Scores]) -> dict[str, dict[str, tuple[float, float]]]:
-    def summary(dataset: str, metric: str) -> tuple[float, float]:
-        values = [fold[dataset][metric] for fold in scores]
-        return float(np.mean(values)), float(np.std(values))
-
-    return {
-        dataset: {metric: summary(dataset, metric) for metric in by_metric}
-        for dataset, by_metric in scores[0].items()
-    }
+    return {name: column[:n_rounds] for name, column in table.items()}
 
 
 def _choose_rows(
@@ -187,17 +175,3 @@ def _choose_rows(
     if bounds is not None:
         parts = [np.concatenate([np.arange(*bounds[g : g + 2]) for g in part]) for part in parts]
     return [(np.concatenate(parts[:k] + parts[k + 1 :]), parts[k]) for k in range(nfold)]
-
-
-def _take(data: DMatrix, rows: Longs) -> DMatrix:
-    """Slice rows, and keep the queries that they belong to, with their weights."""
-    part = data.slice(rows, allow_groups=True)
-    if data.meta.group_ptr is not None:
-        queries = np.searchsorted(data.meta.group_ptr, rows, side="right") - 1
-        starts = np.flatnonzero(np.diff(queries, prepend=-1))
-        if len(starts) != len(np.unique(queries)):
-            raise GlassboostError("A fold must list the rows of each query side by side.")
-        part.set_group(np.diff(starts, append=len(rows)))
-        if data.meta.weight is not None:
-            part.set_weight(data.meta.weight[queries[starts]])
-    return part

@@ -15,8 +15,8 @@ from glassboost.training.prediction import squeezed
 
 # (predictions, DMatrix) -> (name, value), or a list of such pairs.
 CustomMetric = Callable[[Floats, DMatrix], Any]
-# By evaluation set, then by metric.
-Scores = dict[str, dict[str, float]]
+# By (evaluation set, metric), in XGBoost's order: custom metrics follow all built-in ones.
+Scores = dict[tuple[str, str], float]
 
 
 class Evaluator:
@@ -57,11 +57,14 @@ def custom_scores(metric: CustomMetric, predictions: Floats, data: DMatrix) -> d
         ) from None
 
 
+def by_dataset(scores: Scores) -> dict[str, dict[str, float]]:
+    nested: dict[str, dict[str, float]] = {}
+    for (dataset, metric), value in scores.items():
+        nested.setdefault(dataset, {})[metric] = value
+    return nested
+
+
 def format_scores(scores: Scores, iteration: int) -> str:
     """Write the line that XGBoost's `eval_set` returns."""
-    cells = [
-        f"{dataset}-{metric}:{value:.17f}"
-        for dataset, by_metric in scores.items()
-        for metric, value in by_metric.items()
-    ]
+    cells = [f"{dataset}-{metric}:{value:.17f}" for (dataset, metric), value in scores.items()]
     return "\t".join([f"[{iteration}]", *cells])

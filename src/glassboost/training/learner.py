@@ -13,14 +13,21 @@ from glassboost.config import get_config
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema, check_features
 from glassboost.errors import GlassboostError
+from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, make_objective, params_of_block
 from glassboost.params import Params, Settings, resolve
 from glassboost.runtime.threads import thread_count
 from glassboost.training import provenance
 from glassboost.training.arguments import Evals
-from glassboost.training.configuration import settings_of_model
-from glassboost.training.evaluation import CustomMetric, Evaluator, Scores, custom_scores
+from glassboost.training.configuration import settings_of_model, warn_of_unused
+from glassboost.training.evaluation import (
+    CustomMetric,
+    Evaluator,
+    Scores,
+    custom_scores,
+    metric_names,
+)
 from glassboost.training.margins import MarginCache
 from glassboost.training.prediction import Predictor, chosen_rounds, squeezed
 from glassboost.training.trainer import Trainer
@@ -68,7 +75,7 @@ class Learner:
     def configure(self, changes: Settings) -> None:
         """Apply parsed parameters. As in XGBoost, metrics add up and the rest is replaced."""
         if not self.blank:
-            self._check_shape(changes)
+            _check_shape(self.model, changes)
             if "base_score" in changes:
                 self._replace_base_score(changes["base_score"])
         metrics = self.settings.get("eval_metric", ()) + changes.get("eval_metric", ())
@@ -76,13 +83,13 @@ class Learner:
         self._settled = None
 
     def settle(self) -> tuple[Params, Objective]:
-        """Resolve the parameters, and hand any change on to the model and the trainer."""
+        """Resolve the parameters, and hand any change of objective on to the model."""
         if self._settled is None:
             schema = self.model.schema if self.model.schema.n_columns else None
             params = resolve({"nthread": get_config()["nthread"]} | self.settings, schema)
             objective = make_objective(params)
-            if self._trainer is not None:
-                self._trainer.reconfigure(params)
+            for name in params.eval_metric:
+                make_metric(name, params)  # A misspelt name fails now, even with nothing to score.
             if self.blank:
                 self._shape_stand_in(params)
             if params_of_block(objective.block()) != params_of_block(self.model.objective):
@@ -100,22 +107,29 @@ class Learner:
         """Return the trainer of `dtrain`, with the present parameters."""
         trainer = self._trainer
         if trainer and trainer.dtrain is dtrain and self._trainer_is_custom == custom_objective:
-            self.settle()
+            trainer.reconfigure(self.settle()[0])
             return trainer
         self._trainer = None
         self.expect(dtrain)
+        if dtrain.max_bin not in (None, Params.max_bin) and "max_bin" not in self.settings:
+            self.configure({"max_bin": dtrain.max_bin})
         provenance.warn_if_unlike(self.model, dtrain, "the new training data")
+        params, objective = self.settle()
+        block = None if custom_objective else objective.block()
+        warn_of_unused(params, block, metric_names(params, objective))
+        # A custom objective may have more outputs than labels, and then the stand-in has its shape.
+        is_shaped = not self.blank or (custom_objective and self.settings.get("num_target", 1) > 1)
         trainer = Trainer(
-            self.settle()[0],
+            params,
             dtrain,
-            None if self.blank else self.model,
+            self.model if is_shaped else None,
             max_bin=self.settings.get("max_bin"),
             custom_objective=custom_objective,
             collective=self.collective,
         )
+        _check_shape(trainer.model, self.settings)
         trainer.model.attributes |= self.model.attributes
         self.model, self.blank = trainer.model, False
-        self._check_shape(self.settings)
         if not self.model.schema.names and dtrain.schema.n_columns == self.model.schema.n_columns:
             self.model.schema = dataclasses.replace(self.model.schema, names=dtrain.schema.names)
         provenance.remember(self.model, dtrain, self.collective)
@@ -161,36 +175,28 @@ class Learner:
         self.admit(evals)
         self._evaluator = self._evaluator or Evaluator(self.collective)
         scores: Scores = {}
+        custom: Scores = {}
         for data, name in evals:
             predictor, (params, objective) = self.predictor(cached=True), self.settle()
             margin, n_threads = predictor.margin(data), predictor.n_threads
             try:
-                scores[name] = self._evaluator.built_in(params, objective, data, margin, n_threads)
+                values = self._evaluator.built_in(params, objective, data, margin, n_threads)
             except GlassboostError as error:
                 raise GlassboostError(f"Evaluation set {name!r}: {error}") from None
+            scores |= {(name, key): value for key, value in values.items()}
             if metric is not None:
                 seen = margin if on_margin else objective.transform(margin, n_threads)
-                scores[name] |= custom_scores(metric, seen, data)
-        return {name: by_metric for name, by_metric in scores.items() if by_metric}
+                values = custom_scores(metric, seen, data)
+                custom |= {(name, key): value for key, value in values.items()}
+        return scores | custom
 
     def _shape_stand_in(self, params: Params) -> None:
         base_score = np.array(params.base_score or (0.5,), np.float32)
         n_outputs = max(params.num_class, self.settings.get("num_target", 1), len(base_score))
         self.model.base_score = np.resize(base_score, max(n_outputs, len(params.quantile_alpha)))
         self.model.num_class = params.num_class
-
-    def _check_shape(self, settings: Settings) -> None:
-        model = self.model
-        actual = {
-            "num_class": model.num_class,
-            "num_target": 1 if model.num_class else model.n_outputs,
-            "num_feature": model.schema.n_columns,
-        }
-        for name, value in actual.items():
-            if max(settings.get(name) or value, 1) != max(value, 1):
-                raise GlassboostError(
-                    f"`{name}` is {settings[name]}, but the model and its data have {value}."
-                )
+        self.model.num_parallel_tree = params.num_parallel_tree
+        self.model.boost_from_average = params.base_score is None
 
     def _replace_base_score(self, values: tuple[float, ...]) -> None:
         if len(values) not in (1, self.model.n_outputs):
@@ -201,3 +207,16 @@ class Learner:
         if not np.array_equal(base_score, self.model.base_score):
             self.model.base_score, self.model.boost_from_average = base_score, False
             self.release()  # Every cached margin starts from the old intercept.
+
+
+def _check_shape(model: Model, settings: Settings) -> None:
+    actual = {
+        "num_class": model.num_class,
+        "num_target": 1 if model.num_class else model.n_outputs,
+        "num_feature": model.schema.n_columns,
+    }
+    for name, value in actual.items():
+        if max(settings.get(name) or value, 1) != max(value, 1):
+            raise GlassboostError(
+                f"`{name}` is {settings[name]}, but the model and its data have {value}."
+            )

@@ -5,6 +5,7 @@ from typing import Any
 
 from glassboost.collective import ALONE, Collective
 from glassboost.data.dmatrix import DMatrix
+from glassboost.errors import GlassboostError
 from glassboost.params import RawParams
 from glassboost.training.arguments import (
     Evals,
@@ -15,7 +16,7 @@ from glassboost.training.arguments import (
 )
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList, EvalsLog
-from glassboost.training.evaluation import CustomMetric
+from glassboost.training.evaluation import CustomMetric, by_dataset
 from glassboost.training.learner import CustomObjective
 
 
@@ -77,15 +78,18 @@ def run_rounds(
     booster = callbacks.pass_model("before_training", booster)
     learner = booster._learner
     learner.collective = collective
-    trainer = learner.trainer(dtrain, objective is not None)
+    is_custom = objective is not None
+    trainer = learner.trainer(dtrain, is_custom)
     learner.admit(evals)
     with trainer.watched_by(callbacks.listeners, evals):
         for epoch in range(n_rounds):
             if callbacks.asks_to_stop("before_iteration", booster, epoch):
                 break
+            if callbacks.listeners and learner.trainer(dtrain, is_custom) is not trainer:
+                raise GlassboostError("A callback reset or replaced a model that is being watched.")
             learner.boost(dtrain, objective)
-            scores = learner.evaluate(evals, metric, on_margin=objective is not None)
-            trainer.end_round(scores)
+            scores = learner.evaluate(evals, metric, on_margin=is_custom)
+            trainer.end_round(by_dataset(scores))
             callbacks.log(scores)
             if callbacks.asks_to_stop("after_iteration", booster, epoch):
                 break

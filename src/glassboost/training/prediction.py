@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from glassboost.arrays import Array, Floats
+from glassboost.data.adapters import read_table
 from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError
 from glassboost.model import shap
 from glassboost.model.ensemble import Model
-from glassboost.model.predict import add_margin, leaf_indices
+from glassboost.model.predict import leaf_indices
 from glassboost.objectives import Objective
-from glassboost.training.margins import MarginCache, starting_margin
+from glassboost.runtime.threads import thread_count
+from glassboost.training.margins import MarginCache, add_trees, starting_margin
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,8 @@ class Predictor:
         """(rows, outputs)"""
         if self.cache is not None and len(self.rounds) == self.model.n_rounds:
             return self.cache.margin(data, self.n_threads).copy()
-        margin, start = starting_margin(self.model, self.objective, data.meta), 0
-        for block in data.blocks(self.model.schema):
-            rows = margin[start : start + block.n_rows]
-            add_margin(self.model, block, rows, self._trees, self.n_threads)
-            start += block.n_rows
+        margin = starting_margin(self.model, self.objective, data.meta)
+        add_trees(self.model, data, margin, self._trees, self.n_threads)
         return margin
 
     def value(self, data: DMatrix) -> Floats:
@@ -81,6 +80,15 @@ class Predictor:
         ]
         whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return whole.astype(np.float32, copy=False)
+
+
+def matrix_to_score(data: Any, missing: float, base_margin: Any, nthread: int | None) -> DMatrix:
+    """Read a table without the work that only training needs."""
+    n_threads = thread_count(nthread)
+    block, schema, _ = read_table(data, missing, enable_categorical=True, n_threads=n_threads)
+    matrix = DMatrix.from_block(block, schema)
+    matrix.set_base_margin(base_margin)
+    return matrix
 
 
 def chosen_rounds(iteration_range: Any, n_rounds: int) -> range:

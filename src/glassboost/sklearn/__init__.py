@@ -1,0 +1,21 @@
+"""XGBoost's scikit-learn estimators."""
+
+import importlib.util
+
+if importlib.util.find_spec("sklearn") is None:
+    raise ImportError("The estimators need scikit-learn: pip install 'glassboost[sklearn]'")
+
+from glassboost.sklearn.base import XGBModel
+from glassboost.sklearn.classifier import XGBClassifier
+from glassboost.sklearn.forests import XGBRFClassifier, XGBRFRegressor
+from glassboost.sklearn.ranker import XGBRanker
+from glassboost.sklearn.regressor import XGBRegressor
+
+__all__ = [
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
+    "XGBRegressor",
+]

@@ -1,0 +1,338 @@
+"""`XGBModel`: what the five estimators share."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_array
+
+from glassboost.arrays import Array, Floats
+from glassboost.data.dmatrix import DMatrix
+from glassboost.errors import GlassboostError
+from glassboost.params import NAMES
+from glassboost.sklearn import functions
+from glassboost.sklearn.parameters import Parameterized, lists_all_parameters
+from glassboost.training.arguments import WrongTypeError
+from glassboost.training.booster import Booster
+from glassboost.training.callbacks import EvalsLog
+from glassboost.training.evaluation import CustomMetric
+from glassboost.training.loop import train
+from glassboost.training.prediction import matrix_to_score
+
+# The arguments of one `DMatrix`.
+Rows = dict[str, Any]
+
+_DEFAULT_ROUNDS = 100
+# Changing one of these would not tune a fitted model, but falsify it.
+_FIXED_BY_FIT = ("objective", "base_score", "num_class", "quantile_alpha")
+
+
+@lists_all_parameters
+class XGBModel(Parameterized):
+    """The base of the estimators. It takes every parameter of `train` by keyword, and these:
+
+    n_estimators : the number of rounds, 100 by default
+    objective : a name, or `f(y_true, margin[, sample_weight]) -> (gradient, hessian)`
+    eval_metric : names and functions `f(y_true, y_pred[, sample_weight])`; one, or a list
+    early_stopping_rounds : stop on the last metric of the last `eval_set`. Predictions then use
+        the rounds up to the best one.
+    callbacks : `TrainingCallback`s and observers
+    missing, enable_categorical, feature_types, feature_weights : as for `DMatrix`
+    importance_type : what `feature_importances_` measures, "gain" by default
+    """
+
+    # How a metric function meets an evaluation set.
+    _apply_metric = staticmethod(functions.on_rows)
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.categorical = bool(self.enable_categorical)
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_Booster")
+
+    def get_booster(self) -> Booster:
+        if not hasattr(self, "_Booster"):
+            raise NotFittedError(f"This {type(self).__name__} needs `fit` or `load_model` first.")
+        return self._Booster
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A fitted booster gets them too, so `n_jobs` applies to `predict`."""
+        super().set_params(**params)
+        if self.__sklearn_is_fitted__():
+            changed = params.keys() - _FIXED_BY_FIT
+            current = self.get_xgb_params()
+            self._Booster.set_param({name: current[name] for name in changed & current.keys()})
+        return self
+
+    def get_xgb_params(self) -> dict[str, Any]:
+        """Return the parameters that go to `train`."""
+        params = {
+            name: value
+            for name, value in self.get_params(deep=False).items()
+            if (name in NAMES or name in getattr(self, "kwargs", ())) and not callable(value)
+        }
+        if isinstance(self.eval_metric, list | tuple):
+            params["eval_metric"] = functions.split_metrics(self.eval_metric)[0]
+        if isinstance(self.random_state, np.random.RandomState):
+            params["random_state"] = int(self.random_state.randint(2**31 - 1))
+        elif isinstance(self.random_state, np.random.Generator):
+            params["random_state"] = int(self.random_state.integers(2**31 - 1))
+        return params
+
+    def get_num_boosting_rounds(self) -> int:
+        return _DEFAULT_ROUNDS if self.n_estimators is None else self.n_estimators
+
+    # Fitting
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[tuple[Any, Any]] | None = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Train on `X` and `y`.
+
+        eval_set : (X, y) pairs to score each round, named "validation_0", "validation_1" and so on
+        verbose : print those scores every round, or every so many rounds
+        xgb_model : an estimator, a booster or a path to go on from
+        """
+        rows = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
+        sets = evaluation_rows(
+            eval_set,
+            weight=("sample_weight_eval_set", sample_weight_eval_set),
+            base_margin=("base_margin_eval_set", base_margin_eval_set),
+        )
+        return self._fit(rows, sets, verbose, xgb_model, feature_weights)
+
+    def _fit(
+        self, rows: Rows, sets: list[Rows], verbose: Any, earlier: Any, feature_weights: Any
+    ) -> Self:
+        if rows["label"] is None:
+            raise GlassboostError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if feature_weights is not None and self.feature_weights is not None:
+            raise GlassboostError(
+                "Give `feature_weights` to the constructor or to `fit`, not both."
+            )
+        if hasattr(earlier, "get_booster"):
+            earlier = earlier.get_booster()
+        earlier = None if earlier is None else Booster(model_file=earlier)
+        is_training_set = [all(each[key] is rows[key] for key in rows) for each in sets]
+        params, attributes = self._prepare([rows, *sets], earlier)
+        is_own = self.feature_weights is not None
+        rows["feature_weights"] = self.feature_weights if is_own else feature_weights
+        dtrain = self._matrix(rows)
+        evals = [
+            (dtrain if is_training_set[index] else self._matrix(each), f"validation_{index}")
+            for index, each in enumerate(sets)
+        ]
+        history: EvalsLog = {}
+        self._Booster = train(
+            params,
+            dtrain,
+            self.get_num_boosting_rounds(),
+            evals=evals,
+            obj=functions.as_objective(self.objective) if callable(self.objective) else None,
+            custom_metric=self._custom_metric(),
+            early_stopping_rounds=self.early_stopping_rounds,
+            evals_result=history,
+            verbose_eval=verbose,
+            xgb_model=earlier,
+            callbacks=self.callbacks,
+        )
+        self._Booster.set_attr(**attributes)
+        self.evals_result_ = history
+        self._adopt_booster()
+        return self
+
+    def _prepare(
+        self, sets: list[Rows], earlier: Booster | None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the parameters, and attributes for the model. It may change `sets` in place."""
+        return self.get_xgb_params(), {}
+
+    def _adopt_booster(self) -> None:
+        """Set the fitted attributes that follow from a booster, trained or loaded."""
+
+    def _matrix(self, rows: Rows) -> DMatrix:
+        with _in_scikit_learns_terms(rows["data"]):
+            return DMatrix(
+                **rows,
+                missing=self.missing,
+                feature_types=self.feature_types,
+                enable_categorical=self.enable_categorical,
+                nthread=self.n_jobs,
+            )
+
+    def _custom_metric(self) -> CustomMetric | None:
+        _, custom = functions.split_metrics(self.eval_metric)
+
+        def metric(predictions: Floats, data: DMatrix) -> list[tuple[str, float]]:
+            return [
+                (functions.name_of(f), self._apply_metric(f, predictions, data)) for f in custom
+            ]
+
+        return metric if custom else None
+
+    # Predicting
+
+    def predict(
+        self,
+        X: Any,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: tuple[int, int] | None = None,
+    ) -> Array:
+        """Predict with `iteration_range`: by default up to the best round, or else with all."""
+        options = {"output_margin": output_margin}
+        return self._predict(X, iteration_range, base_margin, validate_features, **options)
+
+    def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Floats:
+        """Return the leaf that each row reaches in each tree, as (rows, trees)."""
+        return self._predict(X, iteration_range, pred_leaf=True)
+
+    def _predict(
+        self,
+        X: Any,
+        iteration_range: Any,
+        base_margin: Any = None,
+        validate_features: bool = True,
+        **options: bool,
+    ) -> Floats:
+        booster = self.get_booster()
+        start, stop = (0, 0) if iteration_range is None else iteration_range
+        with _in_scikit_learns_terms(X):
+            data = matrix_to_score(self._features(X), self.missing, base_margin, self.n_jobs)
+        if validate_features and not data.schema.names and data.num_col() != self.n_features_in_:
+            raise GlassboostError(
+                f"Feature shape mismatch: X has {data.num_col()} features, but "
+                f"{type(self).__name__} is expecting {self.n_features_in_} features as input."
+            )
+        return booster.predict(
+            data,
+            validate_features=validate_features and data.schema.names is not None,
+            iteration_range=(start, stop or getattr(booster, "best_iteration", -1) + 1),
+            **options,
+        )
+
+    def _features(self, X: Any) -> Any:
+        return X
+
+    # Results
+
+    def evals_result(self) -> EvalsLog:
+        """Return each round's scores, by evaluation set and by metric."""
+        if not getattr(self, "evals_result_", None):
+            raise GlassboostError("There is no evaluation result: `fit` was given no `eval_set`.")
+        return self.evals_result_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.get_booster().num_features()
+
+    @property
+    def feature_names_in_(self) -> Array:
+        names = self.get_booster().feature_names
+        if names is None:
+            raise AttributeError("`feature_names_in_` needs training data with feature names.")
+        return np.array(names, object)
+
+    @property
+    def best_iteration(self) -> int:
+        return self.get_booster().best_iteration
+
+    @property
+    def best_score(self) -> float:
+        return self.get_booster().best_score
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each feature's share of the `importance_type`, as (features,)."""
+        booster = self.get_booster()
+        scores = booster.get_score(importance_type=self.importance_type or "gain")
+        names = map(booster.model.schema.name, range(booster.num_features()))
+        values = np.array([scores.get(name, 0) for name in names], np.float32)
+        return values / (values.sum() or np.float32(1))
+
+    @property
+    def intercept_(self) -> Floats:
+        """The `base_score` of each output."""
+        return self.get_booster().model.base_score.copy()
+
+    # Files
+
+    def save_model(self, fname: str | os.PathLike[str]) -> None:
+        """Write the model, with a note of the estimator's kind. Parameters are not saved."""
+        booster = self.get_booster().copy()
+        booster.set_attr(scikit_learn=json.dumps({"_estimator_type": self._kind()}))
+        booster.save_model(fname)
+
+    def load_model(self, fname: str | os.PathLike[str] | bytes | bytearray) -> None:
+        """Read a model that either library saved, from a booster or from an estimator."""
+        booster = Booster({"n_jobs": self.n_jobs}, model_file=fname)
+        kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
+        if kind not in (None, self._kind()):
+            raise WrongTypeError(f"The model is a {kind}, which {type(self).__name__} cannot load.")
+        booster.set_attr(scikit_learn=None)
+        self._Booster = booster
+        self.objective, self.booster = booster.model.objective["name"], "gbtree"
+        self.base_score = booster.model.base_score.tolist()
+        self.feature_types = booster.feature_types
+        self.enable_categorical = "c" in (booster.feature_types or ())
+        self._adopt_booster()
+
+    def _kind(self) -> str | None:
+        return self.__sklearn_tags__().estimator_type
+
+
+@contextmanager
+def _in_scikit_learns_terms(data: Any) -> Iterator[None]:
+    """Let an array that is no table of real numbers fail as scikit-learn's tools expect."""
+    is_array = isinstance(data, np.ndarray)
+    if is_array and (data.ndim != 2 or data.dtype.kind == "c" or not data.shape[1]):
+        try:
+            check_array(data, ensure_all_finite=False)
+        except ValueError as error:
+            raise GlassboostError(str(error)) from None
+    try:
+        yield
+    except GlassboostError as error:
+        if isinstance(error.__cause__, TypeError):
+            raise WrongTypeError(str(error)) from None
+        raise
+
+
+def evaluation_rows(eval_set: Any, **fields: tuple[str, Sequence[Any] | None]) -> list[Rows]:
+    """Deal each field, given as (its argument's name, one value a set), out to the sets."""
+    pairs = [] if eval_set is None else list(eval_set)
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise WrongTypeError("`eval_set` must be a list of (X, y) pairs.")
+    sets = [{"data": X, "label": y} for X, y in pairs]
+    for field, (argument, values) in fields.items():
+        if values is not None and len(values) != len(sets):
+            raise GlassboostError(
+                f"`{argument}` has {len(values)} entries, but `eval_set` has {len(sets)}."
+            )
+        for index, rows in enumerate(sets):
+            rows[field] = None if values is None else values[index]
+    return sets

@@ -1,0 +1,148 @@
+"""Data that is unlike the training data is noticed at every entry point, also after saving."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost as xgb
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+import glassboost as gb
+
+pytestmark = pytest.mark.filterwarnings("error::glassboost.GlassboostWarning")
+
+RNG = np.random.default_rng(0)
+X = RNG.integers(-1, 2, (200, 3)).astype(float)
+OFFSET = np.log(RNG.uniform(1, 3, 200))
+Y = RNG.poisson(np.exp(OFFSET + X[:, 0]))
+PARAMS = {"objective": "count:poisson", "nthread": 1}
+
+
+def as_estimator(booster):
+    estimator = gb.XGBRegressor(n_estimators=1)
+    estimator.load_model(booster.save_raw())
+    return estimator
+
+
+def matrix(data, offset):
+    return gb.DMatrix(data, Y, base_margin=offset)
+
+
+ENTRY_POINTS = {
+    "predict": lambda b, data, offset: b.predict(matrix(data, offset)),
+    "contributions": lambda b, data, offset: b.predict(matrix(data, offset), pred_contribs=True),
+    "inplace_predict": lambda b, data, offset: b.inplace_predict(data, base_margin=offset),
+    "eval": lambda b, data, offset: b.eval(matrix(data, offset)),
+    "update": lambda b, data, offset: b.copy().update(matrix(data, offset), 3),
+    "resume": lambda b, data, offset: gb.train(PARAMS, matrix(data, offset), 1, xgb_model=b),
+    "estimator": lambda b, data, offset: as_estimator(b).predict(data, base_margin=offset),
+}
+JOURNEYS = {
+    "fresh": lambda booster: booster,
+    "json": lambda booster: gb.Booster(model_file=booster.save_raw("json")),
+    "pickle": lambda booster: pickle.loads(pickle.dumps(booster)),
+    "slice": lambda booster: booster[:2],
+    "xgboost": lambda booster: gb.Booster(model_file=xgb.Booster(model_file=booster.save_raw())),
+}
+everywhere = pytest.mark.parametrize("use", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
+
+
+@everywhere
+@pytest.mark.parametrize("journey", JOURNEYS.values(), ids=JOURNEYS)
+def test_absent_entries_are_warned_of_where_training_saw_none_missing(use, journey):
+    booster = journey(gb.train(PARAMS, matrix(X, None), 3))
+    use(booster, X, None)
+    with pytest.warns(gb.GlassboostWarning, match="'f0', 'f1', 'f2'.*sparse-zero-mismatch"):
+        use(booster, sparse.csr_array(X), None)
+
+
+@everywhere
+def test_absent_entries_are_fine_where_training_saw_some(use):
+    use(gb.train(PARAMS, matrix(sparse.csr_array(X), None), 3), sparse.csc_matrix(X), None)
+
+
+@everywhere
+def test_dense_zeros_are_warned_of_where_training_saw_them_absent(use):
+    booster = JOURNEYS["json"](gb.train(PARAMS, matrix(sparse.csr_array(X), None), 3))
+    use(booster, np.where(X == 0, np.nan, X), None)
+    with pytest.warns(gb.GlassboostWarning, match="never a 0.*sparse-zero-mismatch"):
+        use(booster, X, None)
+
+
+def test_dense_zeros_are_fine_where_training_saw_zeros_beside_missing_values():
+    gb.train(PARAMS, matrix(np.where(X == 1, np.nan, X), None), 3).inplace_predict(X)
+
+
+def test_absent_means_missing_and_only_the_complete_columns_are_named():
+    holed = np.where(X == 0, np.nan, X)
+    booster = gb.train(PARAMS, matrix(np.column_stack([holed[:, :2], X[:, 2]]), None), 3)
+    with pytest.warns(gb.GlassboostWarning, match="absent from 'f2', where"):
+        assert_array_equal(
+            booster.inplace_predict(sparse.csr_array(X)), booster.inplace_predict(holed)
+        )
+    with pytest.warns(gb.GlassboostWarning, match="absent from 'f2', where"):
+        booster.predict(gb.DMatrix(sparse.csr_array(X[:, :2])))
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("trained", "given"), [(OFFSET, None), (None, OFFSET)], ids=["lost", "new"]
+)
+def test_an_offset_on_only_one_side_is_warned_of(use, trained, given):
+    booster = JOURNEYS["json"](gb.train(PARAMS, matrix(X, trained), 3))
+    use(booster, X, trained)
+    with pytest.warns(gb.GlassboostWarning, match="base_margin.*offset-mismatch"):
+        use(booster, X, given)
+
+
+def test_an_evaluation_set_is_warned_of_once_and_by_name():
+    evals = [(matrix(X, None), "valid")]
+    with pytest.warns(gb.GlassboostWarning, match="'valid'.*offset-mismatch") as caught:
+        gb.train(PARAMS, matrix(X, OFFSET), 3, evals, verbose_eval=False)
+    assert len(caught) == 1 and caught[0].filename == __file__
+
+
+def test_leaves_do_not_depend_on_the_offset_and_are_not_warned_of():
+    booster = gb.train(PARAMS, matrix(X, OFFSET), 3)
+    assert_array_equal(
+        booster.predict(matrix(X, None), pred_leaf=True),
+        booster.predict(matrix(X, OFFSET), pred_leaf=True),
+    )
+
+
+@everywhere
+def test_nothing_is_claimed_about_a_model_that_xgboost_trained(use):
+    booster = gb.Booster(model_file=xgb.train(PARAMS, xgb.DMatrix(X, Y), 2).save_raw())
+    booster.update(matrix(X, None), 2)
+    use(booster, sparse.csr_array(X), OFFSET)
+
+
+def test_the_memory_is_hidden_and_the_same_for_any_container_and_row_order():
+    holed = np.column_stack([np.where(X[:, 0] == 0, np.nan, X[:, 0]), X[:, 1:] + 2])
+    dense = gb.train(PARAMS, gb.DMatrix(holed, Y), 2)
+    other = gb.train(PARAMS, gb.DMatrix(sparse.csr_array(np.nan_to_num(holed[::-1])), Y[::-1]), 2)
+    assert dense.save_raw("json") == other.save_raw("json")
+    assert dense.attributes() == {}
+    assert dense.model.attributes == {
+        "glassboost": '{"version":1,"base_margin":false,"complete":[[1,3]],"zero_free":true}'
+    }
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("columns", "message"), [("cba", "another order.*'c'"), ("abz", "lacks 'c'.*'z'")]
+)
+def test_other_columns_are_refused_by_name(use, columns, message):
+    booster = gb.train(PARAMS, matrix(pd.DataFrame(X, columns=list("abc")), None), 3)
+    with pytest.raises(gb.GlassboostError, match=message):
+        use(JOURNEYS["json"](booster), pd.DataFrame(X, columns=list(columns)), None)
+
+
+def test_an_evaluation_set_with_other_columns_is_refused_before_any_round():
+    frame, events = pd.DataFrame(X, columns=list("abc")), []
+    estimator = gb.XGBRegressor(callbacks=[gb.Observer(events.append)])
+    with pytest.raises(gb.GlassboostError, match="another order"):
+        estimator.fit(frame, Y, eval_set=[(frame.iloc[:, ::-1], Y)])
+    assert events == []
