@@ -45,6 +45,12 @@ class QueryMean(Metric):
 class NDCG(QueryMean):
     family = "ndcg"
 
+    def __init__(self, params: Params, argument: str | None = None) -> None:
+        super().__init__(params, argument)
+        # As the default metric of sampled pairs, and only then, XGBoost scores whole queries.
+        if argument is None and not params.eval_metric and params.lambdarank_pair_method == "mean":
+            self._depth = 2**32
+
     def _weighted_scores(self, queries: Queries, order: Longs) -> Doubles:
         exponential = self.params.ndcg_exp_gain
         ideal = queries.ideal_gain(exponential, self._depth, self.name)

@@ -105,8 +105,9 @@ class Objective(ABC):
     def _check_buffers(self, margin: Floats, task: Task, out: Floats | None = None) -> None:
         n_outputs = self.n_outputs(task.meta)
         task.require_shape(margin, n_outputs, self.name)
-        if out is not None and out.shape != (n_outputs, task.n_rows, 2):
-            raise GlassboostError(f"A buffer of shape {out.shape} cannot hold these gradients.")
+        shape = (n_outputs, task.n_rows, 2)
+        if out is not None and (out.shape != shape or not out.flags.c_contiguous):
+            raise GlassboostError(f"Gradients need a contiguous buffer of shape {shape}.")
 
     def _newton_step(self, task: Task) -> Floats:
         """Return the margin (K,) after one Newton step from zero: XGBoost's general intercept."""

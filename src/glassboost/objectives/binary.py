@@ -1,5 +1,7 @@
 """Two classes, or a probability, in each label column."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from glassboost.arrays import Bools, Doubles, Floats
@@ -20,7 +22,7 @@ class Logistic(Pointwise):
     name = "binary:logistic"
     default_metric = "logloss"
     section = "reg_loss_param"
-    link_function: links.Link = links.Logit()
+    link_function: ClassVar[links.Link] = links.Logit()
     label_domain = "from 0 to 1"
     constant_label_code = "class-imbalance"
 

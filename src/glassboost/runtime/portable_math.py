@@ -49,10 +49,12 @@ _ERFC_FIT = (
 
 @inline
 def _polynomial(x: Any, coefficients: Any) -> Any:
-    total = coefficients[0]
-    for i in range(1, len(coefficients)):
-        total = total * x + coefficients[i]
-    return total
+    # Horner's rule on odd and even powers apart, so two chains run at once. The count is even.
+    square, odd, even = x * x, coefficients[0], coefficients[1]
+    for i in range(2, len(coefficients), 2):
+        odd = odd * square + coefficients[i]
+        even = even * square + coefficients[i + 1]
+    return odd * x + even
 
 
 @inline
