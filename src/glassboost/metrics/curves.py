@@ -151,7 +151,7 @@ def _steps_of(
     start : (runs + 1,), where each run starts in `order`
     """
     table, run = np.empty((4, len(order))), np.empty(len(order), np.int64)
-    score, share, weight, order, start = map(read_only, (score, share, weight, order, start))
+    score, share, start = read_only(score), read_only(share), read_only(start)
     n_steps = _trace_steps(score, share, weight, order, start, table, run)
     return Steps(*table[:, :n_steps]), run[:n_steps]
 
