@@ -24,7 +24,7 @@ class ThreadWorker:
 
 def on_workers(n_workers, job):
     """Return `job(collective)` of each rank."""
-    board, barrier = [None] * n_workers, threading.Barrier(n_workers, timeout=300)
+    board, barrier = [None] * n_workers, threading.Barrier(n_workers, timeout=120)
 
     def run(rank):
         try:
