@@ -40,9 +40,8 @@ def test_defaults_are_xgboosts_and_every_parameter_of_its_config_is_taken(object
     stated = dataclasses.asdict(resolve(theirs))
 
     defaults = dataclasses.asdict(resolve({"objective": objective, "nthread": 1}))
-    assert {name: value for name, value in stated.items() if value != defaults[name]} == (
-        pytest.approx({name: defaults[name] for name in stated if stated[name] != defaults[name]})
-    )
+    for name, default in defaults.items():  # XGBoost's are rounded to float32.
+        assert stated[name] == (pytest.approx(default) if isinstance(default, float) else default)
 
 
 def test_every_field_can_be_set():

@@ -285,6 +285,20 @@ def test_a_booster_of_xgboost_goes_on_with_its_own_parameters():
     )
 
 
+@pytest.mark.parametrize("settings", [{"tree_method": "exact"}, {"booster": "dart", "one_drop": 1}])
+def test_a_booster_of_a_kind_that_is_not_trained_here_still_predicts(settings):
+    theirs, data = trained(library=xgb, **settings)
+    with pytest.warns(gb.GlassboostWarning, match="not taken over"):
+        ours = gb.Booster(model_file=theirs)
+    assert_allclose(ours.inplace_predict(coarse_data()[0]), theirs.predict(data), atol=1e-6)
+
+
+def test_a_vector_is_scored_as_one_column():
+    X, y = coarse_data()
+    booster = gb.train({}, gb.DMatrix(X[:, :1], y), 2)
+    assert_array_equal(booster.inplace_predict(X[:, 0]), booster.inplace_predict(X[:, :1]))
+
+
 def test_loading_replaces_the_objective_and_later_parameters_override_it():
     source, data = trained("binary")
     booster = gb.Booster({"objective": "count:poisson", "base_score": 9})

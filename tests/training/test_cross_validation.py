@@ -83,6 +83,7 @@ def test_numpys_global_generator_is_left_alone():
     [
         ({"nfold": 1}, "nfold"),
         ({"nfold": 301}, "only 300 rows"),
+        ({"stratified": True}, "continuous"),
         ({"folds": []}, "no fold"),
         ({"folds": [([0, 1], [300])]}, "no row 300"),
         ({"callbacks": [gb.callback.EarlyStopping(rounds=1, save_best=True)]}, "save_best"),

@@ -80,7 +80,8 @@ class XGBModel(Parameterized):
         params = {
             name: value
             for name, value in self.get_params(deep=False).items()
-            if (name in NAMES or name in getattr(self, "kwargs", ())) and not callable(value)
+            if (name in NAMES or name in getattr(self, "kwargs", ()))
+            and not (name in ("objective", "eval_metric") and callable(value))
         }
         if isinstance(self.eval_metric, list | tuple):
             params["eval_metric"] = functions.split_metrics(self.eval_metric)[0]
@@ -160,7 +161,10 @@ class XGBModel(Parameterized):
             callbacks=self.callbacks,
         )
         self._Booster.set_attr(**attributes)
-        self.evals_result_ = history
+        if history:
+            self.evals_result_ = history
+        elif hasattr(self, "evals_result_"):
+            del self.evals_result_
         self._adopt_booster()
         return self
 
@@ -242,7 +246,7 @@ class XGBModel(Parameterized):
 
     def evals_result(self) -> EvalsLog:
         """Return each round's scores, by evaluation set and by metric."""
-        if not getattr(self, "evals_result_", None):
+        if not hasattr(self, "evals_result_"):
             raise GlassboostError("There is no evaluation result: `fit` was given no `eval_set`.")
         return self.evals_result_
 

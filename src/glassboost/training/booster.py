@@ -13,7 +13,7 @@ from glassboost.arrays import Floats
 from glassboost.data.categories import Categories
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
-from glassboost.errors import GlassboostError
+from glassboost.errors import GlassboostError, warn
 from glassboost.model import dump, files
 from glassboost.model.ensemble import Model
 from glassboost.model.importance import importance
@@ -54,14 +54,20 @@ class Booster:
         if isinstance(model_file, Booster):
             self._learner = model_file._learner.with_model(model_file.model.copy())
         elif hasattr(model_file, "save_raw"):
-            self.load_model(model_file.save_raw())
-            self.load_config(model_file.save_config())
+            self._load_foreign(model_file)
         elif model_file is not None:
             self.load_model(model_file)
         for data in cache or ():
             require_matrix(data, "cache")
             self._learner.expect(data)
         self._learner.configure(changes)
+
+    def _load_foreign(self, booster: Any) -> None:
+        self.load_model(booster.save_raw())
+        try:
+            self.load_config(booster.save_config())
+        except GlassboostError as error:  # Its trees are still good, as they are from a file.
+            warn("unused-parameter", f"The booster's parameters are not taken over. {error}")
 
     @property
     def model(self) -> Model:
@@ -186,6 +192,8 @@ class Booster:
         """Predict a "value" or "margin" from an array, a sparse matrix or a data frame."""
         if predict_type not in ("value", "margin"):
             raise GlassboostError(f"`predict_type` is 'value' or 'margin', not {predict_type!r}.")
+        if isinstance(data, np.ndarray) and data.ndim == 1:
+            data = data[:, None]
         matrix = matrix_to_score(data, missing, base_margin, self._learner.settle()[0].nthread)
         return self.predict(
             matrix,

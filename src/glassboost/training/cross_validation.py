@@ -91,6 +91,7 @@ def cv(
     pandas frame, or else a dict of lists. After an early stop the last row is the best round.
 
     folds : a scikit-learn splitter or (training rows, test rows) pairs, in place of `nfold`
+    stratified : keep each class's share in every fold; such folds are always shuffled
     metrics : replaces the parameter `eval_metric`
     fpreproc : `fpreproc(dtrain, dtest, params)` returns those three, changed for one fold
     callbacks : `TrainingCallback`s see all folds; observers watch the first
@@ -156,10 +157,14 @@ def _choose_rows(
     if folds is None and stratified:
         from sklearn.model_selection import StratifiedKFold
 
-        folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
+        nfold = require_count(nfold, "nfold", least=2)
+        folds = StratifiedKFold(nfold, shuffle=True, random_state=seed)
     if hasattr(folds, "split"):
         labels = data.get_label()
-        folds = folds.split(X=labels, y=labels)
+        try:
+            folds = list(folds.split(X=labels, y=labels))
+        except ValueError as error:
+            raise GlassboostError(f"The rows cannot be split into these folds: {error}") from None
     if folds is not None:
         chosen = [(np.asarray(fitted), np.asarray(held_out)) for fitted, held_out in folds]
         if not chosen:
