@@ -1,0 +1,3 @@
+from glassboost.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""The `glassboost` command. Each command has a module, which imports what is slow only to run."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from glassboost.cli.messages import as_command
+from glassboost.cli.predict import predict
+from glassboost.cli.train import train
+from glassboost.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (train, predict):
+    app.command()(as_command(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"glassboost {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Gradient boosting that you can see into."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit with its status."""
+    app(arguments, prog_name="glassboost")

@@ -1,0 +1,86 @@
+"""Notes and errors go to standard error as plain lines, and each way to end has its status."""
+
+import contextlib
+import functools
+import logging
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import typer
+
+from glassboost.errors import GlassboostError
+
+BAD_INPUT = 2
+# As a shell reports a program that SIGINT or SIGPIPE ended.
+INTERRUPTED, PIPE_CLOSED = 130, 141
+
+
+def say(text: str) -> None:
+    """Write to standard error. A run must outlive a reader of its progress who has left."""
+    try:
+        print(printable(text), file=sys.stderr, flush=True)
+    except BrokenPipeError:
+        _discard(sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def as_command(function: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(function)
+    def run(**arguments: Any) -> None:
+        try:
+            with _plain_notes():
+                function(**arguments)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            _discard(sys.stdout)
+            raise typer.Exit(PIPE_CLOSED) from None
+        except KeyboardInterrupt:
+            say("Interrupted.")
+            raise typer.Exit(INTERRUPTED) from None
+        except (GlassboostError, OSError, MemoryError) as error:
+            say(f"error: {_cause(error)}")
+            raise typer.Exit(BAD_INPUT) from None
+
+    return run
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {error}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
+    return str(error)
+
+
+def _discard(stream: Any) -> None:
+    """Python flushes the stream again at exit, which would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"note: {record.getMessage()}")
+
+
+@contextlib.contextmanager
+def _plain_notes() -> Iterator[None]:
+    logger, handler = logging.getLogger("glassboost"), _Notes()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    say_once = functools.cache(say)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {message}")
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,110 @@
+"""The options that several commands share, and their translation for the layers below."""
+
+import enum
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from glassboost.errors import GlassboostError
+
+if TYPE_CHECKING:
+    from glassboost.tables.reading import FileOptions
+
+
+class Level(enum.StrEnum):
+    SUMMARY = "summary"
+    FULL = "full"
+    PRIVATE = "private"
+
+
+class DecimalMark(enum.StrEnum):
+    POINT = "."
+    COMMA = ","
+
+
+class DateOrder(enum.StrEnum):
+    DAY_FIRST = "day-first"
+    MONTH_FIRST = "month-first"
+
+
+def _column(name: str, text: str) -> Any:
+    return Option(name, metavar="COL", help=text)
+
+
+Labels = Annotated[
+    list[str] | None,
+    _column("--label", "The column to predict. Repeat it for several. LIBSVM files need none."),
+]
+Weight = Annotated[str | None, _column("--weight", "Each row's weight.")]
+Qid = Annotated[str | None, _column("--qid", "Each row's query, for ranking.")]
+BaseMargin = Annotated[
+    str | None, _column("--base-margin", "Each row's offset, such as the log of its exposure.")
+]
+Drop = Annotated[list[str] | None, _column("--drop", "A column to leave out. Repeatable.")]
+Categorical = Annotated[
+    list[str] | None,
+    _column("--categorical", "A column whose cells are names, even if numeric. Repeatable."),
+]
+SkipUnlabelled = Annotated[
+    bool, Option("--skip-unlabelled", help="Leave out rows with no label, rather than stop.")
+]
+
+Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text files.")]
+Decimal = Annotated[
+    DecimalMark | None, Option(help="The decimal mark, where a file leaves it ambiguous.")
+]
+Dates = Annotated[DateOrder | None, Option(help="How to read a date such as 01/02/2024.")]
+Missing = Annotated[
+    list[str] | None,
+    Option(metavar="TEXT", help="One more way to write a missing value. Repeatable."),
+]
+
+Parameters = Annotated[
+    list[str] | None,
+    Option("--param", metavar="K=V", help="A training parameter, by XGBoost's name. Repeatable."),
+]
+TraceLevel = Annotated[Level, Option("--level", help="How much the trace holds.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run that is in --out.")]
+
+
+def file_options(
+    encoding: str,
+    decimal: DecimalMark | None,
+    dates: DateOrder | None,
+    missing: Sequence[str] | None,
+    skip_unlabelled: bool = False,
+    stream: bool = False,
+) -> "FileOptions":
+    from glassboost.tables.reading import FileOptions
+    from glassboost.tables.survey import Spelling
+
+    given = {kind: way.value for kind, way in (("number", decimal), ("date", dates)) if way}
+    return FileOptions(encoding, Spelling(given), missing or (), skip_unlabelled, stream)
+
+
+def parse_parameters(texts: Sequence[str] | None, objective: str | None = None) -> dict[str, Any]:
+    """Check each `K=V`, and return the values under their canonical names."""
+    from glassboost import params
+
+    pairs = []
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or not name:
+            raise GlassboostError(f"--param takes K=V, such as max_depth=4, not {text!r}.")
+        if name in _OPTIONS_INSTEAD:
+            raise GlassboostError(f"Use {_OPTIONS_INSTEAD[name]} rather than --param {name}.")
+        pairs += [(name, each) for each in (value.split(",") if name == "eval_metric" else [value])]
+    settings = params.parse(pairs)
+    if objective:
+        chosen = params.parse({"objective": objective})["objective"]
+        if settings.setdefault("objective", chosen) != chosen:
+            raise GlassboostError("--objective and --param objective=... disagree.")
+    return settings
+
+
+_OPTIONS_INSTEAD = {
+    **dict.fromkeys(("n_estimators", "num_boost_round", "num_round"), "--rounds"),
+    "early_stopping_rounds": "--early-stopping",
+    "missing": "--missing",
+}

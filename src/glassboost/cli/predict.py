@@ -1,0 +1,83 @@
+"""`glassboost predict`: one row of predictions for each row of a file."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from glassboost.cli import options
+from glassboost.cli.messages import say
+from glassboost.errors import GlassboostError
+
+
+def predict(
+    model: Annotated[
+        Path,
+        Argument(metavar="RUN_OR_MODEL", help="A run's folder, or a model file, also XGBoost's."),
+    ],
+    data: Annotated[
+        str, Argument(metavar="DATA", help="The rows to score, in any format that train takes.")
+    ],
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="CSV, .csv.gz or .parquet. By default CSV on standard output."),
+    ] = None,
+    rounds: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Use the first N rounds. By default the best, or all."),
+    ] = None,
+    drop: options.Drop = None,
+    missing: options.Missing = None,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+) -> None:
+    """Predict for each row of a file, finding its columns by name."""
+    model_file = _model_file(model)
+    if out is not None:
+        _check_destination(out, [model_file, Path(data)])
+
+    import glassboost as gb
+    from glassboost.cli.predictions import as_table, write_predictions
+    from glassboost.tables.layout import Layout, load_spelling
+    from glassboost.tables.reading import read_table_like
+    from glassboost.tables.source import counted
+
+    booster = gb.Booster(model_file=model_file)
+    n_rounds = _chosen_rounds(rounds, booster.model.n_rounds, booster.attr("best_iteration"))
+    layout = Layout.of_model(booster.model.schema, booster.model.attributes)
+    how = options.file_options(encoding, decimal, dates, missing)
+    table = read_table_like(data, layout, how, load_spelling(model), False, drop or ())
+    values = booster.predict(table.matrix(), validate_features=False, iteration_range=(0, n_rounds))
+    write_predictions(as_table(values, booster.model.objective, layout), out)
+    if out is not None:
+        say(f"Wrote {counted(len(values), 'prediction')} to {out}.")
+
+
+def _model_file(model: Path) -> Path:
+    if not model.exists():
+        raise GlassboostError(f"No such run or model file: {model}")
+    if model.is_dir() and not (model / "model.json").is_file():
+        raise GlassboostError(f"{model} is not a run: it has no model.json.")
+    return model / "model.json" if model.is_dir() else model
+
+
+def _check_destination(out: Path, inputs: list[Path]) -> None:
+    if out.is_dir():
+        raise GlassboostError(f"--out must be a file, but {out} is a folder.")
+    if not out.absolute().parent.is_dir():
+        raise GlassboostError(f"Cannot write {out}: there is no folder {out.parent}.")
+    if out.is_file() and any(path.exists() and path.samefile(out) for path in inputs):
+        raise GlassboostError(f"--out {out} is one of the inputs, which would be lost.")
+
+
+def _chosen_rounds(asked: int | None, n_rounds: int, best: str | None) -> int:
+    if asked is not None and asked > n_rounds:
+        raise GlassboostError(f"--rounds is {asked}, but the model has only {n_rounds}.")
+    if asked is None and best is not None and best.isdecimal() and int(best) + 1 < n_rounds:
+        say(
+            f"note: using the first {int(best) + 1} of {n_rounds} rounds, which early stopping "
+            "found best. --rounds chooses otherwise."
+        )
+        return int(best) + 1
+    return asked or n_rounds

@@ -1,0 +1,133 @@
+"""`glassboost train`: a file goes in, and a model and its trace come out."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from glassboost.cli import options
+from glassboost.cli.messages import say
+from glassboost.errors import GlassboostError
+
+if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix
+    from glassboost.tables.table import Table
+
+
+def train(
+    data: Annotated[
+        str,
+        Argument(metavar="DATA", help="CSV, TSV, Parquet or LIBSVM, plain or gzipped."),
+    ],
+    out: Annotated[Path, Option(metavar="RUN", help="A new folder for the model and its trace.")],
+    label: options.Labels = None,
+    objective: Annotated[
+        str | None, Option(metavar="O", help="By default it is inferred from the label.")
+    ] = None,
+    rounds: Annotated[int, Option(metavar="N", min=0, help="Rounds of boosting.")] = 100,
+    param: options.Parameters = None,
+    valid: Annotated[
+        str | None, Option(metavar="FILE", help="A file to score after each round.")
+    ] = None,
+    early_stopping: Annotated[
+        int | None,
+        Option(
+            "--early-stopping",
+            "--early-stopping-rounds",
+            metavar="N",
+            min=1,
+            help="Stop after N rounds without a better score on --valid.",
+        ),
+    ] = None,
+    weight: options.Weight = None,
+    qid: options.Qid = None,
+    base_margin: options.BaseMargin = None,
+    drop: options.Drop = None,
+    categorical: options.Categorical = None,
+    skip_unlabelled: options.SkipUnlabelled = False,
+    missing: options.Missing = None,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    stream: Annotated[
+        bool, Option("--stream", help="Keep the features on disk, for files larger than memory.")
+    ] = False,
+    level: options.TraceLevel = options.Level.SUMMARY,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train on a file, and record what happens inside."""
+    from glassboost.cli.runs import check_destination
+    from glassboost.cli.task import settle_task
+    from glassboost.tables.reading import Roles, read_table_like, read_training_table
+
+    settings = options.parse_parameters(param, objective)
+    if early_stopping and valid is None:
+        raise GlassboostError("--early-stopping watches the score on --valid, so give that too.")
+    check_destination(out, overwrite)
+
+    roles = Roles(label or (), weight, qid, base_margin, drop or (), categorical or ())
+    how = options.file_options(encoding, decimal, dates, missing, skip_unlabelled, stream)
+    table, settings = settle_task(read_training_table(data, roles, how), settings)
+    tables = {"train": table}
+    if valid is not None:
+        tables["valid"] = read_table_like(valid, table.layout, how, table.spelling, labelled=True)
+    del table  # So that the cells go once their matrix is made.
+    _fit(tables, settings, rounds, early_stopping, stream, out, level.value, overwrite)
+
+
+def _fit(
+    tables: "dict[str, Table]",
+    settings: dict[str, Any],
+    rounds: int,
+    patience: int | None,
+    stream: bool,
+    out: Path,
+    level: str,
+    overwrite: bool,
+) -> None:
+    layout, spelling = tables["train"].layout, tables["train"].spelling
+    with contextlib.ExitStack() as cleanup:
+        evals = [(_matrix(tables.pop(name), settings, stream, cleanup), name) for name in [*tables]]
+
+        import glassboost as gb
+        from glassboost.cli.progress import Progress
+        from glassboost.cli.runs import LayoutKeeper, recording
+        from glassboost.cli.summary import Summary
+        from glassboost.tables.layout import save_spelling
+
+        summary = Summary()
+        with recording(out, overwrite) as folder:
+            watchers = [LayoutKeeper(layout), gb.Recorder(folder, level), Progress(rounds), summary]
+            gb.train(
+                settings,
+                evals[0][0],
+                rounds,
+                evals,
+                early_stopping_rounds=patience,
+                verbose_eval=False,
+                callbacks=watchers,
+            )
+            save_spelling(spelling, folder)
+    summary.show(out)
+
+
+def _matrix(
+    table: "Table", settings: dict[str, Any], stream: bool, cleanup: contextlib.ExitStack
+) -> "DMatrix":
+    from glassboost.tables.source import counted
+
+    if settings["objective"] == "survival:aft":
+        table = table.with_label_bounds()
+    n_threads = settings.get("nthread", 0)
+    matrix: DMatrix
+    if stream:
+        matrix = cleanup.enter_context(table.streamed_matrix(settings.get("max_bin"), n_threads))
+    else:
+        matrix = table.matrix(n_threads)
+    n_named = len(matrix.schema.categories)
+    say(
+        f"Read {counted(matrix.num_row(), 'row')} and {counted(matrix.num_col(), 'feature')}"
+        f"{f' ({n_named:,} categorical)' if n_named else ''} from {table.title}."
+    )
+    return matrix

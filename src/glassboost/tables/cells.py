@@ -1,0 +1,193 @@
+"""What one cell of text can mean. Which meaning holds is for its column to decide."""
+
+import functools
+import math
+import re
+import unicodedata
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+Kind = Literal["missing", "number", "boolean", "date", "time", "text"]
+
+MISSING = frozenset(
+    ("", "NA", "N/A", "n/a", "N/a", "?", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
+)
+# Missing among numbers or dates, in any letter case. Among words they may be a category's name.
+_PLACEHOLDERS = frozenset(
+    {word.lower() for word in MISSING}
+    | {"none", "nil", "nat", "n.a.", "n.a", "missing", "(null)", "(blank)", "-nan", "#na"}
+    | {"-", "--", "---", "\N{EM DASH}", ".", "..", "..."}
+)
+
+_CURRENCY = r"[A-Z]{0,2}[$¢-¥₠-₿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł|Kč"
+# Only these may touch their number, so that "2B", "3rd" and "5k" stay words.
+_MEASURES = (
+    "%|‰|°[CF]?|[kmµμ]?g|lbs?|oz|[kcmµμn]?m[²³23]?|ft|mi|m?[lL]|ms|s|sec|min|h|hrs?|[kMG]?Wh?"
+    "|[kMG]?Hz|[kKMGT]B|km/h|m/s|mph|[hk]?Pa|k?cal|hp|px"
+)
+_NUMBER = re.compile(
+    rf"(?P<before>[-+(]?) ?(?P<currency>{_CURRENCY})? ?(?P<after>[-+(]?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]+)?(?P<close>[-)]?)"
+    rf"(?: ?(?P<unit>{_CURRENCY}|{_MEASURES})| (?P<word>[^\W\d][^\s\d()]{{0,9}}))?(?P<end>\)?)"
+)
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_DIGITS = {
+    mark: re.compile(
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}' ][0-9]{{3}})+"
+        rf"|[1-9][0-9]?(?:[{group}][0-9]{{2}})+[{group}][0-9]{{3}})(?:[{mark}][0-9]*)?"
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+_TO_ASCII = {
+    **{code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)},  # Full-width forms.
+    **dict.fromkeys((0x2010, 0x2011, 0x2012, 0x2013, 0x2212), ord("-")),
+    0x2019: ord("'"),
+}
+_INVISIBLE = dict.fromkeys((0x00, 0x1A, 0x200B, 0x200E, 0x200F, 0xFEFF))
+
+_CLOCK = (
+    r"(?P<hour>[0-9]{1,2}):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:[.,][0-9]+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<zone>[-+][0-9]{2}):?(?P<zone_minute>[0-9]{2})?)?"
+)
+_TIME = re.compile(_CLOCK)
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<a>[0-9]{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/.年]|\.? )"
+    r"(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/.月]|[.,]? )(?P<c>[0-9]{1,4})日?"
+    rf"(?:(?:t|,? ){_CLOCK})?"
+)
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+SECONDS_A_DAY = 86_400
+
+
+class Cell(NamedTuple):
+    """A cell's value under each of two conventions; None where it cannot be read that way.
+
+    Numbers are read with a decimal point and with a decimal comma. Dates, in days since 1970, are
+    read day first and month first. Times of day are in seconds.
+    """
+
+    kind: Kind
+    values: tuple[float | None, float | None] = (None, None)
+    unit: str = ""
+
+
+def tidy(text: str) -> str:
+    """Remove what the eye cannot see: stray spaces, and different codes for one letter."""
+    if text.isascii():
+        return text.strip(" \t\r\n\0\x1a").replace("\r\n", "\n")
+    text = unicodedata.normalize("NFC", text).translate(_INVISIBLE).replace("\r\n", "\n")
+    return re.sub("[\u00a0\u2007\u2009\u202f\u3000]", " ", text).strip()
+
+
+def folded(name: str) -> str:
+    """The form in which two spellings of one name are equal."""
+    plain = " ".join(unicodedata.normalize("NFKC", tidy(name)).casefold().split())
+    return plain.rstrip(".") or plain
+
+
+def column_key(name: str) -> str:
+    """Like `folded`, and blind to what joins words: "Body Mass" is "body_mass"."""
+    return re.sub(r"(?<=\w)[-_. ]+(?=[^\W_])", " ", folded(name))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def read_cell(text: str) -> Cell:
+    text = tidy(text)
+    if not text.isascii():
+        text = text.translate(_TO_ASCII)
+    lower = text.lower()
+    if lower in _PLACEHOLDERS:
+        return Cell("missing")
+    if lower in ("true", "false"):
+        return Cell("boolean", (float(lower == "true"),) * 2)
+    if lower.lstrip("+-") in ("inf", "infinity", "∞"):
+        return Cell("number", (-math.inf if lower[0] == "-" else math.inf,) * 2)
+    return _number(text) or _date(lower) or _time(lower) or Cell("text")
+
+
+def is_currency(unit: str) -> bool:
+    return re.fullmatch(_CURRENCY, unit) is not None
+
+
+def is_measure(unit: str) -> bool:
+    return re.fullmatch(_MEASURES, unit) is not None
+
+
+def _number(text: str) -> Cell | None:
+    match = _NUMBER.fullmatch(text)
+    if not match:
+        return None
+    sign = _SIGNS.get("".join(match.group("before", "after", "close", "end")))
+    digits, exponent = match["digits"], match["exponent"] or ""
+    point, comma = _magnitude(digits, exponent, "."), _magnitude(digits, exponent, ",")
+    if sign is None or (point is None and comma is None):
+        return None
+    word = match["word"] or ""  # "1 year" and "2 years" share a unit.
+    unit = (match["currency"] or "") + (match["unit"] or word.lower().removesuffix("s") or word)
+    return Cell("number", (point and sign * point, comma and sign * comma), unit)
+
+
+def _magnitude(digits: str, exponent: str, mark: str) -> float | None:
+    if not _DIGITS[mark].fullmatch(digits):
+        return None
+    ungrouped = re.sub(f"[^0-9{mark}]", "", digits)
+    if exponent and ungrouped != digits:
+        return None  # Nobody groups thousands before an exponent.
+    return float(ungrouped.replace(mark, ".") + exponent)
+
+
+def _date(text: str) -> Cell | None:
+    match = _DATE.fullmatch(text)
+    if not match:
+        return None
+    a, b, c = match.group("a", "b", "c")
+    seconds = _seconds(match) if match["hour"] else 0.0
+    if seconds is None:
+        return None
+    if a.isdigit() and len(a) == 4:
+        values = (_days(a, b, c, seconds),) * 2
+    elif not (a + b).isdigit():
+        values = (_days(c, b, a, seconds) if a.isdigit() else _days(c, a, b, seconds),) * 2
+    elif " " in match["mark"] or (match["mark"] != "/" and len(c) < 4 and len(a + b) < 4):
+        return None  # More likely a version or a score, such as 1.2.10.
+    elif match["mark"] == ".":
+        values = (_days(c, b, a, seconds),) * 2  # Those who write dots put the day first.
+    else:
+        values = (_days(c, b, a, seconds), _days(c, a, b, seconds))
+    return None if values == (None, None) else Cell("date", values)
+
+
+def _days(year: str, month: str, day: str, seconds: float) -> float | None:
+    if len(year) not in (2, 4):
+        return None
+    century = 0 if len(year) == 4 else 1900 if year >= "69" else 2000  # As strptime reads %y.
+    named = [number for number, name in enumerate(_MONTHS, 1) if name.startswith(month)]
+    try:
+        start = datetime(
+            century + int(year), named[0] if named else int(month), int(day), tzinfo=UTC
+        )
+    except ValueError:
+        return None
+    return (start.timestamp() + seconds) / SECONDS_A_DAY
+
+
+def _time(text: str) -> Cell | None:
+    match = _TIME.fullmatch(text)
+    seconds = _seconds(match) if match else None
+    return None if seconds is None else Cell("time", (seconds, seconds))
+
+
+def _seconds(clock: re.Match[str]) -> float | None:
+    hour, minute = int(clock["hour"]), int(clock["minute"])
+    if hour > (12 if clock["half"] else 24):
+        return None
+    if clock["half"]:
+        hour = hour % 12 + 12 * (clock["half"] == "pm")
+    if zone := clock["zone"]:
+        hour -= int(zone)
+        minute -= int(zone[0] + (clock["zone_minute"] or "0"))
+    return hour * 3600 + minute * 60 + float((clock["second"] or "0").replace(",", "."))

@@ -1,0 +1,54 @@
+"""Parquet, whose typed columns are brought to the forms that text is read into."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from glassboost.errors import GlassboostError
+from glassboost.tables.files import LocalFile
+from glassboost.tables.source import Batch, Source
+
+
+class ParquetFile(Source):
+    def __init__(self, file: LocalFile, keep: bool) -> None:
+        self._file = file.uncompressed()
+        try:
+            self._parquet = pq.ParquetFile(pa.OSFile(bytes(self._file.path)))
+        except (OSError, pa.ArrowException) as error:
+            raise _damaged(file.title, error) from None
+        super().__init__(file.title, self._parquet.schema_arrow.names, keep)
+
+    def read(self) -> Iterator[Batch]:
+        start = 0
+        try:
+            for cells in self._parquet.iter_batches(self.rows_a_batch):
+                plain = pa.RecordBatch.from_arrays(list(map(_plain, cells.columns)), self.names)
+                yield Batch(plain, np.arange(start, start + len(cells)))
+                start += len(cells)
+        except (OSError, pa.ArrowException) as error:
+            raise _damaged(self.title, error) from None
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """Numbers stay numbers, and all else that has a spelling becomes text, as in a CSV file."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_nested(kind):
+        return column
+    if pa.types.is_duration(kind):
+        ticks_a_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+        return pc.divide(column.cast(pa.int64()).cast("f8", safe=False), ticks_a_second)
+    if pa.types.is_timestamp(kind):
+        column = column.cast(pa.timestamp(kind.unit))  # The instant in UTC.
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowException:
+        return column  # Refused by name later, unless it is dropped.
+
+
+def _damaged(title: str, error: Exception) -> GlassboostError:
+    return GlassboostError(f"{title} is a damaged Parquet file: {str(error).splitlines()[0]}")

@@ -1,0 +1,250 @@
+"""Read a file to train on, or another in the way that a training file was read."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from glassboost.data.schema import CategoryNames, Schema
+from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.tables.cells import tidy
+from glassboost.tables.files import LocalFile, open_file
+from glassboost.tables.layout import Layout
+from glassboost.tables.names import Coder, choose_names, count_names
+from glassboost.tables.source import Source, counted, listed
+from glassboost.tables.survey import Column, Reading, Spelling, Survey
+from glassboost.tables.table import ColumnFeatures, Table
+from glassboost.tables.targets import LabelledRows, read_targets
+
+# What pandas calls an index that it saved, in a CSV file that it read again and in Parquet.
+_ROW_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The user's word on columns. Every other column is a feature."""
+
+    labels: Sequence[str] = ()
+    weight: str | None = None
+    qid: str | None = None
+    base_margin: str | None = None
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """The user's word on how files are written. `stream` reads them again rather than hold them."""
+
+    encoding: str = "utf-8"
+    spelling: Spelling = field(default_factory=Spelling)
+    missing: Sequence[str] = ()
+    skip_unlabelled: bool = False
+    stream: bool = False
+
+
+def read_training_table(path: str | Path, roles: Roles, options: FileOptions) -> Table:
+    """Work out what each column holds. The result's layout is for the model to remember."""
+    file = open_file(path, options.encoding)
+    special = [*roles.labels, *filter(None, (roles.weight, roles.qid, roles.base_margin))]
+    if file.format == "libsvm":
+        if roles.weight or roles.qid or roles.base_margin or roles.drop or roles.categorical:
+            raise GlassboostError(f"{file.title} is a LIBSVM file, so it has no columns to name.")
+        from glassboost.tables import libsvm
+
+        return libsvm.read_table(file, options.stream)
+    source = _open_source(file, [*special, *roles.drop, *roles.categorical], options)
+    if not roles.labels:
+        raise GlassboostError(
+            f"Name the column to predict with --label. {file.title} has {listed(source.names)}."
+        )
+    labels = [source.find(label, "for --label") for label in roles.labels]
+    named = {
+        role: source.find(name, f"for --{role.replace('_', '-')}")
+        for role in ("weight", "qid", "base_margin")
+        if (name := getattr(roles, role))
+    }
+    for column, count in Counter([*labels, *named.values()]).items():
+        if count > 1 or column in _dropped(source, roles.drop):
+            raise GlassboostError(f"Column {source.names[column]!r} is given two roles.")
+    features = _feature_columns(source, {*labels, *named.values(), *_dropped(source, roles.drop)})
+    forced = {source.find(name, "for --categorical") for name in roles.categorical}
+    if options.skip_unlabelled:
+        source = LabelledRows(source, labels, keep=not options.stream)
+
+    numeric = [column for role, column in named.items() if role != "qid"]
+    surveyed = [column for column in [*features, *labels] if column not in forced]
+    survey = Survey(source, surveyed + numeric, options.spelling, Spelling())
+    readers = _choose_readers(source, survey, features, labels, forced)
+    layout = replace(
+        _layout_of(source, readers, features, labels),
+        missing=tuple(sorted(source.missing)),
+        **{role: source.names[column] for role, column in named.items()},  # type: ignore[arg-type]
+    )
+    targets = read_targets(source, layout, survey, labelled=True)
+    data = ColumnFeatures(source, [readers[column] for column in features])
+    return Table(file.title, layout, data, targets, survey.spelling)
+
+
+def read_table_like(
+    path: str | Path,
+    layout: Layout,
+    options: FileOptions,
+    usual: Spelling,
+    labelled: bool,
+    drop: Sequence[str] = (),
+) -> Table:
+    """Find `layout`'s columns by name, and read each as training did.
+
+    usual : the training file's spelling, for values that this file leaves ambiguous
+    labelled : whether to read labels, weights and queries too
+    drop : columns to pass over where the model has no names, and so takes columns by position
+    """
+    file, schema = open_file(path, options.encoding), layout.schema
+    if file.format == "libsvm":
+        from glassboost.tables import libsvm
+
+        return libsvm.read_table_like(file, layout, labelled, options.stream)
+    if labelled and not layout.labels:
+        raise GlassboostError(f"{file.title} must be a LIBSVM file, as the training file is.")
+    wanted = [*(schema.names or ()), *(layout.labels if labelled else ())]
+    options = replace(options, missing=[*options.missing, *layout.missing])
+    source = _open_source(file, wanted, options, scored=not labelled)
+    features = _aligned(source, schema, drop)
+    labels = [source.find(label, "for the label") for label in layout.labels if labelled]
+    if options.skip_unlabelled and labels:
+        source = LabelledRows(source, labels, keep=not options.stream)
+    if layout.weight and not source.find_all(layout.weight):
+        if labelled:
+            source.note(f"has no column {layout.weight!r}, so its rows count equally.")
+        layout = replace(layout, weight=None)
+
+    others = [name for name in (layout.base_margin, labelled and layout.weight) if name]
+    numeric = [index for column, index in enumerate(features) if column not in schema.categories]
+    numeric += [source.find(name, "that training used") for name in others]
+    survey = Survey(source, numeric + ([] if layout.classes else labels), options.spelling, usual)
+    readers = [
+        Coder(source, index, schema.categories[column])
+        if column in schema.categories
+        else survey.column(index, layout.reading(schema.name(column)))
+        for column, index in enumerate(features)
+    ]
+    targets = read_targets(source, layout, survey, labelled)
+    return Table(file.title, layout, ColumnFeatures(source, readers), targets, survey.spelling)
+
+
+def _open_source(
+    file: LocalFile, wanted: Collection[str], options: FileOptions, scored: bool = False
+) -> Source:
+    source: Source
+    if file.format == "parquet":
+        from glassboost.tables.parquet import ParquetFile
+
+        source = ParquetFile(file, keep=not options.stream)
+    else:
+        from glassboost.tables.delimited import DelimitedFile
+
+        source = DelimitedFile(file, wanted, keep=not options.stream, scored=scored)
+    source.missing = frozenset(map(tidy, options.missing))
+    return source
+
+
+def _dropped(source: Source, names: Sequence[str]) -> set[int]:
+    found = [source.find_all(name) or [source.find(name, "for --drop")] for name in names]
+    return {column for columns in found for column in columns}
+
+
+def _feature_columns(source: Source, taken: set[int]) -> list[int]:
+    features = []
+    n_uses = Counter(name for column, name in enumerate(source.names) if column not in taken)
+    for column, name in enumerate(source.names):
+        if column in taken:
+            continue
+        if not name or _ROW_INDEX.fullmatch(name):
+            source.note(
+                f"left out column {column + 1}, which has no name, as a saved row index has. "
+                "To use it, give it a name."
+            )
+        elif n_uses[name] > 1:
+            source.find(name, "")  # Refuses it.
+        else:
+            features.append(column)
+    if not features:
+        raise GlassboostError(
+            f"{source.title} has no column left to learn from: it has {listed(source.names)}."
+        )
+    return features
+
+
+def _choose_readers(
+    source: Source, survey: Survey, features: list[int], labels: list[int], forced: set[int]
+) -> dict[int, Column | Coder]:
+    readers: dict[int, Column | Coder] = {}
+    for column in [*features, *labels]:
+        if column in forced or survey.is_text(column):
+            continue
+        if labels == [column] and survey.is_boolean(column):
+            continue  # Predictions should say true and false as the file does.
+        name = source.names[column]
+        advice = f" If the column holds names, pass --categorical {name!r}."
+        readers[column] = survey.column(column, advice=advice)
+    named = [column for column in [*features, *labels] if column not in readers]
+    for column, counts in count_names(source, named).items():
+        if len(labels) > 1 and column in labels:
+            raise GlassboostError(
+                f"With several labels each must be numbers, or true and false, but "
+                f"{source.names[column]!r} holds {listed(list(counts), 3)}."
+            )
+        names = choose_names(source, column, counts, column in forced, is_label=column in labels)
+        nothing = Column(source, column, Reading("missing"))
+        readers[column] = Coder(source, column, names) if names else nothing
+    return readers
+
+
+def _layout_of(
+    source: Source, readers: dict[int, Column | Coder], features: list[int], labels: list[int]
+) -> Layout:
+    names: dict[int, CategoryNames] = {
+        column: reader.names for column, reader in readers.items() if isinstance(reader, Coder)
+    }
+    schema = Schema(
+        len(features),
+        tuple(source.names[column] for column in features),
+        tuple("c" if column in names else "float" for column in features),
+        {place: names[column] for place, column in enumerate(features) if column in names},
+    )
+    readings = {
+        source.names[column]: reader.reading
+        for column, reader in sorted(readers.items())
+        if isinstance(reader, Column) and reader.reading != Reading()
+    }
+    label_names = tuple(source.names[column] for column in labels)
+    return Layout(schema, readings, label_names, names.get(labels[0], ()))
+
+
+def _aligned(source: Source, schema: Schema, drop: Sequence[str]) -> list[int]:
+    """The file's column for each of the model's."""
+    names = [schema.name(column) for column in range(schema.n_columns)]
+    absent = [name for name in names if not source.find_all(name)]
+    if not absent:
+        columns = [source.find(name, "that the model needs") for name in names]
+        if len(set(columns)) == len(columns):
+            return columns
+        absent = [name for name in names if tidy(name) not in source.names]
+    if schema.names:
+        others = [name for name in source.names if name not in schema.names]
+        raise GlassboostError(
+            f"{source.title} lacks {counted(len(absent), 'column')} that the model needs: "
+            f"{listed(absent)}.{did_you_mean(absent[0], others)}"
+        )
+    dropped = _dropped(source, drop)
+    columns = [column for column in range(len(source.names)) if column not in dropped]
+    if len(columns) != schema.n_columns:
+        advice = " Leave the others out with --drop." if len(columns) > schema.n_columns else ""
+        raise GlassboostError(
+            f"The model takes {counted(schema.n_columns, 'column')} by position, as it has no "
+            f"feature names, but {source.title} gives {len(columns)}.{advice}"
+        )
+    source.note("its columns are taken in their order, as the model has no feature names.")
+    return columns

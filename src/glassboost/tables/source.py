@@ -1,0 +1,109 @@
+"""A table in a file, as batches of cells that have no meaning yet."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from glassboost.arrays import Doubles, Longs
+from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.tables.cells import column_key, tidy
+
+_CELLS_A_BATCH = 1_000_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`cells` has a column for each of the source's names; `rows` is for `Source.place`.
+
+    `parsed` spares a second pass the work of the first.
+    """
+
+    cells: pa.RecordBatch
+    rows: Longs
+    parsed: dict[tuple[int, str], Doubles | None] = field(default_factory=dict)
+
+
+class Source:
+    """The base of the formats that have columns. It can be read any number of times."""
+
+    separator = ""
+
+    def __init__(self, title: str, names: Sequence[str], keep: bool) -> None:
+        """`keep` holds the cells in memory after the first pass."""
+        self.title = title
+        self.names = [tidy(name) for name in names]
+        self.rows_a_batch = max(1_000, _CELLS_A_BATCH // max(len(names), 1))
+        self.missing: frozenset[str] = frozenset()  # The user's own markers.
+        self._by_key: dict[str, list[int]] = {}
+        for column, name in enumerate(self.names):
+            self._by_key.setdefault(column_key(name), []).append(column)
+        self._keep = keep
+        self._kept: list[Batch] = []
+        self._said: set[str] = set()
+
+    def read(self) -> Iterator[Batch]:
+        """Read the file again."""
+        raise NotImplementedError
+
+    def place(self, row: int) -> str:
+        """Say where a batch's row is in the file. This may be slow, so it is for errors."""
+        return f"row {row + 1}"
+
+    def batches(self) -> Iterator[Batch]:
+        if self._kept:
+            yield from self._kept
+            return
+        seen, n_batches = [], 0
+        for batch in self.read():
+            if len(batch.rows):
+                n_batches += 1
+                seen = [*seen, batch] if self._keep else [batch]
+                yield batch
+        if not n_batches:
+            raise GlassboostError(f"{self.title} has no data rows.")
+        if len(seen) == n_batches:
+            self._kept = seen
+
+    def find_all(self, name: str) -> list[int]:
+        """The columns called `name`, or failing that, those whose name is written differently."""
+        alike = self._by_key.get(column_key(name), [])
+        return [column for column in alike if self.names[column] == tidy(name)] or alike
+
+    def find(self, name: str, purpose: str) -> int:
+        columns = self.find_all(name)
+        if not columns:
+            hint = did_you_mean(name, self.names) or f" Its columns are {listed(self.names)}."
+            raise GlassboostError(f"{self.title} has no column {name!r} {purpose}.{hint}")
+        if len(columns) > 1:
+            raise GlassboostError(
+                f"{self.title} has a duplicate column name: columns {columns[0] + 1} and "
+                f"{columns[1] + 1} are both called {name!r}. Rename one of them."
+            )
+        return columns[0]
+
+    def note(self, message: str) -> None:
+        """Tell the user, once, what was made of something in the file."""
+        if message not in self._said:
+            self._said.add(message)
+            logging.getLogger("glassboost").info("%s: %s", self.title, message)
+
+    def error(self, row: int, column: int, problem: str) -> GlassboostError:
+        return GlassboostError(
+            f"{self.title}, {self.place(row)}, column {self.names[column]!r}: {problem}"
+        )
+
+
+def quoted(text: object) -> str:
+    """Show a cell on one short line, with no control characters."""
+    return repr(text[:57] + "..." if isinstance(text, str) and len(text) > 60 else text)
+
+
+def listed(names: Sequence[object], limit: int = 12) -> str:
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(quoted(name) for name in names[:limit]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

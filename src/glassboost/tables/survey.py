@@ -1,0 +1,301 @@
+"""Decide what each column of a file holds, from all of its cells, and then read it that way."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from glassboost.arrays import Doubles
+from glassboost.tables.cells import Cell, is_currency, is_measure, read_cell
+from glassboost.tables.plain import Form, distinct_texts, flags, plain_values
+from glassboost.tables.source import Batch, Source, quoted
+
+# For each kind of cell that has two conventions, their names in the order of `Cell.values`.
+CONVENTIONS = {"number": (".", ","), "date": ("day-first", "month-first")}
+_NOUNS = {"number": "a number", "date": "a date", "time": "a time of day"}
+_EITHER = 2
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a column holds: "number", "date", "time", "text" or, with no values, "missing"."""
+
+    kind: str = "number"
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes its values. `conventions` is keyed like CONVENTIONS, where known."""
+
+    conventions: dict[str, str] = field(default_factory=dict)
+    separator: str = ""
+
+
+class _Example(NamedTuple):
+    row: int
+    text: str
+
+
+class _Tally:
+    """How many cells of each kind a column has, and the first cell of each kind and spelling.
+
+    witnesses : a cell that only convention 0 reads, one that only 1 reads, and one that reads
+        differently under _EITHER
+    """
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.n_booleans = 0
+        self.examples: dict[str, _Example] = {}
+        self.units: dict[str, _Example] = {}
+        self.witnesses: dict[tuple[str, int], _Example] = {}
+
+    def add(self, source: Source, batch: Batch, column: int) -> None:
+        forms: Sequence[Form] = (".", ",", "iso")
+        for form in forms:
+            if (values := plain_values(source, batch, column, form)) is not None:
+                self._add_plain(values, batch, column, form)
+                return
+        texts, indices = distinct_texts(source, batch, column)
+        _, firsts, counts = np.unique(indices, return_index=True, return_counts=True)
+        rows = batch.rows[firsts].tolist()
+        for text, row, count in zip(texts, rows, counts.tolist(), strict=True):
+            if text:
+                self._add_cell(_Example(row, text), count)
+
+    def _add_plain(self, values: Doubles, batch: Batch, column: int, form: Form) -> None:
+        """Count the cells, and look closely at the few that can tell something new."""
+        cells, is_present = batch.cells[column], ~np.isnan(values)
+        if not is_present.any():
+            return
+        self.counts["date" if form == "iso" else "number"] += int(is_present.sum())
+        tests = [is_present, is_present & (values != 0)]
+        is_text = cells.type == pa.string()
+        if is_text and form != "iso" and ("number", ".,".index(form)) not in self.witnesses:
+            is_marked = is_present & flags(pc.match_substring(cells, form))
+            if is_marked.any():
+                grouped = rf"^\s*[-+]?[1-9][0-9]{{0,2}}[{form}][0-9]{{3}}\s*$"
+                tests += [is_marked, is_marked & ~flags(pc.match_substring_regex(cells, grouped))]
+        for index in sorted({int(test.argmax()) for test in tests if test.any()}):
+            example = _Example(int(batch.rows[index]), str(cells[index].as_py()).strip())
+            if is_text:
+                self._add_cell(example, 0)
+            else:
+                self.examples.setdefault("number", example)
+
+    def _add_cell(self, example: _Example, count: int) -> None:
+        kind, (first, second), unit = read_cell(example.text)
+        if kind == "boolean":
+            kind, self.n_booleans = "number", self.n_booleans + count
+        self.counts[kind] += count
+        self.examples.setdefault(kind, example)
+        if kind == "number" and (unit or first or second):  # Zero is zero in any unit.
+            self.units.setdefault(unit, example)
+        if first != second:
+            reader = 0 if second is None else 1 if first is None else _EITHER
+            self.witnesses.setdefault((kind, reader), example)
+
+    @property
+    def n_present(self) -> int:
+        return self.counts.total() - self.counts["missing"]
+
+    @property
+    def commonest_values(self) -> str:
+        return max(_NOUNS, key=lambda kind: self.counts[kind])
+
+    @property
+    def kind(self) -> str:
+        if not self.n_present:
+            return "missing"
+        kind = self.commonest_values
+        return kind if 2 * self.counts[kind] > self.n_present else "text"
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of one file whose cells have all been checked, and how to read them."""
+
+    source: Source
+    index: int
+    reading: Reading
+    convention: int = 0
+
+    def values(self, batch: Batch) -> Doubles:
+        """(rows,), with NaN for missing."""
+        kind = self.reading.kind
+        if kind == "missing":
+            return np.full(len(batch.rows), np.nan)
+        if kind != "time":
+            form: Form = "iso" if kind == "date" else "," if self.convention else "."
+            if (values := plain_values(self.source, batch, self.index, form)) is not None:
+                return values
+        texts, indices = distinct_texts(self.source, batch, self.index)
+        return np.array([read_cell(text).values[self.convention] for text in texts], float)[indices]
+
+    def refuse_first(self, batch: Batch, is_bad: np.ndarray, problem: str) -> None:
+        if is_bad.any():
+            index = int(is_bad.argmax())
+            cell = batch.cells[self.index][index].as_py()
+            shown = "the empty cell" if cell in ("", None) else quoted(cell)
+            raise self.source.error(int(batch.rows[index]), self.index, f"{shown} {problem}")
+
+
+class Survey:
+    """One pass over `columns`. `given` is the user's word, and `usual` the training file's way."""
+
+    def __init__(
+        self, source: Source, columns: Iterable[int], given: Spelling, usual: Spelling
+    ) -> None:
+        self._source, self._given, self._usual = source, given, usual
+        self._tallies = {column: _Tally() for column in columns}
+        for batch in source.batches() if self._tallies else ():
+            for column, tally in self._tallies.items():
+                tally.add(source, batch, column)
+        self._proved = {
+            (kind, reader)
+            for tally in self._tallies.values()
+            for kind, reader in tally.witnesses
+            if kind == tally.kind and reader != _EITHER
+        }
+
+    @property
+    def spelling(self) -> Spelling:
+        shown = {kind: self._file_convention(kind) for kind in CONVENTIONS}
+        known = {kind: convention for kind, convention in shown.items() if convention}
+        return Spelling(known, self._source.separator)
+
+    def is_boolean(self, column: int) -> bool:
+        tally = self._tallies[column]
+        return 0 < tally.n_booleans == tally.n_present
+
+    def is_text(self, column: int) -> bool:
+        """Whether words are the rule in a column. If it has many values too, say so."""
+        tally = self._tallies[column]
+        kind = tally.commonest_values
+        if tally.kind == "text" and 4 * tally.counts[kind] >= tally.n_present:
+            self._source.note(
+                f"column {self._source.names[column]!r} is read as categories, although it holds "
+                f"values such as {quoted(tally.examples[kind].text)}: at least half of its cells "
+                "are something else."
+            )
+        return tally.kind == "text"
+
+    def column(self, column: int, expected: Reading | None = None, advice: str = "") -> Column:
+        """Read a column as its own cells suggest or, for a trained model, as `expected`."""
+        tally, name = self._tallies[column], self._source.names[column]
+        kind = expected.kind if expected else tally.kind
+        if kind == "missing":
+            return Column(self._source, column, Reading(kind))
+        odd = [found for other, found in tally.examples.items() if other not in (kind, "missing")]
+        if odd:
+            row, text = min(odd)
+            rule = "as the column must be" if expected else "as most of the column is"
+            raise self._source.error(
+                row,
+                column,
+                f"{quoted(text)} is not {_NOUNS[kind]}, {rule}. Correct it, or pass --missing "
+                f"{quoted(text)} if it marks a missing value.{advice}",
+            )
+        if placeholder := tally.examples.get("missing"):
+            self._source.note(f"{quoted(placeholder.text)} in column {name!r} is read as missing.")
+        if kind != "number" and not expected:
+            scale = "days since 1970" if kind == "date" else "seconds since midnight"
+            self._source.note(f"column {name!r} holds {kind}s, which are read as {scale}.")
+        reading = Reading(kind, self._unit(column, expected, advice))
+        return Column(self._source, column, reading, self._convention(column, kind, advice))
+
+    def _unit(self, column: int, expected: Reading | None, advice: str) -> str:
+        """The column's one unit. A currency sign is taken as formatting, and not remembered."""
+        units = self._tallies[column].units
+        named = [unit for unit in units if unit]
+        unit = named[0] if named else ""
+        may_be_left_out = (is_currency(unit) or is_measure(unit)) and unit not in ("%", "‰")
+        if len(named) > 1 or (len(units) > 1 and not may_be_left_out):
+            first, second = sorted(units[each] for each in [*named, ""][:2])
+            raise self._source.error(
+                second.row,
+                column,
+                f"{quoted(second.text)} and {quoted(first.text)} are not in one unit. "
+                f"Write them alike.{advice}",
+            )
+        kept = "" if is_currency(unit) else unit
+        if expected and units and kept != expected.unit:
+            both = {kept, expected.unit}
+            if "" not in both or both & {"%", "‰"}:
+                example, trained = units[unit], expected.unit
+                raise self._source.error(
+                    example.row,
+                    column,
+                    f"{quoted(example.text)} may be on another scale than in training, where "
+                    f"the column had {f'the unit {trained!r}' if trained else 'no unit'}.",
+                )
+        if unit:
+            self._source.note(
+                f"column {self._source.names[column]!r} is read as numbers without their "
+                f"{unit!r}, as in {quoted(units[unit].text)}."
+            )
+        return kept
+
+    def _convention(self, column: int, kind: str, advice: str) -> int:
+        witnesses = self._tallies[column].witnesses
+        first, second, either = (witnesses.get((kind, reader)) for reader in range(3))
+        if first and second:
+            first, second = sorted((first, second))
+            what = "decimal mark" if kind == "number" else "order of day and month"
+            raise self._source.error(
+                second.row,
+                column,
+                f"{quoted(second.text)} and {quoted(first.text)} differ in their {what}. "
+                f"Write them alike.{advice}",
+            )
+        if first or second or not either:
+            return int(bool(second))
+        convention = self._file_convention(kind)
+        if not convention and (kind == "date" or self._usual.separator == self._source.separator):
+            convention = self._usual.conventions.get(kind)
+        is_plain = kind == "number" and "." in either.text
+        if not convention and is_plain and self._source.separator != ";":
+            convention = "."
+        cell = read_cell(either.text)
+        if not convention:
+            raise self._source.error(either.row, column, _ambiguity(either.text, cell))
+        reader = CONVENTIONS[kind].index(convention)
+        if not (is_plain and convention == ".") and kind not in self._given.conventions:
+            self._source.note(
+                f"{quoted(either.text)} in column {self._source.names[column]!r} is read as "
+                f"{_shown(cell, reader)}, by the way that other {kind}s are written."
+            )
+        return reader
+
+    def _file_convention(self, kind: str) -> str | None:
+        proved = [name for n, name in enumerate(CONVENTIONS[kind]) if (kind, n) in self._proved]
+        return self._given.conventions.get(kind) or (proved[0] if len(proved) == 1 else None)
+
+
+def refuse_infinite(column: Column, batch: Batch, values: Doubles) -> None:
+    with np.errstate(over="ignore"):
+        is_infinite = np.isinf(values.astype(np.float32))
+    column.refuse_first(
+        batch,
+        is_infinite,
+        "is infinite, or too large for float32. Correct it, or name it with --missing.",
+    )
+
+
+def _ambiguity(text: str, cell: Cell) -> str:
+    option = "--decimal" if cell.kind == "number" else "--dates"
+    first, second = (
+        f"{_shown(cell, reader)} (pass {option} {name!r})"
+        for reader, name in enumerate(CONVENTIONS[cell.kind])
+    )
+    return f"{quoted(text)} is ambiguous: it may be {first} or {second}."
+
+
+def _shown(cell: Cell, reader: int) -> str:
+    value = cell.values[reader] or 0.0
+    return f"{value:g}" if cell.kind == "number" else str(np.datetime64(int(value // 1), "D"))
