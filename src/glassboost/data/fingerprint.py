@@ -139,7 +139,8 @@ def _scan_rows(
 ) -> tuple[Hashes, Ints]:
     sums, extremes = _empty_totals(n_columns)
     rows = slice(start, stop)
-    shared = np.uint64(ROLES.index(role)), read_only(partners[rows]), out[rows], *sums, *extremes
+    salt = np.uint64(ROLES.index(role))
+    shared: Any = salt, read_only(partners[rows]), out[rows], *sums, *extremes
     if isinstance(block, DenseBlock):
         _scan_dense(read_only(block.values[rows]), *shared)
     else:

@@ -1,12 +1,11 @@
 """What a data set is like: the evidence about features, labels and rows that a trace keeps.
 
-Counts, ranges and digests are exact. Quantiles, modes and distinct counts come from a sample of
-about a million cells, chosen by row key, so they are exact for smaller sets and order-free for all.
+Counts, ranges and digests are exact. Quantiles, modes and distinct counts come from a sample
+chosen by row key: all rows of a set with under a million cells, and in any row order the same.
 """
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from glassboost.runtime.kernel import kernel
 from glassboost.runtime.threads import run_tasks
 
 PERCENTILES = (1, 25, 50, 75, 99)
-_SAMPLE_CELLS = 1 << 20
+_SAMPLE_CELLS = 1 << 19
 _SAMPLE_ROWS = 1 << 16
 _MAX_CLASSES = 1024
 
@@ -61,6 +60,21 @@ OVERLAP = np.dtype(
     [("n_same_features", "i8"), ("n_same_rows", "i8"), ("repeated_in_training", "f8")]
 )
 
+Answer = TypeVar("Answer")
+
+
+class _Once(Generic[Answer]):
+    """`cached_property` without Python 3.11's shared lock, which deadlocks workers on threads."""
+
+    def __init__(self, compute: Callable[[Any], Answer]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, _: Any = None) -> Answer:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        answer = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return answer
+
 
 class Profiler:
     """Answers questions about one data set, each when first asked.
@@ -83,11 +97,11 @@ class Profiler:
         if "weight" in self.columns and not self._total((self.columns["weight"] != 1).any()):
             del self.columns["weight"]
 
-    @cached_property
+    @_Once
     def n_rows(self) -> int:
         return self._total(self.meta.n_rows)
 
-    @cached_property
+    @_Once
     def label_keys(self) -> Hashes:
         keys = np.zeros(self.meta.n_rows, np.uint64)
         for role in ("label", "label_bounds"):
@@ -95,7 +109,7 @@ class Profiler:
                 keys = keys + self._scan_role(role, keys).row_sums
         return keys
 
-    @cached_property
+    @_Once
     def feature_scan(self) -> Scan:
         return fingerprint.scan_blocks(
             self.blocks(),
@@ -106,15 +120,15 @@ class Profiler:
             self.collective,
         )
 
-    @cached_property
+    @_Once
     def feature_keys(self) -> Hashes:
         return mixed(self.feature_scan.row_sums, self.feature_scan.row_sums)
 
-    @cached_property
+    @_Once
     def meta_scans(self) -> dict[str, Scan]:
         return {role: self._scan_role(role, self.feature_keys) for role in self.columns}
 
-    @cached_property
+    @_Once
     def row_keys(self) -> Hashes:
         """uint64 (rows,): a hash of each row's features, label, weight, offset and bounds."""
         rest = np.zeros(self.meta.n_rows, np.uint64)
@@ -168,13 +182,13 @@ class Profiler:
         counts = np.count_nonzero(same_features), np.count_nonzero(same_rows)
         return np.array((*counts, training._repeated_share), OVERLAP)
 
-    @cached_property
+    @_Once
     def _repeated_share(self) -> float:
         """The overlap to expect by chance: the share of rows whose features another row has."""
         counts = self._count_features(self.feature_keys[self._sample])
         return np.count_nonzero(counts > 1) / max(len(counts), 1)
 
-    @cached_property
+    @_Once
     def _sorted_feature_keys(self) -> Hashes:
         return np.sort(self.feature_keys)
 
@@ -186,7 +200,7 @@ class Profiler:
         found = ascending.searchsorted(probes, "right") - ascending.searchsorted(probes)
         return self.collective.allreduce(found)
 
-    @cached_property
+    @_Once
     def _sample(self) -> Longs:
         n_cells = int(self.feature_scan.n_present.sum())
         step = max(

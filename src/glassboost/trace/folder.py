@@ -23,6 +23,8 @@ MODEL = "model.json"
 
 TABLE_NAME = re.compile(r"[a-z][a-z0-9_]*")
 _PART = re.compile(r"(?P<table>\w+)-(?P<number>\d{6,})-(?P<checksum>[0-9a-f]{8})\.parquet")
+# Tables that count through the features, of which there may be millions.
+_BY_FEATURE = ("profiles", "bin_counts", "cuts")
 
 
 def claim(folder: Path, overwrite: bool) -> None:
@@ -54,12 +56,12 @@ def claim(folder: Path, overwrite: bool) -> None:
 
 def encode_part(name: str, number: int, table: pa.Table) -> tuple[str, bytes]:
     """Return a part's path within the folder, and its content."""
-    text = [field.name for field in table.schema if pa.types.is_string(field.type)]
-    encodings = {
-        field.name: "DELTA_BINARY_PACKED" if field.name == "row" else "BYTE_STREAM_SPLIT"
-        for field in table.schema
-        if pa.types.is_floating(field.type) or field.name == "row"
-    }
+    encodings = {f.name: "BYTE_STREAM_SPLIT" for f in table.schema if pa.types.is_floating(f.type)}
+    if name in _BY_FEATURE:
+        encodings |= {"feature": "DELTA_BINARY_PACKED", "feature_name": "DELTA_BYTE_ARRAY"}
+    elif name.startswith("arrays/"):
+        encodings["row"] = "DELTA_BINARY_PACKED"
+    text = [f.name for f in table.schema if pa.types.is_string(f.type) and f.name not in encodings]
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", use_dictionary=text, column_encoding=encodings)
     content = sink.getvalue().to_pybytes()

@@ -60,7 +60,7 @@ def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
             f"glassboost ({__version__}) reads: {FORMAT_VERSION}. Upgrade glassboost."
         )
     for name, kind in {"format_version": int, **_ENTRIES}.items():
-        if name not in manifest or not isinstance(manifest[name], kind):  # type: ignore[arg-type]
+        if name not in manifest or not isinstance(manifest[name], kind):
             raise _damaged(path, name)
     for name, n_parts in manifest["parts"].items():
         is_table = folder.TABLE_NAME.fullmatch(name.removeprefix("arrays/"))

@@ -103,7 +103,8 @@ class Trace:
         sketch, floors = self.get("quantile_sketch"), self.select("profiles", dataset=None)["floor"]
         offsets = sketch[:, 0].searchsorted(np.arange(self.schema.n_columns + 1))
         values = sketch[:, 1].astype(np.float32)
-        return Cuts(offsets, values, floors.to_numpy().copy(), self.schema.is_categorical)
+        unchecked = Cuts(offsets, values, floors.to_numpy(), self.schema.is_categorical)
+        return Cuts.from_xgboost(*unchecked.to_xgboost(), unchecked.is_categorical)
 
     def table(self, name: str) -> pa.Table:
         """Return a table that docs/trace-format.md lists, or one from `Recorder.add_table`."""

@@ -108,7 +108,9 @@ class Recomputer:
             raise GlassboostError("The run had a custom objective, which gives no loss.")
         task = Task(self._data.meta, self._n_threads)
         loss = make_objective(self._params(iteration)).loss(self._margin(iteration), task)
-        self.verify("loss", loss, iteration)
+        # A large run has no digest of every round's loss. That of its margin has been checked.
+        if len(self._trace.select("summaries", iteration=iteration, quantity="loss")):
+            self.verify("loss", loss, iteration)
         return loss
 
     def _position(self, iteration: int, tree: int) -> Array:
@@ -128,9 +130,10 @@ class Recomputer:
                 f"Recomputing the output on {dataset!r} needs that matrix: "
                 f"`open_trace(path, data=dtrain, evals=[(matrix, {dataset!r})])`."
             )
-        # Outputs have no digest. The margin before them does, and the round's leaves are on record.
+        # Outputs have no digest, but all that they follow from can be checked.
         self._margin(iteration)
         for tree, index in enumerate(self._trees_of(iteration)):
+            self._position(iteration, tree)
             recorded = self._trace.get("tree", iteration, tree)
             values = self._trace.model.trees[index].value
             if not np.array_equal(values.ravel(), recorded["leaf_value"].ravel()):

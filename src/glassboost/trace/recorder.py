@@ -84,7 +84,7 @@ class Recorder(Listener):
         if keyword == "worst_rows":
             return self.level != "private"
         return (
-            keyword in tabulator.KEYWORDS
+            self._current.tabulator.wants(keyword, iteration)
             or keyword == "intercept"
             or self._stores(keyword, iteration)
         )
@@ -150,7 +150,7 @@ class _Recording:
             self.put(Batch(manifest={"keywords": dict(self._descriptions)}))
         if keyword == "intercept":
             self.put(Batch(manifest={"intercept": event.array.tolist()}))
-        if keyword in tabulator.KEYWORDS:
+        if self.tabulator.wants(keyword, event.iteration):
             rows = self.tabulator.rows_of(event)
             rows = [privacy.withhold(piece) for piece in rows] if self._is_private else rows
             if event.iteration is None:

@@ -79,7 +79,9 @@ def array_of(table: pa.Table, description: Mapping[str, Any], schema: Schema) ->
 
         indptr = np.concatenate([[0], pc.list_value_length(table["value"]).to_numpy().cumsum()])
         values, indices = (pc.list_flatten(table[name]).to_numpy() for name in ("value", "feature"))
-        matrix = csr_array((values.copy(), indices.copy(), indptr), shape=(len(table), *row_shape))
+        matrix = csr_array(
+            (values.copy(), indices.copy(), indptr), shape=(len(table), row_shape[0])
+        )
         matrix.check_format()
         return matrix
     if dtype.names is None:

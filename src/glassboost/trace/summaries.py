@@ -37,7 +37,7 @@ SUMMARY = np.dtype(
 
 _SAMPLE_ROWS = 2048
 _ROWS_A_THREAD = 100_000
-_ROWS_A_TILE = 4096
+_ROWS_A_TILE = 2048
 # Adding this to a double below 2^51 leaves the nearest integer in the low bits of the sum.
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
@@ -141,8 +141,9 @@ class Summarizer:
         flat = as_strided(values, (span,), (4,), writeable=False)
 
         def tally(start: int, stop: int) -> tuple[int, ...]:
+            steps, tile = (row_step, output_step), np.empty(_ROWS_A_TILE, np.float32)
             tags = self._tags[start:stop]
-            return _tally(flat[start * row_step :], row_step, output_step, n_outputs, tags, scale)
+            return _tally(flat[start * row_step :], steps, n_outputs, tags, scale, tile)
 
         parts = np.array(run_row_blocks(tally, n_rows, self.n_threads, _ROWS_A_THREAD), np.int64)
         sums = self.collective.allreduce(parts[:, :4].sum(axis=0))
@@ -195,45 +196,42 @@ def _standardized(columns: Array) -> Doubles:
 
 
 @inline
-def _tally_tile(
-    values: Floats, step: int, tags: Array, salt: Any, scale: float, totals: Any
-) -> Any:
-    digest, total, total_abs, n_negative, low, high = totals
-    for i in range(len(tags)):
-        value = values[unsigned(i * step)]
-        bits, tag = bits_of_float(value), np.uint32(tags[i] + salt)
-        # One 32 x 32 bit product, as in the NH hash: every CPU has a vector instruction for it.
-        other = np.uint32(np.uint32(bits ^ tag) * np.uint32(0x9E3779B1))
-        digest += np.int64(unsigned(np.uint32(bits + tag)) * unsigned(other))
-        fixed = bits_of_double(np.float64(value) * scale + _ROUNDER) - _ROUNDER_BITS
-        total += fixed
-        total_abs += abs(fixed)
-        n_negative += np.int64(value < 0)
-        low, high = min(low, rank_of(value)), max(high, rank_of(value))
-    return digest, total, total_abs, n_negative, low, high
+def _copy_strided(values: Floats, step: int, count: int, out: Floats) -> None:
+    for i in range(count):
+        out[i] = values[unsigned(i * step)]
 
 
 @kernel
 def _tally(
-    flat: Floats, row_step: int, output_step: int, n_outputs: int, tags: Array, scale: float
-) -> tuple[int, ...]:
-    """Return digest, sum, sum of magnitudes, count of negatives, lowest rank and highest rank."""
-    zero = np.int64(0)
-    totals = (zero, zero, zero, zero, np.int32(2**31 - 1), np.int32(-(2**31)))
-    for start in range(0, len(tags), _ROWS_A_TILE):
-        of_tile = tags[start : start + _ROWS_A_TILE]
+    flat: Floats, steps: tuple[int, int], n_outputs: int, tags: Array, scale: float, tile: Floats
+) -> tuple[Any, ...]:
+    """Return digest, sum, sum of magnitudes, count of negatives, lowest rank and highest rank.
+
+    steps : how far apart a row's and an output's values lie in `flat`
+    tile : scratch. Values are gathered here first, so that the main loop reads consecutive ones.
+    """
+    digest = total = total_abs = n_negative = np.int64(0)
+    low, high = np.int32(2**31 - 1), np.int32(-(2**31))
+    for start in range(0, len(tags), len(tile)):
+        tile_tags = tags[start : start + len(tile)]
         for output in range(n_outputs):
-            values = flat[start * row_step + output * output_step :]
-            salt = np.uint32(output * 0x85EBCA6B)
-            # A step that the compiler knows lets it vectorise: 1 for margins, 2 for gradient pairs.
-            if row_step == 1:
-                totals = _tally_tile(values, 1, of_tile, salt, scale, totals)
-            elif row_step == 2:
-                totals = _tally_tile(values, 2, of_tile, salt, scale, totals)
+            values = flat[start * steps[0] + output * steps[1] :]
+            if steps[0] == 2:  # Gradient pairs. The compiler vectorises a step that it knows.
+                _copy_strided(values, 2, len(tile_tags), tile)
             else:
-                totals = _tally_tile(values, row_step, of_tile, salt, scale, totals)
-    digest, total, total_abs, n_negative, low, high = totals
-    return digest, total, total_abs, n_negative, np.int64(low), np.int64(high)  # type: ignore[return-value]
+                _copy_strided(values, steps[0], len(tile_tags), tile)
+            salt = np.uint32(output * 0x85EBCA6B)
+            for i in range(len(tile_tags)):
+                bits, tag = bits_of_float(tile[i]), np.uint32(tile_tags[i] + salt)
+                # One 32 x 32 bit product, as in the NH hash: every CPU has it for vectors.
+                other = np.uint32(np.uint32(bits ^ tag) * np.uint32(0x9E3779B1))
+                digest += np.int64(unsigned(np.uint32(bits + tag)) * unsigned(other))
+                fixed = bits_of_double(np.float64(tile[i]) * scale + _ROUNDER) - _ROUNDER_BITS
+                total += fixed
+                total_abs += abs(fixed)
+                n_negative += np.int64(tile[i] < 0)
+                low, high = min(low, rank_of(tile[i])), max(high, rank_of(tile[i]))
+    return digest, total, total_abs, n_negative, np.int64(low), np.int64(high)
 
 
 @kernel

@@ -13,13 +13,17 @@ from glassboost.trace import summaries, tables
 from glassboost.trace.summaries import Summarizer
 from glassboost.trace.tables import Rows
 
-KEYWORDS = frozenset(
+_KEYWORDS = frozenset(
     {"label", "weight", "row_key", "quantile_sketch", "prediction", "loss", "gradient_pair"}
     | {"sample", "columns", "position", *tables.TABLE_OF}
 )
 
 # A longer list of a tree's columns is left to its digest.
 _MAX_LISTED_COLUMNS = 1024
+# Training never computes the loss, which costs about as much as all else that is recorded.
+# From this many margins on, it is taken only every few rounds.
+_MANY_MARGINS = 500_000
+_ROUNDS_BETWEEN_LOSSES = 5
 
 
 class Tabulator:
@@ -33,6 +37,12 @@ class Tabulator:
         self._weight: Floats | None = None
         self._mean_weight, self._loss = 1.0, math.nan
         self._of_tree: dict[tuple[int | None, str], Any] = {}
+
+    def wants(self, keyword: str, iteration: int | None) -> bool:
+        if keyword == "loss" and iteration is not None:
+            is_large = self._summarizer.n_rows * self._run.model.n_outputs >= _MANY_MARGINS
+            return not is_large or iteration % _ROUNDS_BETWEEN_LOSSES == 0
+        return keyword in _KEYWORDS
 
     def reconfigure(self, params: Mapping[str, Any]) -> None:
         first = self._run.params

@@ -41,7 +41,8 @@ class Writer:
     """Claims a folder, then publishes the batches that it is given about once a second."""
 
     def __init__(self, path: Path, overwrite: bool, manifest: dict[str, Any], model: Model) -> None:
-        self._path, self._manifest = path, manifest | {"parts": {}}
+        self._path = path
+        self._manifest: dict[str, Any] = manifest | {"parts": {}}
         self._schema: Schema = model.schema
         self._waiting: deque[Batch] = deque()
         self._waiting_bytes = 0

@@ -1,6 +1,7 @@
 """The events about a run's data: before the first round, and after the last."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.data.fingerprint import meta_columns
 from glassboost.data.profile import Profiler
 from glassboost.data.schema import Schema
+from glassboost.errors import GlassboostError
 from glassboost.events import Audience
 from glassboost.objectives import Objective, Task
 from glassboost.training import outcome
@@ -102,14 +104,23 @@ def announce_outcome(
     def records_of(data: DMatrix) -> dict[str, Records]:
         margin, task = margin_of(data), Task(data.meta, n_threads, collective)
         outputs, columns = objective.metric_input(margin, n_threads), meta_columns(data.meta)
-        found = {}
+        is_interval = objective.name == "survival:aft"
+        label = columns.get("label_bounds" if is_interval else "label")
+        found: dict[str, Records] = {}
+        if label is None:
+            return found
+        fit = outputs, label, task.weight
         is_finite = not task.anywhere(not np.isfinite(outputs).all())
-        if audience.wants("calibration") and "label" in columns and is_finite:
-            is_multiclass = objective.params.num_class > 1
-            found["calibration"] = outcome.calibration(outputs, columns, is_multiclass, collective)
-        if audience.wants("worst_rows") and has_loss and columns.keys() & {"label", "label_bounds"}:
-            loss = objective.loss(margin, task)
-            found["worst_rows"] = outcome.worst_rows(loss, outputs, columns, collective)
+        if audience.wants("calibration") and is_finite and not is_interval:
+            found["calibration"] = outcome.calibration(
+                *fit, objective.params.num_class > 1, collective
+            )
+        if audience.wants("worst_rows") and has_loss:
+            # An evaluation set may have labels that only a custom metric understands.
+            with suppress(GlassboostError):
+                found["worst_rows"] = outcome.worst_rows(
+                    objective.loss(margin, task), *fit, collective
+                )
         return found
 
     for keyword in ("calibration", "worst_rows"):

@@ -28,14 +28,17 @@ def worst_row_dtype(n_label_columns: int, n_outputs: int) -> np.dtype[Any]:
 
 
 def calibration(
-    outputs: Floats, columns: dict[str, Floats], is_multiclass: bool, collective: Collective
+    outputs: Floats,
+    label: Floats,
+    weight: Floats | None,
+    is_multiclass: bool,
+    collective: Collective,
 ) -> Records:
     """Compare each output with its label, in bins of about equal counts, from low to high.
 
     outputs : (rows, outputs), finite, on the label's scale
-    columns : the set's `fingerprint.meta_columns`
+    label, weight : (rows, label columns) and (rows,)
     """
-    label, weight = columns["label"], columns["weight"][:, 0] if "weight" in columns else None
     parts = []
     for k in range(outputs.shape[1]):
         output = np.ascontiguousarray(outputs[:, k])
@@ -54,10 +57,9 @@ def calibration(
 
 
 def worst_rows(
-    loss: Array, outputs: Floats, columns: dict[str, Floats], collective: Collective
+    loss: Array, outputs: Floats, label: Floats, weight: Floats | None, collective: Collective
 ) -> Records:
     """Return the rows of the highest `loss` (rows,), worst first. NaN is the worst of all."""
-    label = columns["label" if "label" in columns else "label_bounds"]
     badness = np.where(np.isnan(loss), np.inf, loss)
     rows = np.arange(min(len(loss), N_WORST_ROWS))
     if len(loss) > N_WORST_ROWS:
@@ -66,7 +68,7 @@ def worst_rows(
     out = np.zeros(len(rows), worst_row_dtype(label.shape[1], outputs.shape[1]))
     out["row"] = first_row(len(loss), collective) + rows
     out["loss"], out["label"], out["output"] = loss[rows], label[rows], outputs[rows]
-    out["weight"] = columns["weight"][rows, 0] if "weight" in columns else 1
+    out["weight"] = 1 if weight is None else weight[rows]
     out = np.concatenate(collective.allgather(out))
     badness = np.where(np.isnan(out["loss"]), np.inf, out["loss"])
     return out[np.lexsort((out["row"], -badness))[:N_WORST_ROWS]]

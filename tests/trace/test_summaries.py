@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from glassboost.runtime.hashing import hash_of
+from glassboost.trace.summaries import PERCENTS, Summarizer
+from tests.workers import on_workers
+
+
+def quantity(n_rows, n_outputs=3):
+    values = np.random.default_rng(0).standard_t(3, (n_rows, n_outputs)).astype(np.float32)
+    return hash_of(np.arange(n_rows)), values
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_a_summary_equals_numpys(scale):
+    keys, values = quantity(1000)
+    values *= np.float32(scale)
+    (found,) = Summarizer(keys).summarize("gradient", values)
+
+    exact = values.astype(float)
+    assert_allclose(found["mean"], exact.mean(), rtol=1e-9)  # Fixed point keeps 46 bits of the max.
+    assert_allclose(found["mean_abs"], np.abs(exact).mean(), rtol=1e-9)
+    assert (found["min"], found["max"]) == (values.min(), values.max())
+    assert (found["n_negative"], found["n_non_finite"]) == ((values < 0).sum(), 0)
+    assert (found["percentiles"] == np.percentile(values, PERCENTS, method="lower")).all()
+
+
+def test_the_digest_is_the_one_that_the_format_specifies():
+    keys, values = quantity(50)
+    expected = 0
+    for (row, output), bits in np.ndenumerate(values.view(np.uint32)):
+        tag = ((int(keys[row]) >> 32) + output * 0x85EBCA6B) % 2**32
+        expected += (int(bits) + tag) % 2**32 * ((int(bits) ^ tag) * 0x9E3779B1 % 2**32)
+
+    assert Summarizer(keys).summarize("loss", values)["digest"] == expected % 2**64
+
+
+def test_a_summary_ignores_row_order_threads_memory_layout_and_earlier_rounds():
+    keys, values = quantity(210_001)
+    expected = Summarizer(keys).summarize("gradient", values).tobytes()
+    order = np.random.default_rng(1).permutation(len(keys))
+    pairs = np.zeros((3, len(keys), 2), np.float32)
+    pairs[:, :, 1] = values[order].T
+
+    summarizer = Summarizer(keys[order], n_threads=2)
+    summarizer.summarize("gradient", values * 1e9)
+    for layout in (values[order], np.asfortranarray(values[order]), pairs[:, :, 1].T):
+        assert summarizer.summarize("gradient", layout).tobytes() == expected
+
+
+def test_workers_add_up_to_one_process():
+    keys, values = quantity(1000)
+    shares = [slice(0, 0), slice(0, 300), slice(300, 1000)]
+
+    def job(collective):
+        rows = shares[collective.rank]
+        return Summarizer(keys[rows], 1, collective).summarize("loss", values[rows]).tobytes()
+
+    assert on_workers(3, job) == [Summarizer(keys).summarize("loss", values).tobytes()] * 3
+
+
+def test_the_digest_notices_a_last_bit_and_values_in_other_rows_or_outputs():
+    keys, values = quantity(1000)
+    nudged, swapped = values.copy(), values.copy()
+    nudged[5, 1] = np.nextafter(values[5, 1], np.float32(99))
+    swapped[[5, 6]] = values[[6, 5]]
+
+    variants = values, nudged, swapped, values[:, ::-1]
+    assert len({Summarizer(keys).summarize("loss", v)["digest"][0] for v in variants}) == 4
+
+
+def test_percentiles_hold_when_nearly_all_rows_are_repeats():
+    values = np.repeat(np.arange(4, dtype=np.float32), [10_000, 70_000, 10_000, 10_000])
+    (found,) = Summarizer(hash_of(values.astype(int))).summarize("loss", values)
+    assert found["percentiles"][np.isin(PERCENTS, [5, 15, 75, 85, 95])].tolist() == [0, 1, 1, 2, 3]
+
+
+def test_values_that_are_not_finite_are_counted():
+    keys, values = quantity(100)
+    values[3, 0], values[9, 2] = np.nan, -np.inf
+    (found,) = Summarizer(keys).summarize("gradient", values)
+    assert found["n_non_finite"] == 2
+    assert np.isnan(found["mean"])
