@@ -6,6 +6,7 @@ what nobody watches costs nothing.
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -25,8 +26,8 @@ RUN_KEYWORDS = (
     "row_key",
     "float32_merges",
     "dataset_profile",
-    "meta_profile",
     "profile",
+    "meta_profile",
     "bin_counts",
     "overlap",
     "quantile_sketch",
@@ -189,11 +190,18 @@ def debug_logging_callback(
     """Return an observer that calls `handler(keyword, array, shape, dim)`."""
     if not callable(handler):
         raise GlassboostError(f"An observer's handler must be callable, not {handler!r}.")
-    return Observer(
-        lambda event: handler(event.keyword, event.array, event.array.shape, event.array.ndim),
-        keywords,
-        iterations,
-    )
+    return Observer(partial(_call_with_shape, handler), keywords, iterations)
+
+
+def _call_with_shape(handler: Callable[..., object], event: Event) -> None:
+    handler(event.keyword, event.array, event.array.shape, event.array.ndim)
+
+
+def state_after(error: BaseException | None) -> str:
+    """Name the way that a run ended, given what `Listener.finish` is given."""
+    if error is None:
+        return "complete"
+    return "failed" if isinstance(error, Exception) else "interrupted"
 
 
 def chosen_keywords(keywords: Iterable[str] | str | None) -> frozenset[str]:

@@ -11,10 +11,10 @@ from glassboost.data.blocks import Block, DenseBlock, SparseBlock, offsets_of, r
 from glassboost.data.cuts import Cuts
 from glassboost.errors import GlassboostError
 from glassboost.runtime.intrinsics import unsigned
-from glassboost.runtime.kernel import inline, kernel
+from glassboost.runtime.kernel import kernel
 from glassboost.runtime.threads import run_row_blocks
 
-_TILE_ROWS = 128
+_TILE_ROWS = 256
 
 
 def in_memory(bins: Bins) -> Callable[[], Bins]:
@@ -58,12 +58,12 @@ def _dense_bins(
 ) -> DenseBins:
     by_row = np.empty(block.values.shape, code_type)
     by_column = np.empty(block.values.shape[::-1], code_type)
-    run_row_blocks(
-        lambda start, stop: _bin_rows(block.values, start, stop, offsets, edges, by_row, by_column),
-        block.n_rows,
-        n_threads,
-        rows_in_chunk(block.n_columns),
-    )
+
+    def bin_rows(start: int, stop: int) -> None:
+        tile = (np.empty(_TILE_ROWS, np.float32), np.empty(_TILE_ROWS, np.uint32))
+        _bin_rows(block.values, start, stop, offsets, edges, *tile, by_row, by_column)
+
+    run_row_blocks(bin_rows, block.n_rows, n_threads, rows_in_chunk(block.n_columns))
     return DenseBins(by_row, by_column)
 
 
@@ -71,35 +71,14 @@ def _sparse_bins(block: SparseBlock, offsets: Longs, edges: Floats, n_threads: i
     slots, column_rows, column_bins = (np.empty(len(block.values), np.uint32) for _ in range(3))
 
     def find_slots(start: int, stop: int) -> None:
-        span = slice(start, stop)
-        _find_slots(block.indices[span], block.values[span], offsets, edges, slots[span])
+        span, n_left = slice(start, stop), np.empty(_TILE_ROWS, np.int64)
+        _find_slots(block.indices[span], block.values[span], offsets, edges, n_left, slots[span])
 
     run_row_blocks(find_slots, len(slots), n_threads)
     column_ptr = offsets_of(block.count_present())
     cursors = column_ptr[:-1].copy()
     _sort_by_column(block.indptr, block.indices, slots, offsets, cursors, column_rows, column_bins)
     return SparseBins(block.indptr, slots, column_ptr, column_rows, column_bins)
-
-
-@inline
-def _advance(edges: Floats, at: int, half: int, value: np.float32) -> int:
-    """Take one step of a binary search, with no branch to mispredict."""
-    return at + half * (edges[unsigned(at + half - 1)] <= value)
-
-
-@inline
-def _store(
-    value: np.float32,
-    code: int,
-    n_bins: int,
-    row: int,
-    column: int,
-    by_row: Array,
-    by_column: Array,
-) -> None:
-    code = code if value == value else n_bins
-    by_row[unsigned(row), unsigned(column)] = code
-    by_column[unsigned(column), unsigned(row)] = code
 
 
 @kernel
@@ -109,45 +88,55 @@ def _bin_rows(
     stop: int,
     offsets: Longs,
     edges: Floats,
+    tile: Floats,
+    codes: Array,
     by_row: Array,
     by_column: Array,
 ) -> None:
-    for tile in range(start, stop, _TILE_ROWS):
-        last = (tile + _TILE_ROWS if tile + _TILE_ROWS < stop else stop) - 1
+    """A tile's binary searches advance together, a step at a time.
+
+    One search alone is a chain of comparisons, which the compiler turns into branches that are
+    mispredicted half the time.
+    """
+    for first_row in range(start, stop, len(tile)):
+        n_rows = min(len(tile), stop - first_row)
+        rows, out_rows = values[first_row:], by_row[first_row:]
         for column in range(values.shape[1]):
-            first = offsets[column]
-            n_bins = offsets[column + 1] - first
-            # Four searches at once hide each other's latency. The last row fills up a short four.
-            for row0 in range(tile, last + 1, 4):
-                row1 = row0 + (row0 < last)
-                row2 = row1 + (row1 < last)
-                row3 = row2 + (row2 < last)
-                x0, x1 = values[unsigned(row0), column], values[unsigned(row1), column]
-                x2, x3 = values[unsigned(row2), column], values[unsigned(row3), column]
-                at0 = at1 = at2 = at3 = first
-                n_left = n_bins
-                while n_left > 1:
-                    half = n_left >> 1
-                    at0, at1 = _advance(edges, at0, half, x0), _advance(edges, at1, half, x1)
-                    at2, at3 = _advance(edges, at2, half, x2), _advance(edges, at3, half, x3)
-                    n_left -= half
-                _store(x0, at0 - first, n_bins, row0, column, by_row, by_column)
-                _store(x1, at1 - first, n_bins, row1, column, by_row, by_column)
-                _store(x2, at2 - first, n_bins, row2, column, by_row, by_column)
-                _store(x3, at3 - first, n_bins, row3, column, by_row, by_column)
+            n_left = n_bins = offsets[column + 1] - offsets[column]
+            for i in range(n_rows):
+                tile[i], codes[i] = rows[i, column], 0
+            while n_left > 1:
+                half = n_left >> 1
+                probes = edges[offsets[column] + half - 1 :]
+                for i in range(n_rows):
+                    codes[i] += half * (probes[codes[i]] <= tile[i])
+                n_left -= half
+            out_column = by_column[column, first_row:]
+            for i in range(n_rows):
+                out_column[i] = codes[i] if tile[i] == tile[i] else n_bins
+            for i in range(n_rows):
+                out_rows[i, column] = out_column[i]
 
 
 @kernel
-def _find_slots(indices: Ints, values: Floats, offsets: Longs, edges: Floats, out: Array) -> None:
-    for entry in range(len(values)):
-        column = indices[entry]
-        at = offsets[column]
-        n_left = offsets[column + 1] - at
-        while n_left > 1:
-            half = n_left >> 1
-            at = _advance(edges, at, half, values[entry])
-            n_left -= half
-        out[entry] = at + column
+def _find_slots(
+    indices: Ints, values: Floats, offsets: Longs, edges: Floats, n_left: Longs, out: Array
+) -> None:
+    """As in `_bin_rows`, but each search has a length of its own, in `n_left`."""
+    for start in range(0, len(values), len(n_left)):
+        tile, columns, at = values[start : start + len(n_left)], indices[start:], out[start:]
+        longest = 0
+        for i in range(len(tile)):
+            at[i], n_left[i] = offsets[columns[i]], offsets[columns[i] + 1] - offsets[columns[i]]
+            longest = max(longest, n_left[i])
+        while longest > 1:
+            for i in range(len(tile)):
+                half = n_left[i] >> 1
+                at[i] += half * (edges[unsigned(at[i] + half - (half > 0))] <= tile[i])
+                n_left[i] -= half
+            longest -= longest >> 1
+        for i in range(len(tile)):
+            at[i] += columns[i]
 
 
 @kernel

@@ -11,8 +11,9 @@ in place and stably, so row numbers ascend and memory is read in one direction:
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from glassboost.runtime.threads import run_tasks
 FITTED, RIDING = 0, 1
 # Below this, waking a thread costs more than it saves.
 _MIN_TASK_ROWS = 32_768
+# A shard's margins and often-used columns stay in the cache while all its nodes are visited.
+_MAX_SHARD_ROWS = 65_536
 
 
 class RowSets:
@@ -39,7 +42,8 @@ class RowSets:
         shards: list[tuple[int, int, int]] = []
         for page in binned.pages:
             n_rows = page.stop - page.start
-            count = max(1, min(n_threads, n_rows // _MIN_TASK_ROWS))
+            n_tasks = max(1, min(n_threads, n_rows // _MIN_TASK_ROWS))
+            count = n_tasks * math.ceil(n_rows / (n_tasks * _MAX_SHARD_ROWS))
             edges = [page.start + n_rows * i // count for i in range(count + 1)]
             self._page_shards.append(range(len(shards), len(shards) + count))
             shards += [(edges[i], edges[i + 1], page.start) for i in range(count)]
@@ -47,7 +51,7 @@ class RowSets:
         self.rows = np.empty((0, binned.n_rows), np.uint32)
         self.spans = np.zeros((0, len(shards), 2, 2), np.int64)
         longest = int((self._shards[:, 1] - self._shards[:, 0]).max(initial=0))
-        self._spare = np.empty((2 * n_threads, 2, longest + 1), np.uint32)
+        self._spare = np.empty((n_threads, 2, longest + 1), np.uint32)
 
     def pages(self) -> Iterator[tuple[Page, range]]:
         return zip(self._binned.pages, self._page_shards, strict=True)
@@ -57,11 +61,7 @@ class RowSets:
             self.rows = np.empty((n_trees, self._binned.n_rows), np.uint32)
         self._reserve(n_trees)
         masks = np.empty((n_trees, 0), bool) if fitted is None else fitted
-        run_tasks(
-            lambda shard: _fill_roots(masks, self._shards, shard, self.rows, self.spans),
-            len(self._shards),
-            self._n_threads,
-        )
+        self._over_shards(_fill_roots, masks, self.rows)
         return self._count_fitted(slice(n_trees))
 
     def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
@@ -70,39 +70,43 @@ class RowSets:
         jobs = np.stack([batch, table["left"], table["tree"], nodes.splits["feature"][batch]], 1)
         n_threads = max(1, min(self._n_threads, int(table["n_rows"].sum()) // _MIN_TASK_ROWS))
         for page, shards in self.pages():
-            n_chunks = min(math.ceil(n_threads / len(shards)), len(batch))
-            task = partial(self._partition_chunk, page.load(), shards, n_chunks, jobs, goes_left)
-            run_tasks(task, len(shards) * n_chunks, n_threads)
+            n_groups = min(n_threads, len(shards))
+            n_chunks = min(n_threads // n_groups, len(batch))
+            tasks = list(product(_groups(shards, n_groups), range(n_chunks)))
+            task = partial(self._partition_chunk, page.load(), tasks, n_chunks, jobs, goes_left)
+            run_tasks(task, len(tasks), n_threads)
         return self._count_fitted(slice(nodes.size - 2 * len(batch), nodes.size)).reshape(-1, 2)
 
     def add_leaves(
         self, table: Records, leaves: Longs, values: Floats, outputs: Longs, margin: Floats
     ) -> None:
         trees = table["tree"][leaves]
-        run_tasks(
-            lambda shard: _add_leaves(
-                self.rows, self.spans, self._shards, shard, leaves, trees, values, outputs, margin
-            ),
-            len(self._shards),
-            self._n_threads,
-        )
+        self._over_shards(_add_leaves, self.rows, leaves, trees, values, outputs, margin)
 
     def positions(self, tree: int, leaves: Longs, ids: Ints) -> Ints:
         positions = np.empty(self._binned.n_rows, np.int32)
-        run_tasks(
-            lambda shard: _mark_leaves(
-                self.rows[tree], self.spans, self._shards, shard, leaves, ids, positions
-            ),
-            len(self._shards),
-            self._n_threads,
-        )
+        self._over_shards(_mark_leaves, self.rows[tree], leaves, ids, positions)
         return positions
 
+    def _over_shards(self, job: Callable[..., None], *arguments: Array) -> None:
+        groups = _groups(range(len(self._shards)), min(self._n_threads, len(self._shards)))
+        run_tasks(
+            lambda task: job(self._shards, *groups[task], self.spans, *arguments),
+            len(groups),
+            self._n_threads,
+        )
+
     def _partition_chunk(
-        self, bins: Bins, shards: range, n_chunks: int, jobs: Longs, goes_left: Bools, task: int
+        self,
+        bins: Bins,
+        tasks: list[tuple[tuple[int, int], int]],
+        n_chunks: int,
+        jobs: Longs,
+        goes_left: Bools,
+        task: int,
     ) -> None:
-        shard, chunk = shards[task // n_chunks], task % n_chunks
-        work = (jobs, goes_left.view(np.uint8), chunk, n_chunks, shard, self.rows, self.spans)
+        shards, chunk = tasks[task]
+        work = (jobs, goes_left.view(np.uint8), chunk, n_chunks, *shards, self.rows, self.spans)
         if isinstance(bins, DenseBins):
             _partition_dense(bins.by_column, *work, self._spare[task, 0])
         else:
@@ -118,26 +122,41 @@ class RowSets:
         return (spans[:, :, 1] - spans[:, :, 0]).sum(axis=1)
 
 
+def _groups(shards: range, count: int) -> list[tuple[int, int]]:
+    return list(pairwise(shards.start + len(shards) * i // max(count, 1) for i in range(count + 1)))
+
+
+@inline
+def _list_rows(fitted: Bools, first: int, out: Array) -> int:
+    """Number `out` from `first`, the `fitted` rows before the others. Return how many they are."""
+    if not len(fitted):
+        for i in range(len(out)):
+            out[i] = first + i
+        return len(out)
+    n_fitted = 0
+    for i in range(len(fitted)):
+        n_fitted += fitted[i]
+    seen = 0
+    for i in range(len(fitted)):
+        riding_place = n_fitted + i - seen
+        out[unsigned(riding_place + fitted[i] * (seen - riding_place))] = first + i
+        seen += fitted[i]
+    return n_fitted
+
+
 @kernel
-def _fill_roots(fitted: Bools, shards: Longs, shard: int, rows: Array, spans: Longs) -> None:
+def _fill_roots(
+    shards: Longs, first: int, last: int, spans: Longs, fitted: Bools, rows: Array
+) -> None:
     """`fitted` is (trees, rows), or (trees, 0) when all rows are."""
-    start, stop, first_row = shards[shard, 0], shards[shard, 1], shards[shard, 2]
-    for tree in range(len(fitted)):
-        out, n_fitted = rows[tree, start:stop], stop - start
-        if fitted.shape[1] == 0:
-            for i in range(len(out)):
-                out[i] = start - first_row + i
-        else:
-            mask, n_fitted = fitted[tree, start:stop], 0
-            for i in range(len(mask)):
-                n_fitted += mask[i]
-            next_fitted, next_riding = 0, n_fitted
-            for i in range(len(mask)):
-                out[unsigned(next_fitted if mask[i] else next_riding)] = start - first_row + i
-                next_fitted += mask[i]
-                next_riding += 1 - mask[i]
-        spans[tree, shard, FITTED, 0], spans[tree, shard, FITTED, 1] = start, start + n_fitted
-        spans[tree, shard, RIDING, 0], spans[tree, shard, RIDING, 1] = start + n_fitted, stop
+    for shard in range(first, last):
+        start, stop, page_start = shards[shard, 0], shards[shard, 1], shards[shard, 2]
+        for tree in range(len(fitted)):
+            middle = start + _list_rows(
+                fitted[tree, start:stop], start - page_start, rows[tree, start:stop]
+            )
+            spans[tree, shard, FITTED, 0], spans[tree, shard, FITTED, 1] = start, middle
+            spans[tree, shard, RIDING, 0], spans[tree, shard, RIDING, 1] = middle, stop
 
 
 @inline
@@ -169,19 +188,21 @@ def _partition_dense(
     goes_left: Array,
     first_job: int,
     step: int,
-    shard: int,
+    first_shard: int,
+    last_shard: int,
     rows: Array,
     spans: Longs,
     spare: Array,
 ) -> None:
     """`jobs` is (nodes, 4): slot, left child's slot, tree and feature."""
-    for job in range(first_job, len(jobs), step):
-        slot, left, tree, feature = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
-        for lane in range(2):
-            start, stop = spans[slot, shard, lane, 0], spans[slot, shard, lane, 1]
-            members = rows[tree, start:stop]
-            n_left = _split_rows(by_column[feature], 0, goes_left[job], members, spare)
-            _hand_down(spans, left, shard, lane, (start, start + n_left, stop))
+    for shard in range(first_shard, last_shard):
+        for job in range(first_job, len(jobs), step):
+            slot, left, tree, feature = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
+            for lane in range(2):
+                start, stop = spans[slot, shard, lane, 0], spans[slot, shard, lane, 1]
+                members = rows[tree, start:stop]
+                n_left = _split_rows(by_column[feature], 0, goes_left[job], members, spare)
+                _hand_down(spans, left, shard, lane, (start, start + n_left, stop))
 
 
 @inline
@@ -223,56 +244,66 @@ def _partition_sparse(
     goes_left: Array,
     first_job: int,
     step: int,
-    shard: int,
+    first_shard: int,
+    last_shard: int,
     rows: Array,
     spans: Longs,
     spare: Array,
 ) -> None:
-    for job in range(first_job, len(jobs), step):
-        slot, left, tree, feature = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
-        low, high = column_ptr[feature], column_ptr[feature + 1]
-        missing = bin_offsets[feature + 1] - bin_offsets[feature]
-        for lane in range(2):
-            start, stop = spans[slot, shard, lane, 0], spans[slot, shard, lane, 1]
-            members, n_left = rows[tree, start:stop], 0
-            if len(members):
-                codes = spare[1]
-                _spread_column(
-                    column_rows[low:high], column_bins[low:high], missing, members, codes
-                )
-                n_left = _split_rows(codes, members[0], goes_left[job], members, spare[0])
-            _hand_down(spans, left, shard, lane, (start, start + n_left, stop))
+    for shard in range(first_shard, last_shard):
+        for job in range(first_job, len(jobs), step):
+            slot, left, tree, feature = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
+            low, high = column_ptr[feature], column_ptr[feature + 1]
+            missing = bin_offsets[feature + 1] - bin_offsets[feature]
+            for lane in range(2):
+                start, stop = spans[slot, shard, lane, 0], spans[slot, shard, lane, 1]
+                members, n_left = rows[tree, start:stop], 0
+                if len(members):
+                    codes = spare[1]
+                    _spread_column(
+                        column_rows[low:high], column_bins[low:high], missing, members, codes
+                    )
+                    n_left = _split_rows(codes, members[0], goes_left[job], members, spare[0])
+                _hand_down(spans, left, shard, lane, (start, start + n_left, stop))
 
 
 @kernel
 def _add_leaves(
-    rows: Array,
-    spans: Longs,
     shards: Longs,
-    shard: int,
+    first: int,
+    last: int,
+    spans: Longs,
+    rows: Array,
     leaves: Longs,
     trees: Longs,
     values: Floats,
     outputs: Longs,
     margin: Floats,
 ) -> None:
-    page_margin = margin[shards[shard, 2] :]
-    for i in range(len(leaves)):
-        for lane in range(2):
-            span = spans[leaves[i], shard, lane]
-            for column in range(values.shape[1]):
-                value, output = values[i, column], unsigned(outputs[trees[i]] + column)
-                for row in rows[trees[i], span[0] : span[1]]:
-                    page_margin[row, output] += value
+    for shard in range(first, last):
+        page_margin = margin[shards[shard, 2] :]
+        for i in range(len(leaves)):
+            for span in spans[leaves[i], shard]:
+                for column in range(values.shape[1]):
+                    value, output = values[i, column], unsigned(outputs[trees[i]] + column)
+                    for row in rows[trees[i], span[0] : span[1]]:
+                        page_margin[row, output] += value
 
 
 @kernel
 def _mark_leaves(
-    rows: Array, spans: Longs, shards: Longs, shard: int, leaves: Longs, ids: Ints, out: Ints
+    shards: Longs,
+    first: int,
+    last: int,
+    spans: Longs,
+    rows: Array,
+    leaves: Longs,
+    ids: Ints,
+    out: Ints,
 ) -> None:
-    page_out = out[shards[shard, 2] :]
-    for i in range(len(leaves)):
-        for lane in range(2):
-            span = spans[leaves[i], shard, lane]
-            for row in rows[span[0] : span[1]]:
-                page_out[row] = ids[i]
+    for shard in range(first, last):
+        page_out = out[shards[shard, 2] :]
+        for i in range(len(leaves)):
+            for span in spans[leaves[i], shard]:
+                for row in rows[span[0] : span[1]]:
+                    page_out[row] = ids[i]

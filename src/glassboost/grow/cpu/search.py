@@ -8,6 +8,9 @@ candidates in XGBoost's order, and a later candidate wins only with a greater ga
     categorical, scan 0   the i + 1 lowest weights go right       missing goes left
     categorical, scan 1   the i + 1 highest weights go left       missing goes right
     one-hot, scan 0       code i // 2 goes right                  missing goes left, then right
+
+Numeric scans pass over empty bins. They are most of a deep node's, and each would only repeat the
+candidate before it.
 """
 
 from typing import NamedTuple
@@ -31,6 +34,8 @@ _NO_VETOES = np.empty((0, 0), np.uint8)
 
 
 class _Scratch(NamedTuple):
+    running: Longs
+    occupied: Ints
     left: Longs
     keys: Ints
     scores: Doubles
@@ -45,6 +50,8 @@ class Search:
         room = 2 * int(n_bins.max())
         self._scratch = [
             _Scratch(
+                np.empty((n_outputs, 2, room), np.int64),
+                np.empty(room, np.int32),
                 np.empty((n_outputs, 2, room), np.int64),
                 np.empty(room, np.int32),
                 np.empty((2, room)),
@@ -89,19 +96,20 @@ class Search:
 
 
 @inline
-def _sum_missing(
-    bins: Longs, first: int, n_bins: int, total: Longs, out: Longs
-) -> tuple[bool, bool]:
-    """Write what no bin holds. Return whether anything is present, and whether any is missing."""
-    present = missing = 0
-    for output in range(len(total)):
-        own, grad, hess = bins[output, first : first + n_bins], 0, 0
-        for i in range(len(own)):
-            grad, hess = grad + own[i, 0], hess + own[i, 1]
-            present |= own[i, 0] | own[i, 1]
-        out[output, 0], out[output, 1] = total[output, 0] - grad, total[output, 1] - hess
-        missing |= out[output, 0] | out[output, 1]
-    return present != 0, missing != 0
+def _accumulate(bins: Longs, is_vector: bool, running: Longs, occupied: Ints) -> int:
+    """List the `occupied` bins and return their count. A vector's outputs must all list the same.
+
+    running : out, (2, room): the sums over the first 0, 1, 2, ... of them
+    """
+    grad = hess = running[0, 0] = running[1, 0] = 0
+    count = unsigned(0)
+    for i in range(len(bins)):
+        bin_grad, bin_hess = bins[i, 0], bins[i, 1]
+        grad, hess = grad + bin_grad, hess + bin_hess
+        occupied[count] = i
+        count += unsigned((bin_grad | bin_hess | is_vector) != 0)
+        running[0, count], running[1, count] = grad, hess
+    return np.int64(count)
 
 
 @inline
@@ -139,52 +147,50 @@ def _sort_codes(bins: Longs, scales: Doubles, rules: Rules, keys: Longs, order: 
 
 
 @inline
-def _list_left_sums(
-    bins: Longs,
-    total: Longs,
-    missing: Longs,
-    kind: int,
-    scan: int,
-    order: Ints,
-    count: int,
-    out: Longs,
-) -> None:
+def _list_numeric(running: Longs, missing: Longs, scan: int, count: int, out: Longs) -> None:
     """Write one output's left sums for a scan's `count` candidates to `out` (2, room)."""
-    n_bins = len(bins)
-    if kind == _NUMERIC and scan == 0:
-        grad = hess = 0
-        for i in range(count):
-            grad, hess = grad + bins[i, 0], hess + bins[i, 1]
-            out[0, i], out[1, i] = grad, hess
-    elif kind == _ONE_HOT:
-        for i in range(count):
-            for half in range(2):
-                out[half, i] = total[half] - bins[i >> 1, half] - (i & 1) * missing[half]
-    else:
-        gathers_left = kind == _SORTED and scan == 1
-        grad, hess, sign = (0, 0, 1) if gathers_left else (total[0], total[1], -1)
-        for i in range(count):
-            place = unsigned(n_bins - 1 - i if scan else i)
-            at = unsigned(order[place]) if kind == _SORTED else place
-            grad, hess = grad + sign * bins[at, 0], hess + sign * bins[at, 1]
-            out[0, i], out[1, i] = grad, hess
+    for half in range(2):
+        sums, left, extra = running[half], out[half], missing[half]
+        if scan == 0:
+            for i in range(count):
+                left[i] = sums[i + 1]
+        else:
+            for i in range(count):
+                left[i] = sums[unsigned(count - 1 - i)] + extra
 
 
 @inline
-def _count_candidates(kind: int, scan: int, n_bins: int, has_missing: bool, rules: Rules) -> int:
+def _list_categorical(
+    bins: Longs, total: Longs, missing: Longs, kind: int, scan: int, order: Ints, out: Longs
+) -> None:
+    """Write the left sums of a scan's candidates to `out` (2, candidates)."""
+    for half in range(2):
+        gathered = 0
+        for i in range(out.shape[1]):
+            if kind == _ONE_HOT:
+                gathered = bins[i >> 1, half] + (i & 1) * missing[half]
+            else:
+                gathered += bins[order[len(bins) - 1 - i if scan else i], half]
+            out[half, i] = gathered if scan else total[half] - gathered
+
+
+@inline
+def _count_candidates(
+    kind: int, scan: int, n_bins: int, n_occupied: int, has_missing: bool, rules: Rules
+) -> int:
     if kind == _SORTED:
         return min(n_bins, rules.max_cat_threshold) - 1
     if kind == _ONE_HOT:
         return 0 if scan else 2 * n_bins
-    return n_bins if has_missing or scan == 0 else 0
+    return n_occupied if has_missing or scan == 0 else 0
 
 
 @inline
-def _describe(kind: int, scan: int, i: int, n_bins: int, split: Records, order: Ints) -> None:
+def _describe(kind: int, scan: int, i: int, occupied: Ints, split: Records, order: Ints) -> None:
     if kind == _NUMERIC:
-        split.bin, split.default_left = n_bins - 2 - i if scan else i, scan == 1
+        split.bin, split.default_left = occupied[-1 - i] - 1 if scan else occupied[i], scan == 1
     elif kind == _SORTED:
-        split.bin, split.default_left = n_bins - 1 - i if scan else i + 1, scan == 0
+        split.bin, split.default_left = len(order) - 1 - i if scan else i + 1, scan == 0
     else:
         split.bin, split.default_left, order[0] = 1, i % 2 == 0, i // 2
 
@@ -249,8 +255,14 @@ def _search_feature(
     order: Ints,
 ) -> int:
     """Write the best split to `split`, `sums` and `order`, and return the verdict on it."""
-    has_present, has_missing = _sum_missing(histogram, first, n_bins, total, sums[MISSING])
-    if not has_present:
+    n_occupied, has_missing = 0, False
+    for output in range(len(total)):
+        bins, running = histogram[output, first : first + n_bins], scratch.running[output]
+        n_occupied = _accumulate(bins, len(total) > 1, running, scratch.occupied)
+        for half in range(2):
+            sums[MISSING, output, half] = total[output, half] - running[half, n_occupied]
+            has_missing |= sums[MISSING, output, half] != 0
+    if not n_occupied:
         return verdicts.NO_CANDIDATE
     kind = _NUMERIC if not len(order) else _ONE_HOT if n_bins < rules.max_cat_to_onehot else _SORTED
     if kind == _SORTED:
@@ -263,20 +275,23 @@ def _search_feature(
         lifted = (verdicts.ADMITTED, verdicts.CONSTRAINT, verdicts.MIN_CHILD_WEIGHT)[attempt]
         limits = _limits(lifted, node, direction, rules)
         for scan in range(2):
-            count = _count_candidates(kind, scan, n_bins, has_missing, rules)
+            count = _count_candidates(kind, scan, n_bins, n_occupied, has_missing, rules)
             if count <= 0:
                 continue
-            for output in range(len(total)):
-                bins, missing = histogram[output, first : first + n_bins], sums[MISSING, output]
-                left = scratch.left[output]
-                _list_left_sums(bins, total[output], missing, kind, scan, order, count, left)
+            if kind == _NUMERIC:
+                for output in range(len(total)):
+                    running, missing = scratch.running[output], sums[MISSING, output]
+                    _list_numeric(running, missing, scan, count, scratch.left[output])
+            else:
+                bins, left = histogram[0, first : first + n_bins], scratch.left[0, :, :count]
+                _list_categorical(bins, total[0], sums[MISSING, 0], kind, scan, order, left)
             key = _best_key(total, scales, limits, rules, count, scratch)
             if key > best:
                 best, i = key, 0
                 while scratch.keys[unsigned(i)] != key:
                     i += 1
                 split.feature, split.gain = feature, gain_of(key)
-                _describe(kind, scan, i, n_bins, split, order)
+                _describe(kind, scan, i, scratch.occupied[:n_occupied], split, order)
                 for output in range(len(total)):
                     sums[LEFT, output, 0] = scratch.left[output, 0, i]
                     sums[LEFT, output, 1] = scratch.left[output, 1, i]

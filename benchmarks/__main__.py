@@ -1,0 +1,18 @@
+"""`python -m benchmarks` prints every table; `python -m benchmarks speed dense` prints one row."""
+
+import argparse
+import importlib
+import sys
+
+TABLES = ("speed", "starting", "watching", "memory", "accuracy", "report", "cluster", "others")
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("table", nargs="?", choices=TABLES)
+    parser.add_argument("works", nargs="*", help="for speed and others: only these works")
+    arguments = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    for table in [arguments.table] if arguments.table else TABLES:
+        module = importlib.import_module(f"benchmarks.{table}")
+        print(f"\n{module.__doc__.splitlines()[0]}")
+        module.main(*arguments.works)

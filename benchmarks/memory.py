@@ -1,0 +1,87 @@
+"""Peak resident memory: in memory beside XGBoost, out of core, and on a million columns."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.libraries import TRAINERS, xgboost_params
+from benchmarks.measure import THREADS, in_own_process, print_header, print_row
+from benchmarks.workloads import LOGISTIC, WORKS, Work, dense_table, sparse_table
+
+BATCH_ROWS = 250_000
+ROUNDS = 50
+
+
+def train_dense(library):
+    TRAINERS[library](WORKS["dense"]())
+
+
+def train_million_columns():
+    work = Work(*sparse_table(100_000, 1_000_000, skewed=False), LOGISTIC, 10)
+    return timed(TRAINERS["glassboost"], work)
+
+
+def timed(job, *arguments):
+    start = time.perf_counter()
+    job(*arguments)
+    return time.perf_counter() - start
+
+
+def load_batch(folder, index):
+    return np.load(Path(folder, f"X{index}.npy")), np.load(Path(folder, f"y{index}.npy"))
+
+
+def train_in_memory(folder, n_batches):
+    batches = [load_batch(folder, index) for index in range(n_batches)]
+    work = Work(*map(np.concatenate, zip(*batches, strict=True)), LOGISTIC, ROUNDS)
+    del batches
+    return timed(TRAINERS["glassboost"], work)
+
+
+def train_out_of_core(folder, n_batches):
+    import glassboost as gb
+
+    class Batches(gb.DataIter):
+        index = 0
+
+        def next(self, input_data):
+            if self.index == n_batches:
+                return False
+            X, y = load_batch(folder, self.index)
+            input_data(data=X, label=y)
+            self.index += 1
+            return True
+
+        def reset(self):
+            self.index = 0
+
+    def train():
+        data = gb.ExtMemQuantileDMatrix(Batches(cache_prefix=f"{folder}/pages"), nthread=THREADS)
+        gb.train(xgboost_params(Work(None, None, LOGISTIC, ROUNDS)), data, ROUNDS)
+
+    return timed(train)
+
+
+def main():
+    print_header("Work", "Seconds", "Peak MB")
+    in_own_process(train_dense, "glassboost")  # So that no later process compiles.
+    for library in ("glassboost", "XGBoost", "XGBoost, quantile matrix", "LightGBM"):
+        print_row(f"dense, {library}", "", round(in_own_process(train_dense, library)[1]))
+
+    with tempfile.TemporaryDirectory() as folder:
+        for index in range(10_000_000 // BATCH_ROWS):
+            for name, array in zip("Xy", dense_table(BATCH_ROWS, seed=index), strict=True):
+                np.save(Path(folder, f"{name}{index}.npy"), array)
+        in_own_process(train_out_of_core, folder, 2)
+        for title, job, n_rows in [
+            ("1M x 28 out of core", train_out_of_core, 1_000_000),
+            ("10M x 28 out of core", train_out_of_core, 10_000_000),
+            ("10M x 28 in memory", train_in_memory, 10_000_000),
+        ]:
+            seconds, peak = in_own_process(job, folder, n_rows // BATCH_ROWS)
+            print_row(f"{title}, {ROUNDS} rounds", seconds, round(peak))
+
+    seconds, peak = in_own_process(train_million_columns)
+    print_row("sparse 100,000 x 1,000,000, 10 rounds", seconds, round(peak))
