@@ -10,12 +10,17 @@ from glassboost.errors import GlassboostError, GlassboostWarning
 from glassboost.version import __version__
 
 if TYPE_CHECKING:
+    from glassboost.analysis.doctor import doctor
     from glassboost.config import config_context, get_config, set_config
     from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
     from glassboost.data.external import ExtMemQuantileDMatrix
     from glassboost.data.iterator import DataIter
     from glassboost.events import Event, Observer, debug_logging_callback
+    from glassboost.exports import export
+    from glassboost.observers.breakpoints import Breakpoint
+    from glassboost.observers.text_observer import TextObserver
     from glassboost.plotting import plot_importance, plot_tree, to_graphviz
+    from glassboost.replaying.run import replay
     from glassboost.sklearn import (
         XGBClassifier,
         XGBModel,
@@ -31,12 +36,17 @@ if TYPE_CHECKING:
     from glassboost.training.loop import train
 
 _HOMES = {
+    "analysis.doctor": ("doctor",),
     "config": ("config_context", "get_config", "set_config"),
     "data.dmatrix": ("DMatrix", "QuantileDMatrix"),
     "data.external": ("ExtMemQuantileDMatrix",),
     "data.iterator": ("DataIter",),
     "events": ("Event", "Observer", "debug_logging_callback"),
+    "exports": ("export",),
+    "observers.breakpoints": ("Breakpoint",),
+    "observers.text_observer": ("TextObserver",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
+    "replaying.run": ("replay",),
     "sklearn": (
         "XGBClassifier",
         "XGBModel",
@@ -55,6 +65,7 @@ _SUBMODULES = ("callback", "config", "core", "plotting", "sklearn")
 
 __all__ = [
     "Booster",
+    "Breakpoint",
     "DMatrix",
     "DataIter",
     "Event",
@@ -64,6 +75,7 @@ __all__ = [
     "Observer",
     "QuantileDMatrix",
     "Recorder",
+    "TextObserver",
     "Trace",
     "XGBClassifier",
     "XGBModel",
@@ -75,10 +87,13 @@ __all__ = [
     "config_context",
     "cv",
     "debug_logging_callback",
+    "doctor",
+    "export",
     "get_config",
     "open_trace",
     "plot_importance",
     "plot_tree",
+    "replay",
     "set_config",
     "to_graphviz",
     "train",

@@ -34,6 +34,16 @@ class Cuts:
         """Where each feature starts in a histogram: its bins, then one slot for missing values."""
         return self.offsets + np.arange(len(self.offsets))
 
+    def n_cuts_up_to(self, features: Array, values: Floats) -> Longs:
+        """Count, for each pair, the feature's cuts that are not above the value."""
+        return (
+            self._keys.searchsorted(_pair_keys(features, values), "right") - self.offsets[features]
+        )
+
+    @cached_property
+    def _keys(self) -> Array:
+        return _pair_keys(np.repeat(np.arange(self.n_features), np.diff(self.offsets)), self.values)
+
     @classmethod
     def from_xgboost(cls, indptr: Any, values: Any, is_categorical: Bools) -> "Cuts":
         """Validate cuts in the layout of `get_quantile_cut`: a numeric feature's floor leads."""
@@ -80,6 +90,13 @@ class Cuts:
             self.floors[start:stop],
             self.is_categorical[start:stop],
         )
+
+
+def _pair_keys(features: Array, values: Floats) -> Array:
+    """NumPy orders complex numbers by their real part, and then by their imaginary part."""
+    keys = np.empty(len(features), np.complex128)
+    keys.real, keys.imag = features, values
+    return keys
 
 
 def _as_segments(indptr: Any, values: Any, n_features: int) -> tuple[Longs, Floats]:

@@ -226,6 +226,10 @@ class DMatrix(MatrixInfo):
             quantized.binned = self.binned_with(quantized.cuts, n_threads, schema)
         return quantized.binned
 
+    def cuts(self, max_bin: int | None, n_threads: int, schema: Schema | None = None) -> Cuts:
+        """Return the cuts of `binned`, without binning."""
+        return self._quantize(max_bin, n_threads, ALONE, schema or self.schema).cuts
+
     def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
         """Bin by any cuts. Nothing is cached."""
         return bin_blocks(self.blocks(schema), cuts, self.has_missing, n_threads)

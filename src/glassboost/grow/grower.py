@@ -13,6 +13,7 @@ from glassboost.events import Audience
 from glassboost.grow.backend import Backend
 from glassboost.grow.columns import Columns
 from glassboost.grow.cpu.backend import CpuBackend
+from glassboost.grow.dictation import Dictation, Prompter, without_draws
 from glassboost.grow.forest import Forest
 from glassboost.grow.loop import Growth, batch_limit
 from glassboost.grow.probes import Probes, follows_nodes
@@ -37,6 +38,7 @@ class Round:
     pairs : (outputs, rows, 2), gradients and hessians
     margin : (rows, outputs), which the new leaves are added to
     explain_roots : fill `refused_roots` with the node records of trees that found no split
+    dictation : the trees to grow, if a model has chosen them already
     """
 
     iteration: int
@@ -46,6 +48,7 @@ class Round:
     audience: Audience
     refit: Refit | None = None
     explain_roots: bool = False
+    dictation: Dictation | None = None
     trees: list[Tree] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     refused_roots: list[Records] = field(default_factory=list)
@@ -81,7 +84,10 @@ class Grower:
             self._grow_group(round_, range(first, min(first + step, n_trees)), scales)
 
     def _grow_group(self, round_: Round, trees: range, scales: Doubles) -> None:
-        params, iteration = round_.params, round_.iteration
+        params, iteration, prompter = round_.params, round_.iteration, None
+        if round_.dictation:
+            params = without_draws(params)
+            prompter = Prompter(round_.dictation, trees, self._cuts, params)
         outputs = np.array(trees) // params.num_parallel_tree
         gradients = self._sampler.sample(
             round_.pairs, scales, outputs, self._n_tree_outputs, params, iteration, trees
@@ -97,7 +103,14 @@ class Grower:
 
         probes.tree_begins(0, fitted, columns)
         growth = Growth(
-            self._backend, self._collective, params, self._cuts, gradients, columns, probes
+            self._backend,
+            self._collective,
+            params,
+            self._cuts,
+            gradients,
+            columns,
+            probes,
+            prompter,
         )
         eta = np.float32(params.eta) / np.float32(params.num_parallel_tree)
         forest = Forest.of(growth.run(), Rules.of(params), eta)
@@ -105,11 +118,15 @@ class Grower:
             for tree, output in enumerate(outputs.tolist()):
                 self._refit(forest, tree, output, fitted(tree), round_.refit, eta)
 
+        if prompter:
+            forest, added = prompter.give_values(forest)
+        else:
+            added = forest.values
+            round_.trees += forest.trees(eta)
         leaves = forest.leaves()
         self._backend.add_leaves(
-            forest.nodes, forest.slots[leaves], forest.values[leaves], outputs, round_.margin
+            forest.nodes, forest.slots[leaves], added[leaves], outputs, round_.margin
         )
-        round_.trees += forest.trees(eta)
         round_.outputs += outputs.tolist()
         if round_.explain_roots and len(forest.slots) == len(trees):
             round_.refused_roots += list(node_records(forest, params, self._schema))

@@ -8,9 +8,10 @@ from glassboost.data.cuts import Cuts
 from glassboost.grow.backend import Backend, Gradients
 from glassboost.grow.buffers import Buffers
 from glassboost.grow.columns import Columns
+from glassboost.grow.dictation import Prompter
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.probes import Probes
-from glassboost.grow.queue import make_queue
+from glassboost.grow.queue import Depthwise, make_queue
 from glassboost.grow.rules import ADMITTED, Rules
 from glassboost.params import Params
 
@@ -32,6 +33,7 @@ class Growth:
         gradients: Gradients,
         columns: Columns,
         probes: Probes,
+        prompter: Prompter | None = None,
     ) -> None:
         self._backend, self._collective, self._params = backend, collective, params
         self._gradients, self._columns, self._probes = gradients, columns, probes
@@ -40,7 +42,12 @@ class Growth:
         self._monotone[: len(params.monotone_constraints)] = params.monotone_constraints
         self.nodes = Nodes(gradients.scales, cuts)
         self._buffers = Buffers(self.nodes, backend.n_buffers)
-        self._queue = make_queue(self.nodes, params, look_ahead=not probes.follow_nodes)
+        self._prompter = prompter
+        self._queue = (
+            Depthwise(self.nodes, prompter.left_ids)
+            if prompter
+            else make_queue(self.nodes, params, look_ahead=not probes.follow_nodes)
+        )
 
     def run(self) -> Nodes:
         self._plant_roots()
@@ -95,6 +102,8 @@ class Growth:
             self.nodes, batch, self._rules, self._monotone, vetoes, explain
         )
         self.nodes.choose(batch, candidates)
+        if self._prompter:
+            self._prompter.overrule(self.nodes, batch, candidates, self._backend)
         self._probes.evaluated(self.nodes, batch, candidates, self._backend)
         admitted = self.nodes.splits["verdict"][batch] == ADMITTED
         self._buffers.release(batch[~admitted])

@@ -6,11 +6,12 @@ A queue *keeps* a split by giving its children their ids.
 import heapq
 import sys
 from collections import deque
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
-from glassboost.arrays import Longs
+from glassboost.arrays import Array, Longs
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.rules import ADMITTED
 from glassboost.params import Params
@@ -28,7 +29,7 @@ def make_queue(nodes: Nodes, params: Params, look_ahead: bool) -> Queue:
     ledger = _Ledger(nodes, params.max_leaves)
     if params.grow_policy == "lossguide":
         return _Lossguide(nodes, ledger, look_ahead)
-    return _Depthwise(nodes, ledger)
+    return Depthwise(nodes, ledger.spend_each)
 
 
 class _Ledger:
@@ -46,18 +47,20 @@ class _Ledger:
         self._next_id[tree] += 2
         return self._next_id[tree] - 2
 
+    def spend_each(self, nodes: Nodes, slots: Longs) -> Array:
+        return np.array([self.spend(tree) for tree in nodes.table["tree"][slots].tolist()])
 
-class _Depthwise:
-    """First come, first split."""
 
-    def __init__(self, nodes: Nodes, ledger: _Ledger) -> None:
-        self._nodes, self._ledger = nodes, ledger
+class Depthwise:
+    """First come, first split. `left_ids` numbers the left children; -1 keeps a node a leaf."""
+
+    def __init__(self, nodes: Nodes, left_ids: Callable[[Nodes, Longs], Array]) -> None:
+        self._nodes, self._left_ids = nodes, left_ids
         self._waiting: deque[Longs] = deque()
 
     def push(self, slots: Longs) -> None:
-        table = self._nodes.table
-        left_ids = np.array([self._ledger.spend(tree) for tree in table["tree"][slots].tolist()])
-        table["left_id"][slots] = left_ids
+        left_ids = self._left_ids(self._nodes, slots)
+        self._nodes.table["left_id"][slots] = left_ids
         kept = slots[left_ids >= 0]
         if len(kept):
             self._waiting.append(kept)

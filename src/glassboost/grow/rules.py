@@ -25,6 +25,7 @@ VERDICTS = (
     "column_sample",
     "max_depth",
     "max_leaves",
+    "unknown",  # A dictated leaf, where these rules would have split.
 )
 (
     ADMITTED,
@@ -36,6 +37,7 @@ VERDICTS = (
     COLUMN_SAMPLE,
     MAX_DEPTH,
     MAX_LEAVES,
+    UNKNOWN,
 ) = range(len(VERDICTS))
 
 

@@ -15,6 +15,7 @@ from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError
 from glassboost.events import GRADIENT_PAIR, METRIC, Audience, Listener, Run
+from glassboost.grow.dictation import Dictation
 from glassboost.grow.grower import Grower, Round
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Task, make_objective
@@ -88,21 +89,35 @@ class Trainer:
         self, listeners: Sequence[Listener], evals: Sequence[tuple[DMatrix, str]] = ()
     ) -> Iterator[None]:
         """Send the events of the rounds inside the block, and those that frame a run."""
-        rank = self._collective.rank if self._collective is not ALONE else None
-        audience = self._audience = Audience(listeners, rank)
-        self._evals, error = evals, None
+        error = None
         try:
-            if audience:
-                self._announce_run()
+            self.watch(listeners, evals)
             yield
-            if audience:
+            if self._audience:
                 self._announce_outcome()
         except BaseException as raised:
             error = raised
             raise
         finally:
-            self._audience, self._evals = Audience(), ()
-            audience.finish(error)
+            self.unwatch().finish(error)
+
+    def watch(
+        self, listeners: Sequence[Listener], evals: Sequence[tuple[DMatrix, str]] = ()
+    ) -> None:
+        """Start `listeners`, and send them the events up to the first round."""
+        rank = self._collective.rank if self._collective is not ALONE else None
+        self._audience, self._evals = Audience(listeners, rank), evals
+        if self._audience:
+            self._announce_run()
+
+    def unwatch(self) -> Audience:
+        """Send no more events. Return the audience, which is yet to finish."""
+        audience, self._audience, self._evals = self._audience, Audience(), ()
+        return audience
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self._audience)
 
     def boost(self, gradients: tuple[Any, Any] | None = None) -> None:
         """Add one round, fitted to the objective's gradients and hessians or to the given ones."""
@@ -128,6 +143,23 @@ class Trainer:
         self.margins.put(self.dtrain, margin)
         if len(round_.refused_roots) == len(round_.trees):
             warn_of_stumps(round_.refused_roots, self.params, self._task)
+
+    def follow(self, dictation: Dictation, seen: Floats | None = None) -> None:
+        """Add a round that was grown elsewhere, with all the events of growing it.
+
+        seen : (rows, outputs), the margin that it was fitted at, if that is not the model's
+        """
+        iteration, margin = self.model.n_rounds, self.margins.take(self.dtrain, self._n_threads)
+        seen = margin if seen is None else seen
+        self.objective.gradient(seen, self._task, iteration, self._pairs)
+        self._announce_round(iteration, margin, has_loss=True)
+        round_ = Round(iteration, self.params, self._pairs, margin, self._audience)
+        round_.dictation = dictation
+        if self.objective.refits_leaves:
+            round_.refit = partial(self.objective.refit_leaves, seen.copy(), self._task)
+        self._grower.grow(round_)
+        self.model.add_round(dictation.trees, round_.outputs)
+        self.margins.put(self.dtrain, margin)
 
     def end_round(self, scores: Mapping[str, Mapping[str, float]]) -> None:
         """Close the latest round for the listeners, given the metrics by evaluation set."""

@@ -1,0 +1,161 @@
+"""How a finished model takes the place of the grower's own choices.
+
+Rows are still partitioned, summed and searched, so every event is there. But each node gets the
+model's split and id, and each leaf the model's value.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from glassboost.arrays import Array, Bools, Doubles, Floats, Longs, Records
+from glassboost.data.blocks import offsets_of
+from glassboost.data.cuts import Cuts
+from glassboost.grow.backend import Backend
+from glassboost.grow.forest import Forest
+from glassboost.grow.nodes import LEFT, MISSING, Candidates, Nodes
+from glassboost.grow.rules import (
+    ADMITTED,
+    UNKNOWN,
+    Limits,
+    Rules,
+    bounded_weight,
+    output_score,
+    plain_score,
+    score_at,
+)
+from glassboost.model.tree import Tree
+from glassboost.params import Params
+from glassboost.runtime.kernel import inline, kernel
+
+
+@dataclass(eq=False)
+class Dictation:
+    """One round's trees. None has a pruned node, and each right child follows its sibling.
+
+    grown : receives the forests as measured, with the leaf values that the grower would have given
+    """
+
+    trees: Sequence[Tree]
+    grown: list[Forest] = field(default_factory=list)
+
+
+def without_draws(params: Params) -> Params:
+    """What another trainer drew is not known, so dictated trees see every row and column."""
+    return replace(
+        params, subsample=1.0, colsample_bytree=1.0, colsample_bylevel=1.0, colsample_bynode=1.0
+    )
+
+
+class Prompter:
+    """Tells the grow loop the splits of one group of trees. Each threshold must be a cut."""
+
+    def __init__(self, dictation: Dictation, group: range, cuts: Cuts, params: Params) -> None:
+        self._dictation, self._cuts, self._rules = dictation, cuts, Rules.of(params)
+        self._trees = trees = [dictation.trees[tree] for tree in group]
+        sizes = np.array([tree.n_nodes for tree in trees])
+        self._starts, self._is_full = offsets_of(sizes), (sizes + 1) // 2 == params.max_leaves
+        self._left, self._feature, self._default_left, thresholds = (
+            np.concatenate([getattr(tree, name) for tree in trees])
+            for name in ("left", "feature", "default_left", "threshold")
+        )
+        self._bin = cuts.n_cuts_up_to(self._feature, thresholds) - 1
+
+    def left_ids(self, nodes: Nodes, slots: Longs) -> Array:
+        return self._left[self._places(nodes, slots)]
+
+    def overrule(
+        self, nodes: Nodes, batch: Longs, candidates: Candidates, backend: Backend
+    ) -> None:
+        """Replace each node's choice, and its feature's candidate, by what the model did."""
+        places, splits = self._places(nodes, batch), nodes.splits
+        is_split = self._left[places] >= 0
+        stopped = batch[~is_split & (splits["verdict"][batch] == ADMITTED)]
+        splits["verdict"][stopped[~self._is_full[nodes.table["tree"][stopped]]]] = UNKNOWN
+        indices = np.flatnonzero(is_split)
+        if not len(indices):
+            return
+        slots, places = batch[indices], places[indices]
+        features = splits["feature"][slots] = self._feature[places]
+        splits["bin"][slots], splits["verdict"][slots] = self._bin[places], ADMITTED
+        splits["default_left"][slots] = self._default_left[places]
+        for at in np.flatnonzero(self._cuts.is_categorical[features]).tolist():
+            slot, feature, tree = int(slots[at]), features[at], nodes.table["tree"][slots[at]]
+            codes = self._trees[tree].categories[places[at] - self._starts[tree]]
+            codes = codes[codes < self._cuts.offsets[feature + 1] - self._cuts.offsets[feature]]
+            nodes.right_codes[slot], splits["bin"][slot] = codes, len(codes)
+            candidates.orders[indices[at], candidates.order_offsets[feature] :][: len(codes)] = (
+                codes
+            )
+        _measure(
+            backend.read_histograms(nodes.table["buffer"][slots]), nodes.routes(slots), slots,
+            nodes.table, nodes.scales, self._cuts.slot_offsets, self._rules,
+            splits, nodes.split_sums,
+        )  # fmt: skip
+        candidates.splits[indices, features] = splits[slots]
+        candidates.sums[indices, features] = nodes.split_sums[slots]
+
+    def give_values(self, forest: Forest) -> tuple[Forest, Floats]:
+        """Return the forest with the model's leaf values, and what each adds to the margin."""
+        self._dictation.grown.append(forest)
+        values = np.concatenate([tree.value for tree in self._trees])
+        added = np.concatenate([tree.weighted_value for tree in self._trees])
+        return replace(forest, values=values), added
+
+    def _places(self, nodes: Nodes, slots: Longs) -> Longs:
+        return self._starts[nodes.table["tree"][slots]] + nodes.ids(slots)
+
+
+@inline
+def _score(grad: float, hess: float, limits: Limits, rules: Rules) -> np.float32:
+    if rules.is_monotone or rules.max_delta_step > 0:
+        return score_at(bounded_weight(grad, hess, limits, rules), grad, hess, rules)
+    return plain_score(grad, hess, rules)
+
+
+@inline
+def _gain(left: Longs, total: Longs, scales: Doubles, limits: Limits, rules: Rules) -> float:
+    gain = 0.0
+    for output in range(len(total)):
+        grad, hess = total[output, 0] / scales[output, 0], total[output, 1] / scales[output, 1]
+        left_grad = left[output, 0] / scales[output, 0]
+        left_hess = left[output, 1] / scales[output, 1]
+        right_grad = (total[output, 0] - left[output, 0]) / scales[output, 0]
+        right_hess = (total[output, 1] - left[output, 1]) / scales[output, 1]
+        if len(total) == 1:
+            after = _score(left_grad, left_hess, limits, rules)
+            after += _score(right_grad, right_hess, limits, rules)
+            return after - _score(grad, hess, limits, rules)
+        gain += output_score(left_grad, left_hess, limits.min_hess, rules)
+        gain += output_score(right_grad, right_hess, limits.min_hess, rules)
+        gain -= output_score(grad, hess, limits.min_hess, rules)
+    return gain
+
+
+@kernel
+def _measure(
+    histograms: Longs,
+    goes_left: Bools,
+    slots: Longs,
+    table: Records,
+    scales: Doubles,
+    slot_offsets: Longs,
+    rules: Rules,
+    splits: Records,
+    split_sums: Longs,
+) -> None:
+    """Write the sums and the gain of each split. `histograms` and `goes_left` follow `slots`."""
+    for index in range(len(slots)):
+        node, split, sums = table[slots[index]], splits[slots[index]], split_sums[slots[index]]
+        first, total = slot_offsets[split.feature], histograms[index, :, -1]
+        for output in range(len(total)):
+            for half in range(2):
+                left, missing = 0, total[output, half]
+                for code in range(slot_offsets[split.feature + 1] - first - 1):
+                    cell = histograms[index, output, first + code, half]
+                    left, missing = left + cell * goes_left[index, code], missing - cell
+                sums[LEFT, output, half] = left + missing * split.default_left
+                sums[MISSING, output, half] = missing
+        limits = Limits(rules.min_child_weight, node.lower, node.upper, 0)
+        split.gain = _gain(sums[LEFT], total, scales[node.tree], limits, rules)

@@ -1,0 +1,1 @@
+"""Rebuild the inside of a run from its model and its data."""

@@ -1,0 +1,195 @@
+"""The parameters to replay with: those claimed, unless the model's first rounds show better."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from glassboost.data.cuts import Cuts
+from glassboost.data.dmatrix import DMatrix
+from glassboost.errors import GlassboostError, GlassboostWarning, warn
+from glassboost.metrics import make_metric
+from glassboost.model.ensemble import Model
+from glassboost.objectives import make_objective
+from glassboost.params import Params, Settings, resolve
+from glassboost.replaying import fits
+from glassboost.replaying.checks import Measures, gradients_agree
+from glassboost.replaying.claims import Claims
+from glassboost.replaying.session import Session, trees_of
+from glassboost.replaying.source import depth_of, joined
+from glassboost.replaying.thresholds import lie_between_values, stand_in_cuts
+from glassboost.runtime.threads import thread_count
+from glassboost.training.configuration import settings_of_model
+
+# A rehearsal ends once it has this many nodes or rounds.
+_ENOUGH_NODES, _ENOUGH_ROUNDS = 60, 6
+
+
+@dataclass(eq=False)
+class Account:
+    """One account of how a model was trained.
+
+    inferred : the parameters that were read off the model, which prevail over `claims`
+    """
+
+    model: Model
+    cuts: Cuts
+    claims: Claims
+    inferred: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def params(self) -> Params:
+        inferred = {name: value for name, value in self.inferred.items() if name != "tree_method"}
+        return params_of(self.model, self.claims.settings | inferred)
+
+    @property
+    def foreign(self) -> dict[str, Any]:
+        return self.claims.foreign | {k: v for k, v in self.inferred.items() if k == "tree_method"}
+
+    @property
+    def drops_trees(self) -> bool:
+        """Whether this is dart. From 3.3 on, `rate_drop` alone makes it so."""
+        is_asked = self.foreign.get("rate_drop") or self.foreign.get("one_drop")
+        if "weight" in self.model.lacks:
+            return bool(is_asked and self.foreign.get("booster") == "dart")
+        return any(tree.weight != 1 for tree in self.model.trees)
+
+    def with_inferred(self, settings: Settings) -> "Account":
+        return replace(self, inferred=self.inferred | settings)
+
+
+def params_of(model: Model, settings: Settings) -> Params:
+    """What the file holds prevails. It may come from a release with metrics that we lack."""
+    held = settings_of_model(model) | {"lambdarank_unbiased": False}
+    params = resolve(settings | held, model.schema)
+    return replace(params, eval_metric=tuple(m for m in params.eval_metric if _exists(m, params)))
+
+
+def settle(model: Model, data: DMatrix, claims: Claims) -> Account:
+    """Return the first account that the model's numbers bear out, or else the claimed one."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", GlassboostWarning)  # The replay itself will say it all.
+        account, found = _fitted(_claimed(model, data, claims), data)
+        if not gradients_agree(found.checks):
+            account = _explain_misfit(account, found, data)
+    for name, value in account.inferred.items():
+        if name in claims.settings and not np.allclose(claims.settings[name], value, 1e-3, 0):
+            warn(
+                "parameter-contradicted",
+                f"`{name}` is given as {claims.settings[name]}, but the model's own numbers say "
+                f"{value}, so the replay uses that.",
+            )
+    return account
+
+
+def _claimed(model: Model, data: DMatrix, claims: Claims) -> Account:
+    """Take the claims as they are, but for limits that the trees exceed."""
+    params, trees = params_of(model, claims.settings), model.trees
+    n_threads = thread_count(params.nthread)
+    own = data.cuts(data.max_bin or claims.settings.get("max_bin"), n_threads, model.schema)
+    inferred: dict[str, Any] = {}
+    depth = max(depth_of(trees), 1)
+    if "max_depth" not in claims.settings or 0 < params.max_depth < depth:
+        is_unlimited = params.grow_policy == "lossguide" and depth > Params.max_depth
+        inferred["max_depth"] = 0 if is_unlimited else depth
+    if "cover" not in model.lacks and "min_child_weight" not in claims.settings:
+        below_roots = [tree.cover[1:] for tree in trees]
+        if np.concatenate(below_roots).min(initial=np.inf) < 0.999 * params.min_child_weight:
+            inferred["min_child_weight"] = 0.0
+    if "tree_method" not in claims.foreign and lie_between_values(trees, own, data):
+        inferred["tree_method"] = "exact"
+    return Account(model, stand_in_cuts(own, trees, data), claims, inferred)
+
+
+def _rehearse(account: Account, data: DMatrix) -> Measures:
+    """Replay the first rounds. Dart may drop a tree from the second on."""
+    session, parts = Session(account.model, data, account.params, account.cuts), list[Measures]()
+    n_rounds = 1 if account.drops_trees else min(account.model.n_rounds, _ENOUGH_ROUNDS)
+    while len(parts) < n_rounds and sum(len(part.left) for part in parts) < _ENOUGH_NODES:
+        parts.append(session.follow(trees_of(account.model, len(parts))))
+    return Measures.join(parts)
+
+
+def _fitted(account: Account, data: DMatrix) -> tuple[Account, Measures]:
+    """If covers agree but leaves or gains do not, look for the parameters at which they do."""
+    found = _rehearse(account, data)
+    if found.agrees("leaf", "gain") or not found.agrees("cover"):
+        return account, found
+    for fit in (fits.from_leaves, fits.from_inner_weights):
+        if changes := _changes(fit(found, account.params), account.params):
+            other = account.with_inferred(changes)
+            retried = _rehearse(other, data)
+            if retried.agrees("leaf") or (retried.agrees("gain") and not found.agrees("gain")):
+                return other, retried
+    return account, found
+
+
+def _explain_misfit(account: Account, found: Measures, data: DMatrix) -> Account:
+    share = None if found.agrees("cover") else fits.sampled_share(found)
+    if share is None and account.params.subsample == 1:
+        for model in _other_readings(account.model, data, account.claims):
+            try:
+                other, retried = _fitted(_claimed(model, data, account.claims), data)
+            except GlassboostError:  # This reading does not even suit the data.
+                continue
+            if retried.agrees("cover", "gain", "leaf"):
+                return other.with_inferred(_differences(model, account.model))
+    if share is not None and "subsample" not in account.claims.settings:
+        account = account.with_inferred({"subsample": round(share, 2)})
+    if (
+        not {"base_weight", "cover"} & account.model.lacks
+        and joined(account.model.trees, "gain").any()
+    ):
+        fitted = fits.from_the_file_alone(found, account.params)
+        account = account.with_inferred(_changes(fitted, account.params))
+    return account
+
+
+def _other_readings(model: Model, data: DMatrix, claims: Claims) -> Iterator[Model]:
+    """Yield the model with each other meaning that its file leaves open."""
+    schema = model.schema
+    as_codes = {
+        column: tuple(range(max(names) + 1))  # type: ignore[operator]
+        for column, names in schema.categories.items()
+        if names
+        and isinstance(names[0], int)
+        and 0 <= min(names)
+        and len(names) <= max(names) < 2**16  # type: ignore[operator]
+    }
+    if as_codes:  # The data names its categories by number, and the numbers may be the codes.
+        yield replace(model, schema=replace(schema, categories={**schema.categories, **as_codes}))
+    if "objective" in model.lacks and "objective" not in claims.settings:
+        yield replace(model, objective={"name": "binary:logistic"})
+    # Releases have read one stored intercept as a margin, as a mean and as a probability.
+    link, score = make_objective(params_of(model, {})).link_function, model.base_score
+    with np.errstate(all="ignore"):
+        margins = (score, np.log(score), np.log(score / (1 - score)), 0 * score)
+        scores = [
+            link.from_margin(m[None, :].copy(), 1)[0] for m in margins if np.isfinite(m).all()
+        ]
+    for other in scores:
+        if other.shape == score.shape and not np.allclose(other, score):
+            yield replace(model, base_score=other)
+
+
+def _differences(model: Model, stated: Model) -> Settings:
+    if model.objective != stated.objective:
+        return {"objective": model.objective["name"]}
+    if not np.array_equal(model.base_score, stated.base_score):
+        return {"base_score": tuple(model.base_score.tolist())}
+    return {}
+
+
+def _changes(fitted: Settings, params: Params) -> Settings:
+    return {k: v for k, v in fitted.items() if not np.isclose(v, getattr(params, k), 2e-5, 0)}
+
+
+def _exists(metric: str, params: Params) -> bool:
+    try:
+        make_metric(metric, params)
+    except GlassboostError as error:
+        warn("unused-parameter", f"A replay leaves out the metric {metric!r}. {error}")
+        return False
+    return True
