@@ -27,6 +27,12 @@ def say(text: str) -> None:
         _discard(sys.stderr)
 
 
+def show(text: str) -> None:
+    """Write a result to standard output, with escapes for what its encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
 def printable(text: str) -> str:
     """Names come from files, and must not steer the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

@@ -31,10 +31,18 @@ def check_destination(out: Path, overwrite: bool) -> None:
 @contextlib.contextmanager
 def recording(out: Path, overwrite: bool) -> Iterator[Path]:
     """Yield the folder to record to. What is in `out` stays until the new run is complete."""
-    from glassboost.trace.folder import MANIFEST, claim
+    from glassboost.trace.folder import MANIFEST, claim, read_manifest
 
     if not (overwrite and out.is_dir() and any(out.iterdir())):
-        yield out
+        is_new = not out.exists()
+        try:
+            yield out
+        except GlassboostError:
+            # A run that failed later stays, as its rounds may show why.
+            manifest = read_manifest(out) if is_new and (out / MANIFEST).exists() else {}
+            if manifest.get("state") == "failed" and not manifest["n_iterations"]:
+                shutil.rmtree(out)
+            raise
         return
     draft = Path(tempfile.mkdtemp(prefix=".next-", dir=out))
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 
-from glassboost.cli.messages import printable
+from glassboost.cli.messages import show
 from glassboost.events import Event, Listener, Run
 from glassboost.tables.source import counted
 
@@ -73,9 +73,7 @@ class Summary(Listener):
             [*self._stop_lines()],
             [f"Model: {out / 'model.json'}", f"Trace: {out}"],
         ]
-        text = printable("\n\n".join("\n".join(lines) for lines in sections if lines))
-        encoding = sys.stdout.encoding or "utf-8"
-        print("\n" + text.encode(encoding, "backslashreplace").decode(encoding))
+        show("\n" + "\n\n".join("\n".join(lines) for lines in sections if lines))
 
     def _score_lines(self) -> Iterator[str]:
         if not self._scores:

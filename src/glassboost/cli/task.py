@@ -7,6 +7,7 @@ import numpy as np
 from glassboost.arrays import Array
 from glassboost.cli.messages import say
 from glassboost.errors import GlassboostError
+from glassboost.params import Params
 from glassboost.tables.source import listed
 from glassboost.tables.table import Table
 
@@ -87,6 +88,9 @@ def _check_classes(table: Table, settings: dict[str, Any]) -> None:
         if (settings.get("num_class") or len(classes)) != len(classes):
             raise GlassboostError(f"num_class is {settings['num_class']}, but {found}.")
     elif not objective.startswith(("binary:", "reg:logistic")):
+        from glassboost.objectives import make_objective
+
+        make_objective(Params(objective=objective))  # A misspelt name is the likelier cause.
         raise GlassboostError(
             f"{objective} needs a label of numbers, but it holds names: {listed(classes, 5)}."
         )

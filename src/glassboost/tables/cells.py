@@ -26,7 +26,7 @@ _MEASURES = (
     "|[kMG]?Hz|[kKMGT]B|km/h|m/s|mph|[hk]?Pa|k?cal|hp|px"
 )
 _NUMBER = re.compile(
-    rf"(?P<before>[-+(]?) ?(?P<currency>{_CURRENCY})? ?(?P<after>[-+(]?)"
+    rf"'?(?P<before>[-+(]?) ?(?P<currency>{_CURRENCY})? ?(?P<after>[-+(]?)"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]+)?(?P<close>[-)]?)"
     rf"(?: ?(?P<unit>{_CURRENCY}|{_MEASURES})| (?P<word>[^\W\d][^\s\d()]{{0,9}}))?(?P<end>\)?)"
 )

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from glassboost.errors import GlassboostError
 from glassboost.tables import furniture
+from glassboost.tables.cells import tidy
 from glassboost.tables.files import LocalFile
 from glassboost.tables.furniture import Row
 from glassboost.tables.header import filled, find_header, split_rows
@@ -24,14 +25,15 @@ _HEAD_LINES = 100
 _HEAD_CHARACTERS = 1 << 20
 # How many rows at each end of the table are looked at for units, totals and notes.
 _EDGE_ROWS = 40
+# Totals that no word announces are found by adding up, in tables of a spreadsheet's size.
+_SUM_ROWS = 20_000
 # Read beyond the header's width, so that a row with too many cells shows.
 _SPARE_COLUMNS = 2
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-# No cell is `nullstr`, so NULL marks a cell that a short row lacks, and '' an empty one.
 _READ = """
     FROM read_csv($path, columns=$columns, delim=$separator, skip=$skip, compression=$compression,
-        auto_detect=false, header=false, quote='"', escape='"', nullstr=chr(1), parallel=false,
-        null_padding=$lenient, strict_mode=NOT $lenient, hive_partitioning=false)
+        auto_detect=false, header=false, quote='"', escape='"', parallel=false, strict_mode=false,
+        nullstr=$null, allow_quoted_nulls=false, null_padding=$pad, hive_partitioning=false)
 """
 
 
@@ -85,7 +87,9 @@ class DelimitedFile(Source):
             "separator": "\x1f" if is_one_column else self.separator,
             "skip": self._header.n_rows,
             "compression": self._file.compression or "none",
-            "lenient": not is_one_column,
+            # NULL marks a cell that is not there: in a short row, or on a blank line.
+            "null": "" if is_one_column else "\x01",
+            "pad": not is_one_column,
         }
         start = 0
         try:
@@ -130,8 +134,8 @@ class DelimitedFile(Source):
     def _data_rows(self, batch: Batch, is_first: bool, is_last: bool) -> Batch:
         cells, width = batch.cells, len(self.names)
         is_data = np.ones(len(cells), bool)
-        n_cells = sum(flags(column.is_valid()).astype(np.int32) for column in cells.columns)
-        is_odd = ~np.isin(n_cells, self._widths)
+        n_cells = np.sum([flags(column.is_valid()) for column in cells.columns], axis=0)
+        is_odd = ~np.isin(n_cells, [0, *self._widths])
         for spare in cells.columns[width:]:
             is_odd |= ~_is_blank(spare)
 
@@ -145,18 +149,20 @@ class DelimitedFile(Source):
         if is_first:
             self._skip_units(cells, is_data, is_odd)
         if is_last:
-            self._skip_closing_rows(cells, is_data, is_odd, is_whole=is_first)
+            self._skip_closing_rows(cells, is_data, is_odd, is_first and len(cells) < _SUM_ROWS)
         for index in np.flatnonzero(is_odd & is_data):
             self._skip_remark(_row(cells, index), int(batch.rows[index]))
             is_data[index] = False
 
         is_gap = is_empty & ~is_odd
-        if is_last and is_data.any() and width > 1:
-            is_gap[np.flatnonzero(is_data)[-1] :] = False
+        if is_last and is_data.any():
+            # At the end it is a spreadsheet's leftover, unless it is a lone "".
+            end = np.flatnonzero(is_data)[-1]
+            is_gap[end:] &= n_cells[end:] == 1
         if self._keeps_gaps and is_gap.any():
             self.note("a row with no values is scored as one in which every value is missing.")
             is_data |= is_gap
-        elif (is_empty & ~is_odd).any():
+        elif (is_empty & ~is_odd & (n_cells > 1)).any():
             self.note("skipped rows that have separators and no values.")
         cells = cells.select(range(width))
         if not is_data.all():
@@ -173,7 +179,10 @@ class DelimitedFile(Source):
 
     def _skip_units(self, cells: pa.RecordBatch, is_data: np.ndarray, is_odd: np.ndarray) -> None:
         indices = np.flatnonzero(is_data & ~is_odd)[:_EDGE_ROWS]
-        rows = _rows(cells, indices, len(self.names))
+        rows = [
+            ["" if tidy(cell or "") in self.missing else cell for cell in row]
+            for row in _rows(cells, indices, len(self.names))
+        ]
         for position, row in enumerate(rows[:2] if self._header.names else []):
             if not furniture.is_units(row, rows[position + 1 :]):
                 return
@@ -181,13 +190,13 @@ class DelimitedFile(Source):
             is_data[indices[position]] = False
 
     def _skip_closing_rows(
-        self, cells: pa.RecordBatch, is_data: np.ndarray, is_odd: np.ndarray, is_whole: bool
+        self, cells: pa.RecordBatch, is_data: np.ndarray, is_odd: np.ndarray, add_up: bool
     ) -> None:
         indices = np.flatnonzero(is_data)
         rows = _rows(cells, indices[-_EDGE_ROWS:], len(self.names))
         while len(rows) > 1:
             row, index, indices = rows.pop(), indices[-1], indices[:-1]
-            column = functools.partial(_column, cells, indices) if is_whole else None
+            column = functools.partial(_column, cells, indices) if add_up else None
             if furniture.is_footer(row, rows) or (is_odd[index] and furniture.is_remark(row)):
                 self.note(f"skipped a note below the data: {self._shown(row)}.")
             elif furniture.is_total(row, rows, column):

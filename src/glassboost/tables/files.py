@@ -62,7 +62,7 @@ class LocalFile:
         return "libsvm" if any(map(_LIBSVM_LINE.fullmatch, starts)) else "delimited"
 
     @contextlib.contextmanager
-    def binary(self) -> Iterator[IO[bytes]]:
+    def binary(self) -> Iterator[Any]:
         try:
             with (gzip.open if self.compression else open)(self.path, "rb") as stream:
                 yield stream
@@ -114,8 +114,13 @@ def open_file(name: str | Path, encoding: str = "utf-8") -> LocalFile:
     elif not file.path.is_file():
         with file.path.open("rb") as pipe:
             file = file.copied(pipe)
-    if codecs.lookup(encoding).name.startswith("utf-8") or file.format == "parquet":
+    # DuckDB gets a copy where it would go wrong: it must download most encodings, misses a quote
+    # after a byte-order mark, and cannot take every path.
+    path = file.path.as_posix()
+    is_utf8 = codecs.lookup(encoding).name.startswith("utf-8")
+    with file.binary() as stream:
+        suits_duckdb = is_utf8 and stream.read(4) != codecs.BOM_UTF8 + b'"'
+    if (suits_duckdb and path.isprintable() and "\\" not in path) or file.format == "parquet":
         return file
-    # DuckDB knows only three encodings unless it downloads an extension.
-    with file.text(encoding) as text:
+    with file.text("utf-8-sig" if is_utf8 else encoding) as text:
         return file.copied(text)

@@ -11,6 +11,8 @@ from glassboost.tables.header import filled
 
 Row = Sequence[str | None]
 
+# A total is often shown with fewer digits than it has.
+_ROUNDING = 0.005
 _TOTAL = re.compile(
     r"((grand|sub|overall)[- ]?)?(totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|suma|somme"
     r"|итого|всего|合計|合计|总计|합계)( ?[:(].*)?"
@@ -69,20 +71,25 @@ def is_total(row: Row, above: Sequence[Row], whole_column: Callable[[int], Row] 
     kinds = [read_cell(cell or "").kind for cell in row]
     words = [column for column, kind in enumerate(kinds) if kind == "text"]
     numbers = [column for column, kind in enumerate(kinds) if kind == "number"]
-    if not numbers or not above or len(words) > 1:
+    if not numbers or not above:
         return False
-    if words:
-        word, column = row[words[0]] or "", [other[words[0]] for other in above]
+    is_statistic = False
+    for index in words:
+        word, column = row[index] or "", [other[index] for other in above]
         if folded(word) in map(folded, filled(column)):
             return False
         if names_a_total(word):
             return True
-        # "Average" may be a grade, unless it stands among numbers or its row has gaps.
         if _STATISTIC.fullmatch(folded(word)):
-            return _holds_values(column) or "missing" in kinds or names_a_total(column[-1] or "")
-    if whole_column is None or len(above) < 3 or len(numbers) + ("missing" in kinds) < 2:
+            # "Average" may be a grade, unless it stands among numbers or its row has gaps.
+            if _holds_values(column) or "missing" in kinds or names_a_total(column[-1] or ""):
+                return True
+            is_statistic = True
+    # Figures alone must be unlikely to add up by chance.
+    stands_out = bool(words) or "missing" in kinds
+    if whole_column is None or (not stands_out and (len(numbers) < 2 or len(above) < 8)):
         return False
-    return all(_is_sum(row[column] or "", whole_column(column)) for column in numbers)
+    return all(_sums_up(row[at] or "", whole_column(at), is_statistic) for at in numbers)
 
 
 def _holds_values(column: Row) -> bool:
@@ -90,10 +97,13 @@ def _holds_values(column: Row) -> bool:
     return 2 * kinds.count("text") < len(kinds) - kinds.count("missing")
 
 
-def _is_sum(total: str, column: Row) -> bool:
-    for convention, expected in enumerate(read_cell(total).values):
-        terms = [value for cell in filled(column) if (value := read_cell(cell).values[convention])]
+def _sums_up(total: str, column: Row, as_mean: bool) -> bool:
+    for convention, shown in enumerate(read_cell(total).values):
+        values = [read_cell(cell).values[convention] for cell in filled(column)]
+        terms = [value for value in values if value is not None]
         # A lone 1 in the last row of a sparse column is no sum, so ask for several terms.
-        if expected and len(terms) > 2 and abs(sum(terms) - expected) <= 1e-6 * abs(expected):
-            return True
+        if shown and sum(map(bool, terms)) > 2:
+            exact = sum(terms) / (len(terms) if as_mean else 1)
+            if abs(exact - shown) <= _ROUNDING * abs(shown):
+                return True
     return False

@@ -55,7 +55,8 @@ class Source:
         if self._kept:
             yield from self._kept
             return
-        seen, n_batches = [], 0
+        seen: list[Batch] = []
+        n_batches = 0
         for batch in self.read():
             if len(batch.rows):
                 n_batches += 1
@@ -75,6 +76,8 @@ class Source:
         columns = self.find_all(name)
         if not columns:
             hint = did_you_mean(name, self.names) or f" Its columns are {listed(self.names)}."
+            if len(self.names) == 1 and self.separator:
+                hint += " Only a comma, a tab, a semicolon or a bar can separate columns."
             raise GlassboostError(f"{self.title} has no column {name!r} {purpose}.{hint}")
         if len(columns) > 1:
             raise GlassboostError(

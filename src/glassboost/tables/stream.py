@@ -8,7 +8,7 @@ from glassboost.data.iterator import DataIter
 
 
 class PageIterator(DataIter):
-    """`targets` cover all rows, except that with `qid` there is a weight for each query."""
+    """`targets` cover all rows, and are cut to fit each page."""
 
     def __init__(
         self,
@@ -29,9 +29,6 @@ class PageIterator(DataIter):
             return False
         rows = slice(self._start, self._start + page.shape[0])
         targets = {name: array[rows] for name, array in self._targets.items()}
-        if "qid" in targets and "weight" in targets:
-            queries = targets["qid"]
-            targets["weight"] = self._targets["weight"][queries[0] : queries[-1] + 1]
         input_data(data=page, **targets, **self._naming)
         self._start = rows.stop
         return True

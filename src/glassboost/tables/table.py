@@ -120,7 +120,7 @@ class Table:
         schema = self.layout.schema
         return {"feature_names": schema.names, "feature_types": schema.types}
 
-    def _by_query(self) -> tuple[Longs | None, dict[str, Array]]:
+    def _by_query(self) -> tuple[Longs | None, dict[str, Any]]:
         """The order that groups the queries, if they need it, and the targets in that order."""
         if "qid" not in self.targets:
             return None, self.targets
@@ -128,12 +128,4 @@ class Table:
         qid = np.argsort(np.argsort(firsts))[codes]  # Numbered as they first appear.
         order = np.argsort(qid, kind="stable")
         targets = {name: array[order] for name, array in (self.targets | {"qid": qid}).items()}
-        if "weight" in targets:
-            weights = self.targets["weight"][np.sort(firsts)]
-            if (weights[qid] != self.targets["weight"]).any():
-                raise GlassboostError(
-                    f"{self.title}: in ranking a weight belongs to a whole query, but the "
-                    "rows of one query have different weights."
-                )
-            targets["weight"] = weights
         return (order if (np.diff(qid) < 0).any() else None), targets

@@ -1,0 +1,107 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost as xgb
+from numpy.testing import assert_allclose
+
+from tests.datasets import base_data
+
+
+@pytest.fixture
+def run(cli, penguins):
+    cli("train p.csv --label species --out run --rounds 5 --param nthread=1")
+
+
+def test_a_bare_model_file_predicts_class_names_for_columns_in_any_order(cli, penguins, run):
+    shutil.copy("run/model.json", "bare.json")
+    shuffled = penguins.drop(columns="species").iloc[::-1, ::-1].assign(note="x")
+    shuffled.rename(columns=lambda name: name.replace("_", " ").title()).to_csv("new.csv")
+
+    expected = cli("predict run p.csv").frame
+
+    assert (expected.prediction == penguins.species).mean() > 0.98
+    assert cli("predict bare.json new.csv").frame[::-1].reset_index(drop=True).equals(expected)
+
+
+def test_an_unseen_category_is_scored_as_missing_and_named(cli, penguins, run):
+    penguins.assign(island="Atlantis").to_csv("unseen.csv", index=False)
+    penguins.assign(island=None).to_csv("missing.csv", index=False)
+
+    result = cli("predict run unseen.csv")
+
+    assert result.out == cli("predict run missing.csv").out != cli("predict run p.csv").out
+    assert "344 rows: 'Atlantis'. They are treated as missing" in result.err
+
+
+@pytest.mark.parametrize("name", ["model.json", "model.ubj"])
+def test_an_xgboost_model_predicts_as_in_xgboost(cli, penguins, name):
+    X = penguins.drop(columns="year").replace({"Dream": "NA", "Biscoe": " Biscoe"})
+    X.to_csv("new.csv", index=False)
+    X = X.astype({"species": "category", "sex": "category"})
+    X["island"] = pd.Categorical(X.island, ["Torgersen", "NA", " Biscoe"])
+    matrix = xgb.DMatrix(X, penguins.year + (X.island == "NA"), enable_categorical=True)
+    booster = xgb.train({"nthread": 1}, matrix, 4)
+    booster.save_model(name)
+
+    assert_allclose(cli(f"predict {name} new.csv").frame.prediction, booster.predict(matrix), 1e-6)
+
+
+def test_a_model_without_names_takes_columns_by_position(cli):
+    X, y = base_data()
+    booster = xgb.train({"nthread": 1}, xgb.DMatrix(X, y), 4)
+    booster.save_model("model.json")
+    np.savetxt("bare.csv", X, delimiter=",")
+    pd.DataFrame(X, columns=list("abc")).assign(y=y).to_csv("named.csv", index=False)
+
+    for arguments in ("bare.csv", "named.csv --drop y"):
+        predicted = cli(f"predict model.json {arguments}").frame.prediction
+        assert_allclose(predicted, booster.predict(xgb.DMatrix(X)), atol=1e-6)
+    assert "--drop" in cli("predict model.json named.csv", status=2).err
+
+
+def test_odd_names_stay_text(cli):
+    classes = ["=1+1", "@sum", "-", "-5", 'a,"b"\nc', "日本語"]
+    column = "x\"'); DROP TABLE t; -- [*] <b>"
+    frame = pd.DataFrame({column: np.arange(120) % 6, "y": classes * 20})
+    frame.to_csv("d.csv", index=False)
+
+    assert column in cli("train d.csv --label y --out run --rounds 3").out
+    cli("predict run d.csv --out out.parquet")
+
+    assert list(cli("predict run d.csv").frame.prediction[:6]) == ["'=1+1", "'@sum", *classes[2:]]
+    assert list(pd.read_parquet("out.parquet").prediction) == list(frame.y)
+
+
+def test_out_holds_what_standard_output_would(cli, run):
+    expected = cli("predict run p.csv")
+
+    assert not cli("predict run p.csv --out out.csv").out
+    cli("predict run p.csv --out out.csv.gz")
+
+    assert Path("out.csv").read_text() == expected.out
+    assert pd.read_csv("out.csv.gz").equals(expected.frame)
+
+
+def test_bad_input_is_named_and_costs_no_file(cli, penguins, run):
+    penguins.drop(columns="sex").to_csv("narrow.csv", index=False)
+    Path("cut.json").write_bytes(Path("run/model.json").read_bytes()[:500])
+    Path("out.csv").write_text("earlier")
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    causes = {
+        "run narrow.csv --out out.csv": "the model needs: 'sex'",
+        "cut.json p.csv --out out.csv": "cut.json",
+        "p.csv run": "p.csv",
+        "nowhere p.csv": "No such run",
+        "run p.csv --out p.csv": "one of the inputs",
+        "run p.csv --out absent/out.csv": "no folder absent",
+        "run p.csv --rounds 6": "only 5",
+    }
+
+    for arguments, cause in causes.items():
+        result = cli(f"predict {arguments}", status=2)
+        assert cause in result.err
+        assert not result.out
+    assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
