@@ -10,7 +10,9 @@ from glassboost.errors import GlassboostError, GlassboostWarning
 from glassboost.version import __version__
 
 if TYPE_CHECKING:
+    from glassboost.analysis.diff import Diff, Divergence, diff
     from glassboost.analysis.doctor import doctor
+    from glassboost.analysis.why import why
     from glassboost.config import config_context, get_config, set_config
     from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
     from glassboost.data.external import ExtMemQuantileDMatrix
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from glassboost.observers.text_observer import TextObserver
     from glassboost.plotting import plot_importance, plot_tree, to_graphviz
     from glassboost.replaying.run import replay
+    from glassboost.reporting import report
     from glassboost.sklearn import (
         XGBClassifier,
         XGBModel,
@@ -36,7 +39,9 @@ if TYPE_CHECKING:
     from glassboost.training.loop import train
 
 _HOMES = {
+    "analysis.diff": ("Diff", "Divergence", "diff"),
     "analysis.doctor": ("doctor",),
+    "analysis.why": ("why",),
     "config": ("config_context", "get_config", "set_config"),
     "data.dmatrix": ("DMatrix", "QuantileDMatrix"),
     "data.external": ("ExtMemQuantileDMatrix",),
@@ -47,6 +52,7 @@ _HOMES = {
     "observers.text_observer": ("TextObserver",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
     "replaying.run": ("replay",),
+    "reporting": ("report",),
     "sklearn": (
         "XGBClassifier",
         "XGBModel",
@@ -61,13 +67,15 @@ _HOMES = {
     "training.cross_validation": ("cv",),
     "training.loop": ("train",),
 }
-_SUBMODULES = ("callback", "config", "core", "plotting", "sklearn")
+_SUBMODULES = ("callback", "config", "core", "plotting", "sklearn", "testing")
 
 __all__ = [
     "Booster",
     "Breakpoint",
     "DMatrix",
     "DataIter",
+    "Diff",
+    "Divergence",
     "Event",
     "ExtMemQuantileDMatrix",
     "GlassboostError",
@@ -87,6 +95,7 @@ __all__ = [
     "config_context",
     "cv",
     "debug_logging_callback",
+    "diff",
     "doctor",
     "export",
     "get_config",
@@ -94,9 +103,11 @@ __all__ = [
     "plot_importance",
     "plot_tree",
     "replay",
+    "report",
     "set_config",
     "to_graphviz",
     "train",
+    "why",
 ]
 
 

@@ -5,9 +5,14 @@ from typing import Annotated
 
 import typer
 
+from glassboost.cli.doctor import doctor
+from glassboost.cli.export import export
+from glassboost.cli.diff import diff
 from glassboost.cli.messages import as_command
 from glassboost.cli.predict import predict
+from glassboost.cli.report import report
 from glassboost.cli.train import train
+from glassboost.cli.why import why
 from glassboost.version import __version__
 
 app = typer.Typer(
@@ -17,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (train, predict):
+for command in (train, predict, diff, doctor, why, report, export):
     app.command()(as_command(command))
 
 

@@ -13,6 +13,7 @@ from glassboost.arrays import Array, Doubles, Floats, Hashes, Ints, Records
 from glassboost.collective import ALONE, Collective
 from glassboost.data.fingerprint import floats_of_ranks, rank_of, spread_sample, wrapping_allreduce
 from glassboost.events import read_only
+from glassboost.fixed_point import exact_sum
 from glassboost.runtime.hashing import hash_of
 from glassboost.runtime.intrinsics import bits_of_double, bits_of_float, unsigned
 from glassboost.runtime.kernel import inline, kernel
@@ -108,6 +109,23 @@ class Summarizer:
             step = now["prediction"] - before["prediction"]
             foretold = (step * step * (now["hessian"] + before["hessian"])).sum() / 2
             return float((step * (now["gradient"] - before["gradient"])).sum() / foretold)
+
+    def scatter(self, gradient: Floats, hessian: Floats) -> tuple[float, float]:
+        """Return what one split gains on noise, and what a leaf for each row would gain.
+
+        gradient, hessian : (rows, outputs)
+        """
+        squares = curvature = attainable = np.float64(0)
+        with np.errstate(all="ignore"):
+            for output in range(gradient.shape[1]):
+                grad, hess = (half[:, output].astype(np.float64) for half in (gradient, hessian))
+                total = np.float64(exact_sum(hess, self.collective))
+                # The root takes the common step, so splits gain only from what is left.
+                grad -= hess * (exact_sum(grad, self.collective) / total)
+                grad *= grad
+                squares, curvature = squares + exact_sum(grad, self.collective), curvature + total
+                attainable += exact_sum(np.where(hess > 0, grad / hess, 0), self.collective)
+            return float(squares / curvature), float(attainable)
 
     def sample_digest(self, sample: Array) -> tuple[int, int]:
         """Return the count and the digest of the rows where bool `sample` (rows,) is true."""

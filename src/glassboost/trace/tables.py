@@ -16,7 +16,12 @@ from glassboost.trace.summaries import SUMMARY
 from glassboost.training import outcome
 
 CUT = np.dtype([("feature", "i4"), ("cut", "f4"), ("share_below", "f8")])
-ROUND = np.dtype([("loss", "f8"), ("curvature_ratio", "f8"), ("changed_params", "O")])
+ROUND = np.dtype(
+    [
+        *[(name, "f8") for name in ("loss", "curvature_ratio", "dispersion", "attainable_gain")],
+        ("changed_params", "O"),
+    ]
+)
 TREE = np.dtype(
     [
         ("n_sampled_rows", "i8"),

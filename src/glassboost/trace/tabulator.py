@@ -24,6 +24,8 @@ _MAX_LISTED_COLUMNS = 1024
 # From this many margins on, it is taken only every few rounds.
 _MANY_MARGINS = 500_000
 _ROUNDS_BETWEEN_LOSSES = 5
+# The gradients' scatter takes several passes, and the first rounds' is all that is read.
+_ROUNDS_WITH_SCATTER = 3
 
 
 class Tabulator:
@@ -36,6 +38,7 @@ class Tabulator:
         self._label: Floats | None = None
         self._weight: Floats | None = None
         self._mean_weight, self._loss = 1.0, math.nan
+        self._scatter = math.nan, math.nan
         self._of_tree: dict[tuple[int | None, str], Any] = {}
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
@@ -64,6 +67,8 @@ class Tabulator:
                 return [self._summary(keyword, array, event)]
             case "gradient_pair":
                 halves = {"gradient": array["grad"], "hessian": array["hess"]}
+                if (event.iteration or 0) - self._run.first_iteration < _ROUNDS_WITH_SCATTER:
+                    self._scatter = self._summarizer.scatter(array["grad"], array["hess"])
                 return [self._summary(name, half, event) for name, half in halves.items()]
             case "sample":
                 self._of_tree[event.tree, keyword] = self._summarizer.sample_digest(array)
@@ -82,8 +87,9 @@ class Tabulator:
         return []
 
     def end_round(self, iteration: int) -> Rows:
-        record = self._loss, self._summarizer.end_round(), json.dumps(self._changed_params)
-        self._loss = math.nan
+        changes = json.dumps(self._changed_params)
+        record = self._loss, self._summarizer.end_round(), *self._scatter, changes
+        self._loss, self._scatter = math.nan, (math.nan, math.nan)
         return Rows("rounds", {"iteration": iteration}, np.array([record], tables.ROUND))
 
     def _meet_rows(self, row_keys: Array) -> None:

@@ -11,6 +11,8 @@ from glassboost.fixed_point import to_fixed
 
 N_CALIBRATION_BINS = 20
 N_WORST_ROWS = 100
+# The `output` whose bins set a multiclass model's highest probability against being right.
+PREDICTED_CLASS = -1
 
 CALIBRATION = np.dtype(
     [
@@ -40,9 +42,12 @@ def calibration(
     label, weight : (rows, label columns) and (rows,)
     """
     parts = []
-    for k in range(outputs.shape[1]):
-        output = np.ascontiguousarray(outputs[:, k])
-        target = label[:, 0] == k if is_multiclass else label[:, min(k, label.shape[1] - 1)]
+    for k in [*range(outputs.shape[1]), *[PREDICTED_CLASS] * is_multiclass]:
+        if k == PREDICTED_CLASS:
+            output, target = outputs.max(axis=1), label[:, 0] == outputs.argmax(axis=1)
+        else:
+            output = np.ascontiguousarray(outputs[:, k])
+            target = label[:, 0] == k if is_multiclass else label[:, min(k, label.shape[1] - 1)]
         bins = _equal_count_bins(output, collective)
         out = np.zeros(N_CALIBRATION_BINS, CALIBRATION)
         out["output"], out["bin"] = k, np.arange(len(out))

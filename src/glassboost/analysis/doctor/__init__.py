@@ -1,0 +1,80 @@
+"""Why is this model bad? One rule a cause, and a root cause silences its symptoms."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from glassboost.analysis.doctor import growth, objective
+from glassboost.analysis.doctor.case import Case
+from glassboost.analysis.doctor.findings import SEVERITIES, Diagnosis, Finding, NoEvidenceError
+from glassboost.errors import GlassboostError
+from glassboost.trace.reader import Trace, open_trace
+
+__all__ = ["RULES", "Diagnosis", "Finding", "doctor"]
+
+
+class Rule(NamedTuple):
+    """`symptoms` are the codes that follow from this one's warning or error."""
+
+    check: Callable[[Case], Finding | None]
+    symptoms: tuple[str, ...] = ()
+
+
+_FIT = ("no-signal", "overfitting", "undertrained", "miscalibrated")
+# A model that is broken says nothing about its labels, its bins or when to stop.
+_MODEL = (*_FIT, "suspect-labels", "coarse-bins", "leakage")
+_GROWTH = ("splits-blocked", *_MODEL)
+
+# Each cause comes before its symptoms.
+RULES = {
+    "no-ranking-pairs": Rule(objective.no_ranking_pairs, ("vanishing-hessian", *_GROWTH)),
+    "bad-objective": Rule(
+        objective.bad_objective, ("exploding-leaves", "vanishing-hessian", "label-scale", *_GROWTH)
+    ),
+    "weights-ignored": Rule(objective.weights_ignored, ("miscalibrated",)),
+    "tiny-weights": Rule(growth.tiny_weights, _GROWTH),
+    "label-scale": Rule(growth.label_scale, ("vanishing-hessian", *_GROWTH)),
+    "exploding-leaves": Rule(objective.exploding_leaves, _GROWTH),
+    "non-finite": Rule(objective.non_finite),
+    "vanishing-hessian": Rule(growth.vanishing_hessian, _GROWTH),
+    "splits-blocked": Rule(growth.splits_blocked, _MODEL),
+}
+
+
+def doctor(trace: Trace | str | os.PathLike[str]) -> Diagnosis:
+    """Name what is wrong with a run, from its trace or the trace's folder. No data is needed."""
+    if not isinstance(trace, Trace | str | os.PathLike):
+        raise GlassboostError(
+            f"The doctor reads a trace or its path, not a {type(trace).__name__}. Record one with "
+            "callbacks=[Recorder(path)], or rebuild one from a model with `replay`."
+        )
+    case = Case(trace if isinstance(trace, Trace) else open_trace(trace))
+    findings: list[Finding] = []
+    not_checked: dict[str, str] = {}
+    causes: dict[str, str] = {}
+    silenced: dict[str, str] = {}
+    for code, rule in RULES.items():
+        try:
+            with np.errstate(all="ignore"):  # A broken run's numbers may be anything.
+                finding = rule.check(case)
+        except NoEvidenceError as reason:
+            not_checked[code] = str(reason)
+            continue
+        if finding is not None and code in causes:
+            silenced[code] = causes[code]
+        elif finding is not None:
+            findings.append(finding)
+            if finding.severity != "info":
+                causes = dict.fromkeys(rule.symptoms, code) | causes
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    return Diagnosis(tuple(findings), not_checked, silenced, _ending(case.trace))
+
+
+def _ending(trace: Trace) -> str | None:
+    if trace.complete:
+        return None
+    state, error = trace.manifest["state"], trace.manifest["error"]
+    ending = {"failed": "failed", "interrupted": "was interrupted"}.get(state, "has not ended")
+    return f"The run {ending} after {trace.n_iterations:,} rounds.{f' {error}' if error else ''}"

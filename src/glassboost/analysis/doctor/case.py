@@ -1,0 +1,161 @@
+"""A trace as the rules read it. Asking for what it lacks raises `NoEvidenceError`."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from glassboost.analysis.doctor.findings import NoEvidenceError
+from glassboost.arrays import Array, Doubles
+from glassboost.trace.reader import Trace
+
+Columns = dict[str, Array]
+Row = dict[str, Any]
+
+BINARY = ("binary:logistic", "binary:logitraw", "binary:hinge")
+MULTICLASS = ("multi:softprob", "multi:softmax")
+LOGIT_LINK = ("binary:logistic", "binary:logitraw", "reg:logistic", *MULTICLASS)
+LOG_LINK = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+
+_NODE_COLUMNS = ("iteration", "tree", "node", "left", "right", "depth", "n_rows", "feature")
+_SPLIT_COLUMNS = ("threshold", "gain", "left_hess", "right_hess", "stop_reason", "admitted_at")
+_NO_ROUND = "the run finished no round"
+
+
+class Case:
+    """A `dataset` of None means the training rows."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.params, self.schema = trace, trace.params, trace.schema
+        self.is_custom: bool = trace.manifest["custom_objective"]
+        self.objective: str = "custom" if self.is_custom else self.params["objective"]
+        self.is_ranking = self.objective.startswith("rank:")
+        self.is_resumed = trace.iterations.start > 0
+
+    def columns(self, table: str, **values: Any) -> Columns:
+        rows = self.trace.select(table, **values)
+        return {name: _as_array(rows[name]) for name in rows.column_names}
+
+    def dataset(self, dataset: str | None = None) -> Row:
+        rows = self.trace.select("datasets", dataset=dataset).to_pylist()
+        if not rows:
+            raise NoEvidenceError("the run ended before its data was described")
+        return dict(rows[0])
+
+    def profile(self, dataset: str | None = None) -> Columns:
+        profile = self.columns("profiles", dataset=dataset)
+        if len(profile["feature"]) != self.schema.n_columns:
+            raise NoEvidenceError("the run ended before its data was described")
+        return profile
+
+    def role(self, role: str, dataset: str | None = None) -> list[Row]:
+        """Return the profile of each column of "label", "weight" or "offset"."""
+        self.dataset(dataset)
+        return list(self.trace.select("meta_profiles", dataset=dataset, role=role).to_pylist())
+
+    @cached_property
+    def n_rows(self) -> int:
+        return int(self.dataset()["n_rows"])
+
+    @cached_property
+    def mean_weight(self) -> float:
+        """Ranking objectives scale their weights to average 1."""
+        weight = self.role("weight")
+        return float(weight[0]["mean"]) if weight and not self.is_ranking else 1.0
+
+    @cached_property
+    def is_classification(self) -> bool:
+        if self.is_custom:
+            return self.params["num_class"] > 1 or len(self.dataset()["class_counts"]) == 2
+        return self.objective in BINARY + MULTICLASS
+
+    def is_training_data(self, name: str) -> bool:
+        """Whether every row of an evaluation set, with its label, is a training row."""
+        own, overlap = self.dataset(name), self.trace.select("overlaps", dataset=name).to_pylist()
+        if own["row_digest"] == self.dataset()["row_digest"]:
+            return True
+        return "train" in name.lower() and any(
+            row["n_same_rows"] == own["n_rows"] for row in overlap
+        )
+
+    @cached_property
+    def held_out(self) -> list[str]:
+        """The evaluation sets that are meant to be new to the model, the last one first."""
+        names = reversed(self.trace.manifest["eval_names"])
+        return [n for n in names if self.dataset(n)["n_rows"] and not self.is_training_data(n)]
+
+    def require_held_out(self) -> list[str]:
+        if not self.held_out:
+            raise NoEvidenceError("the run had no evaluation set apart from its training rows")
+        return self.held_out
+
+    def calibration(self, dataset: str | None) -> Columns:
+        bins = self.columns("calibration", dataset=dataset)
+        if not len(bins["bin"]):
+            raise NoEvidenceError("the trace does not compare the final outputs with labels")
+        return bins
+
+    def summary(self, quantity: str) -> Columns:
+        """Return a summary of each round, also of one that broke off."""
+        rows = self.columns("summaries", quantity=quantity)
+        if not len(rows["iteration"]):
+            raise NoEvidenceError(f"the trace has no summary of the {quantity}")
+        return rows
+
+    @cached_property
+    def rounds(self) -> Columns:
+        if not self.trace.n_iterations:
+            raise NoEvidenceError(_NO_ROUND)
+        return self.columns("rounds")
+
+    def early_values(self, column: str) -> Doubles:
+        """Return a column of `rounds` that only the first rounds have."""
+        values = self.rounds.get(column, np.zeros(0))
+        if not (len(values) and values[0] > 0):
+            raise NoEvidenceError("the trace does not say how far the gradients scatter")
+        return values[np.isfinite(values)]
+
+    @cached_property
+    def dispersion(self) -> float:
+        """What a split of the first round gains on average by chance; 0 if that is not known."""
+        first = self.rounds.get("dispersion", [math.nan])[0]
+        return float(first) if 0 < first < math.inf else 0.0
+
+    @cached_property
+    def nodes(self) -> Columns:
+        """In the order round, tree, node. Of a vector, `hess` is the sum, `step` the largest."""
+        table = self.trace.nodes
+        if not len(table):
+            raise NoEvidenceError(_NO_ROUND)
+        nodes = {name: _as_array(table[name]) for name in _NODE_COLUMNS + _SPLIT_COLUMNS}
+        nodes["hess"] = _as_array(table["hess"]).reshape(len(table), -1).sum(axis=1)
+        nodes["step"] = np.abs(_as_array(table["leaf_value"])).reshape(len(table), -1).max(axis=1)
+        nodes["gain"] = nodes["gain"].astype(np.float64)
+        nodes["is_split"], nodes["is_root"] = nodes["left"] >= 0, nodes["depth"] == 0
+        return nodes
+
+    @cached_property
+    def gain_shares(self) -> Doubles:
+        """(features,): each one's share of the gain of all splits."""
+        nodes = self.nodes
+        taken = nodes["is_split"] & np.isfinite(nodes["gain"])
+        gains = np.maximum(nodes["gain"][taken], 0)
+        totals = np.bincount(nodes["feature"][taken], gains, self.schema.n_columns)
+        return totals / max(totals.sum(), 1e-300)
+
+    def names(self, features: Any) -> list[str]:
+        return [self.schema.name(int(feature)) for feature in features]
+
+
+def _as_array(column: pa.ChunkedArray) -> Array:
+    values: Array = column.to_numpy()
+    if pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type):
+        return (
+            column.combine_chunks()
+            .flatten()
+            .to_numpy()
+            .reshape(len(column), -1 if len(column) else 0)
+        )
+    return values

@@ -1,0 +1,42 @@
+"""How large a statistic gets by chance alone. Each `risk` is the chance of exceeding the bound."""
+
+import math
+
+import numpy as np
+
+from glassboost.analysis.doctor.case import Case
+from glassboost.arrays import Array, Doubles
+
+# A diagnosis makes some hundred comparisons, and should err in under one run in a hundred.
+RISK = 1e-4
+# The standard normal deviate that is exceeded with a chance of about RISK.
+DEVIATIONS = 4.0
+
+
+def chi_square_bound(freedom: Array | float, risk: Array | float) -> Doubles:
+    """Laurent and Massart's bound on a chi-square variable."""
+    surprise = -np.log(risk)
+    return np.asarray(freedom + 2 * np.sqrt(freedom * surprise) + 2 * surprise)
+
+
+def chance_gains(case: Case, n_nodes: int, risk: float) -> Doubles:
+    """Return (features,): the gain that no split of `n_nodes` nodes exceeds on pure noise.
+
+    Over the dispersion, a split's gain is chi-square with one degree of freedom, and Bonferroni's
+    bound covers all thresholds. No way to part k categories beats k - 1 degrees of freedom.
+    """
+    n_bins = np.maximum(case.profile()["n_occupied_bins"], 1)
+    each_feature = risk / n_nodes / len(n_bins)
+    # Neighbouring thresholds part nearly the same rows, so few of them count as separate trials.
+    numeric = 2 * np.log(np.minimum(n_bins, 32) / each_feature)
+    categorical = chi_square_bound(n_bins - 1, each_feature)
+    return np.where(case.schema.is_categorical, categorical, numeric) * case.dispersion
+
+
+def rate_deviations(hits_a: float, n_a: float, hits_b: float, n_b: float) -> float:
+    """Return by how many standard errors the first rate exceeds the second."""
+    if not (n_a and n_b):
+        return 0.0
+    pooled = (hits_a + hits_b) / (n_a + n_b)
+    variance = pooled * (1 - pooled) * (1 / n_a + 1 / n_b)
+    return (hits_a / n_a - hits_b / n_b) / math.sqrt(variance) if variance > 0 else 0.0
