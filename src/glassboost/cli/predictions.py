@@ -4,9 +4,7 @@ import csv
 import gzip
 import io
 import re
-import shutil
 import sys
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -16,13 +14,13 @@ import pyarrow as pa
 
 from glassboost.arrays import Array, Floats
 from glassboost.cli.messages import say
+from glassboost.drafts import replacing
 from glassboost.errors import GlassboostError
+from glassboost.spreadsheets import inert
 from glassboost.tables.layout import Layout
 from glassboost.tables.source import quoted
 
 _ROWS_A_WRITE = 50_000
-# A spreadsheet runs a cell that starts like this, unless it is a plain number or a lone sign.
-_FORMULA = re.compile(r"(?![-+]?[0-9.]*\Z)\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 
 
 def as_table(values: Floats, objective: dict[str, Any], layout: Layout) -> pa.Table:
@@ -52,18 +50,11 @@ def write_predictions(table: pa.Table, out: Path | None) -> None:
         with out.open("wb") as stream:
             _write(table, stream, out.suffix.lower())
     else:
-        target = out.resolve()
-        draft = target.with_name(f".{uuid.uuid4().hex}.draft")
         try:
-            with draft.open("xb") as stream:
-                if target.exists():
-                    shutil.copymode(target, draft)
+            with replacing(out.resolve()) as stream:
                 _write(table, stream, out.suffix.lower())
-            draft.replace(target)
         except OSError as error:
             raise GlassboostError(f"Cannot write {out}: {error.strerror or error}.") from None
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def _with_probabilities(codes: Array, classes: tuple[Any, ...], chances: Floats) -> pa.Table:
@@ -106,7 +97,7 @@ def _write(table: pa.Table, stream: IO[bytes], suffix: str) -> None:
 def _csv_pieces(table: pa.Table) -> Iterator[bytes]:
     """Arrow spells each float32 in the fewest digits that read back as the same number."""
     names = table[0].unique().to_pylist() if table[0].type == pa.string() else []
-    guarded = {name: f"'{name}" for name in names if _FORMULA.match(name)}
+    guarded = {name: inert(name) for name in names if inert(name) != name}
     if guarded:
         say(
             f"note: class names such as {quoted(next(iter(guarded)))} are written after an "

@@ -10,7 +10,6 @@ import hashlib
 import io
 import json
 import os
-import secrets
 import struct
 import zipfile
 from collections.abc import Mapping
@@ -28,6 +27,7 @@ from glassboost.data.cuts import Cuts
 from glassboost.data.merges import FLOAT32_MERGE
 from glassboost.data.meta import Meta
 from glassboost.data.schema import Schema
+from glassboost.drafts import replacing
 from glassboost.errors import GlassboostError
 
 VERSION = 1
@@ -47,20 +47,15 @@ class Saved(NamedTuple):
 
 def save(saved: Saved, path: str | os.PathLike[str]) -> None:
     target = Path(path).expanduser()
-    partial = target.parent / f".{secrets.token_hex(8)}.partial"
     try:
-        with partial.open("x+b") as file:
+        with replacing(target) as file:
             file.seek(_HEADER.size)
             np.savez(file, **_to_arrays(saved))
             digest = _digest(file)
             file.seek(0)
             file.write(_HEADER.pack(_MAGIC, VERSION, digest))
-        partial.replace(target)
     except OSError as error:
         raise GlassboostError(f"Cannot write {target}: {error.strerror}.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def load(path: str | os.PathLike[str]) -> Saved:

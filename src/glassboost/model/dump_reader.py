@@ -72,7 +72,7 @@ def read_dump(dump: list[Any], supplied: Mapping[str, Any]) -> Model:
     model = read_document({"learner": learner, "version": list(versions.DUMP)}, given.values)
     model.lacks |= _NEVER_HELD
     if assumed := [f"{key}={value}" for key, value in _DEFAULTS.items() if key not in given]:
-        warn("dump_incomplete", f"A dump holds only trees. Assuming {' and '.join(assumed)}.")
+        warn("dump-incomplete", f"A dump holds only trees. Assuming {' and '.join(assumed)}.")
     return model
 
 

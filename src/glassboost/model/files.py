@@ -2,12 +2,11 @@
 
 import json
 import os
-import shutil
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from glassboost.drafts import replacing
 from glassboost.errors import GlassboostError
 from glassboost.model import json_text, ubjson
 from glassboost.model.dump_reader import read_dump
@@ -52,24 +51,11 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write JSON to a name that ends in ".json", and UBJSON to any other, all or nothing."""
     data = dumps(model, "json" if Path(path).suffix.lower() == ".json" else "ubj")
     try:
-        _replace(Path(path).expanduser().resolve(), data)
+        with replacing(Path(path).expanduser().resolve()) as file:
+            file.write(data)
     except OSError as error:
         message = f"Cannot save the model to {os.fspath(path)!r}: {error.strerror}."
         raise GlassboostError(message) from error
-
-
-def _replace(target: Path, data: bytes) -> None:
-    temporary = target.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
-        with temporary.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _read(data: bytes, supplied: Mapping[str, Any], source: str) -> Model:

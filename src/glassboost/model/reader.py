@@ -50,14 +50,14 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
     model.lacks = _lacks(model, contents) | ({"categories"} if unnamed else set())
     if unnamed:
         warn(
-            "category_names_lost",
+            "category-names-lost",
             f"XGBoost cut short the non-ASCII category names of {', '.join(unnamed)} when it saved "
             "this model. Without them categories are matched by code, so give the same "
             "categories as in training.",
         )
     if version and version[:2] > versions.NEWEST_KNOWN:
         warn(
-            "newer_model",
+            "newer-model",
             f"XGBoost {'.'.join(map(str, version))} wrote this model. That is newer than any "
             "release that glassboost knows, so check its predictions.",
         )

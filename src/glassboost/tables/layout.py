@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from glassboost.data.schema import CategoryNames, Schema
+from glassboost.drafts import replacing
 from glassboost.errors import GlassboostError
 from glassboost.tables.survey import CONVENTIONS, Reading, Spelling
 
@@ -52,7 +53,7 @@ class Layout:
         try:
             stored = _current(json.loads(attributes[ATTRIBUTE]))
             readings = {name: Reading(*parts) for name, parts in stored["readings"].items()}
-            lists = {name: tuple(stored[name]) for name in _LISTS}
+            lists: dict[str, Any] = {name: tuple(stored[name]) for name in _LISTS}
             layout = cls(schema, readings, **lists, **{name: stored[name] for name in _COLUMNS})
             layout._check()
         except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -80,9 +81,8 @@ _KINDS = ("number", "date", "time", "missing")
 def save_spelling(spelling: Spelling, run: Path) -> None:
     """Keep it beside the model, not inside: one table gives one model file, however it is spelt."""
     stored = {"version": _VERSION, "separator": spelling.separator, **spelling.conventions}
-    partial = run / f".{_SPELLING_FILE}.partial"
-    partial.write_text(json.dumps(stored))
-    partial.replace(run / _SPELLING_FILE)
+    with replacing(run / _SPELLING_FILE) as file:
+        file.write(json.dumps(stored).encode())
 
 
 def load_spelling(run: Path) -> Spelling:

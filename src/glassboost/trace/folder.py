@@ -5,16 +5,17 @@ manifest describes whole files. A part's name holds its checksum.
 """
 
 import json
-import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from glassboost.drafts import Drafts, abandoned_drafts
 from glassboost.errors import GlassboostError
 
 FORMAT = "glassboost-trace"
@@ -54,6 +55,27 @@ def claim(folder: Path, overwrite: bool) -> None:
         raise GlassboostError(f"Another run has just begun to record to {folder}.") from None
 
 
+def new_run_folder(parent: Path) -> Path:
+    """Make the next `run-NNNN` in `parent`. Of two runs that want one number, only one gets it."""
+    parent.mkdir(parents=True, exist_ok=True)
+    number = max(_numbered_runs(parent), default=0)
+    while True:
+        number += 1
+        with suppress(FileExistsError):
+            (path := parent / f"run-{number:04}").mkdir()
+            return path
+
+
+def locate(folder: Path) -> Path:
+    """Return `folder`, or the only run in it if it is a folder of numbered runs."""
+    runs = {} if (folder / MANIFEST).exists() else _numbered_runs(folder)
+    if len(runs) > 1:
+        raise GlassboostError(
+            f"{folder} holds {len(runs)} runs. Name one of them, such as {runs[max(runs)]}."
+        )
+    return next(iter(runs.values()), folder)
+
+
 def encode_part(name: str, number: int, table: pa.Table) -> tuple[str, bytes]:
     """Return a part's path within the folder, and its content."""
     encodings = {f.name: "BYTE_STREAM_SPLIT" for f in table.schema if pa.types.is_floating(f.type)}
@@ -70,20 +92,11 @@ def encode_part(name: str, number: int, table: pa.Table) -> tuple[str, bytes]:
 
 def publish(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write all `files` under temporary names, then rename them in order."""
-    drafts = {folder / name: _draft_of(folder / name) for name in files}
-    try:
-        for draft, content in zip(drafts.values(), files.values(), strict=True):
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
+    with Drafts() as drafts:
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with drafts.open(folder / name) as file:
                 file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-        for path, draft in drafts.items():
-            draft.replace(path)
-    except BaseException:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
-        raise
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -119,6 +132,11 @@ def read_part(path: Path) -> pa.Table:
         raise GlassboostError(f"The trace's part {path} is damaged: {error}.") from None
 
 
+def _numbered_runs(parent: Path) -> dict[int, Path]:
+    paths = parent.glob("run-*")
+    return {int(path.name[4:]): path for path in paths if path.name[4:].isdecimal()}
+
+
 def _holds_trace(folder: Path) -> bool:
     try:
         return bool(read_manifest(folder))
@@ -127,12 +145,13 @@ def _holds_trace(folder: Path) -> bool:
 
 
 def _delete_trace(folder: Path) -> None:
-    for path in (folder / MODEL, _draft_of(folder / MODEL), _draft_of(folder / MANIFEST)):
+    drafts = abandoned_drafts(folder / MODEL) + abandoned_drafts(folder / MANIFEST)
+    for path in (folder / MODEL, *drafts):
         path.unlink(missing_ok=True)
     for table in [*folder.glob("arrays/*"), *folder.iterdir()]:
         if table.is_dir() and not table.is_symlink():
             parts = [path for path, _ in _parts_in(table)]
-            for path in [*parts, *table.glob(f".{table.name}-*.draft")]:
+            for path in [*parts, *abandoned_drafts(table / table.name)]:
                 path.unlink()
             if (parts or table.name == "arrays") and not any(table.iterdir()):
                 table.rmdir()
@@ -142,7 +161,3 @@ def _parts_in(table: Path) -> Iterator[tuple[Path, re.Match[str]]]:
     for path in table.glob("*.parquet"):
         if (match := _PART.fullmatch(path.name)) and match["table"] == table.name:
             yield path, match
-
-
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.stem}.draft")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from glassboost.drafts import replacing
 from glassboost.errors import GlassboostError, did_you_mean, warn
 from glassboost.events import Listener
 from glassboost.metrics import is_maximized
@@ -238,9 +239,8 @@ class TrainingCheckPoint(TrainingCallback):
         if epoch and epoch % self._interval == 0 and _rank(model) == 0:
             stem = f"{self._name}_{model.num_boosted_rounds() - 1}"
             if self._as_pickle:
-                unfinished = self._directory / f".{stem}.tmp"
-                unfinished.write_bytes(pickle.dumps(model))
-                unfinished.replace(self._directory / f"{stem}.pkl")
+                with replacing(self._directory / f"{stem}.pkl") as file:
+                    pickle.dump(model, file)
             else:
                 model.save_model(self._directory / f"{stem}.{self.default_format}")
         return False
