@@ -52,7 +52,7 @@ class Trace:
         evals: "Sequence[tuple[DMatrix, str]]" = (),
         obj: Callable[..., Any] | None = None,
     ) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = folder.locate(Path(path).expanduser().absolute())
         self.manifest = manifest.checked(folder.read_manifest(self.path), self.path)
         self.schema: Schema = manifest.schema_of(self.manifest)
         self.level: str = self.manifest["level"]
@@ -64,6 +64,7 @@ class Trace:
         }
         self._tables: dict[str, pa.Table] = {}
         self._read_part = lru_cache(maxsize=1)(folder.read_part)
+        self.data, self.evals, self.obj = data, evals, obj
         self._recomputer = None
         if data is not None:
             from glassboost.trace.recompute import Recomputer

@@ -172,13 +172,10 @@ class _Recording:
     def finish(self, error: BaseException | None) -> None:
         if self._writer is None:
             return
-        ending: dict[str, Any] = {"state": "complete"}
+        ending: dict[str, Any] = {"state": events.state_after(error)}
         if error is not None:
             name = type(error).__name__
-            ending = {
-                "state": "failed" if isinstance(error, Exception) else "interrupted",
-                "error": name if self._is_private or not str(error) else f"{name}: {error}",
-            }
+            ending["error"] = name if self._is_private or not str(error) else f"{name}: {error}"
         # Of a round that broke off, the summaries stay: they may show why it did.
         evidence = [rows for rows in self._rows_of_round if rows.table == "summaries"]
         self._writer.close(Batch(evidence, manifest=ending, model=self._run.model))

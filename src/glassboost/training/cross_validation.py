@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from glassboost.params import RawParams, pairs, parse
 from glassboost.training.arguments import require_count, require_function, require_matrix
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList
+from glassboost.training.environment import environment_listeners
 from glassboost.training.evaluation import CustomMetric, by_dataset
 from glassboost.training.learner import CustomObjective
 
@@ -126,17 +128,22 @@ def _run_folds(
 ) -> dict[str, list[float]]:
     table: dict[str, list[float]] = {}
     callbacks.pass_model("before_training", folds)
-    is_custom, first = objective is not None, folds.cvfolds[0]
-    watched = first.bst._learner.trainer(first.dtrain, is_custom)
-    with watched.watched_by(callbacks.listeners, first.watchlist):
+    is_custom = objective is not None
+    with ExitStack() as watching:
+        for fold in folds.cvfolds:
+            given = callbacks.listeners if fold is folds.cvfolds[0] else []
+            listeners = [*given, *environment_listeners()]
+            trainer = fold.bst._learner.trainer(fold.dtrain, is_custom)
+            watching.enter_context(trainer.watched_by(listeners, fold.watchlist))
         for epoch in range(n_rounds):
             if callbacks.asks_to_stop("before_iteration", folds, epoch):
                 break
             scores = []
             for fold in folds.cvfolds:
-                fold.bst._learner.boost(fold.dtrain, objective)
-                scores.append(fold.bst._learner.evaluate(fold.watchlist, metric, is_custom))
-            watched.end_round(by_dataset(scores[0]))
+                learner = fold.bst._learner
+                learner.boost(fold.dtrain, objective)
+                scores.append(learner.evaluate(fold.watchlist, metric, is_custom))
+                learner.trainer(fold.dtrain, is_custom).end_round(by_dataset(scores[-1]))
             for key in scores[0]:
                 values = [each[key] for each in scores]
                 mean, deviation = float(np.mean(values)), float(np.std(values))

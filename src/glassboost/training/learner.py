@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from weakref import WeakSet
 
@@ -21,6 +22,7 @@ from glassboost.runtime.threads import thread_count
 from glassboost.training import provenance
 from glassboost.training.arguments import Evals
 from glassboost.training.configuration import settings_of_model, warn_of_unused
+from glassboost.training.environment import OpenEndedRun, environment_listeners
 from glassboost.training.evaluation import (
     CustomMetric,
     Evaluator,
@@ -50,10 +52,12 @@ class Learner:
         self.blank = model is None
         self.model = model or Model(Schema(0), {"name": Params.objective}, np.full(1, 0.5, "f4"))
         self.collective: Collective = ALONE
+        self._by_hand: OpenEndedRun | None = None
         self.release()
 
     def release(self) -> None:
         """Let go of the training data and of every cache."""
+        self.end_run_by_hand()
         self._settled: tuple[Params, Objective] | None = None
         self._trainer: Trainer | None = None
         self._trainer_is_custom = False
@@ -150,6 +154,22 @@ class Learner:
                 f"{type(gradients).__name__}."
             ) from None
         trainer.boost((grad, hess))
+
+    def round_by_hand(
+        self, dtrain: DMatrix, custom_objective: bool
+    ) -> AbstractContextManager[None]:
+        """Frame a round of the user's own loop for the listeners that the environment asks for."""
+        trainer = self.trainer(dtrain, custom_objective)
+        if self._by_hand and not self._by_hand.goes_on_with(trainer):
+            self.end_run_by_hand()
+        if not trainer.is_watched and (listeners := environment_listeners(self.collective)):
+            self._by_hand = OpenEndedRun(self, trainer, listeners)
+        return self._by_hand.round() if self._by_hand else nullcontext()
+
+    def end_run_by_hand(self) -> None:
+        run, self._by_hand = self._by_hand, None
+        if run:
+            run.end()
 
     def predictor(self, iteration_range: Any = (0, 0), cached: bool = False) -> Predictor:
         """Only training and evaluation keep margins, so threads may predict side by side."""

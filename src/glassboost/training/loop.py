@@ -1,6 +1,7 @@
 """`train`: rounds of boosting, evaluation and callbacks."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
 from glassboost.collective import ALONE, Collective
@@ -16,6 +17,7 @@ from glassboost.training.arguments import (
 )
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList, EvalsLog
+from glassboost.training.environment import environment_listeners
 from glassboost.training.evaluation import CustomMetric, by_dataset
 from glassboost.training.learner import CustomObjective
 
@@ -78,15 +80,25 @@ def run_rounds(
     booster = callbacks.pass_model("before_training", booster)
     learner = booster._learner
     learner.collective = collective
+    learner.end_run_by_hand()
     is_custom = objective is not None
     trainer = learner.trainer(dtrain, is_custom)
     learner.admit(evals)
-    with trainer.watched_by(callbacks.listeners, evals):
+    listeners = [*callbacks.listeners, *environment_listeners(collective)]
+    with ExitStack() as watching:
+        watching.enter_context(trainer.watched_by(listeners, evals))
         for epoch in range(n_rounds):
             if callbacks.asks_to_stop("before_iteration", booster, epoch):
                 break
-            if callbacks.listeners and learner.trainer(dtrain, is_custom) is not trainer:
-                raise GlassboostError("A callback reset or replaced a model that is being watched.")
+            if listeners and learner.trainer(dtrain, is_custom) is not trainer:
+                if callbacks.listeners:
+                    raise GlassboostError(
+                        "A callback reset or replaced a model that is being watched."
+                    )
+                # A variable must not break a working script, so the rest becomes a new run.
+                watching.close()
+                trainer = learner.trainer(dtrain, is_custom)
+                watching.enter_context(trainer.watched_by(environment_listeners(collective), evals))
             learner.boost(dtrain, objective)
             scores = learner.evaluate(evals, metric, on_margin=is_custom)
             trainer.end_round(by_dataset(scores))

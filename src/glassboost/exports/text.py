@@ -1,0 +1,70 @@
+"""The text log of a recorded run: what `TextObserver` writes, as far as the trace holds it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import IO, Any
+
+from glassboost import events
+from glassboost.events import Event
+from glassboost.observers.text_log import TextLog
+from glassboost.trace import tables
+from glassboost.trace.reader import Trace
+
+_COORDINATES = ("iteration", "tree", "node", "dataset")
+# What the recorder derives from arrays, so that a change shows even where they were not stored.
+_DERIVED = {"summaries": "row_summaries", "trees": "tree_digests"}
+
+
+def write_text(trace: Trace, limit: int | None, file: IO[bytes]) -> None:
+    log = TextLog(lambda text: file.write(text.encode(errors="backslashreplace")), limit)
+    places = _places_by_round(trace)
+
+    def add(iteration: int | None, keywords: tuple[str, ...]) -> None:
+        for keyword in keywords:
+            for place in places.get((iteration, keyword), ()):
+                log.add(Event(keyword, trace.get(keyword, **place), **place))
+
+    log.start(trace.params, trace.schema, trace.manifest["custom_objective"])
+    add(None, events.RUN_KEYWORDS)
+    # The round after the last may have left evidence of why it broke off.
+    for iteration in [*trace.iterations, trace.iterations.stop]:
+        add(iteration, events.KEYWORDS)
+        if (iteration, "gradient") not in places:
+            for event in _derived(trace, iteration):
+                log.add(event)
+        if iteration in trace.iterations:
+            log.reconfigure(trace.params_at(iteration))
+            log.end_round(iteration)
+    add(None, events.CLOSING_KEYWORDS)
+    log.finish(trace.manifest["state"])
+
+
+def _places_by_round(trace: Trace) -> dict[tuple[int | None, str], list[dict[str, Any]]]:
+    """Return where each keyword is held, in the order of recording."""
+    held = _distinct(trace, "array_index", ("keyword", *_COORDINATES))
+    for keyword, name in tables.TABLE_OF.items():
+        held += [{"keyword": keyword, **place} for place in _distinct(trace, name)]
+    if len(trace.table("cuts")):
+        held.append({"keyword": "quantile_sketch"})
+    if trace.manifest["intercept"] is not None:
+        held.append({"keyword": "intercept"})
+    places = defaultdict(list)
+    for place in held:
+        places[place.get("iteration"), place.pop("keyword")].append(place)
+    return places
+
+
+def _distinct(trace: Trace, name: str, columns: tuple[str, ...] = ()) -> list[dict[str, Any]]:
+    table, columns = trace.table(name), columns or tables.LAYOUTS[name][0]
+    if not columns:
+        return [{}] if len(table) else []
+    rows = dict.fromkeys(zip(*(table[column].to_pylist() for column in columns), strict=True))
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _derived(trace: Trace, iteration: int) -> Iterator[Event]:
+    for name, title in _DERIVED.items():
+        rows = trace.select(name, iteration=iteration)
+        yield Event(
+            title, tables.records_of(rows, tables.LAYOUTS[name][1], trace.schema), iteration
+        )

@@ -1,0 +1,1 @@
+"""Ready-made listeners: the text log, breakpoints, and those that the environment asks for."""
