@@ -16,13 +16,17 @@ DATA = os.path.relpath(Path(__file__).with_name("penguins.csv"))
 console = Console(highlight=False, markup=False)
 
 
-def train(run):
-    arguments = ["train", DATA, "--label", "species", "--drop", "year", "--rounds", "10"]
-    arguments += ["--param", "max_depth=3", "--param", "max_bin=8", "--out", run, "--overwrite"]
+def glassboost(*arguments):
     console.print("$ glassboost", *arguments, style="bold", soft_wrap=True)
     status = subprocess.run([sys.executable, "-m", "glassboost", *arguments]).returncode
     if status:
         sys.exit(status)
+
+
+def train(run):
+    arguments = ["train", DATA, "--label", "species", "--drop", "year", "--rounds", "10"]
+    arguments += ["--param", "max_depth=3", "--param", "max_bin=8", "--out", run, "--overwrite"]
+    glassboost(*arguments)
 
 
 def heading(text):
@@ -90,6 +94,13 @@ def show_refusal(trace):
     )
 
 
+def show_findings(trace, run):
+    heading("The doctor's findings")
+    console.print(str(gb.doctor(trace)), soft_wrap=True)
+    heading("All of it, to look at in a browser")
+    glassboost("report", run, "--data", DATA, "--out", str(Path(run, "report.html")))
+
+
 def main():
     run = sys.argv[1] if len(sys.argv) > 1 else "runs/demo"
     train(run)
@@ -97,8 +108,10 @@ def main():
     for show in (show_cuts, show_tree, show_rivals, show_refusal):
         show(trace)
     heading("Next")
+    console.print(f"glassboost why {run} --row 0 --data {DATA}", soft_wrap=True)
     console.print(f"glassboost predict {run} {DATA}", soft_wrap=True)
     console.print(f"duckdb -c \"FROM '{run}/nodes/*.parquet'\"", soft_wrap=True)
+    show_findings(trace, run)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from glassboost.cli.diff import diff
 from glassboost.cli.doctor import doctor
 from glassboost.cli.export import export
-from glassboost.cli.diff import diff
 from glassboost.cli.messages import as_command
 from glassboost.cli.predict import predict
 from glassboost.cli.report import report

@@ -1,0 +1,53 @@
+"""Why a node, a tree, a feature or a row came out as it did."""
+
+import os
+from typing import TYPE_CHECKING
+
+from glassboost.analysis.why.evidence import Evidence, whole_number
+from glassboost.analysis.why.feature import FeatureAnswer, explain_feature
+from glassboost.analysis.why.node import NodeAnswer, explain_node
+from glassboost.analysis.why.row import RowAnswer, explain_row
+from glassboost.analysis.why.tree import TreeAnswer, explain_tree
+from glassboost.errors import GlassboostError
+from glassboost.trace.reader import Trace, open_trace
+
+if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix
+
+
+def why(
+    trace: Trace | str | os.PathLike[str],
+    *,
+    iteration: int | None = None,
+    tree: int | None = None,
+    node: int | None = None,
+    feature: str | int | None = None,
+    row: int | None = None,
+    data: "DMatrix | None" = None,
+) -> NodeAnswer | TreeAnswer | FeatureAnswer | RowAnswer:
+    """Explain a tree (`iteration`, `tree`), one `node` of it, a `feature` or a training `row`.
+
+    tree : counts within the round, and is 0 by default
+    feature : a name, or a column's number
+    data : the training matrix, unless the trace was opened with it or stores it. A row needs it,
+        and so do the rows that a tree helped and hurt, and the splits of a leaf at `max_depth`.
+    """
+    if sum(subject is not None for subject in (iteration, feature, row)) != 1:
+        raise GlassboostError("Ask about exactly one of `iteration`, `feature` and `row`.")
+    if iteration is None and (tree is not None or node is not None):
+        raise GlassboostError("`tree` and `node` count within a round, so give `iteration` too.")
+    if not isinstance(trace, Trace):
+        trace = open_trace(trace, data)
+    elif data is not None and data is not trace.data:
+        trace = open_trace(trace.path, data, trace.evals, trace.obj)
+    evidence = Evidence(trace)
+    if feature is not None:
+        return explain_feature(evidence, feature)
+    if row is not None:
+        return explain_row(evidence, row)
+    iteration = whole_number(iteration, trace.iterations, "round", "The run")
+    trees = range(len(trace.select("trees", iteration=iteration)))
+    tree = whole_number(0 if tree is None else tree, trees, "tree", f"Round {iteration}")
+    if node is None:
+        return explain_tree(evidence, iteration, tree)
+    return explain_node(evidence, iteration, tree, node)

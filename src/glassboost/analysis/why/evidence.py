@@ -1,0 +1,90 @@
+"""What there is to go on: a trace and, where they can be had, its training rows."""
+
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glassboost.data.meta import Meta
+from glassboost.errors import GlassboostError
+from glassboost.params import Params, resolve
+from glassboost.trace.reader import Trace, open_trace
+
+if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix
+
+GIVE_DATA = "give the training data (--data FILE, or data=dtrain)"
+
+
+class Evidence:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+    @cached_property
+    def with_data(self) -> Trace | None:
+        """The trace, opened with its training matrix: the one given, or the one that it stores."""
+        if self.trace.data is not None:
+            return self.trace
+        if "input" not in self.trace.manifest["keywords"]:
+            return None
+        try:
+            return open_trace(self.trace.path, _stored_matrix(self.trace))
+        except GlassboostError:  # The recorder was told to store only some of the matrix.
+            return None
+
+    def params(self, iteration: int, **changes: Any) -> Params:
+        recorded = self.trace.params_at(iteration)
+        given = {name: value for name, value in recorded.items() if value not in (None, [])}
+        return resolve(given | {"device": "cpu", "nthread": 0} | changes, self.trace.schema)
+
+    def caveats(self) -> list[str]:
+        """Say what a trace that was not recorded in training does not know for sure."""
+        how = self.trace.manifest["provenance"]
+        doubts = [
+            f"{word.capitalize()}, as glassboost did not train this model: {', '.join(names)}."
+            for word in ("inferred", "unknown")
+            if (names := [quantity for quantity in how if how[quantity] == word])
+        ]
+        if not self.trace.complete:
+            doubts.append(f"The run is not complete: it is {self.trace.manifest['state']}.")
+        return doubts
+
+
+def whole_number(number: Any, allowed: range, noun: str, owner: str) -> int:
+    if isinstance(number, Integral) and int(number) in allowed:
+        return int(number)
+    if len(allowed) > 1:
+        held = f"its {noun}s are {allowed[0]} to {allowed[-1]}"
+    else:
+        held = f"its only {noun} is {allowed[0]}" if allowed else "it has none"
+    raise GlassboostError(f"{owner} has no {noun} {number!r}: {held}.")
+
+
+def label_of(meta: Meta, row: int) -> Any:
+    """Return a row's label: a number, or a list for several labels or for survival bounds."""
+    if meta.label_lower_bound is not None and meta.label_upper_bound is not None:
+        return [float(meta.label_lower_bound[row]), float(meta.label_upper_bound[row])]
+    return None if meta.label is None else meta.label[row].squeeze().tolist()
+
+
+def _stored_matrix(trace: Trace) -> "DMatrix":
+    from glassboost.data.dmatrix import DMatrix
+
+    def stored(keyword: str) -> Any:
+        return trace.get(keyword).copy() if keyword in trace.manifest["keywords"] else None
+
+    # Passing through a matrix of plain numbers validates what came from the disk.
+    weight, groups, bounds = stored("weight"), stored("group"), stored("label_bounds")
+    plain = DMatrix(
+        stored("input"),
+        stored("label"),
+        weight=weight if weight is None or groups is None else weight[groups[:-1]],
+        base_margin=stored("offset"),
+        group=None if groups is None else np.diff(groups),
+        label_lower_bound=None if bounds is None else bounds[:, 0],
+        label_upper_bound=None if bounds is None else bounds[:, 1],
+        feature_types=trace.schema.types,
+        enable_categorical=True,
+    )
+    return DMatrix.from_block(next(plain.blocks()), trace.schema, plain.meta)

@@ -1,0 +1,244 @@
+"""Where a feature won, and where and why it lost."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from glassboost.analysis.result import Result
+from glassboost.analysis.why import wording
+from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, whole_number
+from glassboost.analysis.why.splits import Split
+from glassboost.analysis.why.wording import counted, number
+from glassboost.data.schema import Schema
+from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.trace.reader import Trace
+
+_N_SHOWN = 5
+_N_PROBED_ROUNDS = 3
+_PLACE = ["iteration", "tree", "node"]
+_LOSSES = {
+    "outgained": "another feature gained more",
+    "tie": "an earlier column gained just as much",
+    "passed_over": "the model took a split that gains less",
+    "gamma": "its split gains less than gamma",
+    "min_child_weight": "its split leaves one side too light",
+    "no_gain": "its split does not lower the loss",
+    "no_candidate": "it does not tell the node's rows apart",
+    "constraint": "a monotone or interaction constraint forbade its split",
+    "column_sample": "column sampling left it out",
+    "max_leaves": "the tree already had all its leaves",
+}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The feature's split at one node. `outcome` is "won" or a key of `FeatureAnswer.losses`."""
+
+    iteration: int
+    tree: int
+    node: int
+    split: Split
+    outcome: str
+    winner: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class FeatureAnswer(Result):
+    """A trace keeps each node's best few candidates, so `losses` counts the near misses.
+
+    rank : by total gain, from 1; None if it never won
+    lost_to : how often each other feature was the winner
+    n_out_of_sight : the evaluated nodes where it was not among the best few
+    at_roots : for a feature that is never among them, its split at some roots, recomputed
+    """
+
+    feature: str
+    n_wins: int
+    total_gain: float
+    gain_share: float
+    rank: int | None
+    rounds: tuple[int, int] | None
+    wins_by_depth: dict[int, int]
+    best_wins: list[Contest]
+    losses: dict[str, int]
+    lost_to: dict[str, int]
+    closest_losses: list[Contest]
+    n_out_of_sight: int
+    at_roots: list[Contest]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        return wording.paragraphs(
+            self._win_lines(),
+            _contest_lines("Greatest wins", self.best_wins),
+            self._loss_lines(),
+            _contest_lines("Closest losses", self.closest_losses),
+            _contest_lines("At the root", self.at_roots),
+            notes=self.notes,
+        )
+
+    __repr__ = __str__
+
+    def _win_lines(self) -> Iterator[str]:
+        if self.rounds is None:
+            yield f"Feature {self.feature} never won a split."
+            return
+        yield (
+            f"Feature {self.feature} won {counted(self.n_wins, 'split')} in rounds "
+            f"{self.rounds[0]} to {self.rounds[1]}. Its total gain of {number(self.total_gain)} "
+            f"is {self.gain_share:.1%} of the model's, and ranks {self.rank}."
+        )
+        depths = [f"{count:,} at depth {depth}" for depth, count in self.wins_by_depth.items()]
+        yield f"It won {wording.listed(depths)}."
+
+    def _loss_lines(self) -> Iterator[str]:
+        if self.losses:
+            yield f"It came close, but lost, at {counted(sum(self.losses.values()), 'node')}:"
+            rows = [[why, f"{n:,}", _LOSSES.get(why, "")] for why, n in self.losses.items()]
+            yield from wording.table(["Reason", "nodes", ""], rows, "<><")
+        if self.lost_to:
+            rivals = [f"{name} ({count:,})" for name, count in self.lost_to.items()]
+            yield f"It lost to {wording.listed(rivals)}."
+        if self.n_out_of_sight:
+            yield f"At {counted(self.n_out_of_sight, 'node')} it was not among the best few."
+
+
+def _contest_lines(title: str, contests: list[Contest]) -> list[str]:
+    rows = [
+        [
+            f"round {each.iteration}, tree {each.tree}, node {each.node}",
+            each.split if each.outcome != "no_candidate" else "",
+            number(each.split.gain),
+            _outcome_text(each),
+        ]
+        for each in contests
+    ]
+    return wording.table([title, "its split", "gain", ""], rows, "<<><") if rows else []
+
+
+def _outcome_text(contest: Contest) -> str:
+    if contest.outcome == "outgained" and contest.winner:
+        return f"lost to {contest.winner} by {number(contest.split.margin)}"
+    if contest.outcome == "tie":
+        return f"tied with {contest.winner}"
+    return "" if contest.outcome == "won" else contest.outcome
+
+
+def explain_feature(evidence: Evidence, feature: str | int) -> FeatureAnswer:
+    trace, notes = evidence.trace, evidence.caveats()
+    column = _column_of(feature, trace.schema)
+    splits = trace.nodes.filter(pc.field("left") >= 0)
+    gains = np.bincount(
+        splits["feature"].to_numpy(), splits["gain"].to_numpy(), trace.schema.n_columns
+    )
+    wins = splits.filter(pc.field("feature") == column)
+    rounds = wins["iteration"].to_numpy()
+    greatest = wins.sort_by([("gain", "descending")])[:_N_SHOWN]
+    losses = _losses(trace, column)
+    n_evaluated = len(trace.candidates.group_by(_PLACE).aggregate([]))
+    notes += _handicaps(trace, column)
+    at_roots = [] if len(wins) or len(losses) else _at_roots(evidence, column, notes)
+    return FeatureAnswer(
+        trace.schema.name(column),
+        len(wins),
+        float(gains[column]),
+        float(gains[column] / gains.sum()) if gains.any() else 0.0,
+        int(np.count_nonzero(gains > gains[column])) + 1 if len(wins) else None,
+        (int(rounds.min()), int(rounds.max())) if len(wins) else None,
+        dict(sorted(Counter(wins["depth"].to_pylist()).items())),
+        [_win(row, trace.schema) for row in greatest.to_pylist()],
+        dict(Counter(losses["outcome"].to_pylist()).most_common()),
+        dict(Counter(losses["winner"].drop_null().to_pylist()).most_common()),
+        [_loss(row, trace.schema) for row in losses[:_N_SHOWN].to_pylist()],
+        max(n_evaluated - len(wins) - len(losses), 0),
+        at_roots,
+        notes,
+    )
+
+
+def _column_of(feature: Any, schema: Schema) -> int:
+    if isinstance(feature, Integral):
+        return whole_number(feature, range(schema.n_columns), "column", "The training data")
+    names = [schema.name(column) for column in range(schema.n_columns)]
+    if feature not in names:
+        hint = did_you_mean(feature, names[:10_000]) or f" It has {wording.listed(names)}."
+        raise GlassboostError(f"The run has no feature {feature!r}.{hint}")
+    return names.index(feature)
+
+
+def _losses(trace: Trace, column: int) -> pa.Table:
+    """Return the feature's candidates that were not taken, the closest contest first."""
+    offers = trace.select("candidates", feature=column)
+    offers = offers.append_column("index", pa.array(np.arange(len(offers))))
+    outcomes = trace.nodes.select(
+        [*_PLACE, "left", "feature", "feature_name", "gain", "stop_reason"]
+    )
+    # A join cannot carry the lists of categories along.
+    pairs = offers.select([*_PLACE, "index"]).join(outcomes, _PLACE, join_type="inner")
+    pairs = pairs.filter((pc.field("left") < 0) | (pc.field("feature") != column)).sort_by("index")
+    offers = offers.take(pairs["index"])
+
+    gain, best = offers["gain"].to_numpy(), pairs["gain"].to_numpy()
+    is_split = pairs["left"].to_numpy() >= 0
+    rejected_by, stop = offers["rejected_by"].to_numpy(), pairs["stop_reason"].to_numpy()
+    outcome = np.select(
+        [rejected_by != "", ~is_split, gain == best, gain > best],
+        [rejected_by, stop, "tie", "passed_over"],
+        "outgained",
+    )
+    offers = offers.append_column("outcome", pa.array(outcome, pa.string()))
+    offers = offers.append_column("best_gain", pairs["gain"])
+    offers = offers.append_column("winner", pc.if_else(is_split, pairs["feature_name"], None))
+    # Near ties abound among tiny gains, so closeness counts for as much as the gain at stake.
+    closeness = (np.clip(gain, 0, np.abs(best)) / np.maximum(np.abs(best), 1e-30)) ** 16 * gain
+    return offers.take(np.argsort(-closeness, kind="stable"))
+
+
+def _win(row: dict[str, Any], schema: Schema) -> Contest:
+    return Contest(row["iteration"], row["tree"], row["node"], Split.of(row, schema), "won", None)
+
+
+def _loss(row: dict[str, Any], schema: Schema) -> Contest:
+    split = Split.of(row, schema, row["rejected_by"], {"gain": row["best_gain"]})
+    return Contest(row["iteration"], row["tree"], row["node"], split, row["outcome"], row["winner"])
+
+
+def _handicaps(trace: Trace, column: int) -> Iterator[str]:
+    """Say what about the column itself, or its sampling, kept it from winning."""
+    n_rows = trace.select("datasets", dataset=None)["n_rows"].to_pylist()
+    for profile in trace.select("profiles", dataset=None, feature=column).to_pylist():
+        if [profile["n_missing"]] == n_rows:
+            yield "It is missing in every training row."
+        elif profile["n_occupied_bins"] <= 1 and not profile["n_missing"]:
+            yield "It is constant: all training rows fall in one bin, so it cannot part them."
+        elif profile["heaviest_bin_share"] >= 0.99 and not profile["n_missing"]:
+            yield f"{profile['heaviest_bin_share']:.2%} of its values fall in one bin."
+    if len(trace.select("float32_merges", feature=column)):
+        yield "float32 merged some of its distinct values, which costs it bins."
+    drawn = trace.table("trees")["columns"].drop_null()
+    if n_without := len(drawn) - int(np.sum(pc.list_flatten(drawn).to_numpy() == column)):
+        yield f"Column sampling left it out of {n_without:,} of {counted(len(drawn), 'tree')}."
+
+
+def _at_roots(evidence: Evidence, column: int, notes: list[str]) -> list[Contest]:
+    trace, found = evidence.trace, []
+    places = np.linspace(0, len(trace.iterations) - 1, _N_PROBED_ROUNDS).astype(int)
+    for iteration in sorted({trace.iterations[at] for at in places if trace.iterations}):
+        try:
+            offer = trace.get("split_candidates", iteration)[column]
+        except GlassboostError:
+            continue
+        root = trace.get("tree", iteration)[0]
+        winner = trace.schema.name(int(root["feature"])) if root["left"] >= 0 else None
+        split = Split.of(offer, trace.schema, offer["rejected_by"], root)
+        beaten = "tie" if split.margin == 0 else "outgained"
+        found.append(Contest(iteration, 0, 0, split, split.rejected_by or beaten, winner))
+    if not found and trace.data is None:
+        notes.append(f"To see how far behind it was, {GIVE_DATA}.")
+    return found

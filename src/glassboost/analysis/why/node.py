@@ -1,0 +1,189 @@
+"""Why a node split as it did, or did not split."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from glassboost import events
+from glassboost.analysis.result import Result
+from glassboost.analysis.why import wording
+from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, whole_number
+from glassboost.analysis.why.splits import Split, conditions_of
+from glassboost.analysis.why.wording import counted, number
+from glassboost.arrays import Records
+from glassboost.errors import GlassboostError
+
+_MOST_RUNNERS_UP = 7
+
+
+@dataclass(frozen=True, repr=False)
+class NodeAnswer(Result):
+    """`grad`, `hess` and `leaf_value` are lists in a tree with vector leaves.
+
+    path : what is true of the node's rows
+    split : the split that won; None at a leaf
+    refused : a leaf's best split, if it has one and that is known
+    runners_up : the best splits of other features, by gain
+    admitted_at : a value of the parameter named in `stop_reason` that lets growth go on
+    """
+
+    iteration: int
+    tree: int
+    node: int
+    depth: int
+    path: list[str]
+    n_rows: int
+    grad: Any
+    hess: Any
+    children: tuple[int, int] | None
+    leaf_value: Any
+    split: Split | None
+    refused: Split | None
+    runners_up: list[Split]
+    stop_reason: str
+    admitted_at: float | None
+    notes: list[str]
+
+    def __str__(self) -> str:
+        heading = [
+            f"Round {self.iteration}, tree {self.tree}, node {self.node}: "
+            f"a {'split' if self.split else 'leaf'} at depth {self.depth} "
+            f"with {counted(self.n_rows, 'row')}.",
+            *(f"  {'and' if at else 'where':>5} {text}" for at, text in enumerate(self.path)),
+            f"Gradient sum {number(self.grad)}, hessian sum {number(self.hess)}.",
+        ]
+        verdict = self._victory(self.split) if self.split else self._stop()
+        return wording.paragraphs(heading, verdict, self._ranking(), notes=self.notes)
+
+    __repr__ = __str__
+
+    def _victory(self, split: Split) -> Iterator[str]:
+        left, right = self.children or ()
+        yield f"The split that won is {split}, with a gain of {number(split.gain)}."
+        names = textwrap.shorten(", ".join(map(str, split.categories)), 400, placeholder=" ...")
+        if split.categories:
+            yield f"Node {right} takes {names}. Node {left} takes the rest."
+        else:
+            yield f"Node {left} takes those rows. Node {right} takes the rest."
+        yield f"Missing values go to node {left if split.default_left else right}."
+        rival = next((other for other in self.runners_up if not other.rejected_by), None)
+        if rival is None:
+            yield "No runner-up that was allowed is on record."
+        elif rival.margin == 0:
+            yield f"The runner-up, {rival.feature}, gains just as much. The earlier column wins."
+        elif rival.margin < 0:
+            yield f"{rival.feature} would have gained {number(-rival.margin)} more."
+        else:
+            yield f"The runner-up, {rival.feature}, lost by a margin of {_margin(rival)}."
+
+    def _stop(self) -> Iterator[str]:
+        reason = self.stop_reason
+        yield f"Its value is {number(self.leaf_value)}."
+        if reason in wording.REASONS:
+            yield f"Growth stopped by {reason}: {wording.REASONS[reason]}."
+        else:
+            yield "Why growth stopped is not known."
+        best = self.refused
+        if best and best.gain > 0:
+            yield f"The best refused split is {best}, with a gain of {number(best.gain)}."
+        if reason == "max_depth" and best and best.rejected_by:
+            yield f"A greater max_depth alone would not split it: {best.rejected_by} refuses too."
+        elif self.admitted_at is not None:
+            effect = "let growth go on" if best else "let it be evaluated"
+            yield f"{reason}={self.admitted_at:g} would {effect}."
+
+    def _ranking(self) -> list[str]:
+        best = self.split or self.refused
+        if best is None or not self.runners_up:
+            return []
+        rows = [
+            [
+                split,
+                number(split.gain),
+                "" if split is best else _margin(split),
+                f"{number(split.left_hess)} | {number(split.right_hess)}",
+                "won" if split is self.split else split.rejected_by or "lost" * bool(self.split),
+            ]
+            for split in (best, *self.runners_up)
+        ]
+        header = ["Candidate", "gain", "margin", "hessian left | right", "verdict"]
+        return wording.table(header, rows, "<>>><")
+
+
+def _margin(split: Split) -> str:
+    best = split.gain + split.margin
+    return number(split.margin) + (f" ({split.margin / best:.1%})" if best > 0 else "")
+
+
+def explain_node(evidence: Evidence, iteration: int, tree: int, node: int) -> NodeAnswer:
+    trace, notes = evidence.trace, evidence.caveats()
+    nodes = trace.get("tree", iteration, tree)
+    node = whole_number(node, range(len(nodes)), "node", f"Tree {tree} of round {iteration}")
+    record = best = nodes[node]
+    is_split, reason = record["left"] >= 0, str(record["stop_reason"])
+    verdict = reason
+    if reason == "max_depth" and record["feature"] < 0:
+        best, candidates = _evaluated_on_demand(evidence, iteration, tree, nodes, node, notes)
+        verdict = "" if best["stop_reason"] == "max_depth" else str(best["stop_reason"])
+    else:
+        candidates = _candidates(evidence, iteration, tree, node)
+
+    first = Split.of(best, trace.schema, verdict) if best["feature"] >= 0 else None
+    others = candidates[candidates["feature"] != best["feature"]]
+    others = others[(others["left_hess"] != 0) | (others["right_hess"] != 0)]
+    others = others[(others["gain"] > 0) | (best["gain"] <= 0)]
+    others = others[np.argsort(-others["gain"], kind="stable")[:_MOST_RUNNERS_UP]]
+    return NodeAnswer(
+        iteration,
+        tree,
+        node,
+        int(record["depth"]),
+        conditions_of(nodes, node, trace.schema),
+        int(record["n_rows"]),
+        record["grad"].tolist(),
+        record["hess"].tolist(),
+        (int(record["left"]), int(record["right"])) if is_split else None,
+        None if is_split else record["leaf_value"].tolist(),
+        first if is_split else None,
+        None if is_split else first,
+        [Split.of(other, trace.schema, other["rejected_by"], best) for other in others],
+        reason,
+        wording.admitting_value(reason, record["admitted_at"]),
+        notes,
+    )
+
+
+def _candidates(evidence: Evidence, iteration: int, tree: int, node: int) -> Records:
+    """Return every feature's candidate if those can be had, or else the best few."""
+    try:
+        return evidence.trace.get("split_candidates", iteration, tree, node)
+    except GlassboostError:
+        if not len(evidence.trace.candidates):
+            return np.zeros(0, events.CANDIDATE)
+        ranked = evidence.trace.get("best_candidates", iteration, tree)
+        return ranked[ranked["node"] == node]
+
+
+def _evaluated_on_demand(
+    evidence: Evidence, iteration: int, tree: int, nodes: Records, node: int, notes: list[str]
+) -> tuple[Any, Records]:
+    if evidence.with_data is None:
+        notes.append(f"Training does not evaluate a leaf at max_depth. To do so now, {GIVE_DATA}.")
+        return nodes[node], np.zeros(0, events.CANDIDATE)
+    from glassboost.analysis.why.deeper import evaluate_leaf
+
+    try:
+        record, candidates = evaluate_leaf(evidence, iteration, tree, nodes, node)
+    except GlassboostError as error:
+        notes.append(f"The leaf could not be evaluated. {error}")
+        return nodes[node], np.zeros(0, events.CANDIDATE)
+    notes.append("Training does not evaluate a leaf at max_depth. This one was evaluated just now.")
+    if record["feature"] < 0:
+        notes.append("No feature on offer tells its rows apart, so more depth would not split it.")
+    most_leaves = evidence.params(iteration).max_leaves
+    if most_leaves and np.count_nonzero(nodes["left"] < 0) >= most_leaves:
+        notes.append(f"The tree also has all of its max_leaves={most_leaves}.")
+    return record, candidates

@@ -1,0 +1,249 @@
+"""One training row's way through a run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glassboost.analysis.result import Result
+from glassboost.analysis.why import wording
+from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, label_of, whole_number
+from glassboost.analysis.why.wording import counted, number
+from glassboost.arrays import Doubles, Ints
+from glassboost.data.schema import Schema
+from glassboost.errors import GlassboostError
+
+if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix
+    from glassboost.model.ensemble import Model
+    from glassboost.objectives import Objective
+
+_N_TREES = 5
+_N_SHOWN_ROUNDS = 8
+_N_SHOWN_FEATURES = 10
+
+
+@dataclass(frozen=True)
+class TreeChange:
+    iteration: int
+    tree: int
+    leaf: int
+    leaf_value: Any
+    loss_change: float
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """A feature's SHAP value: a list where the model has several outputs."""
+
+    feature: str
+    value: float | str | None
+    contribution: Any
+
+
+@dataclass(frozen=True, repr=False)
+class RowAnswer(Result):
+    """`bias` and the contributions, which come greatest first, add up to `margin`.
+
+    losses : the weighted loss that each round starts from, and last the final one
+    """
+
+    row: int
+    label: Any
+    prediction: Any
+    margin: Any
+    losses: list[float]
+    helped: list[TreeChange]
+    hurt: list[TreeChange]
+    bias: Any
+    contributions: list[Contribution]
+    n_rounds: int
+    notes: list[str]
+
+    def __str__(self) -> str:
+        label = "no label" if self.label is None else f"the label {number(self.label)}"
+        heading = (
+            f"Row {self.row} has {label}. After {counted(self.n_rounds, 'round')} its prediction "
+            f"is {number(self.prediction)}, from a margin of {number(self.margin)}."
+        )
+        return wording.paragraphs(
+            [heading],
+            self._loss_lines(),
+            _tree_lines("Helped most", self.helped),
+            _tree_lines("Hurt most", self.hurt),
+            self._contribution_lines(),
+            notes=self.notes,
+        )
+
+    __repr__ = __str__
+
+    def _loss_lines(self) -> Iterator[str]:
+        if not self.losses:
+            return
+        lowest = int(np.argmin(self.losses))
+        steps = np.geomspace(1, max(self.n_rounds, 1), _N_SHOWN_ROUNDS).round().astype(int)
+        rows = [
+            [
+                f"after round {step - 1}" if step else "at the start",
+                number(self.losses[step]),
+                "its lowest" if step == lowest else "",
+            ]
+            for step in sorted({0, lowest, *np.minimum(steps, self.n_rounds).tolist()})
+        ]
+        yield from wording.table(["Loss by round", "loss", ""], rows, "<><")
+
+    def _contribution_lines(self) -> list[str]:
+        shown, rest = (
+            self.contributions[:_N_SHOWN_FEATURES],
+            self.contributions[_N_SHOWN_FEATURES:],
+        )
+        rows = [
+            [each.feature, _cell(each.value), number(each.contribution, "+.4g")] for each in shown
+        ]
+        if rest:
+            total = np.sum([each.contribution for each in rest], axis=0)
+            rows.append([f"({counted(len(rest), 'other')})", "", number(total, "+.4g")])
+        rows.append(["(bias)", "", number(self.bias, "+.4g")])
+        return wording.table(["Feature", "value", "contribution"], rows, "<>>")
+
+
+def _cell(value: float | str | None) -> str:
+    if value is None:
+        return "missing"
+    return value if isinstance(value, str) else wording.exact(value)
+
+
+def _tree_lines(title: str, changes: list[TreeChange]) -> list[str]:
+    rows = [
+        [
+            f"round {change.iteration}, tree {change.tree}",
+            change.leaf,
+            number(change.leaf_value, "+.4g"),
+            number(change.loss_change, "+.4g"),
+        ]
+        for change in changes
+    ]
+    return wording.table([title, "leaf", "value", "loss change"], rows, "<>>>") if rows else []
+
+
+def explain_row(evidence: Evidence, row: int) -> RowAnswer:
+    trace, notes = evidence.with_data, evidence.caveats()
+    if trace is None or trace.data is None:
+        raise GlassboostError(f"This trace does not store the rows. To follow one, {GIVE_DATA}.")
+    from glassboost.model.predict import leaf_indices
+    from glassboost.objectives import make_objective
+    from glassboost.training.prediction import Predictor
+
+    model, data = trace.model, trace.data
+    row = whole_number(row, range(data.meta.n_rows), "row", "The training data")
+    if not trace.iterations:
+        raise GlassboostError("The run has no finished round.")
+    objective = make_objective(evidence.params(trace.iterations[0]))
+    alone = _only_row(data, model.schema, row)
+    leaves = leaf_indices(model, next(alone.blocks()), range(len(model.trees)), 1)[0]
+    predictor = Predictor(model, objective, range(model.n_rounds), 1)
+
+    losses = np.zeros(0)
+    if trace.manifest["custom_objective"]:
+        notes.append("A custom objective gives no loss, so no tree counts as helping or hurting.")
+    elif objective.name.startswith("rank:") or objective.name == "survival:cox":
+        losses = _losses_among_others(model, objective, data, row)
+    else:
+        losses = _losses_alone(model, objective, alone, leaves)
+
+    shares = np.zeros((model.n_outputs, 1), np.float32)
+    try:
+        shares = predictor.contributions(alone, approximate=False)[0]
+    except GlassboostError as error:
+        shares += predictor.margin(alone).T
+        notes.append(f"There are no contributions. {error}")
+    return RowAnswer(
+        row,
+        label_of(data.meta, row),
+        predictor.value(alone).squeeze().tolist(),
+        predictor.margin(alone).squeeze().tolist(),
+        losses[model.iteration_indptr].tolist() if len(losses) else [],
+        _greatest(model, leaves, np.diff(losses), sign=-1),
+        _greatest(model, leaves, np.diff(losses), sign=1),
+        shares[:, -1].squeeze().tolist(),
+        _contributions(alone, shares[:, :-1]),
+        model.n_rounds,
+        notes,
+    )
+
+
+def _only_row(data: "DMatrix", schema: Schema, row: int) -> "DMatrix":
+    from glassboost.data.dmatrix import DMatrix
+
+    start = 0
+    for block in data.blocks(schema):
+        if row < start + block.n_rows:
+            break
+        start += block.n_rows
+    return DMatrix.from_block(
+        block.take_rows(np.array([row - start])), schema, data.meta.take_rows(np.array([row]))
+    )
+
+
+def _losses_alone(
+    model: "Model", objective: "Objective", alone: "DMatrix", leaves: Ints
+) -> Doubles:
+    """Return (trees + 1,): the loss before each tree, and after the last, in one call."""
+    from glassboost.objectives import Task
+    from glassboost.training.margins import starting_margin
+
+    steps = np.zeros((len(leaves) + 1, model.n_outputs), np.float32)
+    steps[0] = starting_margin(model, objective, alone.meta)[0]
+    for step, tree, output, leaf in zip(
+        steps[1:], model.trees, model.tree_outputs, leaves, strict=True
+    ):
+        step[output : output + tree.n_outputs] = tree.weighted_value[leaf]
+    meta = alone.meta
+    if meta.group_ptr is not None:
+        meta = replace(meta, weight=meta.row_weight(), group_ptr=None)
+    copies = meta.take_rows(np.zeros(len(steps), np.int64))
+    return objective.loss(np.cumsum(steps, axis=0), Task(copies))
+
+
+def _losses_among_others(
+    model: "Model", objective: "Objective", data: "DMatrix", row: int
+) -> Doubles:
+    """Return (trees + 1,) for a loss that depends on the margins of other rows too."""
+    from glassboost.objectives import Task
+    from glassboost.runtime.threads import thread_count
+    from glassboost.training.margins import add_trees, starting_margin
+
+    task = Task(data.meta, thread_count(None))
+    margin = starting_margin(model, objective, data.meta)
+    losses = [objective.loss(margin, task)[row]]
+    for index in range(len(model.trees)):
+        add_trees(model, data, margin, range(index, index + 1), task.n_threads)
+        losses.append(objective.loss(margin, task)[row])
+    return np.array(losses)
+
+
+def _greatest(model: "Model", leaves: Ints, changes: Doubles, sign: int) -> list[TreeChange]:
+    order = np.argsort(-sign * changes, kind="stable")[:_N_TREES]
+    found = []
+    for index in order[sign * changes[order] > 0].tolist():
+        iteration = int(np.searchsorted(model.iteration_indptr, index, "right")) - 1
+        leaf = int(leaves[index])
+        value = model.trees[index].weighted_value[leaf].squeeze().tolist()
+        tree = index - model.iteration_indptr[iteration]
+        found.append(TreeChange(iteration, tree, leaf, value, float(changes[index])))
+    return found
+
+
+def _contributions(alone: "DMatrix", shares: Any) -> list[Contribution]:
+    """`shares` is (outputs, features). Features that contribute nothing are left out."""
+    cells, schema = next(alone.blocks()).to_sparse(), alone.schema
+    values: dict[int, Any] = dict(zip(cells.indices.tolist(), cells.values.tolist(), strict=True))
+    for column in values.keys() & schema.categories.keys():
+        values[column] = str(schema.categories[column][int(values[column])])
+    sizes = np.abs(shares).max(axis=0)
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    return [
+        Contribution(schema.name(column), values.get(column), shares[:, column].squeeze().tolist())
+        for column in order.tolist()
+    ]

@@ -1,0 +1,172 @@
+"""What a tree looks like, and which rows it helped and hurt."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glassboost.analysis.result import Result
+from glassboost.analysis.why import wording
+from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, label_of
+from glassboost.analysis.why.splits import Split
+from glassboost.analysis.why.wording import counted, number
+from glassboost.arrays import Records
+
+if TYPE_CHECKING:
+    from glassboost.trace.reader import Trace
+
+_N_SPLITS = 5
+_N_ROWS = 5
+
+
+@dataclass(frozen=True)
+class RowChange:
+    row: int
+    label: Any
+    leaf: int
+    leaf_value: Any
+    loss_before: float
+    loss_after: float
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What adding one tree, after the earlier ones of its round, did to the training rows."""
+
+    loss_before: float
+    loss_after: float
+    n_helped: int
+    n_hurt: int
+    helped: list[RowChange]
+    hurt: list[RowChange]
+
+
+@dataclass(frozen=True, repr=False)
+class TreeAnswer(Result):
+    """`best_splits` is by node, from the greatest gain down. `effect` needs the training data."""
+
+    iteration: int
+    tree: int
+    n_rows: int
+    n_leaves: int
+    depth: int
+    total_gain: float
+    best_splits: dict[int, Split]
+    stop_reasons: dict[str, int]
+    effect: Effect | None
+    notes: list[str]
+
+    def __str__(self) -> str:
+        heading = (
+            f"Round {self.iteration}, tree {self.tree}: {counted(self.n_leaves, 'leaf', 'leaves')}"
+            f", depth {self.depth}, {counted(self.n_rows, 'row')}, "
+            f"total gain {number(self.total_gain)}."
+        )
+        splits = [[split, node, number(split.gain)] for node, split in self.best_splits.items()]
+        stops = [
+            [reason or "unknown", f"{count:,}", wording.REASONS.get(reason, "")]
+            for reason, count in self.stop_reasons.items()
+        ]
+        return wording.paragraphs(
+            [heading],
+            wording.table(["Greatest splits", "node", "gain"], splits, "<>>") if splits else [],
+            wording.table(["Growth stopped by", "leaves", ""], stops, "<><"),
+            *(_effect_lines(self.effect) if self.effect else ()),
+            notes=self.notes,
+        )
+
+    __repr__ = __str__
+
+
+def _effect_lines(effect: Effect) -> Iterator[list[str]]:
+    yield [
+        f"It took the mean training loss from {number(effect.loss_before)} to "
+        f"{number(effect.loss_after)}: it helped {counted(effect.n_helped, 'row')} "
+        f"and hurt {effect.n_hurt:,}."
+    ]
+    for title, changes in (("Helped most", effect.helped), ("Hurt most", effect.hurt)):
+        rows = [
+            [
+                f"row {change.row}",
+                number(change.label),
+                change.leaf,
+                number(change.leaf_value, "+.4g"),
+                number(change.loss_before),
+                number(change.loss_after),
+            ]
+            for change in changes
+        ]
+        if rows:
+            header = [title, "label", "leaf", "value", "loss before", "after"]
+            yield wording.table(header, rows, "<>>>>>")
+
+
+def explain_tree(evidence: Evidence, iteration: int, tree: int) -> TreeAnswer:
+    trace, notes = evidence.trace, evidence.caveats()
+    nodes = trace.get("tree", iteration, tree)
+    splits, leaves = nodes[nodes["left"] >= 0], nodes[nodes["left"] < 0]
+    greatest = splits[np.argsort(-splits["gain"], kind="stable")[:_N_SPLITS]]
+    effect = None
+    if trace.manifest["custom_objective"]:
+        notes.append("A custom objective gives no loss, so no row counts as helped or hurt.")
+    elif evidence.with_data is None:
+        notes.append(f"To see the rows that it helped and hurt most, {GIVE_DATA}.")
+    else:
+        effect = _effect(evidence, evidence.with_data, iteration, tree, nodes)
+    return TreeAnswer(
+        iteration,
+        tree,
+        int(nodes["n_rows"][0]),
+        len(leaves),
+        int(nodes["depth"].max()),
+        float(splits["gain"].sum(dtype=np.float64)),
+        {int(record["node"]): Split.of(record, trace.schema) for record in greatest},
+        dict(Counter(leaves["stop_reason"].tolist()).most_common()),
+        effect,
+        notes,
+    )
+
+
+def _effect(
+    evidence: Evidence, trace: "Trace", iteration: int, tree: int, nodes: Records
+) -> Effect:
+    from glassboost.objectives import Task, make_objective
+    from glassboost.runtime.threads import thread_count
+    from glassboost.training.margins import add_trees
+
+    assert trace.data is not None
+    position = trace.get("position", iteration, tree)
+    model, n_threads = trace.model, thread_count(None)
+    objective, task = make_objective(evidence.params(iteration)), Task(trace.data.meta, n_threads)
+    first = model.iteration_indptr[iteration]
+    margin = trace.get("prediction", iteration).copy()
+    add_trees(model, trace.data, margin, range(first, first + tree), n_threads)
+    before = objective.loss(margin, task)
+    add_trees(model, trace.data, margin, range(first + tree, first + tree + 1), n_threads)
+    after = objective.loss(margin, task)
+
+    def changes(size: Any) -> list[RowChange]:
+        rows = np.argsort(-size, kind="stable")[:_N_ROWS]
+        return [
+            RowChange(
+                row,
+                label_of(task.meta, row),
+                int(position[row]),
+                nodes["leaf_value"][position[row]].tolist(),
+                float(before[row]),
+                float(after[row]),
+            )
+            for row in rows[size[rows] > 0].tolist()
+        ]
+
+    fall = before - after
+    return Effect(
+        float(before.sum() / task.total_weight),
+        float(after.sum() / task.total_weight),
+        int(np.count_nonzero(fall > 0)),
+        int(np.count_nonzero(fall < 0)),
+        changes(fall),
+        changes(-fall),
+    )

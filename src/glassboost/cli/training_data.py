@@ -1,0 +1,60 @@
+"""A run, opened with its training file, which is read as `train` read it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from glassboost.cli import options
+
+if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix
+    from glassboost.trace.reader import Trace
+
+Data = Annotated[
+    str | None,
+    Option(metavar="FILE", help="The training file, to recompute what the trace does not store."),
+]
+Labels = Annotated[
+    list[str] | None,
+    Option("--label", metavar="COL", help="The label in --data, for a run recorded from Python."),
+]
+
+
+def open_run(
+    run: Path,
+    data: str | None,
+    encoding: str,
+    labels: Sequence[str] | None,
+    **columns: str | None,
+) -> "Trace":
+    """`labels` and `columns` (weight, qid, base_margin) name what the model does not remember."""
+    from glassboost.trace.reader import open_trace
+
+    trace = open_trace(run)
+    if data is None:
+        return trace
+    return open_trace(run, read_matrix(trace, data, encoding, labels, **columns))
+
+
+def read_matrix(
+    trace: "Trace", data: str, encoding: str, labels: Sequence[str] | None, **columns: str | None
+) -> "DMatrix":
+    from glassboost.errors import GlassboostError
+    from glassboost.tables.files import open_file
+    from glassboost.tables.layout import Layout, load_spelling
+    from glassboost.tables.reading import read_table_like
+
+    layout = Layout.of_model(trace.schema, trace.model.attributes)
+    named = {role: name for role, name in columns.items() if name}
+    layout = replace(layout, labels=tuple(labels or layout.labels), **named)  # type: ignore[arg-type]
+    if not layout.labels and open_file(data, encoding).format != "libsvm":
+        raise GlassboostError("The run does not say which column is the label. Give --label.")
+    # Had there been unlabelled rows, training would have had to skip them too.
+    how = options.file_options(encoding, None, None, None, skip_unlabelled=True)
+    table = read_table_like(data, layout, how, load_spelling(trace.path), labelled=True)
+    if trace.params["objective"] == "survival:aft":
+        table = table.with_label_bounds()
+    return table.matrix()

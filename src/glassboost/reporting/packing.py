@@ -1,0 +1,27 @@
+"""Numbers cut to what a chart can show, and parts that the page unpacks only when they are shown."""
+
+import base64
+import gzip
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+
+def rounded(values: Any, digits: int = 4) -> list[float | None]:
+    """Return a flat list of short numbers. What is not finite becomes None."""
+    return [
+        float(f"{value:.{digits}g}") if math.isfinite(value) else None
+        for value in np.ravel(values).tolist()
+    ]
+
+
+def evenly(count: int, limit: int) -> list[int]:
+    """Return at most `limit` of the positions below `count`, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(int).tolist()
+
+
+def pack(value: Any) -> str:
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
