@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.analysis.doctor import growth, objective
+from glassboost.analysis.doctor import (
+    calibration,
+    features,
+    fit,
+    growth,
+    objective,
+    rows,
+    shift,
+    signal,
+)
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import SEVERITIES, Diagnosis, Finding, NoEvidenceError
 from glassboost.errors import GlassboostError
@@ -33,13 +42,26 @@ RULES = {
     "bad-objective": Rule(
         objective.bad_objective, ("exploding-leaves", "vanishing-hessian", "label-scale", *_GROWTH)
     ),
-    "weights-ignored": Rule(objective.weights_ignored, ("miscalibrated",)),
+    "weights-ignored": Rule(objective.weights_ignored, ("tiny-weights",)),
     "tiny-weights": Rule(growth.tiny_weights, _GROWTH),
     "label-scale": Rule(growth.label_scale, ("vanishing-hessian", *_GROWTH)),
     "exploding-leaves": Rule(objective.exploding_leaves, _GROWTH),
     "non-finite": Rule(objective.non_finite),
+    "class-imbalance": Rule(rows.class_imbalance),
     "vanishing-hessian": Rule(growth.vanishing_hessian, _GROWTH),
     "splits-blocked": Rule(growth.splits_blocked, _MODEL),
+    "float32-collapse": Rule(features.float32_collapse, ("no-signal",)),
+    "offset-mismatch": Rule(shift.offset_mismatch, _FIT),
+    "sparse-zero-mismatch": Rule(shift.sparse_zero_mismatch, (*_FIT, "suspect-labels")),
+    "feature-shift": Rule(shift.feature_shift, ("no-signal", "miscalibrated", "suspect-labels")),
+    "train-valid-overlap": Rule(rows.train_valid_overlap, ("undertrained", "miscalibrated")),
+    "leakage": Rule(features.leakage, ("undertrained", "coarse-bins", "suspect-labels")),
+    "early-stopping-misdirected": Rule(fit.early_stopping_misdirected, _FIT[1:]),
+    "no-signal": Rule(signal.no_signal, _MODEL),
+    "coarse-bins": Rule(features.coarse_bins),
+    "overfitting": Rule(fit.overfitting),
+    "undertrained": Rule(fit.undertrained),
+    "miscalibrated": Rule(calibration.miscalibrated),
 }
 
 

@@ -210,7 +210,7 @@ def vanishing_hessian(case: Case) -> Finding | None:
         of_round = nodes["iteration"] - case.trace.iterations.start
         n_bare, n_trees = (np.bincount(of_round, of, n_rounds) for of in (bare, nodes["is_root"]))
         starved |= is_small & (n_bare > n_trees / 2)
-    if not (starved[-1] and starved.mean() >= 0.25 or starved[0] and not nodes["is_split"][0]):
+    if not ((starved[-1] and starved.mean() >= 0.25) or (starved[0] and not nodes["is_split"][0])):
         return None
     first = int(starved.argmax())
     is_fitted = first > 0 and gradient[-1] < gradient[0] / 10

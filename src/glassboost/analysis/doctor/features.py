@@ -1,0 +1,175 @@
+"""Faults of the training features: values that merge, bins that blur, and columns that tell."""
+
+import numpy as np
+
+from glassboost.analysis.doctor.case import Case
+from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, Severity
+from glassboost.arrays import Doubles, Longs
+from glassboost.data.schema import listing
+
+# A threshold is off by a quarter of a bin on average, which beyond this is under 1% of the rows.
+_FEW_BINS = 32
+
+
+def float32_collapse(case: Case) -> Finding | None:
+    profile, merges = case.profile(), case.columns("float32_merges")
+    features = merges["feature"]
+    if not len(features):
+        return None
+    names = case.names(features)
+    # A private trace has no minimum, but its cuts lie among the values too.
+    cuts = case.columns("cuts")
+    first_cuts = cuts["cut"][cuts["feature"].searchsorted(features)]
+    lowest = np.where(np.isnan(profile["min"][features]), first_cuts, profile["min"][features])
+    before, after = merges["distinct_before"], merges["distinct_after"]
+    first, second = merges["example_a"][0].item(), merges["example_b"][0].item()
+    return Finding(
+        "float32-collapse",
+        "warning",
+        f"float32 merges the {before[0]:,} distinct values of {names[0]!r} into {after[0]:,}"
+        + ("." if np.isnan(first) else f": no split can part {first:.17g} from {second:.17g}.")
+        + (f" The same holds for {listing(names[1:])}." if len(names) > 1 else ""),
+        {"features": names, "distinct_before": before, "distinct_after": after},
+        f"Subtract {float(lowest[0]):.17g} from {names[0]!r} before it becomes float32, in "
+        "training and in scoring" + (", and likewise for the others." if len(names) > 1 else "."),
+        {"subtract": dict(zip(names, lowest.tolist(), strict=True))},
+    )
+
+
+def coarse_bins(case: Case) -> Finding | None:
+    profile, shares = case.profile(), case.gain_shares
+    if case.trace.provenance("cuts") not in ("recorded", "verified"):
+        return _coarse_by_setting(case)
+    n_bins = profile["n_occupied_bins"]
+    is_binned = ~case.schema.is_categorical & (profile["n_distinct"] > n_bins)
+    is_coarse = is_binned & (n_bins <= _FEW_BINS) & (profile["n_distinct"] >= 1.5 * n_bins)
+    return _too_few_bins(case, is_coarse * shares, n_bins) or _crowded_tail(case, is_binned)
+
+
+def _coarse_by_setting(case: Case) -> Finding | None:
+    """A replay's cuts are stand-ins, so only a `max_bin` that is known counts."""
+    max_bin = case.params["max_bin"]
+    if max_bin > _FEW_BINS:
+        raise NoEvidenceError("the cuts that the model was trained on are not known")
+    is_coarse = ~case.schema.is_categorical & (case.profile()["n_distinct"] >= 1.5 * max_bin)
+    return _too_few_bins(case, is_coarse * case.gain_shares, np.full(len(is_coarse), max_bin))
+
+
+def _too_few_bins(case: Case, shares: Doubles, n_bins: Longs) -> Finding | None:
+    """`shares` (features,) is the share of the gain, for those features whose bins are few."""
+    top = int(shares.argmax())
+    # Finer bins help only where the rows are enough to place a threshold more exactly.
+    if shares.sum() < 0.2 or case.n_rows < 10 * n_bins[top] ** 2 / 4:
+        return None
+    features = np.argsort(-shares)[: min(np.count_nonzero(shares), 5)]
+    n_distinct, settings = case.profile()["n_distinct"], {"max_bin": 256}
+    is_imported = case.params["max_bin"] > _FEW_BINS
+    return Finding(
+        "coarse-bins",
+        "warning",
+        f"{case.schema.name(top)!r} has {n_bins[top]} bins for {n_distinct[top]:,} or more "
+        f"distinct values. Features as coarse as that bring {shares.sum():.0%} of the gain, and no "
+        "split can fall inside a bin.",
+        {
+            "features": case.names(features),
+            "n_bins": n_bins[features],
+            "n_distinct": n_distinct[features],
+            "gain_share": shares.sum(),
+        },
+        "Give the matrix finer cuts, or none." if is_imported else "Set max_bin=256.",
+        {} if is_imported else {"params": settings},
+    )
+
+
+def _crowded_tail(case: Case, is_binned: np.ndarray) -> Finding | None:
+    """Find a feature whose trees press against its outermost cut, with a long tail beyond it."""
+    feature = int((case.gain_shares * is_binned).argmax())
+    nodes, profile = case.nodes, case.profile()
+    cuts = case.columns("cuts", feature=feature)["cut"][:-1]
+    if not is_binned[feature] or len(cuts) < 2:
+        return None
+    own = nodes["is_split"] & (nodes["feature"] == feature)
+    total = nodes["gain"][nodes["is_split"]].sum()
+    for cut, extreme in ((cuts[-1], profile["max"][feature]), (cuts[0], profile["min"][feature])):
+        share = nodes["gain"][own & (nodes["threshold"] == cut)].sum() / total
+        if share < 0.02 or not abs(extreme - cut) > (cuts[-1] - cuts[0]) / 2:
+            continue
+        name, max_bin = case.schema.name(feature), min(16 * case.params["max_bin"], 65_535)
+        if max_bin <= case.params["max_bin"] or (case.n_rows < 100 * len(cuts) and share < 0.25):
+            continue
+        severity: Severity = "warning" if share > 0.25 else "info"
+        return Finding(
+            "coarse-bins",
+            severity,
+            f"One bin of {name!r} holds all values from {cut:.5g} to {extreme:.5g}. Splits at its "
+            f"edge bring {share:.0%} of the gain, and none can fall inside it.",
+            {"features": [name], "cut": cut, "extreme": extreme, "gain_share": share},
+            f"Set max_bin={max_bin}.",
+            {"params": {"max_bin": max_bin}},
+        )
+    return None
+
+
+def leakage(case: Case) -> Finding | None:
+    if case.is_resumed:
+        raise NoEvidenceError("the run went on from an earlier model")
+    if case.schema.n_columns < 2 or case.n_rows < 100:
+        return None
+    explained, feature, iteration = _best_single_feature(case)
+    # Classes and counts keep more noise than measurements do, so their leaks explain less.
+    is_discrete = case.is_classification or case.is_ranking or case.objective == "survival:cox"
+    if explained < (0.7 if is_discrete else 0.87):
+        return None
+    rivals = _rivals(case, iteration, feature)
+    # Honest features that strong come with others that measure the same thing.
+    twins = [other for other, ratio in rivals.items() if ratio > 0.8]
+    rest = [ratio for ratio in rivals.values() if ratio <= 0.8]
+    stands_alone = (bool(rest) and max(rest) < 0.5) or not rivals
+    if explained < 0.97 and not (stands_alone and (not twins or explained > 0.87)):
+        return None
+    names = case.names(
+        [feature, *(other for other in twins if stands_alone and rivals[other] > 0.97)]
+    )
+    return Finding(
+        "leakage",
+        "warning",
+        f"{names[0]!r} alone explains {explained:.0%} of what there is to explain, and brings "
+        f"{case.gain_shares[feature]:.0%} of the gain of all trees. It may be derived from the "
+        "label, or recorded after it." + (f" So may {listing(names[1:])}." if names[1:] else ""),
+        {
+            "features": names,
+            "explained_share": explained,
+            "gain_share": case.gain_shares[feature],
+            "runner_up_gain_ratio": max(rivals.values(), default=0.0),
+        },
+        f"Drop {listing(names)}, unless it is truly known at the time of prediction.",
+        {"drop_features": names},
+    )
+
+
+def _best_single_feature(case: Case) -> tuple[float, int, int]:
+    """Return the largest share of one of the first rounds' attainable gain that a feature took."""
+    nodes, params = case.nodes, case.params
+    # The second bound is the tighter where a few rows have next to no hessian, as in a Cox model.
+    pooled = case.early_values("dispersion") * case.n_rows * case.trace.model.n_outputs
+    scale = params["subsample"] * params["num_parallel_tree"]
+    if not case.is_classification and 1 < params["max_depth"] < 6:
+        scale *= 1 - 2.0 / 4 ** params["max_depth"]  # What so few steps keep of a normal variable.
+    best = 0.0, 0, 0
+    for iteration, *bounds in zip(
+        case.trace.iterations, case.early_values("attainable_gain"), pooled, strict=False
+    ):
+        taken = nodes["is_split"] & (nodes["iteration"] == iteration)
+        gains = np.bincount(nodes["feature"][taken], nodes["gain"][taken], case.schema.n_columns)
+        share = float(gains.max() / (min(bounds) * scale))
+        if share > best[0]:
+            best = min(share, 1.0), int(gains.argmax()), iteration
+    return best
+
+
+def _rivals(case: Case, iteration: int, feature: int) -> dict[int, float]:
+    """Return the other candidates at a round's roots, with their gain over that of `feature`."""
+    roots = case.columns("candidates", iteration=iteration, node=0)
+    gains = np.bincount(roots["feature"], np.maximum(roots["gain"], 0), case.schema.n_columns)
+    others = [int(other) for other in np.argsort(-gains)[:3] if other != feature and gains[other]]
+    return {other: float(gains[other] / gains[feature]) for other in others}
