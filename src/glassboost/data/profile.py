@@ -19,46 +19,21 @@ from glassboost.data.fingerprint import Scan, mixed, wrapping_allreduce
 from glassboost.data.meta import Meta
 from glassboost.events import read_only
 from glassboost.fixed_point import exact_sum, to_fixed
+from glassboost.record_types import (
+    BIN_COUNT,
+    DATASET_PROFILE,
+    META_PROFILE,
+    OVERLAP,
+    PERCENTILES,
+    PROFILE,
+)
 from glassboost.runtime.intrinsics import unsigned
 from glassboost.runtime.kernel import kernel
 from glassboost.runtime.threads import run_tasks
 
-PERCENTILES = (1, 25, 50, 75, 99)
 _SAMPLE_CELLS = 1 << 19
 _SAMPLE_ROWS = 1 << 16
 _MAX_CLASSES = 1024
-
-_COLUMN_FIELDS = [
-    *[(name, "i8") for name in ("n_missing", "n_zero", "n_sampled", "n_distinct")],
-    *[(name, "f4") for name in ("min", *[f"p{p}" for p in PERCENTILES], "max", "mode")],
-    ("mode_share", "f4"),
-    ("digest", "u8"),
-    ("paired_digest", "u8"),
-]
-PROFILE = np.dtype(
-    [
-        ("feature", "i4"),
-        *_COLUMN_FIELDS,
-        ("n_occupied_bins", "i4"),
-        ("heaviest_bin_share", "f4"),
-        ("floor", "f4"),
-    ]
-)
-BIN_COUNT = np.dtype([("feature", "i4"), ("bin", "i4"), ("n_rows", "i8")])
-META_PROFILE = np.dtype(
-    [("role", "U12"), ("column", "i4"), *_COLUMN_FIELDS, ("mean", "f8"), ("std", "f8")]
-)
-DATASET_PROFILE = np.dtype(
-    [
-        *[(name, "i8") for name in ("n_rows", "n_columns", "n_groups", "n_mixed_groups")],
-        ("is_sparse", "?"),
-        *[(f"{name}_digest", "u8") for name in ("feature", "row", "order", "group")],
-        ("class_counts", "O"),
-    ]
-)
-OVERLAP = np.dtype(
-    [("n_same_features", "i8"), ("n_same_rows", "i8"), ("repeated_in_training", "f8")]
-)
 
 Answer = TypeVar("Answer")
 

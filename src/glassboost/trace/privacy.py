@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from glassboost.arrays import Array
-from glassboost.data.profile import PERCENTILES
+from glassboost.record_types import PERCENTILES
 from glassboost.trace.tables import Rows
 
 _FEWEST_ROWS = 5

@@ -14,27 +14,11 @@ from glassboost.collective import ALONE, Collective
 from glassboost.data.fingerprint import floats_of_ranks, rank_of, spread_sample, wrapping_allreduce
 from glassboost.events import read_only
 from glassboost.fixed_point import exact_sum
+from glassboost.record_types import PERCENTS, SUMMARY
 from glassboost.runtime.hashing import hash_of
 from glassboost.runtime.intrinsics import bits_of_double, bits_of_float, unsigned
 from glassboost.runtime.kernel import inline, kernel
 from glassboost.runtime.threads import run_row_blocks
-
-PERCENTS = np.array([1, *range(5, 100, 5), 99])
-SUMMARY = np.dtype(
-    [
-        ("quantity", "U16"),
-        ("digest", "u8"),
-        ("mean", "f8"),
-        ("mean_abs", "f8"),
-        ("min", "f4"),
-        ("max", "f4"),
-        ("n_negative", "i8"),
-        ("n_non_finite", "i8"),
-        ("percentiles", "f4", PERCENTS.shape),
-        ("label_correlation", "f4"),
-        ("weight_response", "f4"),
-    ]
-)
 
 _SAMPLE_ROWS = 2048
 _ROWS_A_THREAD = 100_000

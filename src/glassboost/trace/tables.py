@@ -8,12 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost import events
+from glassboost import events, record_types
 from glassboost.arrays import Array, Records
-from glassboost.data import profile
 from glassboost.data.schema import Schema
-from glassboost.trace.summaries import SUMMARY
-from glassboost.training import outcome
 
 CUT = np.dtype([("feature", "i4"), ("cut", "f4"), ("share_below", "f8")])
 ROUND = np.dtype(
@@ -43,21 +40,21 @@ _MERGE = np.dtype(
 
 # Each table's leading columns, and the records that follow them.
 LAYOUTS: dict[str, tuple[tuple[str, ...], np.dtype[Any]]] = {
-    "datasets": (("dataset",), profile.DATASET_PROFILE),
-    "profiles": (("dataset",), profile.PROFILE),
-    "meta_profiles": (("dataset",), profile.META_PROFILE),
-    "bin_counts": (("dataset",), profile.BIN_COUNT),
-    "overlaps": (("dataset",), profile.OVERLAP),
+    "datasets": (("dataset",), record_types.DATASET_PROFILE),
+    "profiles": (("dataset",), record_types.PROFILE),
+    "meta_profiles": (("dataset",), record_types.META_PROFILE),
+    "bin_counts": (("dataset",), record_types.BIN_COUNT),
+    "overlaps": (("dataset",), record_types.OVERLAP),
     "float32_merges": ((), _MERGE),
     "cuts": ((), CUT),
     "rounds": (("iteration",), ROUND),
-    "summaries": (("iteration",), SUMMARY),
+    "summaries": (("iteration",), record_types.SUMMARY),
     "trees": (("iteration", "tree"), TREE),
     "nodes": (("iteration", "tree"), events.node_dtype(1)),
     "candidates": (("iteration", "tree"), events.RANKED_CANDIDATE),
     "metrics": (("iteration", "dataset"), events.METRIC),
-    "calibration": (("dataset",), outcome.CALIBRATION),
-    "worst_rows": (("dataset",), outcome.worst_row_dtype(1, 1)),
+    "calibration": (("dataset",), record_types.CALIBRATION),
+    "worst_rows": (("dataset",), record_types.worst_row_dtype(1, 1)),
     "array_index": (("iteration", "tree", "node", "dataset"), ARRAY_PIECE),
 }
 # The keywords whose records are a table's rows as they stand.

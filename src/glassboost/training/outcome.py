@@ -1,32 +1,17 @@
 """How the final model does on a set: its calibration, and the rows that it fits worst."""
 
-from typing import Any
-
 import numpy as np
 
 from glassboost.arrays import Array, Doubles, Floats, Longs, Records
 from glassboost.collective import Collective
 from glassboost.data.profile import first_row
 from glassboost.fixed_point import to_fixed
+from glassboost.record_types import CALIBRATION, worst_row_dtype
 
 N_CALIBRATION_BINS = 20
 N_WORST_ROWS = 100
 # The `output` whose bins set a multiclass model's highest probability against being right.
 PREDICTED_CLASS = -1
-
-CALIBRATION = np.dtype(
-    [
-        ("output", "i4"),
-        ("bin", "i4"),
-        ("n_rows", "i8"),
-        *[(name, "f8") for name in ("weight", "mean_output", "mean_label", "share_below")],
-    ]
-)
-
-
-def worst_row_dtype(n_label_columns: int, n_outputs: int) -> np.dtype[Any]:
-    vectors = [("label", "f4", (n_label_columns,)), ("output", "f4", (n_outputs,))]
-    return np.dtype([("row", "i8"), ("loss", "f8"), ("weight", "f4"), *vectors])
 
 
 def calibration(

@@ -1,0 +1,73 @@
+"""The records that describe a run's data, its rounds and its outcome.
+
+They live apart from the code that fills them, so that reading a trace does not import Numba.
+"""
+
+from typing import Any
+
+import numpy as np
+
+PERCENTILES = (1, 25, 50, 75, 99)
+
+_COLUMN_FIELDS = [
+    *[(name, "i8") for name in ("n_missing", "n_zero", "n_sampled", "n_distinct")],
+    *[(name, "f4") for name in ("min", *[f"p{p}" for p in PERCENTILES], "max", "mode")],
+    ("mode_share", "f4"),
+    ("digest", "u8"),
+    ("paired_digest", "u8"),
+]
+PROFILE = np.dtype(
+    [
+        ("feature", "i4"),
+        *_COLUMN_FIELDS,
+        ("n_occupied_bins", "i4"),
+        ("heaviest_bin_share", "f4"),
+        ("floor", "f4"),
+    ]
+)
+BIN_COUNT = np.dtype([("feature", "i4"), ("bin", "i4"), ("n_rows", "i8")])
+META_PROFILE = np.dtype(
+    [("role", "U12"), ("column", "i4"), *_COLUMN_FIELDS, ("mean", "f8"), ("std", "f8")]
+)
+DATASET_PROFILE = np.dtype(
+    [
+        *[(name, "i8") for name in ("n_rows", "n_columns", "n_groups", "n_mixed_groups")],
+        ("is_sparse", "?"),
+        *[(f"{name}_digest", "u8") for name in ("feature", "row", "order", "group")],
+        ("class_counts", "O"),
+    ]
+)
+OVERLAP = np.dtype(
+    [("n_same_features", "i8"), ("n_same_rows", "i8"), ("repeated_in_training", "f8")]
+)
+
+PERCENTS = np.array([1, *range(5, 100, 5), 99])
+SUMMARY = np.dtype(
+    [
+        ("quantity", "U16"),
+        ("digest", "u8"),
+        ("mean", "f8"),
+        ("mean_abs", "f8"),
+        ("min", "f4"),
+        ("max", "f4"),
+        ("n_negative", "i8"),
+        ("n_non_finite", "i8"),
+        ("percentiles", "f4", PERCENTS.shape),
+        ("label_correlation", "f4"),
+        ("weight_response", "f4"),
+    ]
+)
+
+CALIBRATION = np.dtype(
+    [
+        ("output", "i4"),
+        ("bin", "i4"),
+        ("n_rows", "i8"),
+        *[(name, "f8") for name in ("weight", "mean_output", "mean_label", "share_below")],
+    ]
+)
+
+
+def worst_row_dtype(n_label_columns: int, n_outputs: int) -> np.dtype[Any]:
+    vectors = [("label", "f4", (n_label_columns,)), ("output", "f4", (n_outputs,))]
+    return np.dtype([("row", "i8"), ("loss", "f8"), ("weight", "f4"), *vectors])
