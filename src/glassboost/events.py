@@ -72,6 +72,8 @@ def node_dtype(n_tree_outputs: int) -> np.dtype[Any]:
 
     On a leaf the split fields describe the best refused split (`feature` is -1 if there is none),
     and `admitted_at` is the value of the parameter named in `stop_reason` that would allow it.
+    `n_undrawn` counts the features that column sampling kept from an evaluated node, and
+    `undrawn_digest` is the CRC-32 of their numbers.
     """
     shape = () if n_tree_outputs == 1 else (n_tree_outputs,)
     return np.dtype(
@@ -84,6 +86,8 @@ def node_dtype(n_tree_outputs: int) -> np.dtype[Any]:
             *_SPLIT_FIELDS,
             ("stop_reason", "U16"),
             ("admitted_at", "f8"),
+            ("n_undrawn", "i4"),
+            ("undrawn_digest", "u4"),
         ]
     )
 

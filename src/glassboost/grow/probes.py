@@ -1,5 +1,6 @@
 """The points at which growing trees can be watched. Each does nothing unless someone wants it."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -13,6 +14,7 @@ from glassboost.grow.columns import Columns
 from glassboost.grow.forest import Forest
 from glassboost.grow.nodes import Candidates, Nodes
 from glassboost.grow.records import candidate_records, node_records
+from glassboost.grow.rules import COLUMN_SAMPLE
 from glassboost.params import Params
 
 N_BEST_CANDIDATES = 3
@@ -40,6 +42,11 @@ class Probes:
         self.follow_nodes = follows_nodes(audience, iteration)
         self._ranks = audience.wants("best_candidates", iteration)
         self._ranked: list[tuple[Longs, Records]] = []
+        shares = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
+        self._notes_draws = min(shares) < 1 and any(
+            audience.wants(keyword, iteration) for keyword in ("node", "tree")
+        )
+        self._undrawn: dict[int, tuple[int, int]] = {}
 
     def want_refusals(self, nodes: Nodes, batch: Longs) -> bool:
         if self._explain_roots and batch[0] < nodes.n_trees:
@@ -63,6 +70,10 @@ class Probes:
     def evaluated(
         self, nodes: Nodes, batch: Longs, candidates: Candidates, backend: Backend
     ) -> None:
+        if self._notes_draws:
+            for slot, verdicts in zip(batch.tolist(), candidates.splits["verdict"], strict=False):
+                features = np.flatnonzero(verdicts == COLUMN_SAMPLE).astype("<i4")
+                self._undrawn[slot] = len(features), zlib.crc32(features.tobytes())
         if self._ranks:
             self._ranked.append(self._best_of(nodes, batch, candidates))
         if self.follow_nodes:
@@ -71,7 +82,7 @@ class Probes:
 
     def finisher(self, forest: Forest, positions: Callable[[int], Ints]) -> Callable[[int], None]:
         """Return what emits a finished tree's events. The trees share the work behind them."""
-        records = cache(lambda: node_records(forest, self._params, self._schema))
+        records = cache(lambda: self._node_records(forest))
         ranked = cache(lambda: self._ranked_by_tree(forest.nodes))
         emit = self._audience.emit
 
@@ -86,6 +97,13 @@ class Probes:
             emit("position", lambda: positions(tree), *where)
 
         return tree_ends
+
+    def _node_records(self, forest: Forest) -> Records:
+        records = node_records(forest, self._params, self._schema)
+        if self._undrawn:
+            draws = [self._undrawn.get(slot, (0, 0)) for slot in forest.slots.tolist()]
+            records["n_undrawn"], records["undrawn_digest"] = np.array(draws).T
+        return records
 
     def _node_evaluated(
         self,

@@ -1,0 +1,140 @@
+"""Where two runs first part, and why. One different split changes all later trees, so the search
+ends at the first divergence."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from glassboost.analysis.diff import context, replayed
+from glassboost.analysis.diff.context import Effect
+from glassboost.analysis.diff.divergence import Divergence
+from glassboost.analysis.diff.parameters import draws_at_random
+from glassboost.analysis.diff.sides import Side
+from glassboost.analysis.diff.stages import Search
+from glassboost.analysis.diff.wording import counted
+from glassboost.analysis.result import Result
+from glassboost.errors import GlassboostError
+from glassboost.trace.reader import Trace, open_trace
+
+if TYPE_CHECKING:
+    from glassboost.analysis.diff.seeds import SeedStudy
+    from glassboost.data.dmatrix import DMatrix
+
+__all__ = ["Diff", "Divergence", "Effect", "diff"]
+
+TraceOrPath = Trace | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(Result):
+    """The comparison of run A with run B.
+
+    first : None if the runs are the same
+    hidden : further differences, which `first` does not bring about
+    effects : how far the final metrics moved
+    notes : what differs without being a divergence, and what limits the comparison
+    may_be_noise : whether the runs differ and draw at random, so that `retrain` is worth a try
+    """
+
+    first: Divergence | None
+    hidden: tuple[str, ...]
+    effects: tuple[Effect, ...]
+    notes: tuple[str, ...]
+    may_be_noise: bool
+    _traces: tuple[Trace, Trace] = field(compare=False)
+
+    def __str__(self) -> str:
+        return self.describe()
+
+    def describe(self, with_offer: bool = True) -> str:
+        """Return the explanation. The offer is that of retraining, for runs that may be noise."""
+        if self.first is None:
+            rounds = counted(self._traces[0].iterations.stop, "round")
+            lines = [f"The runs are the same: no divergence in {rounds}."]
+        else:
+            lines = [
+                str(self.first),
+                *(f"A second cause hides behind it. {c}" for c in self.hidden[:1]),
+            ]
+            lines += [f"So does another. {cause}" for cause in self.hidden[1:]]
+        if moved := [e for e in self.effects if self.first or abs(e.a - e.b) > 0]:
+            lines.append(f"Effect: {', '.join(map(str, moved))}.")
+        lines += [f"Note: {note}" for note in self.notes]
+        if self.may_be_noise and with_offer:
+            at_hand = all(trace.data is not None for trace in self._traces)
+            how = (
+                "`.retrain()`"
+                if at_hand
+                else "`.retrain(dtrain, evals)`, or `--data FILE --seeds 5`"
+            )
+            lines.append(
+                f"Sampling is on, so this may be seed noise. To retrain on a few seeds: {how}."
+            )
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        paths = {name: str(trace.path) for name, trace in zip("ab", self._traces, strict=True)}
+        return {**paths, "same": self.first is None, **super().to_dict()}
+
+    def retrain(
+        self,
+        data: "DMatrix | None" = None,
+        evals: "Sequence[tuple[DMatrix, str]]" = (),
+        n_seeds: int = 5,
+        obj: Callable[..., Any] | None = None,
+    ) -> "SeedStudy":
+        """Train both runs again on `n_seeds` seeds, and compare the spread of their metrics.
+
+        A trace that was opened with its own `data`, `evals` or `obj` uses those instead. Without
+        any `evals`, the metrics are those of the training rows.
+        """
+        from glassboost.analysis.diff.seeds import Recipe, study_seeds
+
+        recipes = []
+        for name, trace in zip("AB", self._traces, strict=True):
+            matrix = data if trace.data is None else trace.data
+            if matrix is None:
+                raise GlassboostError(f"Retraining needs the training matrix of run {name}.")
+            recipes.append(Recipe(trace, matrix, trace.evals or evals, trace.obj or obj))
+        return study_seeds(recipes[0], recipes[1], n_seeds)
+
+
+def diff(a: TraceOrPath, b: TraceOrPath) -> Diff:
+    """Compare two traces, of any levels, down to the first cause of any difference.
+
+    Rows and values are named too if both are full traces, or were opened with their data.
+    """
+    x, y = Side("A", _opened(a)), Side("B", _opened(b))
+    if not (x.has_begun and y.has_begun) and x.trace.iterations.stop == y.trace.iterations.stop:
+        empty = y if x.has_begun else x
+        raise GlassboostError(f"The run in {empty.trace.path} has recorded nothing to compare.")
+    search, found = Search(x, y), None
+    are_ours = all(side.trace.manifest["origin"] == "training" for side in (x, y))
+    if not are_ours:
+        found = replayed.compare(x.trace, y.trace)
+    if found is None:
+        found = search.divergences()
+    is_random = any(draws_at_random(side.params()) for side in (x, y))
+    return Diff(
+        found[0] if found else None,
+        context.hidden_causes(x, y, found),
+        context.effects(x, y),
+        tuple(context.notes(x, y, found, search.n_restated)),
+        bool(found) and found[0].stage != "length" and are_ours and is_random,
+        (x.trace, y.trace),
+    )
+
+
+def _opened(run: TraceOrPath) -> Trace:
+    if isinstance(run, Trace):
+        return run
+    if not isinstance(run, str | os.PathLike):
+        raise GlassboostError(
+            f"A run to compare is a trace or its folder, not {type(run).__name__}. Record one "
+            "with `callbacks=[gb.Recorder(path)]`, or make one from a model with `gb.replay`."
+        )
+    return open_trace(run)

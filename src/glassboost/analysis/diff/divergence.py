@@ -1,0 +1,50 @@
+"""The place where two runs part, and why."""
+
+from dataclasses import dataclass
+
+from glassboost.analysis.diff.wording import joined, sentence
+from glassboost.analysis.result import Result
+
+STAGES = ("input", "intercept", "cuts", "gradient", "sampling", "split", "leaf", "length")
+_QUANTITIES = ("input", "intercept", "cuts", "gradients", "samples", "splits", "leaf values")
+
+
+@dataclass(frozen=True)
+class Divergence(Result):
+    """Coordinates that do not apply are None. `tree` counts within the round; `node` is A's id.
+
+    feature : the name of the column to blame, if there is one
+    path : the conditions that lead from the root to `node`
+    parameters : the changed parameters that `cause` blames
+    near_tie : whether the two splits were almost equally good
+    verified : what was found equal before this point. None means every earlier stage.
+    """
+
+    stage: str
+    iteration: int = 0
+    tree: int | None = None
+    node: int | None = None
+    feature: str | None = None
+    cause: str = ""
+    path: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()
+    near_tie: bool = False
+    verified: tuple[str, ...] | None = None
+
+    def __str__(self) -> str:
+        lines = [f"Runs part at {self._place()}, stage {self.stage}."]
+        equal = _QUANTITIES[: STAGES.index(self.stage)] if self.verified is None else self.verified
+        if equal:
+            verb = "is" if equal == ("input",) else "are"
+            lines.append(sentence(f"{joined(equal, len(equal))} {verb} equal up to here"))
+        return "\n".join([*lines, self.cause])
+
+    def _place(self) -> str:
+        parts = [f"round {self.iteration}"]
+        if self.tree is not None:
+            parts.append(f"tree {self.tree}")
+        if self.node is not None:
+            parts.append(f"node {self.node} ({', '.join(self.path) or 'the root'})")
+        elif self.feature is not None and self.tree is None:
+            parts.append(f"column {self.feature}")
+        return ", ".join(parts)

@@ -1,0 +1,148 @@
+"""Both runs trained again on a few seeds, to tell a real change from the luck of the draw."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+from scipy.special import stdtr
+
+from glassboost.analysis.diff.wording import apart, number
+from glassboost.analysis.result import Result
+from glassboost.collective import ALONE
+from glassboost.data.dmatrix import DMatrix
+from glassboost.data.schema import check_features
+from glassboost.errors import GlassboostError, GlassboostWarning
+from glassboost.params import Params, resolve
+from glassboost.runtime.threads import thread_count
+from glassboost.trace.data_check import check_data
+from glassboost.trace.reader import Trace
+from glassboost.training.evaluation import Evaluator, Scores
+from glassboost.training.prediction import squeezed
+from glassboost.training.trainer import Trainer
+
+_SIGNIFICANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One metric's last value for each seed.
+
+    p_value : of Welch's test that both runs have the same mean
+    """
+
+    dataset: str
+    metric: str
+    a: tuple[float, ...]
+    b: tuple[float, ...]
+    p_value: float
+    is_noise: bool
+
+    def __str__(self) -> str:
+        old, new = apart(fmean(self.a), fmean(self.b))
+        verdict = "within seed noise" if self.is_noise else "more than seed noise"
+        return (
+            f"{self.dataset} {self.metric}: A {old} +- {number(_deviation(self.a), 2)}, "
+            f"B {new} +- {number(_deviation(self.b), 2)}. "
+            f"The difference is {verdict} (p = {self.p_value:.2g})."
+        )
+
+
+@dataclass(frozen=True)
+class SeedStudy(Result):
+    seeds: tuple[int, ...]
+    spreads: tuple[Spread, ...]
+
+    def __str__(self) -> str:
+        head = f"Mean and standard deviation over {len(self.seeds)} seeds:"
+        return "\n".join([head, *map(str, self.spreads)])
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A recorded run, and all that its trace does not hold."""
+
+    trace: Trace
+    data: DMatrix
+    evals: Sequence[tuple[DMatrix, str]]
+    obj: Callable[..., Any] | None
+
+    def check(self, name: str) -> None:
+        manifest = self.trace.manifest
+        if manifest["origin"] != "training" or not self.trace.n_iterations:
+            raise GlassboostError(
+                f"glassboost grew no tree of run {name}, so it cannot retrain it."
+            )
+        if manifest["custom_objective"] and self.obj is None:
+            raise GlassboostError(f"Run {name} had a custom objective. Pass it as `obj`.")
+        try:
+            check_data(self.trace, self.data, None, thread_count(None))
+            for matrix, _ in self.evals:
+                check_features(self.trace.schema, matrix.schema, names=False)
+        except GlassboostError as error:
+            raise GlassboostError(f"Cannot retrain run {name}. {error}") from None
+
+    def scores(self, seed: int) -> Scores:
+        """Train the recorded rounds with their parameters and cuts, but on `seed`."""
+        trace, rounds = self.trace, self.trace.iterations
+        is_custom, n_threads = trace.manifest["custom_objective"], thread_count(None)
+        trainer = Trainer(
+            self._params(rounds[0], seed),
+            self.data,
+            trace.model.select_rounds(range(rounds.start)),
+            cuts=trace.cuts,
+            custom_objective=is_custom,
+        )
+        for iteration in rounds:
+            trainer.reconfigure(self._params(iteration, seed))
+            if is_custom and self.obj is not None:
+                margin = trainer.margins.margin(self.data, n_threads).copy()
+                trainer.boost(self.obj(squeezed(margin), self.data))
+            else:
+                trainer.boost()
+        scores: Scores = {}
+        for matrix, name in self.evals or [(self.data, "train")]:
+            margin = trainer.margins.margin(matrix, n_threads)
+            scoring = trainer.params, trainer.objective, matrix, margin, n_threads
+            values = Evaluator(ALONE).built_in(*scoring)
+            scores |= {(name, metric): value for metric, value in values.items()}
+        return scores
+
+    def _params(self, iteration: int, seed: int) -> Params:
+        given = {k: v for k, v in self.trace.params_at(iteration).items() if v not in (None, [])}
+        own = {"seed": seed, "device": "cpu", "disable_default_eval_metric": False}
+        return resolve(given | own, self.trace.schema)
+
+
+def study_seeds(a: Recipe, b: Recipe, n_seeds: int) -> SeedStudy:
+    if not isinstance(n_seeds, int) or n_seeds < 2:
+        raise GlassboostError(f"A spread takes at least 2 seeds, not {n_seeds!r}.")
+    a.check("A")
+    b.check("B")
+    seeds = tuple(range(n_seeds))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", GlassboostWarning)  # The runs have said all that.
+        x, y = ([recipe.scores(seed) for seed in seeds] for recipe in (a, b))
+    shared = [key for key in x[0] if key in y[0]]
+    if not shared:
+        raise GlassboostError("The runs have no metric in common, so there is nothing to compare.")
+    spreads = []
+    for key in shared:
+        of_a, of_b = (tuple(float(scores[key]) for scores in side) for side in (x, y))
+        p_value = _welch(of_a, of_b)
+        spreads.append(Spread(*key, of_a, of_b, p_value, not p_value < _SIGNIFICANCE))
+    return SeedStudy(seeds, tuple(spreads))
+
+
+def _deviation(values: Sequence[float]) -> float:
+    return stdev(values) if all(map(math.isfinite, values)) else math.nan
+
+
+def _welch(a: Sequence[float], b: Sequence[float]) -> float:
+    gap, errors = abs(fmean(a) - fmean(b)), [_deviation(x) ** 2 / len(x) for x in (a, b)]
+    if not sum(errors):
+        return float(gap == 0)
+    freedom = sum(errors) ** 2 / sum(error**2 for error in errors) * (len(a) - 1)
+    return float(2 * stdtr(freedom, -gap / math.sqrt(sum(errors))))
