@@ -7,10 +7,10 @@ import numpy as np
 import xgboost as xgb
 
 import glassboost as gb
-from benchmarks.measure import THREADS, print_header, print_row
+from benchmarks.measure import print_header, print_row
 from tests.datasets import real_set, shared_path
 
-PARAMS = {"eta": 0.1, "subsample": 0.8, "colsample_bytree": 0.8, "nthread": THREADS}
+PARAMS = {"eta": 0.1, "subsample": 0.8, "colsample_bytree": 0.8, "nthread": 1}
 ROUNDS, SEEDS = 60, range(5)
 
 

@@ -1,0 +1,97 @@
+"""Training in the places where programs really put it."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import pytest
+
+import glassboost as gb
+from tests.datasets import ROOT
+from tests.watching import mixed_table
+
+PARAMS = {"nthread": 2, "subsample": 0.8}
+
+
+def model_bytes(seed, data=None):
+    data = data or gb.DMatrix(*mixed_table(100_000))
+    return bytes(gb.train({**PARAMS, "seed": seed}, data, 3).save_raw())
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return [model_bytes(seed) for seed in range(4)]
+
+
+def test_python_threads_may_train_at_once_on_one_matrix(expected):
+    data = gb.DMatrix(*mixed_table(100_000))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(model_bytes, range(4), [data] * 4)) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_trains_after_its_parent_has(expected):
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert pool.map_async(model_bytes, range(4)).get(120) == expected
+
+
+def test_joblib_workers_train(expected):
+    jobs = [joblib.delayed(model_bytes)(seed) for seed in range(4)]
+    assert joblib.Parallel(n_jobs=2)(jobs) == expected
+
+
+def test_ctrl_c_stops_within_a_round_and_leaves_a_whole_model():
+    data = gb.DMatrix(*mixed_table(100_000))
+    booster, rounds_at_signal = gb.train(PARAMS, data, 1), []
+
+    def interrupt():
+        os.kill(os.getpid(), signal.SIGINT)
+        rounds_at_signal.append(booster.num_boosted_rounds())
+
+    timer = threading.Timer(0.1, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        timer.start()
+        for iteration in range(1, 10_000):
+            booster.update(data, iteration)
+    timer.join()
+    done = booster.num_boosted_rounds()
+    assert done <= rounds_at_signal[0] + 1
+    booster.update(data, done)
+    assert booster.save_raw() == gb.train(PARAMS, data, done + 1).save_raw()
+
+
+def run_python(code):
+    return subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True, timeout=300)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_stays_flat_over_a_thousand_trainings():
+    code = """
+import resource, numpy as np, glassboost as gb
+X = np.random.default_rng(0).random((2000, 5))
+for run in range(1, 1001):
+    data = gb.DMatrix(X, X[:, 0])
+    gb.train({"max_depth": 3}, data, 2).predict(data)
+    if run in (200, 1000):
+        print(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
+"""
+    early, late = map(int, run_python(code).split())
+    assert late - early < 8e6  # A leak of one matrix a run would be 30 MB.
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the CPU affinity")
+def test_the_default_thread_count_is_the_cpus_that_the_process_may_use():
+    code = """
+import os, threading, numpy as np, glassboost as gb
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+X = np.random.default_rng(0).random((200_000, 5))
+for params in ({}, {"nthread": 3}):
+    gb.train(params, gb.DMatrix(X, X[:, 0]), 1)
+    print(threading.active_count())
+"""
+    assert run_python(code).split() == ["1", "3"]
