@@ -2,22 +2,21 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from glassboost.arrays import Bools, Doubles, Ints, Longs, Records
 from glassboost.data.schema import Schema
-from glassboost.events import CANDIDATE, RANKED_CANDIDATE, Audience
+from glassboost.events import CANDIDATE, Audience
 from glassboost.grow.backend import Backend
 from glassboost.grow.columns import Columns
 from glassboost.grow.forest import Forest
-from glassboost.grow.nodes import Candidates, Nodes
+from glassboost.grow.nodes import LEFT, Candidates, Nodes
 from glassboost.grow.records import candidate_records, node_records
 from glassboost.grow.rules import COLUMN_SAMPLE
+from glassboost.grow.shortlist import Shortlist
 from glassboost.params import Params
-
-N_BEST_CANDIDATES = 3
 
 
 def follows_nodes(audience: Audience, iteration: int) -> bool:
@@ -41,7 +40,7 @@ class Probes:
         self._iteration, self._trees, self._explain_roots = iteration, trees, explain_roots
         self.follow_nodes = follows_nodes(audience, iteration)
         self._ranks = audience.wants("best_candidates", iteration)
-        self._ranked: list[tuple[Longs, Records]] = []
+        self._shortlist = Shortlist()
         shares = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
         self._notes_draws = min(shares) < 1 and any(
             audience.wants(keyword, iteration) for keyword in ("node", "tree")
@@ -75,7 +74,7 @@ class Probes:
                 features = np.flatnonzero(verdicts == COLUMN_SAMPLE).astype("<i4")
                 self._undrawn[slot] = len(features), zlib.crc32(features.tobytes())
         if self._ranks:
-            self._ranked.append(self._best_of(nodes, batch, candidates))
+            self._shortlist.note(nodes, batch, candidates)
         if self.follow_nodes:
             for index, node in enumerate(nodes.ids(batch).tolist()):
                 self._node_evaluated(nodes, batch, index, node, candidates, backend)
@@ -83,15 +82,17 @@ class Probes:
     def finisher(self, forest: Forest, positions: Callable[[int], Ints]) -> Callable[[int], None]:
         """Return what emits a finished tree's events. The trees share the work behind them."""
         records = cache(lambda: self._node_records(forest))
-        ranked = cache(lambda: self._ranked_by_tree(forest.nodes))
+        ranked = cache(lambda: self._shortlist.by_tree(forest.nodes, self._schema))
         emit = self._audience.emit
+
+        def record(at: int) -> Records:
+            return records()[at, ...]
 
         def tree_ends(tree: int) -> None:
             where, span = (self._iteration, self._trees[tree]), forest.span(tree)
             if self._audience.wants("node", self._iteration):
                 for node, depth in enumerate(forest.table["depth"][span].tolist()):
-                    at = span.start + node
-                    emit("node", lambda at=at: records()[at, ...], *where, node, depth)  # type: ignore[misc]
+                    emit("node", partial(record, span.start + node), *where, node, depth)
             emit("tree", lambda: records()[span], *where)
             emit("best_candidates", lambda: ranked()[tree], *where)
             emit("position", lambda: positions(tree), *where)
@@ -121,38 +122,14 @@ class Probes:
             return np.delete(slots, nodes.cuts.slot_offsets[1:] - 1, axis=0) / nodes.scales[tree]
 
         def split_candidates() -> Records:
-            features = np.arange(nodes.cuts.n_features)
-            indices = np.full_like(features, index)
-            return candidate_records(nodes, batch, candidates, indices, features, self._schema)
+            splits, left_sums = candidates.splits[index], candidates.sums[index, :, LEFT]
+            records = candidate_records(
+                CANDIDATE, nodes, np.full(len(splits), batch[index]), splits, left_sums,
+                partial(candidates.right_codes, index), self._schema,
+            )  # fmt: skip
+            records["feature"] = np.arange(len(splits))
+            return records
 
         where = (self._iteration, self._trees[tree], node, depth)
         self._audience.emit("histogram", histogram, *where)
         self._audience.emit("split_candidates", split_candidates, *where)
-
-    def _best_of(self, nodes: Nodes, batch: Longs, candidates: Candidates) -> tuple[Longs, Records]:
-        """Return slots and records: a node's own split first, then the others by gain."""
-        gains = np.where(candidates.splits["feature"] >= 0, candidates.splits["gain"], -np.inf)
-        every, chosen = np.arange(len(batch)), nodes.splits["feature"][batch]
-        gains[every[chosen >= 0], chosen[chosen >= 0]] = np.inf
-        best = np.empty((len(batch), N_BEST_CANDIDATES), np.int64)
-        for place in range(N_BEST_CANDIDATES):
-            features = gains.argmax(axis=1)
-            best[:, place] = np.where(gains[every, features] > -np.inf, features, -1)
-            gains[every, features] = -np.inf
-        indices, places = np.nonzero(best >= 0)
-        found = candidate_records(
-            nodes, batch, candidates, indices, best[indices, places], self._schema
-        )
-        records = np.zeros(len(found), RANKED_CANDIDATE)
-        records["place"] = places
-        for name in CANDIDATE.names or ():
-            records[name] = found[name]
-        return batch[indices], records
-
-    def _ranked_by_tree(self, nodes: Nodes) -> list[Records]:
-        slots = np.concatenate([slots for slots, _ in self._ranked])
-        records = np.concatenate([records for _, records in self._ranked], dtype=RANKED_CANDIDATE)
-        records["node"], trees = nodes.ids(slots), nodes.table["tree"][slots]
-        order = np.lexsort((records["node"], trees))
-        order = order[records["node"][order] >= 0]
-        return np.split(records[order], np.searchsorted(trees[order], nodes.roots[1:]))

@@ -1,35 +1,33 @@
 """The grower's fixed-point state, put into the records that observers read."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from glassboost.arrays import Doubles, Ints, Longs, Records
 from glassboost.data.schema import Schema
-from glassboost.events import CANDIDATE, node_dtype
+from glassboost.events import node_dtype
 from glassboost.grow import rules
 from glassboost.grow.forest import Forest, thresholds_of
-from glassboost.grow.nodes import LEFT, MISSING, Candidates, Nodes
+from glassboost.grow.nodes import LEFT, MISSING, Nodes
 from glassboost.params import Params
 
 _WORDS = np.array(rules.VERDICTS)
 
 
 def candidate_records(
+    dtype: np.dtype[Any],
     nodes: Nodes,
-    batch: Longs,
-    candidates: Candidates,
-    indices: Longs,
-    features: Longs,
+    slots: Longs,
+    splits: Records,
+    left_sums: Longs,
+    right_codes: Callable[[int], Ints],
     schema: Schema,
 ) -> Records:
-    """Return the CANDIDATE record of each pair of a place in `batch` and a feature."""
-    records = np.zeros(len(indices), CANDIDATE)
-    splits, slots = candidates.splits[indices, features], batch[indices]
-    left = candidates.sums[indices, features, LEFT]
-    _describe_splits(records, splits, left, nodes, slots)
-    for at in np.flatnonzero(nodes.cuts.is_categorical[features] & (splits["feature"] >= 0)):
-        codes = candidates.right_codes(indices[at], features[at])
-        records["categories"][at] = _names(codes, features[at], schema)
-    records["feature"] = features
+    """Return a record of `dtype`, which has CANDIDATE's fields, for each split of a node."""
+    records = np.zeros(len(splits), dtype)
+    _describe_splits(records, splits, left_sums, nodes, slots, right_codes, schema)
     records["rejected_by"] = _WORDS[splits["verdict"]]
     return records
 
@@ -57,11 +55,10 @@ def node_records(forest: Forest, params: Params, schema: Schema) -> Records:
     for name, vector in vectors.items():
         records[name] = vector.reshape(records[name].shape)
 
-    lightest = _describe_splits(records, splits, split_sums[:, LEFT], nodes, forest.slots)
-    for at in np.flatnonzero(nodes.cuts.is_categorical[splits["feature"]]):
-        if (feature := splits["feature"][at]) >= 0:
-            records["categories"][at] = _names(nodes.right_codes[forest.slots[at]], feature, schema)
-
+    lightest = _describe_splits(
+        records, splits, split_sums[:, LEFT], nodes, forest.slots,
+        lambda at: nodes.right_codes[forest.slots[at]], schema,
+    )  # fmt: skip
     verdicts = splits["verdict"].copy()
     verdicts[is_leaf & (verdicts == rules.ADMITTED)] = rules.MAX_LEAVES
     records["stop_reason"] = _WORDS[verdicts]
@@ -74,7 +71,13 @@ def node_records(forest: Forest, params: Params, schema: Schema) -> Records:
 
 
 def _describe_splits(
-    records: Records, splits: Records, left: Longs, nodes: Nodes, slots: Longs
+    records: Records,
+    splits: Records,
+    left: Longs,
+    nodes: Nodes,
+    slots: Longs,
+    right_codes: Callable[[int], Ints],
+    schema: Schema,
 ) -> Doubles:
     """Fill the fields that nodes and candidates share. Return each split's least hessian sum."""
     exists = splits["feature"] >= 0
@@ -85,6 +88,8 @@ def _describe_splits(
     records["threshold"] = thresholds_of(splits, nodes.cuts)
     records["default_left"] = splits["default_left"]
     records["categories"].fill(())
+    for at in np.flatnonzero(exists & nodes.cuts.is_categorical[splits["feature"]]).tolist():
+        records["categories"][at] = _names(right_codes(at), splits["feature"][at], schema)
     records["left_hess"] = np.cumsum(left_hess, axis=1)[:, -1]
     records["right_hess"] = np.cumsum(right_hess, axis=1)[:, -1]
     return np.minimum(left_hess, right_hess).min(axis=1)
