@@ -199,8 +199,11 @@ def _standardized(columns: Array) -> Doubles:
 
 @inline
 def _copy_strided(values: Floats, step: int, count: int, out: Floats) -> None:
+    """A running index keeps this a plain loop. Given `i * step`, the compiler uses slow gathers."""
+    at = unsigned(0)
     for i in range(count):
-        out[i] = values[unsigned(i * step)]
+        out[i] = values[at]
+        at += unsigned(step)
 
 
 @kernel
@@ -218,10 +221,7 @@ def _tally(
         tile_tags = tags[start : start + len(tile)]
         for output in range(n_outputs):
             values = flat[start * steps[0] + output * steps[1] :]
-            if steps[0] == 2:  # Gradient pairs. The compiler vectorises a step that it knows.
-                _copy_strided(values, 2, len(tile_tags), tile)
-            else:
-                _copy_strided(values, steps[0], len(tile_tags), tile)
+            _copy_strided(values, steps[0], len(tile_tags), tile)
             salt = np.uint32(output * 0x85EBCA6B)
             for i in range(len(tile_tags)):
                 bits, tag = bits_of_float(tile[i]), np.uint32(tile_tags[i] + salt)
