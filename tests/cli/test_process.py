@@ -65,3 +65,6 @@ def test_the_demo_shows_the_inside_of_its_run(tmp_path):
     root = gb.open_trace(tmp_path).nodes.to_pylist()[0]
     assert f"gain {root['gain']:.1f}" in shown
     assert "stopped by" in shown
+    assert str(gb.doctor(tmp_path)) in shown
+    assert shown.endswith(f"Report: {tmp_path / 'report.html'}\n")
+    assert (tmp_path / "report.html").is_file()

@@ -1,4 +1,4 @@
-"""All that a report says, as plain values. `drawn` goes to the scripts, the rest to the template."""
+"""All that a report says, as plain values. Scripts get `drawn`, and the template the rest."""
 
 import json
 from collections import Counter
@@ -20,8 +20,8 @@ from glassboost.reporting.histograms import packed_histograms
 from glassboost.reporting.trees import by_interest, packed_trees
 from glassboost.trace.reader import Trace
 
-# With the libraries and the charts' data, these keep a page under 10 MB. Two runs share them.
-TREE_BYTES = 6_500_000
+# With the libraries, this keeps a page under 10 MB. The trees get what all else leaves of it.
+DRAWN_BYTES = 8_700_000
 HISTOGRAM_BYTES = 1_400_000
 _N_WORST_ROWS = 10
 _MOST_SCORES = 3
@@ -87,18 +87,19 @@ def _drawn(
     best, first = curves.best_round(trace), [*(parting or ())[:1], *asked]
     rounds = by_interest(trace.iterations, [*first, *trace.iterations[:1], best])
     with_data = (Evidence(trace).with_data or trace) if asked else trace
-    return {
+    drawn = {
         "first_round": trace.iterations.start,
         "last_round": trace.iterations.stop - 1,
         "best_round": best,
         "curves": curves.learning_curves(trace, omissions),
         "distributions": curves.distributions(trace),
         "features": features.distributions(omissions),
-        "trees": packed_trees(trace, rounds, parting, TREE_BYTES // n_runs, omissions),
         "histograms": packed_histograms(
             with_data, rounds, len(first), HISTOGRAM_BYTES // n_runs, omissions
         ),
     }
+    room = DRAWN_BYTES // n_runs - len(json.dumps(drawn, separators=(",", ":")))
+    return drawn | {"trees": packed_trees(trace, rounds, parting, max(room, 1), omissions)}
 
 
 def _written(trace: Trace, features: Features) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from glassboost.analysis.why.wording import exact
 from glassboost.arrays import Array, Doubles
 from glassboost.reporting.packing import rounded
 from glassboost.trace.reader import Trace
@@ -59,7 +60,7 @@ class Features:
         return [self._describe(profile, counts, n_rows) for profile in profiles.to_pylist()]
 
     def _counts_by_set(self) -> dict[str | None, Array]:
-        """Return (bins,) for the training rows, and for the first few sets that differ from them."""
+        """Return (bins,) for the training rows, and for a few sets that differ from them."""
         trace = self._trace
         found: dict[str | None, Array] = {}
         for name in [None, *trace.manifest["eval_names"]]:
@@ -95,7 +96,10 @@ class Features:
             inner = values[:-1][(values[:-1] >= edges[0]) & (values[:-1] <= edges[-1])]
             used = self._thresholds[self._split_features == column]
             ticks = inner[:: -(-len(inner) // _MOST_TICKS) or 1]
-            described["edges"], described["cuts"] = rounded(edges, 9), rounded(ticks, 8)
+            described["edges"], described["cuts"] = (
+                rounded(edges, 9),
+                [float(exact(tick)) for tick in ticks],
+            )
             described["used"] = np.flatnonzero(np.isin(ticks, used)).tolist()
         sets = [{"name": name, "shares": rounded(share, 3)} for name, share in bars.items()]
         return described | {"sets": sets}

@@ -1,4 +1,4 @@
-"""Numbers cut to what a chart can show, and parts that the page unpacks only when they are shown."""
+"""Numbers cut to what a chart can show, and parts that the page unpacks only to show them."""
 
 import base64
 import gzip

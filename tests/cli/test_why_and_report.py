@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import glassboost as gb
+from tests.datasets import base_data
+
+TRAIN = "train p.csv --label species --rounds 3 --param max_depth=2"
+
+
+def test_why_answers_each_question_and_rereads_the_file_as_training_did(cli, penguins):
+    penguins.loc[3, "species"] = None
+    penguins.assign(w=np.linspace(1, 2, len(penguins))).to_csv(
+        "p.csv", sep=";", decimal=",", na_rep="void", index=False
+    )
+    cli(f"{TRAIN} --out run --weight w --drop year --missing void --skip-unlabelled")
+    trace = gb.open_trace("run")
+    leaf = trace.select("nodes", iteration=1, tree=2, stop_reason="max_depth").to_pylist()[0]
+    worst = trace.select("worst_rows", dataset=None).to_pylist()[0]
+    about_leaf = f"why run --round 1 --tree 2 --node {leaf['node']}"
+
+    assert trace.nodes["feature_name"][0].as_py() in cli("why run --round 0 --node 0").out
+    assert "never won" in cli("why run --feature sex").out
+    assert "--data" in cli(about_leaf).out
+    assert "evaluated just now" in cli(f"{about_leaf} --data p.csv").out
+    assert "Helped most" in cli("why run --round 1 --data p.csv").out
+    row = json.loads(cli(f"why run --row {worst['row']} --data p.csv --json").out)
+    assert row["losses"][-1] == pytest.approx(worst["loss"])
+
+
+def test_a_run_from_python_is_told_its_label(cli):
+    X, y = base_data()
+    data = gb.DMatrix(X, y, feature_names=["a", "b", "c"])
+    gb.train({}, data, 2, callbacks=[gb.Recorder("run")])
+    np.savetxt("d.csv", np.column_stack([y, X]), delimiter=",", header="y,a,b,c", comments="")
+
+    assert "--label" in cli("why run --row 1 --data d.csv", status=2).err
+    shown = cli("why run --row 1 --data d.csv --label y").out
+    assert shown.strip() == str(gb.why("run", row=1, data=data))
+
+
+def test_report_writes_one_run_or_two(cli, penguins):
+    cli(f"{TRAIN} --out a")
+    cli(f"{TRAIN} --out b --param eta=0.1")
+
+    assert "--data" in cli("report a --out a.html").err
+    written = cli("report a --against b --data p.csv --out both.html")
+
+    assert (written.out.strip(), written.err) == ("Report: both.html", "")
+    assert "First divergence" in Path("both.html").read_text()
+    assert "First divergence" not in Path("a.html").read_text()
+
+
+def test_bad_questions_and_destinations_are_refused_by_name(cli, penguins):
+    cli(f"{TRAIN} --out run")
+    penguins.assign(year=0).to_csv("other.csv", index=False)
+    table = Path("p.csv").read_bytes()
+
+    for line, cause in {
+        "why run": "exactly one",
+        "why run --node 1": "--round",
+        "why run --round 3": "0 to 2",
+        "why run --row 0": "--data",
+        "why run --feature bill_lenght_mm": "bill_length_mm",
+        "why run --row 0 --data other.csv": "'year'",
+        "why nowhere --round 0": "nowhere",
+        "report run --out run": "folder",
+        "report run --out no/r.html": "no folder",
+        "report run --out p.csv": "not an HTML file",
+        "report run --round 9 --out r.html": "0 to 2",
+        "report run --against nowhere --out r.html": "nowhere",
+    }.items():
+        assert cause in cli(line, status=2).err, line
+    assert Path("p.csv").read_bytes() == table
+    assert not Path("r.html").exists()
