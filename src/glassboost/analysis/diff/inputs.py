@@ -145,9 +145,11 @@ def _feature_values(a: Side, b: Side, places: dict[int, int]) -> Iterator[Diverg
         [row["digest"] for role in ("label", "label_bounds") for row in side.meta_profiles(role)]
         for side in (a, b)
     ]
-    # A column's pairing is with the labels, so moved labels unsettle every column at once.
-    moved = [at for at in differing("paired_digest") if at not in changed]
-    is_general = len(moved) + len(changed) >= len(stayed)
+    moved = sorted({*differing("paired_digest")} - {*changed})
+    same_layout = len(stayed) == a.schema.n_columns == b.schema.n_columns
+    # A column's pairing is with the labels, so moved labels unsettle most columns at once. They
+    # cannot be all that moved, since the features differ.
+    is_general = 2 * len(moved) > len(stayed) - len(changed) and (changed or not same_layout)
     if moved and labels[0] == labels[1] and not is_general:
         names = [a.schema.name(at) for at in moved]
         yield _input(
@@ -158,7 +160,7 @@ def _feature_values(a: Side, b: Side, places: dict[int, int]) -> Iterator[Diverg
         )
     elif moved and labels[0] == labels[1]:
         yield _input("The labels have the same values, but are joined to other rows.")
-    elif not changed and len(stayed) == a.schema.n_columns == b.schema.n_columns:
+    elif not changed and same_layout:
         yield from _rejoined_column(a, b)
 
 

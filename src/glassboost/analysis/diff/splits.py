@@ -1,6 +1,8 @@
 """Stage `split`: why two runs, given the same gradients, treat a node differently."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -126,7 +128,7 @@ def _gains_too_little(split: Node, gamma: float) -> str:
     return "the gain is below that" if split["gain"] < np.float32(gamma) else ""
 
 
-_LIMITS = {
+_LIMITS: dict[str, Callable[[Node, Any], str]] = {
     "max_depth": _too_deep,
     "min_child_weight": _too_light,
     "interaction_constraints": _interacts,
