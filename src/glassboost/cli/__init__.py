@@ -10,6 +10,7 @@ from glassboost.cli.doctor import doctor
 from glassboost.cli.export import export
 from glassboost.cli.messages import as_command
 from glassboost.cli.predict import predict
+from glassboost.cli.replay import replay
 from glassboost.cli.report import report
 from glassboost.cli.train import train
 from glassboost.cli.why import why
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (train, predict, diff, doctor, why, report, export):
+for command in (train, predict, replay, diff, doctor, why, report, export):
     app.command()(as_command(command))
 
 

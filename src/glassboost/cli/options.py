@@ -83,18 +83,24 @@ def file_options(
     return FileOptions(encoding, Spelling(given), missing or (), skip_unlabelled, stream)
 
 
-def parse_parameters(texts: Sequence[str] | None, objective: str | None = None) -> dict[str, Any]:
-    """Check each `K=V`, and return the values under their canonical names."""
-    from glassboost import params
-
+def parameter_pairs(texts: Sequence[str] | None) -> list[tuple[str, str]]:
     pairs = []
     for text in texts or ():
         name, equals, value = (part.strip() for part in text.partition("="))
         if not equals or not name:
             raise GlassboostError(f"--param takes K=V, such as max_depth=4, not {text!r}.")
+        pairs += [(name, each) for each in (value.split(",") if name == "eval_metric" else [value])]
+    return pairs
+
+
+def parse_parameters(texts: Sequence[str] | None, objective: str | None = None) -> dict[str, Any]:
+    """Check each `K=V`, and return the values under their canonical names."""
+    from glassboost import params
+
+    pairs = parameter_pairs(texts)
+    for name, _ in pairs:
         if name in _OPTIONS_INSTEAD:
             raise GlassboostError(f"Use {_OPTIONS_INSTEAD[name]} rather than --param {name}.")
-        pairs += [(name, each) for each in (value.split(",") if name == "eval_metric" else [value])]
     settings = params.parse(pairs)
     if objective:
         chosen = params.parse({"objective": objective})["objective"]

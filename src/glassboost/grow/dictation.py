@@ -93,8 +93,8 @@ class Prompter:
             nodes.table, nodes.scales, self._cuts.slot_offsets, self._rules,
             splits, nodes.split_sums,
         )  # fmt: skip
-        candidates.splits[indices, features] = splits[slots]
-        candidates.sums[indices, features] = nodes.split_sums[slots]
+        candidates.splits[indices, candidates.column(features)] = splits[slots]
+        candidates.sums[indices, candidates.column(features)] = nodes.split_sums[slots]
 
     def give_values(self, forest: Forest) -> tuple[Forest, Floats]:
         """Return the forest with the model's leaf values, and what each adds to the margin."""
@@ -126,7 +126,7 @@ def _gain(left: Longs, total: Longs, scales: Doubles, limits: Limits, rules: Rul
         if len(total) == 1:
             after = _score(left_grad, left_hess, limits, rules)
             after += _score(right_grad, right_hess, limits, rules)
-            return after - _score(grad, hess, limits, rules)
+            return float(after - _score(grad, hess, limits, rules))
         gain += output_score(left_grad, left_hess, limits.min_hess, rules)
         gain += output_score(right_grad, right_hess, limits.min_hess, rules)
         gain -= output_score(grad, hess, limits.min_hess, rules)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from glassboost.params import ALIASES, Params, RawParams, Settings
 Config = str | os.PathLike[str] | Mapping[str, Any]
 
 # XGBoost's parameters that say how a model came about, though glassboost cannot train with them.
-_FOREIGN = {
+_FOREIGN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("booster", "tree_method", "updater", "sample_type", "normalize_type"), str),
     **dict.fromkeys(("rate_drop", "skip_drop", "sketch_eps"), float),
     "one_drop": lambda value: str(value).lower() in ("1", "true"),
@@ -43,6 +43,18 @@ class Claims:
         return Claims(self.settings | other.settings, self.foreign | other.foreign)
 
 
+def gather(booster: Any, params: RawParams | Config | None, config: Config | None) -> Claims:
+    """Join what each says, if it is there. The later prevail, and `params` may be a config too."""
+    claims = Claims() if booster is None else of_booster(booster)
+    if config is not None:
+        claims |= of_config(config)
+    if isinstance(params, str | os.PathLike) or (
+        isinstance(params, Mapping) and "learner" in params
+    ):
+        return claims | of_config(params)
+    return claims if params is None else claims | of_params(params)
+
+
 def of_params(raw: RawParams) -> Claims:
     """Unknown names get a warning, not an error: the model may be of any release."""
     pairs = [(name, value) for name, value in parameters.pairs(raw) if value is not None]
@@ -62,7 +74,7 @@ def of_config(config: Config) -> Claims:
         if not isinstance(config, Mapping):
             is_text = isinstance(config, str) and config.lstrip().startswith("{")
             config = json.loads(str(config) if is_text else Path(config).expanduser().read_bytes())
-        learner = config["learner"]  # type: ignore[index]
+        learner = config["learner"]
         found = dict(_texts(learner["gradient_booster"]))
         found |= {name: learner[part].get(name) for part, name in _OUTSIDE_THE_BOOSTER}
         metrics = [m["name"] if isinstance(m, Mapping) else m for m in learner.get("metrics", ())]
@@ -98,7 +110,7 @@ def _texts(section: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, Mapping | list):
             yield from _texts(value)
         elif name in ALIASES or name in Params.__annotations__ or name in _FOREIGN:
-            yield ALIASES.get(name, name), _shortest(value)
+            yield ALIASES.get(name) or name, _shortest(value)
 
 
 def _shortest(text: str) -> str:

@@ -80,6 +80,26 @@ def sampled_share(found: Measures) -> float | None:
     return share if 0.1 < variances.mean() < 8 else None
 
 
+def is_fair_sample(found: Measures, params: Params) -> bool:
+    """Whether drawing `subsample` of the rows accounts for stored sums that differ from ours."""
+    share = params.subsample
+    if share == 1:
+        return False
+    if params.sampling_method == "uniform" and found.cover.any():
+        seen, spread = sampled_share(found), np.sqrt(share * (1 - share) / found.n_rows[0])
+        if seen is None or abs(seen - share) > 8 * spread + 0.005:
+            return False
+    # Even if a tree fits only noise, its sample's part of each leaf shows among all the rows.
+    checks = found.checks
+    first = found.is_leaf & (checks["iteration"] == checks["iteration"][0]) & (checks["tree"] == 0)
+    n_rows = found.n_rows[first, None]
+    stored, own = (
+        v[first] - (v[first] * n_rows).sum(axis=0) / n_rows.sum()
+        for v in (found.value, found.own_value)
+    )
+    return bool((n_rows * stored * own).sum() >= 0.4 * share * (n_rows * stored * stored).sum())
+
+
 def _unclipped(values: Doubles, chosen: Bools) -> tuple[Bools, float]:
     """Return the chosen values that no limit has set, and the upper limit, if one shows."""
     sizes = np.where(chosen, np.abs(values), 0)

@@ -10,21 +10,22 @@ import numpy as np
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError, GlassboostWarning, warn
-from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
 from glassboost.objectives import make_objective
 from glassboost.params import Params, Settings, resolve
-from glassboost.replaying import fits
+from glassboost.replaying import dart, fits
 from glassboost.replaying.checks import Measures, gradients_agree
 from glassboost.replaying.claims import Claims
 from glassboost.replaying.session import Session, trees_of
-from glassboost.replaying.source import depth_of, joined
+from glassboost.replaying.source import depth_of
 from glassboost.replaying.thresholds import lie_between_values, stand_in_cuts
 from glassboost.runtime.threads import thread_count
 from glassboost.training.configuration import settings_of_model
 
 # A rehearsal ends once it has this many nodes or rounds.
 _ENOUGH_NODES, _ENOUGH_ROUNDS = 60, 6
+_ROUNDS_OF_DROPS = 10
+_MOST_CODES = 2**16
 
 
 @dataclass(eq=False)
@@ -32,12 +33,14 @@ class Account:
     """One account of how a model was trained.
 
     inferred : the parameters that were read off the model, which prevail over `claims`
+    drops : what dart did in each round, if that could be rebuilt
     """
 
     model: Model
     cuts: Cuts
     claims: Claims
     inferred: dict[str, Any] = field(default_factory=dict)
+    drops: list[dart.Drop] | None = None
 
     @property
     def params(self) -> Params:
@@ -61,10 +64,9 @@ class Account:
 
 
 def params_of(model: Model, settings: Settings) -> Params:
-    """What the file holds prevails. It may come from a release with metrics that we lack."""
+    """What the file holds prevails. Unbiased ranking is replayed as plain, and so unverified."""
     held = settings_of_model(model) | {"lambdarank_unbiased": False}
-    params = resolve(settings | held, model.schema)
-    return replace(params, eval_metric=tuple(m for m in params.eval_metric if _exists(m, params)))
+    return resolve(settings | held, model.schema)
 
 
 def settle(model: Model, data: DMatrix, claims: Claims) -> Account:
@@ -74,6 +76,8 @@ def settle(model: Model, data: DMatrix, claims: Claims) -> Account:
         account, found = _fitted(_claimed(model, data, claims), data)
         if not gradients_agree(found.checks):
             account = _explain_misfit(account, found, data)
+        if account.drops_trees:
+            account = _with_drops(account, data)
     for name, value in account.inferred.items():
         if name in claims.settings and not np.allclose(claims.settings[name], value, 1e-3, 0):
             warn(
@@ -128,7 +132,8 @@ def _fitted(account: Account, data: DMatrix) -> tuple[Account, Measures]:
 
 def _explain_misfit(account: Account, found: Measures, data: DMatrix) -> Account:
     share = None if found.agrees("cover") else fits.sampled_share(found)
-    if share is None and account.params.subsample == 1:
+    # Logistic hessians start at a quarter, which looks like a sample of squared error's.
+    if account.params.subsample == 1 and (share is None or "objective" in account.model.lacks):
         for model in _other_readings(account.model, data, account.claims):
             try:
                 other, retried = _fitted(_claimed(model, data, account.claims), data)
@@ -138,25 +143,47 @@ def _explain_misfit(account: Account, found: Measures, data: DMatrix) -> Account
                 return other.with_inferred(_differences(model, account.model))
     if share is not None and "subsample" not in account.claims.settings:
         account = account.with_inferred({"subsample": round(share, 2)})
-    if (
-        not {"base_weight", "cover"} & account.model.lacks
-        and joined(account.model.trees, "gain").any()
-    ):
+    if not {"base_weight", "cover"} & account.model.lacks:
         fitted = fits.from_the_file_alone(found, account.params)
-        account = account.with_inferred(_changes(fitted, account.params))
+        news = (
+            _changes(fitted, account.params).keys() | fitted.keys() - account.claims.settings.keys()
+        )
+        account = account.with_inferred({name: fitted[name] for name in sorted(news)})
     return account
+
+
+def _with_drops(account: Account, data: DMatrix) -> Account:
+    """Two histories can end in the same weights, and a dump has none, so the gradients decide."""
+    model, params = account.model, account.params
+    for drops, weights in dart.histories(model, params, account.foreign):
+        if "weight" not in model.lacks and not _explains(account, data, drops[:1]):
+            return replace(account, drops=drops)  # No gradient can speak, as with sampled rows.
+        if _explains(account, data, drops[:_ROUNDS_OF_DROPS]):
+            trees = [
+                replace(t, weight=w) for t, w in zip(model.trees, weights.tolist(), strict=True)
+            ]
+            if "weight" in model.lacks:
+                model = replace(model, trees=trees, lacks=model.lacks - {"weight"})
+            return replace(account, model=model, drops=drops)
+    return account
+
+
+def _explains(account: Account, data: DMatrix, drops: list[dart.Drop]) -> bool:
+    session = Session(account.model, data, account.params, account.cuts)
+    return all(
+        gradients_agree(session.follow(trees_of(account.model, at), drop).checks)
+        for at, drop in enumerate(drops)
+    )
 
 
 def _other_readings(model: Model, data: DMatrix, claims: Claims) -> Iterator[Model]:
     """Yield the model with each other meaning that its file leaves open."""
     schema = model.schema
     as_codes = {
-        column: tuple(range(max(names) + 1))  # type: ignore[operator]
+        column: tuple(range(int(names[-1]) + 1))
         for column, names in schema.categories.items()
-        if names
-        and isinstance(names[0], int)
-        and 0 <= min(names)
-        and len(names) <= max(names) < 2**16  # type: ignore[operator]
+        if names and isinstance(names[0], int) and names[0] >= 0
+        if len(names) <= int(names[-1]) < _MOST_CODES
     }
     if as_codes:  # The data names its categories by number, and the numbers may be the codes.
         yield replace(model, schema=replace(schema, categories={**schema.categories, **as_codes}))
@@ -184,12 +211,3 @@ def _differences(model: Model, stated: Model) -> Settings:
 
 def _changes(fitted: Settings, params: Params) -> Settings:
     return {k: v for k, v in fitted.items() if not np.isclose(v, getattr(params, k), 2e-5, 0)}
-
-
-def _exists(metric: str, params: Params) -> bool:
-    try:
-        make_metric(metric, params)
-    except GlassboostError as error:
-        warn("unused-parameter", f"A replay leaves out the metric {metric!r}. {error}")
-        return False
-    return True

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ import numpy as np
 from glassboost.collective import ALONE
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
+from glassboost.errors import GlassboostError, warn
 from glassboost.events import Listener
+from glassboost.model.ensemble import Model
 from glassboost.params import RawParams
-from glassboost.replaying import claims as claiming
 from glassboost.replaying import verdict
 from glassboost.replaying.checks import CHECK, Measures
-from glassboost.replaying.claims import Claims, Config
-from glassboost.replaying.fits import sampled_share
+from glassboost.replaying.claims import Claims, Config, gather
+from glassboost.replaying.fits import is_fair_sample
 from glassboost.replaying.inference import Account, settle
 from glassboost.replaying.session import Session, trees_of
 from glassboost.replaying.source import load_model, prepared
@@ -23,7 +25,11 @@ from glassboost.runtime.threads import thread_count
 from glassboost.trace.reader import Trace, open_trace
 from glassboost.trace.recorder import Recorder
 from glassboost.training.arguments import Evals, checked_evals, require_matrix
-from glassboost.training.evaluation import Evaluator
+from glassboost.training.evaluation import Evaluator, metric_names
+from glassboost.training.trainer import Trainer
+
+# By evaluation set, then by metric.
+Scores = Mapping[str, Mapping[str, float]]
 
 
 def replay(
@@ -49,39 +55,64 @@ def replay(
     require_matrix(data, "data")
     recorder, sets = Recorder(out, level, overwrite=overwrite), checked_evals(evals)
     source = model.get_booster() if hasattr(model, "get_booster") else model
-    claims = claiming.of_booster(source) if hasattr(source, "save_config") else Claims()
-    if config is not None:
-        claims |= claiming.of_config(config)
-    if isinstance(params, str | os.PathLike) or (
-        isinstance(params, Mapping) and "learner" in params
-    ):
-        claims |= claiming.of_config(params)
-    elif params is not None:
-        claims |= claiming.of_params(params)
-    loaded = prepared(load_model(source, claims.settings, data.schema), data.schema)
-    play(settle(loaded, data, claims), data, [recorder], sets)
-    return open_trace(out)
+    claims = gather(source if hasattr(source, "save_config") else None, params, config)
+    return record(load_model(source, claims.settings, data.schema), data, claims, recorder, sets)
 
 
-def play(account: Account, data: DMatrix, listeners: Sequence[Listener], evals: Evals) -> None:
-    """Deliver the events of the whole model."""
-    model, params = account.model, account.params
+def record(model: Model, data: DMatrix, claims: Claims, recorder: Recorder, evals: Evals) -> Trace:
+    account = settle(prepared(model, data.schema), data, claims)
     for matrix, _ in evals:
-        check_features(model.schema, matrix.schema, names=False)
-    session, evaluator = Session(model, data, params, account.cuts), Evaluator(ALONE)
-    trainer, n_threads = session.trainer, thread_count(params.nthread)
-    ledger = Ledger(account, listeners)
-    with session.watched_by(listeners, evals):
-        for iteration in range(model.n_rounds):
-            ledger.add(session.follow(trees_of(model, iteration)))
-            scores = {}
-            for matrix, name in evals:
-                margin = trainer.margins.margin(matrix, n_threads)
-                scores[name] = evaluator.built_in(
+        check_features(data.schema, matrix.schema)
+    play(account, data, [recorder], evals)
+    return open_trace(recorder.path)
+
+
+def play(
+    account: Account,
+    data: DMatrix,
+    listeners: Sequence[Listener],
+    evals: Evals,
+    origin: str = "replay",
+    first_round: int = 0,
+    scored: Sequence[Scores] = (),
+) -> None:
+    """Deliver the events of the whole model. `scored` has the trainer's own scores, by round."""
+    model = account.model
+    session = Session(model, data, account.params, account.cuts, first_round)
+    trainer, scorer = session.trainer, _Scorer(session.trainer, evals)
+    ledger, given = Ledger(account, listeners, origin), iter(scored)
+    with session.watched_by(listeners, evals, tuple(scored[0]) if scored else ()):
+        for iteration in range(first_round, model.n_rounds):
+            drop = account.drops[iteration] if account.drops else None
+            ledger.add(session.follow(trees_of(model, iteration), drop))
+            trainer.end_round({**next(given, {}), **scorer.scores()})
+        ledger.close()
+
+
+class _Scorer:
+    """A config may name a metric that this release lacks, or that these labels do not suit."""
+
+    def __init__(self, trainer: Trainer, evals: Evals) -> None:
+        self._trainer, self._evals, self._evaluator = trainer, evals, Evaluator(ALONE)
+        self._names = list(metric_names(trainer.params, trainer.objective))
+
+    def scores(self) -> Scores:
+        return {name: self._of(matrix) for matrix, name in self._evals}
+
+    def _of(self, matrix: DMatrix) -> dict[str, float]:
+        trainer, scores = self._trainer, dict[str, float]()
+        n_threads = thread_count(trainer.params.nthread)
+        margin = trainer.margins.margin(matrix, n_threads)
+        for name in [*self._names]:
+            params = replace(trainer.params, eval_metric=(name,))
+            try:
+                scores |= self._evaluator.built_in(
                     params, trainer.objective, matrix, margin, n_threads
                 )
-            trainer.end_round(scores)
-        ledger.close()
+            except GlassboostError as error:
+                warn("unused-parameter", f"The replay leaves out the metric {name!r}: {error}")
+                self._names.remove(name)
+        return scores
 
 
 class Ledger:
@@ -90,9 +121,13 @@ class Ledger:
     _ROUNDS_KEPT_WHOLE = 3
 
     def __init__(
-        self, account: Account, listeners: Sequence[Listener], is_watched: bool = False
+        self,
+        account: Account,
+        listeners: Sequence[Listener],
+        origin: str,
+        has_true_cuts: bool = False,
     ) -> None:
-        self._account, self._is_watched = account, is_watched
+        self._account, self._origin, self._has_true_cuts = account, origin, has_true_cuts
         self._recorders = [each for each in listeners if isinstance(each, Recorder)]
         self._checks, self._first_rounds = [np.empty(0, CHECK)], list[Measures]()
         self._annotate()
@@ -104,15 +139,13 @@ class Ledger:
 
     def close(self) -> None:
         self._checks = [np.concatenate(self._checks)]
-        self._annotate()
-        params = self._account.params
-        is_fair_sample = params.subsample < 1 and (
-            params.sampling_method != "uniform"
-            or sampled_share(Measures.join(self._first_rounds)) is not None
-        )
-        verdict.warn_of_disagreement(self._account, self._checks[0], is_fair_sample)
+        is_sampled = is_fair_sample(Measures.join(self._first_rounds), self._account.params)
+        self._annotate(is_sampled)
+        verdict.warn_of_disagreement(self._account, self._checks[0], is_sampled)
 
-    def _annotate(self) -> None:
-        origin = "xgboost" if self._is_watched else "replay"
+    def _annotate(self, is_sampled: bool = False) -> None:
         for recorder in self._recorders:
-            verdict.annotate(recorder, self._account, self._checks[0], origin, self._is_watched)
+            recorder.annotate(self._origin)
+            verdict.annotate(
+                recorder, self._account, self._checks[0], is_sampled, self._has_true_cuts
+            )

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from glassboost.arrays import Floats
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Event, Listener, Run
@@ -13,6 +12,8 @@ from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
 from glassboost.params import Params
 from glassboost.replaying.checks import Measures, measure
+from glassboost.replaying.dart import Drop
+from glassboost.runtime.threads import thread_count
 from glassboost.training.arguments import Evals
 from glassboost.training.trainer import Trainer
 
@@ -27,18 +28,29 @@ class Session:
         self.trainer = Trainer(params, data, start, cuts=cuts)
 
     @contextmanager
-    def watched_by(self, listeners: Sequence[Listener], evals: Evals = ()) -> Iterator[None]:
-        """Listeners hear nothing of rows or columns that were drawn, as those are not known."""
+    def watched_by(
+        self, listeners: Sequence[Listener], evals: Evals, scored: tuple[str, ...]
+    ) -> Iterator[None]:
+        """Listeners hear nothing of rows or columns that were drawn, as those are not known.
+
+        scored : the names of further evaluation sets, of which there are only scores
+        """
         params = self.trainer.params
         fractions = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
         unknown = {"sample": params.subsample < 1, "columns": min(fractions) < 1}
         hidden = {keyword for keyword, is_unknown in unknown.items() if is_unknown}
-        with self.trainer.watched_by([_Muted(each, hidden) for each in listeners], evals):
+        with self.trainer.watched_by([_Relay(each, hidden, scored) for each in listeners], evals):
             yield
 
-    def follow(self, trees: Sequence[Tree], seen: Floats | None = None) -> Measures:
+    def follow(self, trees: Sequence[Tree], drop: Drop | None = None) -> Measures:
+        """Dictate the next round, which dart may have fitted without some earlier trees."""
         trainer, dictation = self.trainer, Dictation(trees)
-        iteration = trainer.model.n_rounds
+        iteration, n_threads = trainer.model.n_rounds, thread_count(trainer.params.nthread)
+        seen = (
+            drop.margin(trainer.model, trainer.objective, trainer.dtrain, n_threads)
+            if drop
+            else None
+        )
         trainer.follow(dictation, seen)
         return measure(dictation, iteration, trainer.params.reg_lambda, trainer.model.lacks)
 
@@ -47,11 +59,12 @@ def trees_of(model: Model, iteration: int) -> list[Tree]:
     return [model.trees[index] for index in model.tree_range(iteration, iteration + 1)]
 
 
-class _Muted(Listener):
-    """A listener, but for some keywords."""
+class _Relay(Listener):
+    """Passes on to a listener all but the `hidden` keywords."""
 
-    def __init__(self, listener: Listener, hidden: set[str]) -> None:
-        self._listener, self._hidden, self.keeps_arrays = listener, hidden, listener.keeps_arrays
+    def __init__(self, listener: Listener, hidden: set[str], scored: tuple[str, ...]) -> None:
+        self._listener, self._hidden, self._scored = listener, hidden, scored
+        self.keeps_arrays = listener.keeps_arrays
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
         return keyword not in self._hidden and self._listener.wants(keyword, iteration)
@@ -60,7 +73,7 @@ class _Muted(Listener):
         return self._listener.wants_depth(depth)
 
     def start(self, run: Run) -> None:
-        self._listener.start(run)
+        self._listener.start(replace(run, eval_names=run.eval_names + self._scored))
 
     def reconfigure(self, params: Mapping[str, object]) -> None:
         self._listener.reconfigure(params)

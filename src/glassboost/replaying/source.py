@@ -33,7 +33,7 @@ def load_model(source: Any, settings: Mapping[str, Any], schema: Schema) -> Mode
 
 
 def prepared(model: Model, schema: Schema) -> Model:
-    """Return the model with trees that can be dictated, and with what the data adds to its schema."""
+    """Return the model with trees that can be dictated, and a schema that the data completes."""
     if not model.trees:
         raise GlassboostError("The model has no trees, so there is nothing to replay.")
     width, n_parallel = model.trees[0].n_outputs, model.num_parallel_tree
@@ -110,6 +110,9 @@ def _joint_schema(model: Model, given: Schema) -> Schema:
     for column in by_threshold:
         types[column] = "float" if types[column] == "c" else types[column]
     names = {**given.categories, **own.categories}
+    for column, known in given.categories.items():
+        if {*map(type, known)} == {int} and {*map(type, names[column])} == {str}:
+            names[column] = tuple(range(len(names[column])))  # The data has the names' codes.
     return Schema(
         own.n_columns,
         own.names or (None if padding else given.names),

@@ -7,9 +7,11 @@ import pyarrow as pa
 
 from glassboost.arrays import Records
 from glassboost.errors import warn
+from glassboost.params import Params
 from glassboost.replaying import checks as checking
 from glassboost.replaying.inference import Account
 from glassboost.trace.recorder import Recorder
+from glassboost.training.configuration import settings_of_model
 
 _FROM_MARGINS = ("prediction", "loss", "output", "metric")
 _FROM_GRADIENTS = ("gradient", "hessian", "gradient_pair")
@@ -17,32 +19,36 @@ _FROM_SUMS = ("node", "tree")
 _FROM_CUTS = ("cuts", "quantile_sketch", "bin_counts")
 _FROM_SEARCH = ("histogram", "split_candidates", "best_candidates")
 _COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
-# Gains and leaves depend on these, so their agreement confirms them.
-_CONFIRMED = {"eta": "leaf", "reg_lambda": "gain", "reg_alpha": "gain", "max_delta_step": "gain"}
-# These only ever rule a split out, so no stored number can confirm them.
-_LIMITS = (
-    *("max_depth", "max_leaves", "gamma", "min_child_weight", "max_bin", "grow_policy", "seed"),
-    *("max_cat_to_onehot", "max_cat_threshold", "monotone_constraints", "interaction_constraints"),
-    *_COLUMN_SHARES,
-)
+# The stored numbers that depend on each parameter, and so confirm it by agreeing.
+_CONFIRMED = {
+    "eta": "leaf",
+    "subsample": "cover",
+    **dict.fromkeys(("objective", "reg_lambda", "reg_alpha", "max_delta_step"), "gain"),
+}
 
 
 def annotate(
-    recorder: Recorder, account: Account, checks: Records, origin: str, has_true_cuts: bool
+    recorder: Recorder, account: Account, checks: Records, is_sampled: bool, has_true_cuts: bool
 ) -> None:
     """Write to the manifest how each quantity is known. With no checks yet, little is."""
-    model = account.model
+    model, spans = account.model, _confirmed_rounds(checks)
+    fits = bool(spans) and spans == [[checks["iteration"][0], checks["iteration"][-1] + 1]]
     details = {
-        "writer_version": None if "objective" in model.lacks else model.writer_version,
+        "writer_version": model.writer_version,
         "lacks": sorted(model.lacks),
         "given": sorted({*account.claims.settings, *account.claims.foreign} - {*account.inferred}),
         "inferred": account.inferred,
         "xgboost_params": account.foreign,
         "drops_trees": account.drops_trees,
+        "drops": [list(drop.dropped) for drop in account.drops] if account.drops else None,
+        "confirmed_rounds": spans,
         "agreement": agreement(checks),
         "first_disagreement": first_disagreement(checks),
     }
-    recorder.annotate(origin, _provenance(account, checks, has_true_cuts), {"replay": details})
+    known = _of_parameters(account, checks, fits) | _of_events(
+        account, spans, fits, is_sampled, has_true_cuts
+    )
+    recorder.annotate(provenance=known, details={"replay": details})
     if len(checks):
         columns = {
             name: pa.array(checks[name], from_pandas=True) for name in checks.dtype.names or ()
@@ -69,15 +75,15 @@ def first_disagreement(checks: Records) -> dict[str, Any] | None:
     return place | {"quantity": ("cover", "gain", "leaf")[kind]}
 
 
-def warn_of_disagreement(account: Account, checks: Records, is_fair_sample: bool) -> None:
+def warn_of_disagreement(account: Account, checks: Records, is_sampled: bool) -> None:
     """Rows and dart's drops that were drawn at random account for sums that differ."""
-    if account.drops_trees:
+    if account.drops_trees and not account.drops:
         checks = checks[checks["iteration"] == checks["iteration"][0]]
     first = first_disagreement(checks)
     if first is None:
         return
     where = "{quantity} at round {iteration}, tree {tree}, node {node}".format(**first)
-    if is_fair_sample:
+    if is_sampled:
         if "subsample" in account.inferred:
             warn(
                 "rows-sampled",
@@ -101,42 +107,63 @@ def warn_of_disagreement(account: Account, checks: Records, is_fair_sample: bool
         )
 
 
-def _provenance(account: Account, checks: Records, has_true_cuts: bool) -> dict[str, str]:
+def _confirmed_rounds(checks: Records) -> list[list[int]]:
+    """Return the spans [start, stop) of the rounds whose gradients are the replay's."""
+    spans: list[list[int]] = []
+    for round_ in np.split(checks, np.flatnonzero(np.diff(checks["iteration"])) + 1):
+        if len(round_) and checking.gradients_agree(round_):
+            iteration = int(round_["iteration"][0])
+            if not spans or spans[-1][1] != iteration:
+                spans.append([iteration, iteration])
+            spans[-1][1] += 1
+    return spans
+
+
+def _of_events(
+    account: Account, spans: list[list[int]], fits: bool, is_sampled: bool, has_true_cuts: bool
+) -> dict[str, str]:
     model, params = account.model, account.params
-    fits = bool(len(checks)) and all(
-        checking.gradients_agree(round_)
-        for round_ in np.split(checks, np.flatnonzero(np.diff(checks["iteration"])) + 1)
-    )
-    is_sampled = params.subsample < 1
     sums = "verified" if fits else "unknown"
-    gradients = "inferred" if is_sampled and not fits and not account.drops_trees else sums
-    # Until its last round, dart's trees had other weights than those in the file.
-    is_held = not account.drops_trees and "base_score" not in model.lacks
-    margins = (
-        "verified" if fits and not account.drops_trees else "inferred" if is_held else "unknown"
-    )
-    start = "unknown" if "base_score" in model.lacks else "recorded"
-    if len(checks) and checking.gradients_agree(
-        checks[checks["iteration"] == checks["iteration"][0]]
-    ):
+    is_sampled = is_sampled and bool(account.drops or not account.drops_trees)
+    # A margin here is the sum of the trees so far. Dart weighted them otherwise at the time.
+    if account.drops_trees or (not fits and "base_score" in model.lacks):
+        margins = "unknown" if "weight" in model.lacks else "inferred"
+    else:
+        margins = "verified" if fits else "inferred"
+    if spans and spans[0][0] == 0:
         start = "inferred" if "base_score" in account.inferred else "verified"
-    given = account.claims.settings.keys() | account.inferred.keys()
+    else:
+        start = "unknown" if "base_score" in model.lacks and not params.base_score else "inferred"
     is_drawn = any(getattr(params, name) < 1 for name in _COLUMN_SHARES)
-    known = {
+    return {
         "intercept": start,
         **dict.fromkeys(_FROM_MARGINS, margins),
-        **dict.fromkeys(_FROM_GRADIENTS, gradients),
+        **dict.fromkeys(_FROM_GRADIENTS, "inferred" if is_sampled and not fits else sums),
         **dict.fromkeys(_FROM_SUMS, sums),
         **dict.fromkeys(_FROM_CUTS, "recorded" if has_true_cuts else "inferred"),
         **dict.fromkeys(_FROM_SEARCH, "inferred" if fits and not has_true_cuts else sums),
         "position": "verified" if fits else "inferred",
         "sample": sums,
-        "columns": "unknown" if is_drawn else "inferred",
-        "subsample": "verified" if fits else "inferred" if "subsample" in given else "unknown",
-        **{name: "inferred" if name in given else "unknown" for name in _LIMITS},
+        "columns": "unknown" if is_drawn or not account.claims.settings else "inferred",
     }
-    for name, witness in _CONFIRMED.items():
-        witness = "leaf" if witness in model.lacks else witness
-        is_confirmed = fits and (checks[witness] <= 1).any() and not (checks[witness] > 1).any()
-        known[name] = "verified" if is_confirmed else "inferred" if name in given else "unknown"
+
+
+def _of_parameters(account: Account, checks: Records, fits: bool) -> dict[str, str]:
+    """Most only ever rule a split out, so no stored number can confirm them."""
+    model, is_told = account.model, bool(account.claims.settings)
+    # Whoever gives the parameters of a training leaves out those that kept their defaults.
+    known = {
+        name: "inferred" if is_told or name in account.inferred else "unknown"
+        for name in Params.__annotations__
+    }
+    if "objective" not in model.lacks:
+        known |= dict.fromkeys(settings_of_model(model).keys() - model.lacks, "recorded")
+    if "min_child_weight" in account.inferred:  # Only that it was low is known.
+        known["min_child_weight"] = "unknown"
+    if "base_score" not in account.claims.settings.keys() | account.inferred.keys():
+        known["base_score"] = "unknown"
+    for name, witness in _CONFIRMED.items() if fits else ():
+        distances = checks["leaf" if witness in model.lacks else witness]
+        if (distances <= 1).any() and not (distances > 1).any():
+            known[name] = "verified"
     return known

@@ -15,6 +15,7 @@ from glassboost.arrays import Array, Floats
 from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError, GlassboostWarning
 from glassboost.events import Audience, Event, Listener, Observer
+from glassboost.grow.dictation import Dictation
 from glassboost.model.ensemble import Model
 from glassboost.model.predict import leaf_indices
 from glassboost.objectives import Task, make_objective
@@ -159,16 +160,23 @@ class Recomputer:
         return self._last_grown[1]
 
     def _refuse_what_is_unknown(self, keyword: str) -> None:
-        if self._trace.manifest["origin"] != "training":
+        if any(tree.weight != 1 for tree in self._trace.model.trees):
             raise GlassboostError(
-                f"glassboost did not grow this run's trees, so it cannot grow {keyword!r} again. "
+                f"Recomputing {keyword!r} would need dart's drops. "
                 "Replay the model with level='full'."
             )
+        if keyword in ("sample", "columns") and not self.knows_draw(keyword):
+            raise GlassboostError(f"A model file does not hold the {keyword!r} that was drawn.")
         if self._trace.manifest["custom_objective"] and self._obj is None:
             raise GlassboostError(
                 f"The run had a custom objective, so recomputing {keyword!r} needs that function "
                 "as well as the data: `open_trace(path, data=dtrain, obj=objective)`."
             )
+
+    def knows_draw(self, keyword: str) -> bool:
+        """A replay leaves out the rows or columns that another trainer drew."""
+        count = {"sample": "n_sampled_rows", "columns": "n_columns"}[keyword]
+        return -1 not in self._trace.table("trees")[count].to_pylist()
 
     def _trainer_at(self, iteration: int, trainer: Trainer | None) -> Trainer:
         trace = self._trace
@@ -188,6 +196,9 @@ class Recomputer:
 
     def _boost(self, trainer: Trainer) -> None:
         trainer.reconfigure(self._params(trainer.model.n_rounds))
+        if self._trace.manifest["origin"] != "training":
+            trees = self._trees_of(trainer.model.n_rounds)
+            return trainer.follow(Dictation(self._trace.model.trees[trees.start : trees.stop]))
         if not self._trace.manifest["custom_objective"] or self._obj is None:
             return trainer.boost()
         margin = trainer.margins.margin(self._data, self._n_threads).copy()
@@ -262,7 +273,7 @@ class _Witness(Listener):
         self._recomputer, self._keyword, self._iteration = recomputer, keyword, iteration
         self._verified = ["prediction", "gradient", "hessian"]
         if keyword in events.TREE_KEYWORDS:
-            self._verified += ["sample", "columns", "position"]
+            self._verified += [*filter(recomputer.knows_draw, ("sample", "columns")), "position"]
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
         return keyword == self._keyword or keyword in self._verified

@@ -63,7 +63,7 @@ def _compare_intercepts(a: Witness, b: Witness) -> Divergence | None:
     for side in (a, b):
         if side.trace.provenance("intercept") == "unknown":
             parts.append(f"{side.name}'s is assumed: its file holds none. Give `base_score`.")
-        elif side.trace.model.boost_from_average:
+        elif side.trace.model.boost_from_average and (side.trace.model.base_score != 0.5).any():
             parts.append(f"{side.name} estimated its own from the labels.")
     return Divergence("intercept", cause=" ".join(parts), parameters=("base_score",))
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from glassboost.analysis.diff.divergence import Divergence
-from glassboost.analysis.diff.parameters import COLUMN_SHARES
+from glassboost.analysis.diff.replayed.candidates import draws_columns
 from glassboost.analysis.diff.replayed.witness import Witness
 
 _NO_WAY_BACK = "No parameter brings the old behaviour back: pin the release, or tune again."
 
 
 class _Change(NamedTuple):
-    """It came after the release `last_without`, and by `first_with`. `applies` sees the older run."""
+    """It came after `last_without`, and by `first_with`. `applies` is given the older run."""
 
     stage: str
     last_without: tuple[int, int]
@@ -45,7 +45,7 @@ _CHANGES = (
             "1 / sketch_eps comes closest, but nothing gives the old cuts."),
     _Change("cuts", (3, 2), (3, 3), _method("hist", "approx", None),
             f"the quantile sketch was reworked. {_NO_WAY_BACK}"),
-    _Change("sampling", (1, 7), (2, 0), lambda old: min(map(old.params().get, COLUMN_SHARES)) < 1,
+    _Change("sampling", (1, 7), (2, 0), draws_columns,
             f"hist came to draw other columns from one seed. {_NO_WAY_BACK}"),
     _Change("sampling", (3, 2), (3, 3), lambda old: True,
             f"the stream of random numbers came to be spent otherwise. {_NO_WAY_BACK}"),
@@ -61,7 +61,7 @@ _CHANGES = (
     _Change("split", (1, 6), (1, 7), lambda old: old.schema.is_categorical.any(),
             "categorical splits got max_cat_threshold (64; a large value searches as before), and "
             "a fix that sends missing values to the side on which they were counted."),
-    _Change("split", (3, 3), (3, 4), lambda old: old.params()["multi_strategy"] == "multi_output_tree",
+    _Change("split", (3, 3), (3, 4), lambda old: old.trace.model.trees[0].n_outputs > 1,
             "min_child_weight came to refuse a vector split, not to zero a light output. With "
             "min_child_weight=0 the releases agree."),
     _Change("leaf", (1, 7), (2, 0), _objective("reg:absoluteerror"),

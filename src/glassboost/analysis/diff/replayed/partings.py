@@ -6,6 +6,8 @@ the threshold, or it had both and a rule decided.
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from glassboost.analysis.diff.divergence import STAGES, Divergence
 from glassboost.analysis.diff.parameters import COLUMN_SHARES, Changes
 from glassboost.analysis.diff.replayed import candidates
@@ -18,6 +20,7 @@ from glassboost.analysis.diff.wording import apart, number
 # A neighbouring cut of fine bins loses less than this share of a split's gain.
 _LOST_TO_CUTS = 0.15
 _NEARLY_AS_GOOD = 0.03
+_OFTEN = 0.15
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def explain_partings(
     found = [
         _explain(a, b, iteration, tree, pair)
         for tree, each in enumerate(walks)
-        for pair in sorted(each.partings, key=lambda pair: pair != each.first_parting())[:8]  # noqa: B023
+        for pair in sorted(each.partings, key=lambda pair: pair != each.first_parting())[:8]
     ]
     if not found:
         return None
@@ -122,7 +125,7 @@ def _by_rule(contest: _Contest, iteration: int) -> _Finding | None:
             f"{len(node['categories'])} in {side.name}"
             for node, side in ((taken, contest.taker), (instead, passer))
         ]
-        why = f"They search the sets of categories differently: those that go right number {' and '.join(sizes)}."
+        why = f"They search the categories differently: {' and '.join(sizes)} go right."
         return _Finding("split", why)
     return None
 
@@ -160,7 +163,9 @@ def _by_thresholds(contest: _Contest, a: Witness, b: Witness) -> _Finding:
             "a rule: a limit, a constraint, or another score."
         )
         return _Finding("split", why + _light_child(contest))
-    lacks = f"{passer.name} {'has no such cut' if passer.has_true_cuts else 'never uses that threshold'}."
+    lacks = passer.name + (
+        " has no such cut." if passer.has_true_cuts else " never uses that threshold."
+    )
     if proof := candidates.other_candidates(a, b) or candidates.clashing_cuts(a, b):
         return _Finding("cuts", f"{lacks} {proof.cause}", parameters=proof.parameters)
     if passer.has_true_cuts:
@@ -170,6 +175,8 @@ def _by_thresholds(contest: _Contest, a: Witness, b: Witness) -> _Finding:
         or candidates.share_in_common(taker, passer) < 0.03
         or candidates.is_coarser(passer, taker)
     )
+    if not is_other_grid and (hint := _light_child(contest)):
+        return _Finding("split", f"{lacks} But a limit is likelier than other cuts.{hint}", False)
     if contest.loss < _LOST_TO_CUTS or (is_other_grid and not contest.instead.is_leaf):
         why = (
             f"{lacks} A file does not hold its cuts, so a rule of the search cannot be excluded, "
@@ -188,12 +195,15 @@ def _why_it_had(contest: _Contest) -> str:
 
 
 def _light_child(contest: _Contest) -> str:
-    """Point to `min_child_weight` if the split has a child lighter than any of the passer's."""
-    if "cover" in contest.passer.lacks:
+    """Point to `min_child_weight` if the split has a child of a kind that the passer never has."""
+    if "cover" in contest.passer.lacks | contest.taker.lacks:
         return ""
-    lightest = min(child["cover"] for child in contest.taken.children)
-    least = min(tree.cover.min() for tree in contest.passer.trace.model.trees)
-    if lightest >= least:
+    covers = [
+        np.concatenate([tree.cover for tree in side.trace.model.trees])
+        for side in (contest.taker, contest.passer)
+    ]
+    lightest, least = min(child["cover"] for child in contest.taken.children), covers[1].min()
+    if lightest >= least or (covers[0] < least).mean() < _OFTEN:
         return ""
     return (
         f" One child has a hessian sum of {number(lightest)}, and no node of {contest.passer.name} "

@@ -98,7 +98,7 @@ def _leaves_add_up(side: Witness) -> bool:
 def _other_gain(a: Witness, b: Witness, found: Walk, pairs: list[Pair]) -> str:
     for x, y in pairs if "gain" not in a.lacks | b.lacks else ():
         if (x, y) not in found.partings and not gains_agree(x, y):
-            return f"{_place(x)} is split alike, with a stored gain of {in_each(x['gain'], y['gain'])}."
+            return f"{_place(x)} is split alike, for a gain of {in_each(x['gain'], y['gain'])}."
     return ""
 
 

@@ -18,7 +18,7 @@ ROUNDING = 3e-5
 
 
 class Witness(Side):
-    """Its trees give the stored `gain` and `hess`, and `stored_weight`, in place of the replay's."""
+    """Its trees give the stored `gain` and `hess`, and also `cover` and `stored_weight`."""
 
     @cached_property
     def notes(self) -> dict[str, Any]:

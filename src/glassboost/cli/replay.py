@@ -1,0 +1,123 @@
+"""`glassboost replay`: a model and its data go in, and a trace comes out."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from glassboost.cli import options
+from glassboost.cli.messages import show
+from glassboost.errors import GlassboostError
+
+if TYPE_CHECKING:
+    from glassboost.model.ensemble import Model
+    from glassboost.tables.reading import FileOptions
+    from glassboost.tables.table import Table
+
+
+def replay(
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A model of XGBoost 1.0 or later, or a JSON dump.")
+    ],
+    data: Annotated[
+        str, Argument(metavar="DATA", help="The rows that trained it, in any format of train.")
+    ],
+    out: Annotated[Path, Option(metavar="RUN", help="A new folder for the trace.")],
+    label: options.Labels = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="What save_config() gave after training.")
+    ] = None,
+    param: options.Parameters = None,
+    objective: Annotated[
+        str | None, Option(metavar="O", help="Only a dump needs it. A model names its own.")
+    ] = None,
+    valid: Annotated[
+        str | None, Option(metavar="FILE", help="A file to score after each round.")
+    ] = None,
+    weight: options.Weight = None,
+    qid: options.Qid = None,
+    base_margin: options.BaseMargin = None,
+    drop: options.Drop = None,
+    categorical: options.Categorical = None,
+    skip_unlabelled: options.SkipUnlabelled = False,
+    missing: options.Missing = None,
+    encoding: options.Encoding = "utf-8",
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
+    level: options.TraceLevel = options.Level.SUMMARY,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Grow a finished model again on its data, check it, and record what happens inside."""
+    from glassboost.cli.runs import check_destination, recording
+    from glassboost.replaying.claims import gather
+    from glassboost.tables.layout import ATTRIBUTE, save_spelling
+    from glassboost.tables.reading import Roles, read_table_like, read_training_table
+
+    pairs = [*options.parameter_pairs(param), *([("objective", objective)] if objective else [])]
+    claims = gather(None, pairs, config)
+    check_destination(out, overwrite)
+    if not model.is_file():
+        raise GlassboostError(f"No such model file: {model}")
+    roles = Roles(label or (), weight, qid, base_margin, drop or (), categorical or ())
+    how = options.file_options(encoding, decimal, dates, missing, skip_unlabelled)
+    table = read_training_table(data, roles, how)
+
+    from glassboost.replaying.run import record
+    from glassboost.replaying.source import load_model
+    from glassboost.replaying.summary import summary_of
+    from glassboost.trace.recorder import Recorder
+
+    loaded = load_model(model, claims.settings, table.layout.schema)
+    table = _with_coded_label(_in_model_order(table, loaded, data, how), loaded)
+    loaded.attributes[ATTRIBUTE] = table.layout.to_attribute()
+    tables = {"train": table}
+    if valid is not None:
+        tables["valid"] = read_table_like(valid, table.layout, how, table.spelling, labelled=True)
+    is_interval = loaded.objective["name"] == "survival:aft"
+    evals = [((t.with_label_bounds() if is_interval else t).matrix(), n) for n, t in tables.items()]
+    with recording(out, overwrite) as folder:
+        trace = record(loaded, evals[0][0], claims, Recorder(folder, level.value), evals)
+        save_spelling(table.spelling, folder)
+        summary = summary_of(trace)
+    show(f"{summary}\nTrace: {out}")
+
+
+def _in_model_order(table: "Table", model: "Model", path: str, how: "FileOptions") -> "Table":
+    """Find the model's columns by name if it has names, and read its categories as such."""
+    from glassboost.tables.reading import read_table_like
+
+    own, found = model.schema, table.layout.schema
+    if not found.names:
+        return table
+    names = own.names or found.names
+    if len(names) != own.n_columns:
+        advice = " Name the others with --weight, --qid or --drop." * (len(names) > own.n_columns)
+        raise GlassboostError(
+            f"The model takes {own.n_columns} columns by position, as it has no feature names, "
+            f"but {table.title} has {len(names)} besides the label.{advice}"
+        )
+    by_name = {found.names[column]: known for column, known in found.categories.items()}
+    numbered = {names[at]: known for at, known in own.categories.items() if int in map(type, known)}
+    categories: dict[int, Any] = {
+        column: known
+        for column, name in enumerate(names)
+        if (known := (numbered | by_name).get(name))
+    }
+    types = tuple("c" if column in categories else "float" for column in range(len(names)))
+    schema = replace(found, n_columns=len(names), names=names, types=types, categories=categories)
+    if schema == found:
+        return table
+    return read_table_like(path, replace(table.layout, schema=schema), how, table.spelling, True)
+
+
+def _with_coded_label(table: "Table", model: "Model") -> "Table":
+    """Labels such as -1 and 1, or 3, 5 and 8, are classes, as they are to `train`."""
+    from glassboost.cli.task import settle_task
+
+    if "objective" in model.lacks:
+        return table
+    label = table.targets["label"]
+    are_codes = label.min() >= 0 and label.max() < model.num_class
+    settings = {"objective": model.objective["name"], "num_class": model.num_class * are_codes}
+    return settle_task(table, settings)[0]
