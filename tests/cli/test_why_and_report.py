@@ -50,6 +50,7 @@ def test_report_writes_one_run_or_two(cli, penguins):
 
     assert (written.out.strip(), written.err) == ("Report: both.html", "")
     assert "First divergence" in Path("both.html").read_text()
+    assert "<td>Chinstrap</td>" in Path("a.html").read_text()
     assert "First divergence" not in Path("a.html").read_text()
 
 

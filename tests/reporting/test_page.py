@@ -71,6 +71,9 @@ def test_charts_draw_and_a_node_opens_on_a_click(visit, tmp_path):
     for section, n_charts in {"curves": 2, "distributions": 3, "features": 4, "trees": 3}.items():
         expect(page.locator(f"#{section} .chart:has(.role-mark > *)")).to_have_count(n_charts)
 
+    page.check("#zoom")
+    expect(page.locator("#curves .chart svg, #distributions .chart svg")).to_have_count(5)
+
     go_to_round(page, 1)
     nodes = trace.get("tree", 1)
     expect(detail).to_contain_text(f"{nodes['gain'][0]:.5g}")

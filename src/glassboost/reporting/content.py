@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from glassboost.analysis.diff import diff
@@ -18,6 +19,7 @@ from glassboost.reporting import curves
 from glassboost.reporting.features import Features
 from glassboost.reporting.histograms import packed_histograms
 from glassboost.reporting.trees import by_interest, packed_trees
+from glassboost.tables.layout import Layout
 from glassboost.trace.reader import Trace
 
 # With the libraries, this keeps a page under 10 MB. The trees get what all else leaves of it.
@@ -25,7 +27,6 @@ DRAWN_BYTES = 8_700_000
 HISTOGRAM_BYTES = 1_400_000
 _N_WORST_ROWS = 10
 _MOST_SCORES = 3
-_MOST_CLASSES_LISTED = 3
 _LONGEST_VALUE = 200
 
 Place = tuple[int, int, int]
@@ -45,6 +46,7 @@ def gather(traces: Sequence[Trace], asked: Sequence[int]) -> dict[str, Any]:
     return {
         "runs": runs,
         "comparison": comparison,
+        "scored": any(trace.manifest["eval_names"] for trace in traces),
         "parameters": _parameters(traces),
         "omissions": omissions,
         "drawn": plain(
@@ -91,6 +93,7 @@ def _drawn(
         "first_round": trace.iterations.start,
         "last_round": trace.iterations.stop - 1,
         "best_round": best,
+        "tree_classes": _tree_classes(trace),
         "curves": curves.learning_curves(trace, omissions),
         "distributions": curves.distributions(trace),
         "features": features.distributions(omissions),
@@ -154,21 +157,39 @@ def _figures(trace: Trace, n_leaves: int) -> list[dict[str, str]]:
 
 def _worst_rows(trace: Trace) -> list[dict[str, Any]]:
     """Return a table for the training rows, and for each evaluation set that is not they."""
-    tables, seen = [], set()
+    tables, seen, classes = [], set(), _classes(trace)
     for dataset in trace.table("datasets").to_pylist():
         rows = trace.select("worst_rows", dataset=dataset["dataset"])[:_N_WORST_ROWS].to_pylist()
         if rows and dataset["order_digest"] not in seen:
             seen.add(dataset["order_digest"])
             for row in rows:
-                row["output"] = _prediction(row["output"], trace.params["num_class"] > 1)
+                row["output"] = _prediction(row["output"], trace.params["num_class"] > 1, classes)
+                row["label"] = _class_name(row["label"], classes)
             tables.append({"dataset": dataset["dataset"], "rows": rows})
     return tables
 
 
-def _prediction(output: Any, is_multiclass: bool) -> str:
-    if not is_multiclass or len(output) <= _MOST_CLASSES_LISTED:
+def _prediction(output: Any, is_multiclass: bool, classes: list[str]) -> str:
+    if not is_multiclass:
         return number(output, ".4g")
-    return f"class {output.index(max(output))}, at {max(output):.3g}"
+    return f"{_class_name(output.index(max(output)), classes)}, at {max(output):.3g}"
+
+
+def _classes(trace: Trace) -> list[str]:
+    """Return the classes' names, which a model has if it was trained on a file."""
+    return [str(name) for name in Layout.of_model(trace.schema, trace.model.attributes).classes]
+
+
+def _class_name(label: Any, classes: list[str]) -> str:
+    code = np.ravel(label)[0]
+    return classes[int(code)] if code in range(len(classes)) else number(label)
+
+
+def _tree_classes(trace: Trace) -> list[str]:
+    """Return the class that each of a round's trees is for, if they have one each."""
+    if trace.params["num_class"] < 2 or trace.params["multi_strategy"] != "one_output_per_tree":
+        return []
+    return [name for name in _classes(trace) for _ in range(trace.params["num_parallel_tree"])]
 
 
 def _why_no_rows(trace: Trace) -> str:

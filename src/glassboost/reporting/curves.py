@@ -40,8 +40,8 @@ def learning_curves(trace: Trace, omissions: list[str]) -> list[dict[str, Any]]:
 def _curve(metric: str | None, dataset: str, rounds: Any, values: Any) -> dict[str, Any]:
     values = np.asarray(values, np.float64)
     finite = np.flatnonzero(np.isfinite(values))
-    extremes = finite[[values[finite].argmin(), values[finite].argmax()]] if len(finite) else []
-    kept = sorted({*evenly(len(values), MOST_POINTS), *extremes})
+    ascending = finite[np.argsort(values[finite], kind="stable")].tolist()
+    kept = sorted({*evenly(len(values), MOST_POINTS), *ascending[:1], *ascending[-1:]})
     return {
         "metric": metric,
         "dataset": dataset,

@@ -84,6 +84,8 @@ class Features:
         }
         if not shares[None].any():
             return described | {"sets": []}
+        if profile["min"] == profile["max"] and not cuts.is_categorical[column]:
+            return described | {"sets": [], "constant": exact(profile["min"])}
         if cuts.is_categorical[column]:
             codes = np.argsort(-shares[None], kind="stable")[:_MOST_CATEGORIES].tolist()
             described["categories"] = [category_name(self._trace, column, code) for code in codes]

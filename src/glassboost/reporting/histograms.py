@@ -118,7 +118,7 @@ def _chart(
         "grad": rounded(shown[:, 0], 3),
         "hess": rounded(shown[:, 1], 3),
         "gain": rounded(gains),
-        "refused": np.flatnonzero(~allowed).tolist(),
+        "refused": np.flatnonzero(~allowed & np.isfinite(gains)).tolist(),
         "best": int(np.where(contends, gains, -np.inf).argmax()),
     }
 
@@ -127,4 +127,6 @@ def _labels(trace: Trace, column: int) -> list[str]:
     values = trace.cuts.values[trace.cuts.offsets[column] : trace.cuts.offsets[column + 1]]
     if trace.cuts.is_categorical[column]:
         return [category_name(trace, column, code) for code in range(len(values))]
-    return [exact(value) for value in values]
+    # The last cut is no threshold: it only lies above every value.
+    last = f">= {exact(values[-2])}" if len(values) > 1 else "present"
+    return [*(f"< {exact(value)}" for value in values[:-1]), last]

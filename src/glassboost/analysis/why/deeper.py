@@ -3,14 +3,11 @@
 import warnings
 from typing import Any
 
-import numpy as np
-
 from glassboost.analysis.why.evidence import Evidence
 from glassboost.analysis.why.splits import turns_to
 from glassboost.arrays import Floats, Records
 from glassboost.errors import GlassboostError, GlassboostWarning
 from glassboost.events import Event, Observer
-from glassboost.objectives import Task, make_objective
 from glassboost.trace.reader import Trace
 from glassboost.training.trainer import Trainer
 
@@ -27,7 +24,7 @@ def evaluate_leaf(
     """Return the record that `leaf` would have in a deeper tree, and its candidates (features,)."""
     trace = evidence.with_data
     assert trace is not None
-    pairs = _gradients(evidence, trace, iteration)
+    pairs = trace.get("gradient", iteration), trace.get("hessian", iteration)
     if trace.manifest["origin"] == "training":
         turns, changes = turns_to(nodes, leaf), _BY_LEVEL
     else:
@@ -43,18 +40,6 @@ def evaluate_leaf(
     if turns and (twin < 0 or grown["n_rows"][twin] != nodes["n_rows"][leaf]):
         raise GlassboostError(f"Round {iteration} does not grow again as the trace records it.")
     return grown[twin], candidates[twin]
-
-
-def _gradients(evidence: Evidence, trace: Trace, iteration: int) -> tuple[Floats, Floats]:
-    """Return gradients and hessians, each (rows, outputs)."""
-    assert trace.data is not None
-    if trace.manifest["origin"] == "training" or trace.manifest["custom_objective"]:
-        return trace.get("gradient", iteration), trace.get("hessian", iteration)
-    margin = trace.get("prediction", iteration).copy()
-    pairs = np.empty((margin.shape[1], len(margin), 2), np.float32)
-    objective = make_objective(evidence.params(iteration))
-    objective.gradient(margin, Task(trace.data.meta), iteration, pairs)
-    return pairs[:, :, 0].T, pairs[:, :, 1].T
 
 
 def _grow(

@@ -55,13 +55,14 @@ class NodeAnswer(Result):
             *(f"  {'and' if at else 'where':>5} {text}" for at, text in enumerate(self.path)),
             f"Gradient sum {number(self.grad)}, hessian sum {number(self.hess)}.",
         ]
-        verdict = self._victory(self.split) if self.split else self._stop()
+        verdict = self._stop()
+        if self.split and self.children:
+            verdict = self._victory(self.split, *self.children)
         return wording.paragraphs(heading, verdict, self._ranking(), notes=self.notes)
 
     __repr__ = __str__
 
-    def _victory(self, split: Split) -> Iterator[str]:
-        left, right = self.children or ()
+    def _victory(self, split: Split, left: int, right: int) -> Iterator[str]:
         yield f"The split that won is {split}, with a gain of {number(split.gain)}."
         names = textwrap.shorten(", ".join(map(str, split.categories)), 400, placeholder=" ...")
         if split.categories:

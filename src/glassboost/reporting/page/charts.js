@@ -46,12 +46,14 @@ async function draw(parent, height, spec) {
     width: holder.clientWidth || 300,
     height,
     autosize: { type: "fit", contains: "padding" },
-    padding: { top: 5, right: 4, left: 0, bottom: 0 },
+    padding: { top: 5, right: 4, left: 0, bottom: 3 },
     config: CONFIG,
     ...spec,
   };
   const options = { actions: false, renderer: "svg", mode: "vega-lite", logLevel: vega.Error };
-  views.set(holder, await vegaEmbed(holder, whole, options));
+  const chart = await vegaEmbed(holder, whole, options);
+  if (!holder.isConnected) return chart.finalize();
+  views.set(holder, chart);
   resizer.observe(holder);
 }
 
@@ -98,6 +100,12 @@ function hoverLayer(values, tooltip) {
   };
 }
 
+/** The first rounds move so much that they can flatten the rest of a curve. */
+function isInView({ round }) {
+  const { first_round: first, last_round: last } = drawn.runs[0];
+  return !byId("zoom").checked || round >= first + Math.floor((last - first) / 10);
+}
+
 function landmarks() {
   const marks = [];
   if (drawn.parting) marks.push({ round: drawn.parting[0], name: "divergence", colour: RED });
@@ -105,16 +113,14 @@ function landmarks() {
     const name = `${drawn.runs.length > 1 ? `${"AB"[at]} ` : ""}best round`;
     if (round !== null) marks.push({ round, name, colour: GREY, dashed: at > 0 });
   });
-  return marks.map((mark) => ({ ...mark, name: `${mark.name}, ${mark.round}` }));
+  return marks.filter(isInView).map((mark) => ({ ...mark, name: `${mark.name}, ${mark.round}` }));
 }
 
 async function drawCurves() {
   const [slot] = slots("curves");
   const curves = drawn.runs.flatMap((run, at) => run.curves.map((curve) => ({ ...curve, at })));
-  if (!curves.some((curve) => curve.metric !== null)) {
-    const remark = curves.length ? "The run has no evaluation set." : "There is no score to draw.";
-    slot.before(element("p", "lead", remark));
-  }
+  slot.replaceChildren();
+  if (!curves.length) slot.append(element("p", "card quiet", "There is no score to draw."));
   const datasets = [...new Set(curves.map((curve) => curve.dataset))];
   for (const curve of curves) {
     curve.name = drawn.runs.length > 1 ? `${"AB"[curve.at]} ${curve.dataset}` : curve.dataset;
@@ -127,16 +133,19 @@ async function drawCurves() {
       ? card(slot, "The objective's loss", "Its weighted mean, as each round begins")
       : card(slot, metric, "After each round"),
   );
-  for (const [at, metric] of metrics.entries()) {
+  const charts = metrics.map((metric, at) => {
     const own = curves.filter((curve) => curve.metric === metric);
     cards[at].append(legend([...own, ...landmarks()]));
-    await draw(cards[at], 250, curveSpec(own));
-  }
+    return draw(cards[at], 250, curveSpec(own));
+  });
+  await Promise.all(charts);
 }
 
 function curveSpec(curves) {
   const points = curves.flatMap(({ rounds, values, colour, dashed }, line) =>
-    rounds.map((round, at) => ({ round, value: values[at], line, colour, dashed })),
+    rounds
+      .map((round, at) => ({ round, value: values[at], line, colour, dashed }))
+      .filter(isInView),
   );
   const tips = new Map(points.map(({ round }) => [round, { round, tip: [`round ${round}`] }]));
   for (const { round, value, line } of points) {
@@ -163,13 +172,15 @@ function curveSpec(curves) {
 
 async function drawDistributions() {
   const titles = { gradient: "Gradient", hessian: "Hessian", loss: "Loss" };
-  for (const [at, slot] of slots("distributions").entries()) {
+  const charts = slots("distributions").flatMap((slot, at) => {
+    slot.replaceChildren();
     const found = Object.entries(drawn.runs[at].distributions);
     if (!found.length) slot.append(element("p", "card quiet", "The trace has none of these."));
-    for (const [name, columns] of found) {
-      await draw(card(slot, titles[name]), 200, distributionSpec(rowsOf(columns)));
-    }
-  }
+    const cards = found.map(([name]) => card(slot, titles[name]));
+    const specs = found.map(([, columns]) => distributionSpec(rowsOf(columns).filter(isInView)));
+    return cards.map((holder, index) => draw(holder, 200, specs[index]));
+  });
+  await Promise.all(charts);
 }
 
 function distributionSpec(values) {

@@ -39,6 +39,7 @@ async function drawFeature(slot, name, feature) {
       ? `the commonest ${categories.length} of ${count.toLocaleString("en")} categories`
       : categories && `${count} ${count === 1 ? "category" : "categories"}`,
     !categories && counted(count, "bin"),
+    feature.constant && `always ${feature.constant}`,
     counted(feature.n_splits, "split"),
     feature.missing && `${percent(feature.missing)} missing`,
   ];
@@ -117,10 +118,17 @@ function categorySpec({ categories }, sets) {
   };
   return {
     params: [{ name: "labels", value: categories }],
-    encoding: { x: { field: "at", type: "ordinal", title: null, axis }, y: shareAxis(), ...SET_STYLE },
+    encoding: {
+      x: { field: "at", type: "ordinal", title: null, axis },
+      y: shareAxis(),
+      ...SET_STYLE,
+    },
     layer: [
       { data: { values: values.filter(({ set }) => set === 0) }, mark: "bar" },
-      { data: { values: values.filter(({ set }) => set > 0) }, mark: { type: "tick", thickness: 2 } },
+      {
+        data: { values: values.filter(({ set }) => set > 0) },
+        mark: { type: "tick", thickness: 2 },
+      },
     ],
   };
 }

@@ -6,6 +6,9 @@ for (const link of document.querySelectorAll('a[href^="#"]')) {
   });
 }
 
-Promise.all([drawCurves(), drawDistributions(), browseFeatures(), browseTrees()]).then(() => {
+const drawRounds = () => Promise.all([drawCurves(), drawDistributions()]);
+byId("zoom").addEventListener("change", drawRounds);
+
+Promise.all([drawRounds(), browseFeatures(), browseTrees()]).then(() => {
   document.body.dataset.drawn = Math.round(performance.now());
 });

@@ -12,13 +12,19 @@ function sideText(node, left) {
 /** `way` holds the nodes from the root down to the one to show. */
 async function showNode(slot, tree, way, place) {
   const node = way.at(-1);
-  const turns = way.slice(0, -1).map((above, at) => sideText(above, above.left === way[at + 1].node));
+  const turns = way
+    .slice(0, -1)
+    .map((above, at) => sideText(above, above.left === way[at + 1].node));
   const share = percent(node.n_rows / Math.max(way[0].n_rows, 1));
   const rivals = tree.rivals.filter((rival) => rival.node === node.node);
   const story = element(
     "div",
     "stack",
-    element("h3", "", `Node ${node.node}: a ${isLeaf(node) ? "leaf" : "split"} at depth ${turns.length}`),
+    element(
+      "h3",
+      "",
+      `Node ${node.node}: a ${isLeaf(node) ? "leaf" : "split"} at depth ${turns.length}`,
+    ),
     turns.length && element("p", "path", ...turns.map((turn) => element("span", "", turn))),
     element(
       "p",
@@ -40,11 +46,11 @@ async function showNode(slot, tree, way, place) {
 }
 
 function splitSentences(node) {
-  const missing = `Missing values go ${node.default_left ? "left" : "right"}.`;
+  const missing = `Missing values go to node ${node.default_left ? node.left : node.right}.`;
   const more = node.n_categories - node.categories.length;
   const rule = node.n_categories
-    ? `These go right: ${node.categories.join(", ")}${more ? ` and ${more} more` : ""}.`
-    : `Rows with ${splitText(node)} go left.`;
+    ? `Node ${node.right} takes ${node.categories.join(", ")}${more ? ` and ${more} more` : ""}.`
+    : `Node ${node.left} takes the rows with ${splitText(node)}.`;
   return [element("p", "", `${rule} ${missing}`)];
 }
 
@@ -70,7 +76,8 @@ function candidateTable(node, rivals) {
     const classes = ["", "figure", "figure", verdictClass];
     return element("tr", "", ...texts.map((text, at) => element(cell, classes[at], text)));
   };
-  const margin = ({ gain }) => (node.gain > 0 ? percent(1 - gain / node.gain) : "");
+  const margin = ({ gain }) =>
+    +gain > +node.gain ? "ahead" : node.gain > 0 && gain > 0 ? percent(1 - gain / node.gain) : "";
   const verdict = ({ gain, rejected_by: refusal }) =>
     refusal || (isLeaf(node) ? node.stop_reason : +gain > +node.gain ? "passed over" : "lost");
   const [own, ownClass] = isLeaf(node) ? [node.stop_reason, ""] : ["won", "won"];
@@ -79,11 +86,15 @@ function candidateTable(node, rivals) {
     "candidates",
     row("th", ["Candidate", "gain", "behind by", "verdict"]),
     row("td", [splitText(node), node.gain, "", own], ownClass),
-    ...rivals.map((rival) => row("td", [splitText(rival), rival.gain, margin(rival), verdict(rival)])),
+    ...rivals.map((rival) =>
+      row("td", [splitText(rival), rival.gain, margin(rival), verdict(rival)]),
+    ),
   );
   return element("div", "scrolls", table);
 }
 
+const COMPACT =
+  "format(datum.value, inrange(abs(datum.value), [1e3, 1e12]) ? '.3~s' : '.3~g')";
 const BIN_ORDERS = {
   numeric: "One bar for each bin that holds rows. A gain is that of a split just above its bin.",
   sorted: "Categories in the order of their weights. A gain is that of a split after its category.",
@@ -109,19 +120,23 @@ async function showHistograms(slot, histograms, labelsByColumn, chosen) {
   const refused = new Set(histogram.refused);
   const values = labels.map((label, at) => ({
     at,
-    bin: histogram.kind === "numeric" ? `below ${label}` : label,
+    bin: label,
     gain: histogram.gain[at],
     gradient: histogram.grad[at],
     hessian: histogram.hess[at],
     refused: refused.has(at),
   }));
   const [gain, gradient, hessian] = histogramSpecs(values, labels, histogram.best);
-  await Promise.all([draw(holder, 120, gain), draw(holder, 85, gradient), draw(holder, 105, hessian)]);
+  await Promise.all([
+    draw(holder, 120, gain),
+    draw(holder, 85, gradient),
+    draw(holder, 105, hessian),
+  ]);
 }
 
 function histogramSpecs(values, labels, best) {
   const scale = { domain: [-0.5, values.length - 0.5], nice: false };
-  const step = Math.ceil(values.length / 12);
+  const step = Math.ceil(values.length / 32);
   const named = {
     labelExpr: "labels[datum.value]",
     values: values.map(({ at }) => at).filter((at) => at % step === 0),
@@ -130,12 +145,14 @@ function histogramSpecs(values, labels, best) {
   const y = (field) =>
     quantity(field, {
       title: field,
-      axis: { format: ".3~s", tickCount: 3, minExtent: 46, maxExtent: 46 },
+      axis: { labelExpr: COMPACT, tickCount: 3, minExtent: 46, maxExtent: 46 },
     });
   const tooltip = ["bin", "gain", "gradient", "hessian"].map((field) => ({ field }));
   const bars = (field, color, axis) => ({
     params: [{ name: "labels", value: labels }],
-    data: { values: values.map((each) => ({ ...each, low: each.at - 0.45, high: each.at + 0.45 })) },
+    data: {
+      values: values.map((each) => ({ ...each, low: each.at - 0.45, high: each.at + 0.45 })),
+    },
     mark: { type: "rect" },
     encoding: {
       x: quantity("low", { scale, axis }),
@@ -153,7 +170,10 @@ function histogramSpecs(values, labels, best) {
     layer: [
       { mark: { type: "line", color: "#b9dccb", strokeWidth: 1.5 } },
       { mark: { type: "circle", size: 16, opacity: 1 }, encoding: { color: greyIfRefused } },
-      { data: { values: [values[best]] }, mark: { type: "point", size: 110, color: INK, opacity: 1 } },
+      {
+        data: { values: [values[best]] },
+        mark: { type: "point", size: 110, color: INK, opacity: 1 },
+      },
     ],
   };
   const bySign = { condition: { test: "datum.gradient > 0", value: ORANGE }, value: BLUE };

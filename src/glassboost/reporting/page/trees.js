@@ -44,7 +44,8 @@ function layOut(tree, chosen, room) {
   let nextRow = 0;
   function place(node, turns) {
     const isOpen = turns.length < OPEN_LEVELS || chosen.startsWith(turns);
-    const below = isOpen && childOf(tree, node, "L") ? [..."LR"] : [];
+    // "Yes" is drawn on top, and a listed category goes right.
+    const below = isOpen && childOf(tree, node, "L") ? [...(node.n_categories ? "RL" : "LR")] : [];
     const box = { node, turns };
     boxes.push(box);
     box.children = below.map((turn) => place(childOf(tree, node, turn), turns + turn));
@@ -83,7 +84,9 @@ function branches(boxes, chosen, width, height) {
 function differs(node, turns, other) {
   const twin = follow(other, turns)[turns.length];
   const gist = (each) =>
-    isLeaf(each) ? each.value : JSON.stringify([splitText(each), each.categories, each.default_left]);
+    isLeaf(each)
+      ? each.value
+      : JSON.stringify([splitText(each), each.categories, each.default_left]);
   return !twin || gist(twin) !== gist(node);
 }
 
@@ -151,6 +154,11 @@ async function showTrees(trees, turns, place) {
   await Promise.all(panels);
 }
 
+function treeName(tree) {
+  const name = drawn.runs[0].tree_classes[tree];
+  return name === undefined ? tree : `${tree}: ${name}`;
+}
+
 async function browseTrees() {
   const held = heldTrees();
   const rounds = [...held.keys()];
@@ -171,7 +179,8 @@ async function browseTrees() {
     const tree = held.get(round).includes(wantedTree) ? wantedTree : held.get(round)[0];
     const place = (latest = { round, tree });
     [number.value, slider.value] = [round, rounds.indexOf(round)];
-    menu.replaceChildren(...held.get(round).map((id) => new Option(id, id, false, id === tree)));
+    const option = (id) => new Option(treeName(id), id, false, id === tree);
+    menu.replaceChildren(...held.get(round).map(option));
     menu.parentElement.hidden = held.get(round).length === 1 && tree === 0;
     byId("tree-remark").textContent =
       round === wanted ? "" : `Round ${wanted} is not in the report. This is the nearest.`;
