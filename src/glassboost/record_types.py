@@ -58,6 +58,8 @@ SUMMARY = np.dtype(
     ]
 )
 
+# The `output` whose bins set a multiclass model's highest probability against being right.
+PREDICTED_CLASS = -1
 CALIBRATION = np.dtype(
     [
         ("output", "i4"),

@@ -6,12 +6,10 @@ from glassboost.arrays import Array, Doubles, Floats, Longs, Records
 from glassboost.collective import Collective
 from glassboost.data.profile import first_row
 from glassboost.fixed_point import to_fixed
-from glassboost.record_types import CALIBRATION, worst_row_dtype
+from glassboost.record_types import CALIBRATION, PREDICTED_CLASS, worst_row_dtype
 
 N_CALIBRATION_BINS = 20
 N_WORST_ROWS = 100
-# The `output` whose bins set a multiclass model's highest probability against being right.
-PREDICTED_CLASS = -1
 
 
 def calibration(

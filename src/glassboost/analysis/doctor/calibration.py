@@ -11,7 +11,8 @@ from glassboost.analysis.doctor.case import LOGIT_LINK, MULTICLASS, Case, Column
 from glassboost.analysis.doctor.chance import DEVIATIONS
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, Severity, rounded
 from glassboost.analysis.doctor.rows import RARE_RATIO
-from glassboost.training.outcome import PREDICTED_CLASS
+from glassboost.analysis.doctor.shift import feature_shift
+from glassboost.record_types import PREDICTED_CLASS
 
 _PROBABILITIES = ("binary:logistic", "reg:logistic", *MULTICLASS)
 _RATES = ("count:poisson", "reg:gamma", "reg:tweedie")
@@ -38,14 +39,30 @@ def miscalibrated(case: Case) -> Finding | None:
         return _of_scale_pos_weight(case, name, bias)
     if name is None:
         case.require_held_out()
-    # A bias that the training rows share will shrink with more rounds.
-    if bias is not None and _largest_bias(case, None, case.calibration(None)) is None:
+    if bias is not None and _labels_differ(case, bias):
         return _of_other_labels(case, name, bias)
-    if fit.undertrained(case):
+    if _has_another_cause(case):
         return None
     if bias is not None:
-        return _of_other_labels(case, name, bias)
+        return _of_unknown_cause(case, name, bias)
     return _of_confidence(case, name, bins) if case.objective in _PROBABILITIES else None
+
+
+def _labels_differ(case: Case, bias: Bias) -> bool:
+    """Whether the training labels, as weighted, account for half of the bias or more."""
+    bins = case.calibration(None)
+    own = bins["output"] == bias.output
+    trained_on = np.average(bins["mean_label"][own], weights=bins["weight"][own])
+    return bool((trained_on - bias.mean_label) / (bias.mean_output - bias.mean_label) > 0.5)
+
+
+def _has_another_cause(case: Case) -> bool:
+    """These three silence only the miscalibration that the labels and weights do not explain."""
+    for rule in (fit.overfitting, fit.undertrained, feature_shift):
+        with suppress(NoEvidenceError):
+            if (finding := rule(case)) and finding.severity != "info":
+                return True
+    return False
 
 
 def _largest_bias(case: Case, name: str | None, bins: Columns) -> Bias | None:
@@ -136,6 +153,18 @@ def _of_other_labels(case: Case, name: str | None, bias: Bias) -> Finding:
         f"{message} The training labels are not like these, as after resampling or a drift.",
         evidence,
         f"Train on rows drawn as those of {name!r} were, or {shift}.",
+        {"shift_margins": {"output": bias.output, "by": bias.shift}},
+    )
+
+
+def _of_unknown_cause(case: Case, name: str | None, bias: Bias) -> Finding:
+    message, evidence = _describe(case, name, bias)
+    return Finding(
+        "miscalibrated",
+        "warning",
+        f"{message} The training labels are like these, so the model has not reached their level.",
+        evidence,
+        f"Add {bias.shift:.4g} to the margins, or train for longer from an estimated base_score.",
         {"shift_margins": {"output": bias.output, "by": bias.shift}},
     )
 

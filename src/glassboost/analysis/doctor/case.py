@@ -99,6 +99,8 @@ class Case:
 
     def summary(self, quantity: str) -> Columns:
         """Return a summary of each round, also of one that broke off."""
+        if quantity in ("gradient", "hessian"):
+            self._require_true_gradients()
         rows = self.columns("summaries", quantity=quantity)
         if not len(rows["iteration"]):
             raise NoEvidenceError(f"the trace has no summary of the {quantity}")
@@ -112,6 +114,7 @@ class Case:
 
     def early_values(self, column: str) -> Doubles:
         """Return a column of `rounds` that only the first rounds have."""
+        self._require_true_gradients()
         values = self.rounds.get(column, np.zeros(0))
         if not (len(values) and values[0] > 0):
             raise NoEvidenceError("the trace does not say how far the gradients scatter")
@@ -144,6 +147,10 @@ class Case:
         gains = np.maximum(nodes["gain"][taken], 0)
         totals = np.bincount(nodes["feature"][taken], gains, self.schema.n_columns)
         return totals / max(totals.sum(), 1e-300)
+
+    def _require_true_gradients(self) -> None:
+        if self.trace.provenance("gradient") == "unknown":
+            raise NoEvidenceError("the replay's gradients do not give the model's trees")
 
     def names(self, features: Any) -> list[str]:
         return [self.schema.name(int(feature)) for feature in features]

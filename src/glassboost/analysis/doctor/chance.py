@@ -1,6 +1,7 @@
 """How large a statistic gets by chance alone. Each `risk` is the chance of exceeding the bound."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 
@@ -13,10 +14,10 @@ RISK = 1e-4
 DEVIATIONS = 4.0
 
 
-def chi_square_bound(freedom: Array | float, risk: Array | float) -> Doubles:
-    """Laurent and Massart's bound on a chi-square variable."""
-    surprise = -np.log(risk)
-    return np.asarray(freedom + 2 * np.sqrt(freedom * surprise) + 2 * surprise)
+def chi_square_bound(freedom: Array, risk: float) -> Doubles:
+    """Wilson and Hilferty's quantile of a chi-square variable."""
+    variance = 2 / (9 * np.maximum(freedom, 1))
+    return freedom * (1 - variance - NormalDist().inv_cdf(risk) * np.sqrt(variance)) ** 3
 
 
 def chance_gains(case: Case, n_nodes: int, risk: float) -> Doubles:
@@ -29,7 +30,7 @@ def chance_gains(case: Case, n_nodes: int, risk: float) -> Doubles:
     each_feature = risk / n_nodes / len(n_bins)
     # Neighbouring thresholds part nearly the same rows, so few of them count as separate trials.
     numeric = 2 * np.log(np.minimum(n_bins, 32) / each_feature)
-    categorical = chi_square_bound(n_bins - 1, each_feature)
+    categorical = chi_square_bound(np.maximum(n_bins - 1, 1), each_feature)
     return np.where(case.schema.is_categorical, categorical, numeric) * case.dispersion
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import NoEvidenceError
 from glassboost.arrays import Doubles, Ints
-from glassboost.metrics import is_maximized
 
 # These count or rank, so they move in jumps and stand still while a model's confidence grows.
 _STEPPED = ("error", "merror", "auc", "aucpr", "ndcg", "map", "pre", "interval-regression-accuracy")
@@ -51,6 +50,8 @@ class Curve(NamedTuple):
 
 def curves_of(case: Case, dataset: str) -> list[Curve]:
     """Return the finite curves of one set, in the order of its metrics."""
+    from glassboost.metrics import is_maximized  # It brings Numba along.
+
     rows, curves = case.columns("metrics", dataset=dataset), []
     for name in dict.fromkeys(rows["name"]):
         iterations, values = (rows[of][rows["name"] == name] for of in ("iteration", "value"))

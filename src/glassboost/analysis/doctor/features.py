@@ -4,11 +4,12 @@ import numpy as np
 
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, Severity
-from glassboost.arrays import Doubles, Longs
+from glassboost.arrays import Bools, Doubles, Longs
 from glassboost.data.schema import listing
 
 # A threshold is off by a quarter of a bin on average, which beyond this is under 1% of the rows.
 _FEW_BINS = 32
+_COARSE_LABELS = ("count:poisson", "reg:tweedie", "survival:cox", "survival:aft")
 
 
 def float32_collapse(case: Case) -> Finding | None:
@@ -81,7 +82,7 @@ def _too_few_bins(case: Case, shares: Doubles, n_bins: Longs) -> Finding | None:
     )
 
 
-def _crowded_tail(case: Case, is_binned: np.ndarray) -> Finding | None:
+def _crowded_tail(case: Case, is_binned: Bools) -> Finding | None:
     """Find a feature whose trees press against its outermost cut, with a long tail beyond it."""
     feature = int((case.gain_shares * is_binned).argmax())
     nodes, profile = case.nodes, case.profile()
@@ -116,19 +117,19 @@ def leakage(case: Case) -> Finding | None:
     if case.schema.n_columns < 2 or case.n_rows < 100:
         return None
     explained, feature, iteration = _best_single_feature(case)
-    # Classes and counts keep more noise than measurements do, so their leaks explain less.
-    is_discrete = case.is_classification or case.is_ranking or case.objective == "survival:cox"
-    if explained < (0.7 if is_discrete else 0.87):
+    # Classes, counts and censored times are coarser than measurements, so a leak explains less.
+    is_discrete = case.is_classification or case.is_ranking or case.objective in _COARSE_LABELS
+    if explained < (0.6 if is_discrete else 0.9):
         return None
-    rivals = _rivals(case, iteration, feature)
-    # Honest features that strong come with others that measure the same thing.
-    twins = [other for other, ratio in rivals.items() if ratio > 0.8]
-    rest = [ratio for ratio in rivals.values() if ratio <= 0.8]
-    stands_alone = (bool(rest) and max(rest) < 0.5) or not rivals
-    if explained < 0.97 and not (stands_alone and (not twins or explained > 0.87)):
+    own, rivals = _root_gains(case, iteration, feature)
+    twins = [other for other, share in rivals.items() if share > 0.8 * own]
+    others = [share / explained for other, share in rivals.items() if other not in twins]
+    # An honest feature that strong has strong company, or is one of several like it.
+    is_alone = max(others, default=len(twins)) < (0.15 if twins else 0.4)
+    if explained < 0.97 and not is_alone:
         return None
     names = case.names(
-        [feature, *(other for other in twins if stands_alone and rivals[other] > 0.97)]
+        [feature, *(twin for twin in twins if is_alone and rivals[twin] > 0.97 * own)]
     )
     return Finding(
         "leakage",
@@ -140,7 +141,7 @@ def leakage(case: Case) -> Finding | None:
             "features": names,
             "explained_share": explained,
             "gain_share": case.gain_shares[feature],
-            "runner_up_gain_ratio": max(rivals.values(), default=0.0),
+            "runner_up_root_share": max(rivals.values(), default=0.0),
         },
         f"Drop {listing(names)}, unless it is truly known at the time of prediction.",
         {"drop_features": names},
@@ -148,28 +149,34 @@ def leakage(case: Case) -> Finding | None:
 
 
 def _best_single_feature(case: Case) -> tuple[float, int, int]:
-    """Return the largest share of one of the first rounds' attainable gain that a feature took."""
-    nodes, params = case.nodes, case.params
-    # The second bound is the tighter where a few rows have next to no hessian, as in a Cox model.
-    pooled = case.early_values("dispersion") * case.n_rows * case.trace.model.n_outputs
-    scale = params["subsample"] * params["num_parallel_tree"]
-    if not case.is_classification and 1 < params["max_depth"] < 6:
-        scale *= 1 - 2.0 / 4 ** params["max_depth"]  # What so few steps keep of a normal variable.
+    """Return the largest share of an early round's attainable gain that one feature took."""
+    nodes, depth = case.nodes, case.params["max_depth"]
+    # So few steps can keep only this much of a normal variable.
+    ceiling = 1 - 2 / 4**depth if 1 < depth < 6 and not case.is_classification else 1
     best = 0.0, 0, 0
-    for iteration, *bounds in zip(
-        case.trace.iterations, case.early_values("attainable_gain"), pooled, strict=False
-    ):
+    for iteration in case.trace.iterations[: len(case.early_values("attainable_gain"))]:
         taken = nodes["is_split"] & (nodes["iteration"] == iteration)
         gains = np.bincount(nodes["feature"][taken], nodes["gain"][taken], case.schema.n_columns)
-        share = float(gains.max() / (min(bounds) * scale))
+        share = float(gains.max() / (_attainable_gain(case, iteration) * ceiling))
         if share > best[0]:
             best = min(share, 1.0), int(gains.argmax()), iteration
     return best
 
 
-def _rivals(case: Case, iteration: int, feature: int) -> dict[int, float]:
-    """Return the other candidates at a round's roots, with their gain over that of `feature`."""
+def _attainable_gain(case: Case, iteration: int) -> float:
+    """Return what the trees of an early round would gain with a leaf for each of their rows."""
+    nodes, at = case.nodes, iteration - case.trace.iterations.start
+    n_cells = case.n_rows * case.trace.model.n_outputs
+    # The second bound is the tighter where some rows have next to no hessian, as in a Cox model.
+    gain = min(case.rounds["attainable_gain"][at], case.rounds["dispersion"][at] * n_cells)
+    fitted = nodes["hess"][nodes["is_root"] & (nodes["iteration"] == iteration)].sum()
+    return float(gain * fitted / (case.summary("hessian")["mean"][at] * n_cells))
+
+
+def _root_gains(case: Case, iteration: int, feature: int) -> tuple[float, dict[int, float]]:
+    """Return the shares of the attainable gain at a round's roots: its own, and two rivals'."""
     roots = case.columns("candidates", iteration=iteration, node=0)
     gains = np.bincount(roots["feature"], np.maximum(roots["gain"], 0), case.schema.n_columns)
-    others = [int(other) for other in np.argsort(-gains)[:3] if other != feature and gains[other]]
-    return {other: float(gains[other] / gains[feature]) for other in others}
+    gains = gains / _attainable_gain(case, iteration)
+    rivals = [int(other) for other in np.argsort(-gains)[:3] if other != feature]
+    return float(gains[feature]), {other: float(gains[other]) for other in rivals}

@@ -11,6 +11,8 @@ from glassboost.analysis.doctor.findings import Finding, Severity, rounded, spel
 from glassboost.arrays import Bools
 
 _GAIN_FLOOR = 1e-6
+# The square of a larger sum of gradients does not fit float32.
+_LARGEST_SUM = 2.0**64
 # A hundredth of the hessian of a squared error, or the logistic one at odds of 100 to 1.
 _SMALL_HESSIAN = 0.01
 
@@ -18,7 +20,7 @@ _SMALL_HESSIAN = 0.01
 def splits_blocked(case: Case) -> Finding | None:
     nodes = case.nodes
     if not nodes["is_split"].any() or _is_damped(case):
-        if finding := _blocked_by_penalty(case):
+        if finding := _blocked_by_penalty(case) or _blocked_by_the_unknown(case):
             return finding
         refused = nodes["is_root"] & np.isin(
             nodes["stop_reason"], ("gamma", "min_child_weight", "constraint")
@@ -111,6 +113,23 @@ def _blocked_by_penalty(case: Case) -> Finding | None:
     )
 
 
+def _blocked_by_the_unknown(case: Case) -> Finding | None:
+    """A model file does not keep its parameters, so a replay may not know which one refused."""
+    nodes = case.nodes
+    if nodes["is_split"].any() or "unknown" not in nodes["stop_reason"]:
+        return None
+    settings = {"gamma": 0.0, "min_child_weight": _row_sized(case), "reg_alpha": 0.0}
+    return Finding(
+        "splits-blocked",
+        _severity(case),
+        f"None of the {len(nodes['node']):,} trees has a split, though the data offers one. A "
+        "parameter that the model does not record refused it; replay with params to name it.",
+        {"parameter": None, "n_trees": len(nodes["node"])},
+        f"Set {spelled(settings)}.",
+        {"params": settings},
+    )
+
+
 def _unblocking(case: Case, parameter: str) -> dict[str, Any]:
     if parameter == "monotone_constraints":
         return {parameter: None}
@@ -129,7 +148,7 @@ def tiny_weights(case: Case) -> Finding | None:
     mean, params = case.mean_weight, case.params
     if not 0 < mean < 0.1:
         return None
-    total = _first_hessian_sum(case)
+    total = float(np.median(case.summary("hessian")["mean"])) * case.n_rows
     parameter = max(("min_child_weight", "reg_lambda"), key=params.__getitem__)
     # Above a hundredth of the hessians a leaf, no tree can have the 64 leaves of the default depth.
     is_outweighed = params[parameter] > total / 100 > 0
@@ -178,7 +197,7 @@ def label_scale(case: Case) -> Finding | None:
         )
         remedy = f"Subtract {mean:.7g} from the labels in float64, and add it to the predictions."
         return Finding("label-scale", "warning", message, evidence, remedy, {"shift_labels": -mean})
-    if std * case.n_rows > 1e19 and not np.isfinite(case.nodes["gain"]).all():
+    if std > 1e9 and case.summary("gradient")["mean_abs"][0] * case.n_rows / 2 > _LARGEST_SUM:
         message = f"The labels vary by {std:.3g}, so gains, which square their sums, overflow."
         return Finding("label-scale", "error", message, evidence, rescale, {"scale_labels": factor})
     is_small = std < 1e-3 and (case.nodes["stop_reason"] == "no_gain").any()
@@ -213,8 +232,9 @@ def vanishing_hessian(case: Case) -> Finding | None:
     if not ((starved[-1] and starved.mean() >= 0.25) or (starved[0] and not nodes["is_split"][0])):
         return None
     first = int(starved.argmax())
-    is_fitted = first > 0 and gradient[-1] < gradient[0] / 10
-    if hessian[0] >= 10 * _SMALL_HESSIAN and gradient[-1] > gradient[0]:
+    saturates = case.objective in LOGIT_LINK + LOG_LINK or case.is_custom
+    is_fitted = saturates and first > 0 and gradient[-1] < gradient[0] / 10
+    if saturates and not (is_fitted or is_small[0]) and nodes["step"].max() > 10:
         return None  # Sound hessians vanished because the margins ran away.
     cause, remedy, fix = _FITTED if is_fitted else _restoring_curvature(case)
     return Finding(
@@ -259,8 +279,7 @@ def _restoring_curvature(case: Case) -> tuple[str, str, dict[str, Any]]:
         remedy = "Give base_margin on the scale of the margins, or leave it out."
         return cause, remedy, {"drop_offsets": True}
     else:
-        per_row = _first_hessian_sum(case) / case.n_rows
-        settings = dict.fromkeys(("min_child_weight", "reg_lambda"), rounded(max(per_row, 0)))
+        settings = dict.fromkeys(("min_child_weight", "reg_lambda"), 0.0)
         if case.objective in LOGIT_LINK + LOG_LINK:
             settings["max_delta_step"] = 1.0
         cause = f"{case.objective} is nearly flat at these labels."

@@ -20,7 +20,8 @@ def non_finite(case: Case) -> Finding | None:
     summaries = case.columns("summaries")
     broken = (summaries["n_non_finite"] > 0) & (summaries["quantity"] != "loss")
     if not broken.any():
-        case.summary("gradient")
+        if not len(broken):
+            raise NoEvidenceError("the run computed no gradient")
         return _non_finite_metric(case)
     first = broken.argmax()
     quantity, iteration = summaries["quantity"][first], summaries["iteration"][first]
@@ -51,7 +52,7 @@ def non_finite(case: Case) -> Finding | None:
 def _non_finite_metric(case: Case) -> Finding | None:
     metrics = case.columns("metrics")
     broken = ~np.isfinite(metrics["value"])
-    if not broken.any():
+    if not broken.any() or (not broken[0] and exploding_leaves(case)):
         return None
     first = broken.argmax()
     name, dataset, iteration = (metrics[key][first] for key in ("name", "dataset", "iteration"))
@@ -77,7 +78,7 @@ def exploding_leaves(case: Case) -> Finding | None:
         effect = f"The {quantity} rose from {lowest:.4g} to {peak:.4g}, so the steps overshoot."
         evidence |= {"quantity": quantity, "lowest": lowest, "peak": peak, "last": last}
         severity = "warning" if last <= start else "error"
-    elif step > _SATURATING_STEP and (case.objective in LOGIT_LINK + LOG_LINK):
+    elif step > _SATURATING_STEP and _is_exponential(case):
         effect = f"That one step multiplies its rows' odds or rate by e^{step:.0f}."
     else:
         return None
@@ -99,13 +100,12 @@ def _rise(case: Case) -> tuple[str, float, float, float, float] | None:
     A sound Newton step lowers the training loss. Sampling can undo a little of the progress so far,
     but not half of it and a tenth of the loss. A ranking loss is not what its gradients descend.
     """
-    name, values, least = "training loss", case.rounds["loss"], 0.1
-    values = values[~np.isnan(values)]
-    if case.is_custom or case.is_ranking or not len(values):
-        name, values, least = "mean gradient size", case.summary("gradient")["mean_abs"], 1.0
-        values = values[~np.isnan(values)]
-    if not len(values) or case.is_ranking:
+    if case.is_ranking:
         return None
+    name, values, least = "training loss", case.rounds["loss"], 0.1
+    if np.isnan(values).all():
+        name, values, least = "mean gradient size", case.summary("gradient")["mean_abs"], 1.0
+    values = values[~np.isnan(values)]
     lowest = np.minimum.accumulate(values)
     rise = values - lowest
     rise[rise <= np.maximum((values[0] - lowest) / 2, least * np.abs(lowest))] = 0
@@ -115,6 +115,12 @@ def _rise(case: Case) -> tuple[str, float, float, float, float] | None:
     return name, values[0], lowest[peak], values[peak], values[-1]
 
 
+def _is_exponential(case: Case) -> bool:
+    """Whether a margin is the logarithm of odds or of a rate."""
+    is_logit = case.is_ranking or (case.is_custom and case.is_classification)
+    return is_logit or case.objective in LOGIT_LINK + LOG_LINK
+
+
 def _calming(case: Case) -> dict[str, Any]:
     """Return the parameters that bound a step."""
     params, settings = case.params, {}
@@ -122,9 +128,8 @@ def _calming(case: Case) -> dict[str, Any]:
         settings = huber_settings(case)
     if params["eta"] > 0.5:
         settings["eta"] = 0.3
-    if case.objective in LOGIT_LINK + LOG_LINK or (case.is_custom and case.is_classification):
-        if not 0 < params["max_delta_step"] <= 1:
-            settings["max_delta_step"] = 0.7 if case.objective in LOG_LINK else 1.0
+    if _is_exponential(case) and not 0 < params["max_delta_step"] <= 1:
+        settings["max_delta_step"] = 0.7 if case.objective in LOG_LINK else 1.0
     settings |= {name: 1.0 for name in ("reg_lambda", "min_child_weight") if params[name] == 0}
     return settings or {"eta": rounded(params["eta"] / 10)}
 
@@ -149,11 +154,11 @@ def bad_objective(case: Case) -> Finding | None:
         raise NoEvidenceError("no tree moved the margins, to show how the gradient responds")
     if 1 / _CURVATURE_TOLERANCE <= ratio <= _CURVATURE_TOLERANCE:
         return _negative_hessians(case, evidence)
-    # A step long enough to saturate the gradient hides part of the excess.
-    ratio = float(ratios.max() if ratio > 1 else ratio)
-    if ratio < 1 and gradient["mean_abs"][-1] < 0.9 * gradient["mean_abs"][0] and ratio > 0.15:
-        return None
     factor = rounded(max(ratio, 1e-6))
+    if ratio > 1 and case.is_classification:
+        # So long a step saturates the gradient, which hides part of the excess. At the start, a log
+        # loss has gradients twice the size of its hessians.
+        factor = rounded(max(ratio, gradient["mean_abs"][0] / hessian["mean"][0] / 2))
     return Finding(
         "bad-objective",
         "warning",

@@ -8,6 +8,7 @@ import numpy as np
 from glassboost.analysis.doctor.case import BINARY, Case, Row
 from glassboost.analysis.doctor.chance import DEVIATIONS, rate_deviations
 from glassboost.analysis.doctor.findings import Finding, rounded
+from glassboost.arrays import Doubles
 
 # At 20 to 1, always naming the common class is right in 95% of the rows.
 RARE_RATIO = 20
@@ -32,10 +33,10 @@ def _beyond_chance(case: Case, n_rows: int, overlap: Row) -> str | None:
     # Twins come in pairs, which doubles the variance of their count.
     deviations = rate_deviations(n_twins, n_rows, usual * n_sampled, n_sampled / 2)
     excess = n_twins / n_rows - usual
-    if deviations > DEVIATIONS and min(excess, n_copies / n_rows) > 0.01:
-        # Rows that a query or another group ties together have their twins together too.
-        if not case.dataset()["n_groups"] or excess > usual / 10:
-            return f"A fair split would give about {usual:.1%}."
+    # The rows of a query have their twins together, which the standard error does not allow for.
+    least = max(0.01, usual / 10 if case.dataset()["n_groups"] else 0)
+    if deviations > DEVIATIONS and min(excess, n_copies / n_rows) > least:
+        return f"A fair split would give about {usual:.1%}."
     profile = case.profile()
     missing = profile["n_missing"] / case.n_rows
     commonest = np.maximum(np.nan_to_num(profile["mode_share"]) * (1 - missing), missing)
@@ -104,7 +105,7 @@ def class_imbalance(case: Case) -> Finding | None:
     )
 
 
-def _class_masses(case: Case, counts: np.ndarray) -> np.ndarray:
+def _class_masses(case: Case, counts: Doubles) -> Doubles:
     """Return (classes,): what each class weighs in the loss, up to a common factor."""
     masses = counts.copy()
     if case.role("weight"):

@@ -19,22 +19,23 @@ _FEWEST_ROWS = 400
 def no_signal(case: Case) -> Finding | None:
     if finding := _nothing_varies(case):
         return finding
-    deviations = _held_out_association(case)
-    if deviations is not None and deviations > 3:
-        return None
-    if case.is_resumed:
-        raise NoEvidenceError("the run went on from an earlier model")
-    if case.n_rows < _FEWEST_ROWS:
-        raise NoEvidenceError(f"under {_FEWEST_ROWS} rows cannot tell a weak signal from none")
-    strength, curve = _strongest_early_split(case), None
+    deviations, curve = _held_out_association(case), None
     with suppress(NoEvidenceError):
         curve = curves.validation_curve(case)
+    is_related = deviations is not None and deviations > 3
+    if is_related and (curve is None or not curve.is_loss or _has_improved(curve)):
+        return None
+    _require_enough_rows(case)
+    strength = _strongest_early_split(case)
+    # A model of noise is still a function of the features, so it may follow sound labels by chance.
+    if is_related and strength > 0.5:
+        return None
     evidence: dict[str, Any] = {"best_gain_over_chance": strength, "held_out_z": deviations}
     if curve is not None:
         evidence |= curve.scores(first=0, best=curve.best)
     if strength <= 1:
         message = (
-            "No feature predicts the label: the best sizeable split of the first round gains "
+            "No feature predicts the label: the best sizeable split of the first rounds gains "
             f"{strength:.0%} of what shuffled labels can give."
         )
         where = "the training data"
@@ -50,6 +51,20 @@ def no_signal(case: Case) -> Finding | None:
         "that moved only one of them. If they do, find other features; no parameter will help."
     )
     return Finding("no-signal", "warning", message, evidence, remedy)
+
+
+def _has_improved(curve: Curve) -> bool:
+    return bool(curve.misfit[0] - curve.misfit.min() > 0.01 * abs(curve.misfit[0]))
+
+
+def _require_enough_rows(case: Case) -> None:
+    if case.is_resumed:
+        raise NoEvidenceError("the run went on from an earlier model")
+    if case.n_rows < _FEWEST_ROWS:
+        raise NoEvidenceError(f"under {_FEWEST_ROWS} rows cannot tell a weak signal from none")
+    counts = case.dataset()["class_counts"]
+    if case.is_classification and counts and sum(counts) - max(counts) < _FEWEST_ROWS // 8:
+        raise NoEvidenceError("too few rows are outside the commonest class")
 
 
 def _nothing_varies(case: Case) -> Finding | None:
@@ -72,23 +87,27 @@ def _nothing_varies(case: Case) -> Finding | None:
 
 
 def _strongest_early_split(case: Case) -> float:
-    """Return the first round's largest gain near a root, over the bound on chance.
+    """Return the first rounds' largest gain near a root, over the bound on chance.
 
     Roots get a lenient bound, so that a weak signal passes. The nodes below them, where features
     that act only together show, get a strict one. A split must part off 30 rows, or its gain is
     that of a few outliers and not chi-square.
     """
-    case.early_values("dispersion")
-    nodes = case.nodes
-    first = nodes["iteration"] == nodes["iteration"][0]
-    lighter = np.minimum(nodes["left_hess"], nodes["right_hess"])
-    sizeable = first & (nodes["feature"] >= 0) & (lighter * nodes["n_rows"] >= 30 * nodes["hess"])
-    strength = 0.0
-    for among, risk in ((nodes["is_root"], 0.02), (nodes["depth"] <= 3, RISK)):
-        bounds = chance_gains(case, int((first & among).sum()), risk)
-        chosen = sizeable & among
-        ratios = nodes["gain"][chosen] / bounds[nodes["feature"][chosen]]
-        strength = max(strength, ratios.max(initial=0))
+    nodes, strength = case.nodes, 0.0
+    dispersions = case.early_values("dispersion")
+    for iteration, dispersion in zip(case.trace.iterations, dispersions, strict=False):
+        near = (nodes["iteration"] == iteration) & (nodes["depth"] <= 3)
+        n_trees = int((near & nodes["is_root"]).sum())
+        roots = case.columns("candidates", iteration=iteration, node=0)
+        below = {name: values[near & nodes["is_split"]] for name, values in nodes.items()}
+        for splits, n_rows, bounds in (
+            (roots, case.n_rows, chance_gains(case, n_trees, 0.03)),
+            (below, below["n_rows"], chance_gains(case, 15 * n_trees, RISK)),
+        ):
+            sides = splits["left_hess"], splits["right_hess"]
+            sizeable = np.minimum(*sides) * n_rows >= 30 * np.add(*sides)
+            ratios = splits["gain"] / bounds[splits["feature"]] * case.dispersion / dispersion
+            strength = max(strength, ratios[sizeable].max(initial=0))
     return strength
 
 
