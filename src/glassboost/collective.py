@@ -2,6 +2,8 @@
 
 from typing import Literal, Protocol
 
+import numpy as np
+
 from glassboost.arrays import Array
 
 Reduction = Literal["sum", "max", "min"]
@@ -32,3 +34,7 @@ class SingleWorker:
 
 
 ALONE: Collective = SingleWorker()
+
+
+def allgather_bytes(content: bytes, collective: Collective) -> list[bytes]:
+    return [part.tobytes() for part in collective.allgather(np.frombuffer(content, np.uint8))]

@@ -3,10 +3,13 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent)
+_diversion: ContextVar[list[tuple[str, str]] | None] = ContextVar("diversion", default=None)
 
 
 class GlassboostError(ValueError):
@@ -23,10 +26,23 @@ class GlassboostWarning(UserWarning):
 
 def warn(code: str, message: str) -> None:
     """Issue a `GlassboostWarning` that points at the user's line, not at ours."""
+    if (diverted := _diversion.get()) is not None:
+        diverted.append((code, message))
+        return
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     warnings.warn(GlassboostWarning(f"{message} [{code}]", code), stacklevel=level)
+
+
+@contextmanager
+def diverted_warnings(into: list[tuple[str, str]]) -> Iterator[None]:
+    """Collect this thread's warnings as (code, message), in place of issuing them."""
+    token = _diversion.set(into)
+    try:
+        yield
+    finally:
+        _diversion.reset(token)
 
 
 def did_you_mean(word: object, known: Iterable[str]) -> str:

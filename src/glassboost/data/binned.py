@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassboost.arrays import Array, Longs
+from glassboost.collective import Collective
 from glassboost.data.cuts import Cuts
 
 
@@ -61,3 +62,15 @@ class BinnedMatrix:
     @property
     def n_rows(self) -> int:
         return self.pages[-1].stop if self.pages else 0
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnShare(BinnedMatrix):
+    """Bins that are split by column among `peers`. Loading a page fetches it from all of them.
+
+    own : all rows of this worker's columns, which start at `first_column`, as one page
+    """
+
+    own: BinnedMatrix
+    first_column: int
+    peers: Collective

@@ -107,10 +107,13 @@ class DMatrix(MatrixInfo):
         if len(self.schema.categories) < (self.schema.types or ()).count("c"):
             self._check_codes(self.schema)
         if cuts is not None:
-            if not isinstance(cuts, tuple | list) or len(cuts) != 2:
-                raise GlassboostError("cuts must be (indptr, values), as from get_quantile_cut().")
-            self._given_cuts = Cuts.from_xgboost(cuts[0], cuts[1], self.schema.is_categorical)
+            self._use_cuts(cuts)
         warn_of_merges(self.float32_merges, self.schema)
+
+    def _use_cuts(self, cuts: tuple[Any, Any]) -> None:
+        if not isinstance(cuts, tuple | list) or len(cuts) != 2:
+            raise GlassboostError("cuts must be (indptr, values), as from get_quantile_cut().")
+        self._given_cuts = Cuts.from_xgboost(cuts[0], cuts[1], self.schema.is_categorical)
 
     @staticmethod
     def from_block(block: Block, schema: Schema, meta: Meta | None = None) -> "DMatrix":

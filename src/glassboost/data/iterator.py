@@ -91,7 +91,7 @@ class Batches:
 
         def survey(index: int, batch: _Batch) -> None:
             table = batch.table
-            self.schema = _united(self.schema, table.schema) if index else table.schema
+            self.schema = united(self.schema, table.schema) if index else table.schema
             self.n_rows += table.block.n_rows
             check_shape(self.n_rows, self.schema.n_columns)
             self._digests.append(batch.digest())
@@ -189,7 +189,7 @@ def _joined(infos: list[dict[str, Array]]) -> dict[str, Array]:
     return joined
 
 
-def _united(earlier: Schema, batch: Schema) -> Schema:
+def united(earlier: Schema, batch: Schema) -> Schema:
     """Return the schema of both tables together: the wider, with all category names."""
     if earlier.open_ended and batch.n_columns > earlier.n_columns:
         earlier, batch = batch, earlier

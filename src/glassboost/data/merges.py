@@ -1,10 +1,12 @@
 """Finds the columns in which float32 merges values that would have had bins of their own."""
 
+import io
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from glassboost.arrays import Array, Bools, Records
+from glassboost.collective import Collective, allgather_bytes
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock
 from glassboost.data.schema import Schema, listing
 from glassboost.errors import warn
@@ -52,13 +54,27 @@ class MergeWatch:
         for column, values in originals(wanted):
             if is_whole and _fits_float32(values):
                 continue
-            distinct = np.unique(values)
-            if column in self._distinct:
-                distinct = np.union1d(self._distinct.pop(column), distinct)
-            if len(np.unique(distinct.astype(np.float32))) >= self._max_bin:
-                self._full[column] = True
-            else:
-                self._distinct[column] = distinct
+            self._add_distinct(column, np.unique(values))
+
+    def add_other_workers(self, n_columns: int, collective: Collective) -> None:
+        """Take in what the other workers' watches have seen."""
+        self._full = np.pad(self._full, (0, n_columns - len(self._full)))
+        self._full = collective.allreduce(self._full.view(np.uint8), "max").view(bool)
+        own, file = self._distinct, io.BytesIO()
+        arrays = {str(column): values for column, values in own.items() if not self._full[column]}
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+        self._distinct = {}
+        for content in allgather_bytes(file.getvalue(), collective):
+            for column, distinct in np.load(io.BytesIO(content), allow_pickle=False).items():
+                self._add_distinct(int(column), distinct)
+
+    def _add_distinct(self, column: int, distinct: Array) -> None:
+        if column in self._distinct:
+            distinct = np.union1d(self._distinct.pop(column), distinct)
+        if len(np.unique(distinct.astype(np.float32))) >= self._max_bin:
+            self._full[column] = True
+        else:
+            self._distinct[column] = distinct
 
     def merges(self) -> Records:
         found = [

@@ -11,10 +11,11 @@ from typing import IO
 from filelock import FileLock, Timeout
 
 from glassboost.errors import GlassboostError
-from glassboost.events import KEYWORDS, Listener, Run
+from glassboost.events import KEYWORDS, Listener
 from glassboost.observers.text_observer import TextObserver, open_log
 from glassboost.trace.folder import new_run_folder
 from glassboost.trace.recorder import Recorder
+from glassboost.trace.writer import Publish
 
 _LIMIT = 10
 # An event for each node would slow the run down, and `gradient_pair` says nothing new.
@@ -30,16 +31,15 @@ def make_listeners(folder: str, log: str) -> list[Listener]:
 class _NumberedRecorder(Recorder):
     """Records one run to the next free `run-NNNN` under its path."""
 
-    def start(self, run: Run) -> None:
-        if run.collective.rank == 0:
-            try:
-                self.path = new_run_folder(self.path)
-            except OSError as error:
-                raise GlassboostError(
-                    f"GLASSBOOST_TRACE must name a folder to record in, but {self.path} cannot "
-                    f"be used: {error.strerror}."
-                ) from error
-        super().start(run)
+    def claim(self) -> Publish:
+        try:
+            self.path = new_run_folder(self.path)
+        except OSError as error:
+            raise GlassboostError(
+                f"GLASSBOOST_TRACE must name a folder to record in, but {self.path} cannot "
+                f"be used: {error.strerror}."
+            ) from error
+        return super().claim()
 
 
 class _SharedTextObserver(TextObserver):

@@ -47,6 +47,7 @@ class XGBModel(Parameterized):
 
     # How a metric function meets an evaluation set.
     _apply_metric = staticmethod(functions.on_rows)
+    _train: Any = staticmethod(train)
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -147,7 +148,7 @@ class XGBModel(Parameterized):
             for index, each in enumerate(sets)
         ]
         history: EvalsLog = {}
-        self._Booster = train(
+        self._Booster = self._train(
             params,
             dtrain,
             self.get_num_boosting_rounds(),
@@ -189,11 +190,10 @@ class XGBModel(Parameterized):
 
     def _custom_metric(self) -> CustomMetric | None:
         _, custom = functions.split_metrics(self.eval_metric)
+        apply = self._apply_metric  # So that the function goes to a worker without the estimator.
 
         def metric(predictions: Floats, data: DMatrix) -> list[tuple[str, float]]:
-            return [
-                (functions.name_of(f), self._apply_metric(f, predictions, data)) for f in custom
-            ]
+            return [(functions.name_of(f), apply(f, predictions, data)) for f in custom]
 
         return metric if custom else None
 

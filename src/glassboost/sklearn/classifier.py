@@ -80,21 +80,27 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     def _prepare(
         self, sets: list[Rows], earlier: Booster | None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        labels = [_labels(rows["label"]) for rows in sets]
+        labels = self._distinct_labels(sets[0]["label"])
         params = self._own_params()
         if earlier is not None:
             classes = _classes_of(earlier)
-        elif labels[0].ndim == 2:
+        elif labels.ndim == 2:
             classes = np.arange(2)
         else:
-            classes = _find_classes(labels[0], parse(params).get("num_class", 0))
-        for rows, values in zip(sets, labels, strict=True):
-            rows["label"] = _codes(values, classes)
+            classes = _find_classes(labels, parse(params).get("num_class", 0))
+        for rows in sets:
+            rows["label"] = self._coded(rows["label"], classes)
         params = _for_classes(params, len(classes))
         if params["objective"].startswith("multi:"):
             params["num_class"] = len(classes)
         listed = None if _are_codes(classes) else json.dumps(classes.tolist(), default=str)
         return params, {_CLASSES: listed}
+
+    def _distinct_labels(self, y: Any) -> Array:
+        return distinct_labels(y)
+
+    def _coded(self, y: Any, classes: Array) -> Any:
+        return class_codes(y, classes)
 
     def _own_params(self) -> dict[str, Any]:
         """`get_xgb_params`, as it would be before any fit."""
@@ -116,14 +122,21 @@ def _labels(y: Any) -> Array:
     labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
     if labels.ndim not in (1, 2):
         raise GlassboostError(f"y must have 1 or 2 dimensions, but has shape {labels.shape}.")
-    return column_or_1d(labels, warn=True) if labels.shape[1:] == (1,) else labels
+    return labels
 
 
-def _find_classes(labels: Array, num_class: int) -> Array:
+def distinct_labels(y: Any) -> Array:
+    """Return the sorted values of one label column, or no rows of several."""
+    labels = _labels(y)
+    if labels.shape[1:] not in ((), (1,)):
+        return labels[:0]
     try:
-        classes = np.unique(labels)
+        return np.unique(labels)
     except TypeError:
         raise GlassboostError("y has missing labels, or mixes text and numbers.") from None
+
+
+def _find_classes(classes: Array, num_class: int) -> Array:
     if classes.dtype == object:
         classes = np.array(classes.tolist())
     if classes.dtype.kind == "f":
@@ -142,7 +155,10 @@ def _find_classes(labels: Array, num_class: int) -> Array:
     return classes
 
 
-def _codes(labels: Array, classes: Array) -> Array:
+def class_codes(y: Any, classes: Array) -> Array:
+    labels = _labels(y)
+    if labels.shape[1:] == (1,):
+        labels = column_or_1d(labels, warn=True)
     if labels.dtype == object:
         labels = np.array(labels.tolist())
     is_known = np.isin(labels, classes)

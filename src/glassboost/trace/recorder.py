@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from glassboost import events
 from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.events import Event, Listener, Run
 from glassboost.trace import folder, manifest, privacy, stored_arrays, tables, tabulator
-from glassboost.trace.writer import Batch, Writer
+from glassboost.trace.gathering import of_all_rows
+from glassboost.trace.writer import Batch, Publish, Writer
 
 LEVELS = ("summary", "full", "private")
 ORIGINS = ("training", "replay", "xgboost")
@@ -89,17 +91,20 @@ class Recorder(Listener):
             or self._stores(keyword, iteration)
         )
 
+    def claim(self) -> Publish:
+        """Make the folder ready, and return what writes to it. A cluster's client calls this."""
+        folder.claim(path := self.path.absolute(), self.overwrite)
+        return partial(folder.publish, path)
+
     def start(self, run: Run) -> None:
         if self._recording is not None:
             raise GlassboostError(
                 f"This Recorder is already writing to {self.path}. Each run needs its own."
             )
-        if self.level == "full" and run.collective.size > 1:
-            raise GlassboostError("Level 'full' needs all rows in one process. Use 'summary'.")
         writer = None
         if run.collective.rank == 0:
             first = manifest.first_manifest(run, self.level) | self._notes
-            writer = Writer(self.path.absolute(), self.overwrite, first, run.model)
+            writer = Writer(self.path.absolute(), self.claim, first, run.model)
         self._recording = _Recording(run, writer, self.level == "private")
 
     def reconfigure(self, params: Mapping[str, Any]) -> None:
@@ -158,6 +163,7 @@ class _Recording:
             else:
                 self._rows_of_round += rows
         if store_whole:
+            event = of_all_rows(event, self._run.collective)
             for piece in stored_arrays.pieces_of(event, self._rows_seen[keyword]):
                 self.put(Batch(pieces=[piece]))
             if keyword == "input":  # It comes a page at a time.

@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +25,9 @@ _MAX_WAITING_BYTES = 32 << 20
 # Rewriting a large model may take this share of a run's time. Past that, it is done less often.
 _MODEL_TIME_SHARE = 0.05
 
+# Takes files by their paths within the trace, and makes them appear in that order.
+Publish = Callable[[Mapping[str, bytes]], None]
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -40,7 +43,9 @@ class Batch:
 class Writer:
     """Claims a folder, then publishes the batches that it is given about once a second."""
 
-    def __init__(self, path: Path, overwrite: bool, manifest: dict[str, Any], model: Model) -> None:
+    def __init__(
+        self, path: Path, claim: Callable[[], Publish], manifest: dict[str, Any], model: Model
+    ) -> None:
         self._path = path
         self._manifest: dict[str, Any] = manifest | {"parts": {}}
         self._schema: Schema = model.schema
@@ -51,13 +56,13 @@ class Writer:
         self._failure: BaseException | None = None
         self._flushing, self._closing = threading.Lock(), threading.Event()
         try:
-            folder.claim(path, overwrite)
+            self._store = claim()
             # The manifest comes first: with it, the folder is a trace that may be overwritten.
             first = {
-                folder.MANIFEST: _json(self._manifest),
+                folder.MANIFEST: manifest_bytes(self._manifest),
                 folder.MODEL: files.dumps(model, "json"),
             }
-            folder.publish(path, first)
+            self._store(first)
         except OSError as error:
             raise self._explained(error) from error
         self._thread = threading.Thread(target=self._serve, name="glassboost-trace", daemon=True)
@@ -82,7 +87,7 @@ class Writer:
         if self._failure is not None:
             ending = {"state": "failed", "error": type(self._failure).__name__}
             with suppress(OSError):
-                folder.publish(self._path, {folder.MANIFEST: _json(self._manifest | ending)})
+                self._store({folder.MANIFEST: manifest_bytes(self._manifest | ending)})
 
     def raise_any_failure(self) -> None:
         if isinstance(self._failure, OSError):
@@ -123,7 +128,7 @@ class Writer:
             contents[folder.MODEL] = files.dumps(self._unsaved_model, "json")
             self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE
             self._unsaved_model = None
-        folder.publish(self._path, contents | {folder.MANIFEST: _json(manifest)})
+        self._store(contents | {folder.MANIFEST: manifest_bytes(manifest)})
         self._manifest = manifest
 
     def _tables_of(self, batches: Sequence[Batch]) -> list[tuple[str, pa.Table]]:
@@ -142,6 +147,6 @@ class Writer:
         return tables + [(name, build_table(rows, self._schema)) for name, rows in rows_of.items()]
 
 
-def _json(manifest: Mapping[str, Any]) -> bytes:
+def manifest_bytes(manifest: Mapping[str, Any]) -> bytes:
     entries = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in manifest.items())
     return ("{\n" + ",\n".join(entries) + "\n}\n").encode()

@@ -64,16 +64,37 @@ class RowSets:
         self._over_shards(_fill_roots, masks, self.rows)
         return self._count_fitted(slice(n_trees))
 
+    def members(self, slot: int, tree: int) -> Array:
+        """Return a node's rows, fitted or riding."""
+        spans = self.spans[slot].reshape(-1, 2).tolist()
+        return np.concatenate([self.rows[tree, start:stop] for start, stop in spans])
+
     def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
+        features = nodes.splits["feature"][batch]
+        return self._partition(nodes, batch, features, goes_left, lambda page: page.load())
+
+    def partition_by(self, nodes: Nodes, batch: Longs, went_left: Array) -> Longs:
+        """Follow decisions, uint8 (trees, rows) of one page, as if each tree's were a feature."""
+        bins, routes = DenseBins(went_left.T, went_left), np.tile([False, True], (len(batch), 1))
+        return self._partition(nodes, batch, nodes.table["tree"][batch], routes, lambda _: bins)
+
+    def _partition(
+        self,
+        nodes: Nodes,
+        batch: Longs,
+        features: Array,
+        goes_left: Bools,
+        load: Callable[[Page], Bins],
+    ) -> Longs:
         self._reserve(nodes.size)
         table = nodes.table[batch]
-        jobs = np.stack([batch, table["left"], table["tree"], nodes.splits["feature"][batch]], 1)
+        jobs = np.stack([batch, table["left"], table["tree"], features], 1)
         n_threads = max(1, min(self._n_threads, int(table["n_rows"].sum()) // _MIN_TASK_ROWS))
         for page, shards in self.pages():
             n_groups = min(n_threads, len(shards))
             n_chunks = min(n_threads // n_groups, len(batch))
             tasks = list(product(_groups(shards, n_groups), range(n_chunks)))
-            task = partial(self._partition_chunk, page.load(), tasks, n_chunks, jobs, goes_left)
+            task = partial(self._partition_chunk, load(page), tasks, n_chunks, jobs, goes_left)
             run_tasks(task, len(tasks), n_threads)
         return self._count_fitted(slice(nodes.size - 2 * len(batch), nodes.size)).reshape(-1, 2)
 

@@ -1,0 +1,1 @@
+"""What training on Dask and on Spark share. The engines schedule the workers and hold the rows."""

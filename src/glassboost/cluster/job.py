@@ -1,0 +1,177 @@
+"""A training job: what the client orders, what each worker does, and what comes back."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Floats
+from glassboost.cluster import relays
+from glassboost.cluster.agreement import SameTrees
+from glassboost.cluster.shares import Share, counted_from, matrix_of
+from glassboost.collective import ALONE, Collective
+from glassboost.config import get_config
+from glassboost.data.dmatrix import DMatrix
+from glassboost.data.profile import first_row
+from glassboost.data.spread import SpreadMatrix
+from glassboost.errors import GlassboostError, diverted_warnings, warn
+from glassboost.params import RawParams
+from glassboost.trace.recorder import Recorder
+from glassboost.training.arguments import require_count, require_function
+from glassboost.training.booster import Booster
+from glassboost.training.callbacks import CallbackList, EvalsLog, EvaluationMonitor
+from glassboost.training.environment import environment_listeners, unrecorded
+from glassboost.training.evaluation import CustomMetric
+from glassboost.training.learner import CustomObjective
+from glassboost.training.loop import run_rounds
+
+
+@dataclass(frozen=True)
+class Config:
+    """`timeout` is how many seconds a worker waits for another that is alive but silent."""
+
+    timeout: float | None = None
+
+
+def timeout_of(config: Any) -> float:
+    """Read our `Config` or XGBoost's. Its other fields serve a tracker, which we do not have."""
+    for name in ("tracker_host_ip", "tracker_port", "worker_port"):
+        if getattr(config, name, None):
+            raise GlassboostError(
+                f"`coll_cfg.{name}` is not supported: there is no tracker, and workers listen on "
+                "a free port of the address that the cluster already uses."
+            )
+    timeout = None if config is None else getattr(config, "timeout", config)
+    if timeout is None:
+        return 1800.0
+    if config is timeout or not (isinstance(timeout, Real) and 0 < float(timeout) < math.inf):
+        raise GlassboostError(f"`coll_cfg` must be a Config with a positive timeout, not {config}.")
+    return float(timeout)
+
+
+@dataclass
+class Outcome:
+    """Only rank 0 sends the model and the history. `warnings` are (code, message)."""
+
+    model: bytes = b""
+    history: EvalsLog = field(default_factory=dict)
+    warnings: list[tuple[str, str]] = field(default_factory=list)
+
+
+@dataclass
+class Job:
+    """Every worker gets its own copy.
+
+    evals : each evaluation set's place among the shares, and its name. Place 0 is trained on.
+    """
+
+    booster: Booster
+    n_rounds: int
+    evals: Sequence[tuple[int, str]]
+    callbacks: Sequence[Any]
+    objective: CustomObjective | None = None
+    metric: CustomMetric | None = None
+    early_stopping_rounds: int | None = None
+    maximize: bool | None = None
+    splits_columns: bool = False
+
+    @property
+    def posts(self) -> bool:
+        """Whether rank 0 has messages for the client."""
+        return any(isinstance(callback, relays.StandIn) for callback in self.callbacks)
+
+    def run(
+        self, shares: Sequence[Share], n_threads: int, collective: Collective, post: relays.Post
+    ) -> Outcome:
+        """Do one worker's part, with the `n_threads` that its engine gives it by default."""
+        outcome = Outcome()
+        settings = self.booster._learner.settings
+        if settings.get("nthread", 0) <= 0:
+            self.booster.set_param("nthread", n_threads)
+        callbacks = relays.on_worker(self.callbacks, _discard if collective.rank else post)
+        if settings.get("debug_synchronize"):
+            callbacks.insert(0, SameTrees(collective))
+        watchers = CallbackList(callbacks)
+        watchers.add_built_ins(False, self.early_stopping_rounds, self.maximize)
+
+        with diverted_warnings(outcome.warnings), unrecorded():
+            matrices = [matrix_of(share, settings["nthread"], collective) for share in shares]
+            booster = self._train(matrices, watchers, collective)
+        if collective.rank == 0:
+            outcome.model, outcome.history = bytes(booster.save_raw()), watchers.history
+        return outcome
+
+    def conclude(self, outcomes: Sequence[Outcome]) -> tuple[Booster, EvalsLog]:
+        """On the client, given each rank's outcome."""
+        for code, message in dict.fromkeys(w for outcome in outcomes for w in outcome.warnings):
+            warn(code, message)
+        self.booster.load_model(outcomes[0].model)
+        return self.booster, outcomes[0].history
+
+    def _train(self, matrices: list[DMatrix], watchers: CallbackList, peers: Collective) -> Booster:
+        objective, metric, start = self.objective, self.metric, 0
+        if self.splits_columns:  # Every worker sees every row, so there is nothing to add up.
+            for recorder in (each for each in watchers.listeners if isinstance(each, Recorder)):
+                recorder._notes = recorder._notes | {"n_workers": peers.size}
+            matrices, peers = [SpreadMatrix(matrix, peers) for matrix in matrices], ALONE
+        elif peers.size > 1:
+            objective = objective and _idle_without_rows(objective)
+            metric = metric and _on_all_rows(metric, peers)
+            start = first_row(matrices[0].num_row(), peers)
+        for matrix in matrices:
+            self.booster._learner.expect(matrix)
+        evals = [(matrices[place], name) for place, name in self.evals]
+        try:
+            return run_rounds(
+                self.booster, matrices[0], self.n_rounds, evals, watchers, objective, metric, peers
+            )
+        except GlassboostError as error:
+            raise error if "Evaluation set" in str(error) else counted_from(start, error) from None
+
+
+def order(
+    params: RawParams,
+    n_rounds: int,
+    evals: Sequence[tuple[int, str]],
+    xgb_model: Any,
+    verbose_eval: bool | int | None,
+    callbacks: Iterable[Any] | None,
+    **options: Any,
+) -> tuple[Job, relays.Relays]:
+    """Check on the client all that can be checked without rows. `options` are fields of `Job`."""
+    require_function(options.get("objective"), "obj")
+    require_function(options.get("metric"), "custom_metric")
+    booster = Booster(params, model_file=xgb_model)
+    settings: Mapping[str, Any] = booster._learner.settings
+    if "nthread" not in settings and get_config()["nthread"]:
+        booster.set_param("nthread", get_config()["nthread"])
+    given = list(callbacks) if isinstance(callbacks, Iterable) else callbacks
+    CallbackList(given)
+    watchers = [*{id(each): each for each in given or ()}.values(), *environment_listeners()]
+    if verbose_eval and evals:
+        watchers.append(EvaluationMonitor(period=int(verbose_eval)))
+    client_side = relays.Relays(watchers, booster)
+    n_rounds = require_count(n_rounds, "num_boost_round")
+    return Job(booster, n_rounds, evals, client_side.callbacks, **options), client_side
+
+
+def _discard(message: bytes) -> None:
+    """Only rank 0 posts: the others would say the same."""
+
+
+def _idle_without_rows(objective: CustomObjective) -> CustomObjective:
+    return lambda margin, data: objective(margin, data) if len(margin) else (margin, margin)
+
+
+def _on_all_rows(metric: CustomMetric, collective: Collective) -> CustomMetric:
+    """A mean of the workers' scores would be wrong for most metrics, so each scores every row."""
+    whole = cache(lambda data: SpreadMatrix(data, collective))
+
+    def score(predictions: Floats, data: DMatrix) -> Any:
+        return metric(np.concatenate(collective.allgather(predictions)), whole(data))
+
+    return score

@@ -1,0 +1,109 @@
+"""The `Collective` of a cluster: workers in a binary tree.
+
+   0           Sums flow up to rank 0, and the total is broadcast back down. A worker has at
+ 1   2         most three neighbours, so what it sends for an allreduce does not grow with
+3 4 5 6        the cluster.
+"""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from glassboost.arrays import Array
+from glassboost.cluster.links import Address, Door, Link, LinkError
+from glassboost.collective import Reduction
+
+_COMBINE: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+
+class TreeCollective:
+    """One worker's place in a job. Publish its `address`, `join`, and at last `close` it."""
+
+    rank = 0
+    size = 1
+
+    def __init__(self, host: str, key: bytes, timeout: float) -> None:
+        self._door, self._key, self._timeout = Door(host, key), key, timeout
+        self.address = self._door.address
+        self._parent: Link | None = None
+        self._children: list[Link] = []
+        self._is_closed = False
+
+    def join(self, rank: int, addresses: Sequence[Address]) -> None:
+        self.rank, self.size = rank, len(addresses)
+        if rank:
+            above = (rank - 1) // 2
+            address = addresses[above]
+            self._parent = Link.to(address, f"worker {above}", self._key, rank, self._timeout)
+        below = range(2 * rank + 1, min(2 * rank + 3, self.size))
+        links = self._door.admit(below, self._timeout)
+        self._children = [links[child] for child in below]
+
+    def close(self) -> None:
+        """Leave the job, from any thread. The neighbours fail at their next exchange."""
+        self._is_closed = True
+        self._door.close()
+        for link in self._links:
+            link.close()
+
+    def traffic(self) -> tuple[int, int]:
+        """Return the bytes and the messages that this worker has sent."""
+        links = self._links
+        return sum(link.n_bytes_sent for link in links), sum(link.n_frames_sent for link in links)
+
+    def allreduce(self, array: Array, reduction: Reduction = "sum") -> Array:
+        tag = self._tag(reduction, array.dtype, array.shape)
+        total = array
+        for child in self._children:
+            part = child.receive(tag).view(array.dtype).reshape(array.shape)
+            total = _COMBINE[reduction](part, total, out=part)
+        if self._parent:
+            self._parent.send(tag, _bytes_of(total))
+        return self._broadcast(tag, _bytes_of(total)).view(array.dtype).reshape(array.shape)
+
+    def allgather(self, array: Array) -> list[Array]:
+        tag = self._tag("gather", array.dtype, array.shape[1:])
+        lengths, parts = np.zeros(self.size, np.int64), [_bytes_of(array[:0])] * self.size
+        lengths[self.rank], parts[self.rank] = len(array), _bytes_of(array)
+        row_bytes = array.itemsize * int(np.prod(array.shape[1:]))
+
+        def unpack(message: Array) -> tuple[Array, list[Array]]:
+            counts = message[: lengths.nbytes].view(np.int64)
+            return counts, np.split(message[lengths.nbytes :], np.cumsum(counts)[:-1] * row_bytes)
+
+        for child in self._children:
+            counts, theirs = unpack(child.receive(tag))
+            lengths += counts
+            parts = [max(pair, key=len) for pair in zip(parts, theirs, strict=True)]
+        message = np.concatenate([_bytes_of(lengths), *parts])
+        if self._parent:
+            self._parent.send(tag, message)
+        return [
+            np.frombuffer(part.data, array.dtype).reshape(count, *array.shape[1:])
+            for count, part in zip(*unpack(self._broadcast(tag, message)), strict=True)
+        ]
+
+    def _broadcast(self, tag: int, payload: Array) -> Array:
+        """Return rank 0's payload."""
+        if self._parent:
+            payload = self._parent.receive(tag)
+        for child in self._children:
+            child.send(tag, payload)
+        return payload
+
+    def _tag(self, operation: str, dtype: np.dtype, shape: tuple[int, ...]) -> int:
+        """Name an exchange, so that workers who disagree on it fail rather than mix up bytes."""
+        if self._is_closed:
+            raise LinkError("The job was stopped.")
+        return zlib.crc32(f"{operation}{dtype.str}{shape}".encode())
+
+    @property
+    def _links(self) -> list[Link]:
+        return [*filter(None, [self._parent]), *self._children]
+
+
+def _bytes_of(array: Array) -> Array:
+    if array.dtype.hasobject:
+        raise TypeError("Python objects cannot be sent to other workers.")
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

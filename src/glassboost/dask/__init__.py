@@ -1,0 +1,44 @@
+"""Training on a Dask cluster, with the names of `xgboost.dask` and the model of one process."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+try:
+    import distributed as _  # noqa: F401
+except ImportError as error:
+    raise ImportError("glassboost.dask needs Dask: pip install 'glassboost[dask]'") from error
+
+from glassboost.cluster.job import Config
+from glassboost.dask.matrices import DaskDMatrix, DaskQuantileDMatrix
+from glassboost.dask.prediction import inplace_predict, predict
+from glassboost.dask.training import train
+
+if TYPE_CHECKING:
+    from glassboost.dask.estimators import (
+        DaskXGBClassifier,
+        DaskXGBRanker,
+        DaskXGBRegressor,
+        DaskXGBRFClassifier,
+        DaskXGBRFRegressor,
+    )
+
+__all__ = [
+    "Config",
+    "DaskDMatrix",
+    "DaskQuantileDMatrix",
+    "DaskXGBClassifier",
+    "DaskXGBRFClassifier",
+    "DaskXGBRFRegressor",
+    "DaskXGBRanker",
+    "DaskXGBRegressor",
+    "inplace_predict",
+    "predict",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators load on use, which spares each worker the import of scikit-learn."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.estimators"), name)

@@ -1,0 +1,268 @@
+"""`train`: one task on each worker, and a client that waits, relays and cleans up."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, TypedDict
+
+import cloudpickle
+from distributed import Client, Future, Queue, get_client, get_worker, secede
+from distributed.comm import get_address_host
+
+from glassboost.cluster.job import Job, Outcome, order, timeout_of
+from glassboost.cluster.links import Address, LinkError, new_key
+from glassboost.cluster.relays import Relays
+from glassboost.cluster.shares import MatrixOptions, Share
+from glassboost.cluster.tree import TreeCollective
+from glassboost.dask.matrices import DaskDMatrix, client_of
+from glassboost.dask.partitions import Piece, cut
+from glassboost.data.dmatrix import DataSplitMode
+from glassboost.errors import GlassboostError
+from glassboost.params import RawParams
+from glassboost.training.arguments import WrongTypeError
+from glassboost.training.booster import Booster
+from glassboost.training.callbacks import EvalsLog
+from glassboost.training.evaluation import CustomMetric
+from glassboost.training.learner import CustomObjective
+
+# One rank's rows of one matrix, by field.
+Pieces = dict[str, list[Piece]]
+
+_POLL_SECONDS = 0.25
+# How long the client waits for the cause of a fault, once it has heard an echo.
+_GRACE_SECONDS = 5.0
+
+# In a worker's process: by job and worker, the collectives that are open.
+_open: dict[tuple[str, str], TreeCollective] = {}
+
+
+class TrainReturnT(TypedDict):
+    booster: Booster
+    history: EvalsLog
+
+
+def train(
+    client: Client | None,
+    params: RawParams,
+    dtrain: DaskDMatrix,
+    num_boost_round: int = 10,
+    *,
+    evals: Iterable[tuple[DaskDMatrix, str]] | None = None,
+    obj: CustomObjective | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    xgb_model: Any = None,
+    verbose_eval: bool | int | None = True,
+    callbacks: Iterable[Any] | None = None,
+    custom_metric: CustomMetric | None = None,
+    coll_cfg: Any = None,
+) -> TrainReturnT:
+    """Train the model that `glassboost.train` would on the same rows in one process.
+
+    Return it as "booster", and the scores of `evals` as "history".
+
+    obj : called on each worker, with that worker's rows
+    custom_metric : called on each worker, with the predictions and labels of all rows
+    callbacks : copied to each worker. Traces, logs and checkpoints are written on the client.
+    coll_cfg : a `Config`, for the timeout
+    """
+    client, timeout = client_of(client), timeout_of(coll_cfg)
+    matrices, places = _distinct_matrices(dtrain, evals)
+    job, relays = order(
+        params,
+        num_boost_round,
+        places,
+        xgb_model,
+        verbose_eval,
+        callbacks,
+        objective=obj,
+        metric=custom_metric,
+        early_stopping_rounds=early_stopping_rounds,
+        maximize=maximize,
+        splits_columns=dtrain.data_split_mode() == DataSplitMode.COL,
+    )
+    holders = [matrix._holders(client) for matrix in matrices]
+    workers = _enlist(client, dtrain, holders[0])
+    dealt = [matrix._deal(held, workers) for matrix, held in zip(matrices, holders, strict=True)]
+    with relays:
+        parcel = _pickled(job, [matrix._options for matrix in matrices])
+        outcomes = _Run(client, workers, relays).complete(parcel, dealt, timeout)
+    booster, history = job.conclude(outcomes)
+    return {"booster": booster, "history": history}
+
+
+def _distinct_matrices(
+    dtrain: DaskDMatrix, evals: Iterable[Any] | None
+) -> tuple[list[DaskDMatrix], list[tuple[int, str]]]:
+    if not isinstance(dtrain, DaskDMatrix):
+        raise WrongTypeError(f"`dtrain` must be a DaskDMatrix, not a {type(dtrain).__name__}.")
+    if dtrain._has_ref:
+        raise GlassboostError("A matrix with `ref` is for evaluation. To train, give it `cuts`.")
+    matrices, places = [dtrain], {}
+    for entry in evals or ():
+        match entry:
+            case (DaskDMatrix() as matrix, str() as name):
+                if name in places:
+                    raise GlassboostError(f"Two evaluation sets are named {name!r}.")
+                matrices += [] if matrix in matrices else [matrix]
+                places[name] = matrices.index(matrix)
+            case _:
+                raise WrongTypeError("`evals` must be a list of (DaskDMatrix, name) pairs.")
+    return matrices, [(place, name) for name, place in places.items()]
+
+
+def _enlist(client: Client, dtrain: DaskDMatrix, holders: list[list[str]]) -> list[str]:
+    """Return the workers by rank: those that hold training rows, in the order of those rows."""
+    workers = list(dict.fromkeys(held[0] for held in holders if held))
+    if dtrain.data_split_mode() == DataSplitMode.ROW:
+        return workers
+    return list(dict.fromkeys([*workers, *sorted(client.nthreads())]))[: max(dtrain.num_col(), 1)]
+
+
+def _pickled(job: Job, options: list[MatrixOptions]) -> bytes:
+    """Dask would pickle it too, but workers that are threads would then share one copy."""
+    try:
+        return bytes(cloudpickle.dumps((job, options)))
+    except Exception as error:
+        raise GlassboostError(
+            f"Callbacks, objectives and metrics go to the workers, so they must pickle: {error}"
+        ) from error
+
+
+class _Run:
+    """The client's side of one job."""
+
+    def __init__(self, client: Client, workers: list[str], relays: Relays) -> None:
+        self._client, self._workers, self._relays = client, workers, relays
+        self._name = f"glassboost-{secrets.token_hex(8)}"
+        self._futures: list[Future] = []
+        self._mail = Queue(self._name, client) if relays else None
+
+    def complete(self, parcel: bytes, dealt: list[list[Pieces]], timeout: float) -> list[Outcome]:
+        try:
+            self._start(parcel, dealt, timeout)
+            self._await()
+            return list(self._client.gather(self._futures))
+        except BaseException:
+            self._stop()
+            raise
+        finally:
+            if self._mail:
+                self._mail.close()
+
+    def _start(self, parcel: bytes, dealt: list[list[Pieces]], timeout: float) -> None:
+        client, workers = self._client, self._workers
+        doors = client.run(_listen, self._name, new_key(), timeout, workers=workers)
+        addresses = [tuple(doors[worker]) for worker in workers]
+        [shipped] = client.scatter([parcel], workers=workers, broadcast=True, hash=False)
+        for rank, worker in enumerate(workers):
+            arguments = (self._name, shipped, [each[rank] for each in dealt], rank, addresses)
+            key = f"{self._name}-{rank}"
+            self._futures.append(client.submit(_work, *arguments, key=key, workers=[worker]))
+
+    def _await(self) -> None:
+        deadline = float("inf")
+        while True:
+            _pause(self._futures, _POLL_SECONDS)
+            is_over = all(future.done() for future in self._futures)
+            self._deliver()
+            if all(future.status == "finished" for future in self._futures):
+                self._deliver()
+                return
+            errors = [future.exception() for future in self._futures if future.status == "error"]
+            self._refuse_lost_worker()
+            for error in errors:
+                if not isinstance(error, LinkError):
+                    raise error
+            if errors or any(future.cancelled() for future in self._futures):
+                deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+            timed_out = [error for error in errors if str(error).startswith("Timed out")]
+            if is_over or timed_out or time.monotonic() > deadline:
+                cause = [*timed_out, *errors, "Its tasks were cancelled."][0]
+                raise GlassboostError(f"Training on the cluster broke off. {cause}")
+
+    def _refuse_lost_worker(self) -> None:
+        alive = self._client.nthreads()
+        for rank, worker in enumerate(self._workers):
+            if worker not in alive:
+                raise GlassboostError(
+                    f"Worker {rank} ({worker}) was lost during training: it died or left the "
+                    "cluster. A checkpoint, given as `xgb_model`, resumes to the same model."
+                )
+
+    def _deliver(self) -> None:
+        for message in self._mail.get(batch=True) if self._mail else ():
+            self._relays.deliver(message)
+
+    def _stop(self) -> None:
+        """Cancelling does not end a task that runs, but closing its collective does."""
+
+        def close_collectives() -> None:
+            with suppress(Exception):  # The fault that led here is the one to report.
+                alive = list(self._client.nthreads().keys() & self._workers)
+                self._client.run(_leave, self._name, workers=alive, on_error="ignore")
+                running = zip(self._futures, self._workers, strict=False)
+                _pause([future for future, worker in running if worker in alive], _GRACE_SECONDS)
+
+        closing = threading.Thread(target=close_collectives, daemon=True)
+        closing.start()
+        closing.join(_GRACE_SECONDS)  # A frozen worker would never answer.
+        with suppress(Exception):
+            self._client.cancel(self._futures)
+            self._deliver()
+
+
+def _pause(futures: list[Future], seconds: float) -> None:
+    """Like `distributed.wait`, which serves only the default client."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and not all(future.done() for future in futures):
+        time.sleep(0.01)
+
+
+def _listen(name: str, key: bytes, timeout: float, dask_worker: Any) -> Address:
+    is_in_process = dask_worker.address.startswith("inproc:")
+    host = "127.0.0.1" if is_in_process else get_address_host(dask_worker.address)
+    collective = _open[name, dask_worker.address] = TreeCollective(host, key, timeout)
+    return collective.address
+
+
+def _leave(name: str, dask_worker: Any) -> None:
+    if collective := _open.pop((name, dask_worker.address), None):
+        collective.close()
+
+
+def _work(
+    name: str,
+    parcel: bytes,
+    dealt: Sequence[Pieces],
+    rank: int,
+    addresses: Sequence[Address],
+) -> Outcome:
+    worker = get_worker()
+    # Two jobs that each held one worker's only thread would wait for each other for ever.
+    secede()
+    mail: list[Queue] = []
+
+    def post(message: bytes) -> None:
+        mail[0].put(message)
+
+    try:
+        if not (collective := _open.get((name, worker.address))):
+            raise LinkError("The job was stopped.")
+        collective.join(rank, addresses)
+        job: Job
+        options: list[MatrixOptions]
+        job, options = cloudpickle.loads(parcel)
+        if rank == 0 and job.posts:
+            mail.append(Queue(name, get_client()))
+        shares = [
+            Share({field: cut(pieces) for field, pieces in fields.items()}, each)
+            for fields, each in zip(dealt, options, strict=True)
+        ]
+        return job.run(shares, worker.state.nthreads, collective, post)
+    finally:
+        _leave(name, worker)
+        for queue in mail:
+            queue.close()
