@@ -1,4 +1,4 @@
-"""Names for the array types that cross module borders."""
+"""Names for the array types that cross module borders, and the way in for CuPy's."""
 
 from typing import Any
 
@@ -16,3 +16,15 @@ Longs = NDArray[np.int64]
 Hashes = NDArray[np.uint64]
 # A structured array. Its dtype is declared beside the code that fills it.
 Records = NDArray[Any]
+
+
+def is_cupy(data: Any) -> bool:
+    """Test for a CuPy array or sparse matrix, without importing CuPy."""
+    return any(
+        kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(data).__mro__
+    )
+
+
+def on_host(data: Any) -> Any:
+    """Return CuPy's data as NumPy's or SciPy's, and anything else as it is."""
+    return data.get() if is_cupy(data) else data

@@ -34,7 +34,7 @@ def exact_sum(values: Array, collective: Collective = ALONE) -> float:
         seen_anywhere = collective.allreduce(np.array(seen, np.int64)) > 0
         return sum(np.array([np.nan, np.inf, -np.inf])[seen_anywhere].tolist())
     scale = float(scale_for(largest, n_terms))
-    return int(collective.allreduce(np.array([_scaled_sum(terms, scale)]))[0]) / scale
+    return int(collective.allreduce(np.array([scaled_sum(terms, scale)]))[0]) / scale
 
 
 def _extent(values: Array, collective: Collective) -> tuple[float, int]:
@@ -45,7 +45,7 @@ def _extent(values: Array, collective: Collective) -> tuple[float, int]:
 
 
 @kernel
-def _scaled_sum(terms: Doubles, scale: float) -> np.int64:
+def scaled_sum(terms: Doubles, scale: float) -> np.int64:
     total = np.int64(0)
     for i in range(len(terms)):
         total += np.int64(terms[i] * scale)

@@ -1,6 +1,7 @@
 """Training parameters: XGBoost's names, aliases, defaults and ranges."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -216,6 +217,11 @@ def _read_name(value: Any) -> str:
     return _provided(value, isinstance(value, str))
 
 
+def _read_device(value: Any) -> str:
+    pattern = r"cpu|(cuda|opencl|gpu|sycl(:cpu|:gpu)?)(:[0-9]{1,9})?"
+    return _provided(value, bool(re.fullmatch(pattern, value)))
+
+
 def _read_column(column: Any) -> str | int:
     return column if isinstance(column, str) else _to_int(column)
 
@@ -298,7 +304,7 @@ _KINDS = {
     "num_feature": _whole(0),
     "seed": _whole(-(2**63), 2**63 - 1),
     "nthread": _whole(-(2**31)),
-    "device": _choice("cpu"),
+    "device": _Kind("'cpu', 'cuda[:n]', 'opencl[:n]', 'sycl' or 'gpu'", _read_device),
     "verbosity": _whole(0, 3),
     "eta": _AT_LEAST_ZERO,
     "gamma": _AT_LEAST_ZERO,
@@ -362,17 +368,15 @@ _FOR_DART = (
     "The nearest is booster='gbtree' with a lower `eta`, `subsample` and `colsample_bytree`."
 )
 _FOR_LINEAR = "The nearest is booster='gbtree' with max_depth=1, which is an additive model."
-_FOR_DEVICE = "glassboost trains on the CPU: use device='cpu'."
 
 _REFUSED_VALUES = {
     ("tree_method", "exact"): f"{_USE_HIST}: with `max_bin` at least the number of distinct "
     "values in a column, it tries the same splits.",
     ("tree_method", "approx"): f"{_USE_HIST}, which makes its cuts once rather than every round.",
-    ("tree_method", "gpu_hist"): f"{_USE_HIST}.",
+    ("tree_method", "gpu_hist"): f"{_USE_HIST} with device='cuda'.",
     ("booster", "dart"): _FOR_DART,
     ("booster", "gblinear"): _FOR_LINEAR,
     ("process_type", "update"): "To adapt a model to new data, add rounds with `xgb_model=`.",
-    **{("device", device): _FOR_DEVICE for device in ("cuda", "gpu", "opencl", "sycl")},
 }
 _REFUSED_NAMES = {
     **dict.fromkeys(
@@ -398,6 +402,11 @@ _REFUSED_NAMES = {
         "It is an argument of `train` and `cv`.",
     ),
     "importance_type": "It is an argument of `Booster.get_score`.",
+    **dict.fromkeys(
+        ("class_weight", "is_unbalance"),
+        "Weight the rows, with `sample_weight=` in `fit` or `weight=` in `DMatrix`. For two "
+        "classes there is also `scale_pos_weight`.",
+    ),
     "sketch_eps": "Use `max_bin`.",
-    "gpu_id": _FOR_DEVICE,
+    "gpu_id": "Use device='cuda:N'.",
 }

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from glassboost.cli.devices import devices
 from glassboost.cli.diff import diff
 from glassboost.cli.doctor import doctor
 from glassboost.cli.export import export
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (train, predict, replay, diff, doctor, why, report, export):
+for command in (train, predict, replay, diff, doctor, why, report, export, devices):
     app.command()(as_command(command))
 
 

@@ -1,11 +1,30 @@
-"""What the grow loop asks of a device."""
+"""What training asks of a device.
 
+A `Processor` holds what there is one of for each row: margins, gradient pairs and sampling marks.
+It makes the `Backend` that the grow loop drives. The CPU and the GPU each implement both.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
-from glassboost.arrays import Array, Bools, Doubles, Floats, Ints, Longs
+import numpy as np
+from numpy.typing import DTypeLike
+
+from glassboost.arrays import Array, Bools, Doubles, Floats, Hashes, Ints, Longs
+from glassboost.data.binned import BinnedMatrix
+from glassboost.data.blocks import Block
 from glassboost.grow.nodes import Candidates, Nodes
 from glassboost.grow.rules import Rules
+from glassboost.model.ensemble import Model
+from glassboost.objectives import Objective, Task
+
+# An array in a processor's own memory. Others may ask its length and shape, and read it through
+# `np.asarray`, which is free on the CPU and a copy from a device.
+Held: TypeAlias = Any
+
+# The weight of the hessian in a row's importance, as in XGBoost.
+HESSIAN_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,10 +37,10 @@ class Gradients:
     fitted : (trees, rows), or None for all rows. The others are routed, but not summed.
     """
 
-    pairs: Floats
+    pairs: Held
     planes: Longs
     scales: Doubles
-    fitted: Bools | None
+    fitted: Held | None
 
 
 class Backend(Protocol):
@@ -61,13 +80,67 @@ class Backend(Protocol):
         """Find each feature's best split.
 
         vetoes : uint8 (nodes, features), the verdict on a feature that the node may not use
-        explain : also find the best refused split of each feature that has no admitted one
+        explain : also find the best refused split of each feature that has no admitted one.
+            Without it, a back end may return only each node's best feature.
         """
 
     def add_leaves(
-        self, nodes: Nodes, leaves: Longs, values: Floats, outputs: Longs, margin: Floats
+        self, nodes: Nodes, leaves: Longs, values: Floats, outputs: Longs, margin: Held
     ) -> None:
         """Add each leaf's `values` to its rows' margins, from its tree's place in `outputs` on."""
 
     def positions(self, tree: int, leaves: Longs, ids: Ints) -> Ints:
         """Return each row's leaf, given the slots and ids of one tree's leaves."""
+
+
+class Importance(Protocol):
+    """How much each row matters to one tree: the size of its pairs, or 0 if it is not eligible."""
+
+    def extent_below(self, threshold: float) -> tuple[int, float]:
+        """Return the count and the largest of the values below `threshold`, which never rises."""
+
+    def sum_below(self, threshold: float, scale: float) -> int:
+        """Add up the values that `extent_below` has just counted, in fixed point."""
+
+    def toss(self, key: np.uint64, first_row: int, threshold: float, weighted: Held) -> None:
+        """Keep each row fitted with the chance min(1, importance / threshold).
+
+        weighted : (trees * tree outputs, rows, 2). The tree's planes get its pairs, and those of
+            the rows that are kept are divided by their chances.
+        """
+
+
+class Processor(Protocol):
+    """margin : float32 (rows, outputs)
+    pairs : float32 (planes, rows, 2), gradients and hessians
+    fitted : bool (trees, rows)
+    """
+
+    def backend(self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int) -> Backend: ...
+
+    def hold(self, array: Held) -> Held:
+        """Return a NumPy array, or any processor's, as one of its own. That may be the same."""
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Held: ...
+
+    def gradient(
+        self, objective: Objective, margin: Held, task: Task, iteration: int, out: Held
+    ) -> None:
+        """Do what `Objective.gradient` does."""
+
+    def largest(self, pairs: Held) -> Array:
+        """Return uint32 (planes, 2), the bits of the largest magnitudes. NaN is the largest."""
+
+    def eligible(self, pairs: Held, planes: Longs, n_checked: int) -> Held:
+        """Return `fitted`: the rows with no negative hessian in `n_checked` planes from each."""
+
+    def toss(self, keys: Hashes, first_row: int, chance: float, fitted: Held) -> None:
+        """Keep each row fitted with this chance, drawn by its tree's key and its global number."""
+
+    def importance(self, pairs: Held, planes: range, fitted: Held, tree: int) -> Importance: ...
+
+    def add_margin(self, model: Model, block: Block, margin: Floats, trees: range) -> None:
+        """Add the leaves of `trees` to a margin on the host."""
+
+    def leaf_indices(self, model: Model, block: Block, trees: range) -> Ints:
+        """Return the id of each row's leaf in each tree, (rows, trees)."""

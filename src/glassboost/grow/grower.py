@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -10,9 +11,8 @@ from glassboost.collective import Collective
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.schema import Schema
 from glassboost.events import Audience
-from glassboost.grow.backend import Backend
+from glassboost.grow.backend import Held, Processor
 from glassboost.grow.columns import Columns
-from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.grow.dictation import Dictation, Prompter, without_draws
 from glassboost.grow.forest import Forest
 from glassboost.grow.loop import Growth, batch_limit
@@ -43,8 +43,8 @@ class Round:
 
     iteration: int
     params: Params
-    pairs: Floats
-    margin: Floats
+    pairs: Held
+    margin: Held
     audience: Audience
     refit: Refit | None = None
     explain_roots: bool = False
@@ -63,14 +63,15 @@ class Grower:
         schema: Schema,
         feature_weights: Floats | None,
         n_tree_outputs: int,
-        n_threads: int,
+        n_outputs: int,
+        processor: Processor,
         collective: Collective,
     ) -> None:
         self._cuts, self._n_rows, self._schema = binned.cuts, binned.n_rows, schema
         self._feature_weights, self._n_tree_outputs = feature_weights, n_tree_outputs
         self._collective = collective
-        self._sampler = RowSampler(binned.n_rows, n_threads, collective)
-        self._backend: Backend = CpuBackend(binned, n_tree_outputs, n_threads)
+        self._sampler = RowSampler(binned.n_rows, processor, collective)
+        self._backend = processor.backend(binned, n_tree_outputs, n_outputs)
         most_rows = int(collective.allreduce(np.array([binned.n_rows]), "max")[0])
         # Wide levels of many trees would crowd each other's histograms out of the buffers.
         room = min(_ROWS_SIDE_BY_SIDE // max(most_rows, 1), batch_limit(self._backend) // 32)
@@ -97,9 +98,10 @@ class Grower:
             round_.audience, params, self._schema, iteration, trees, round_.explain_roots
         )
 
+        masks = cache(lambda: np.asarray(gradients.fitted))
+
         def fitted(tree: int) -> Bools:
-            masks = gradients.fitted
-            return np.ones(self._n_rows, bool) if masks is None else masks[tree]
+            return np.ones(self._n_rows, bool) if gradients.fitted is None else masks()[tree]
 
         probes.tree_begins(0, fitted, columns)
         growth = Growth(

@@ -5,6 +5,7 @@ differ because trees share the arrays, and because a queue may open nodes that i
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,8 @@ class Candidates:
     sums : (nodes, features, 2, outputs, 2), the LEFT and MISSING sums
     orders : (nodes, categorical bins), each feature's codes with those that go right first
     order_offsets : (features,), where a categorical feature starts in `orders`
+
+    If nothing is to be explained, the axis of features may hold only each node's best.
     """
 
     splits: Records
@@ -68,9 +71,13 @@ class Candidates:
     orders: Ints
     order_offsets: Longs
 
+    def column(self, feature: Any) -> Any:
+        """Return where a feature, or each of an array of them, is on the axis of features."""
+        return feature * (self.splits.shape[1] > 1)
+
     def right_codes(self, index: int, feature: int) -> Ints:
-        start = self.order_offsets[feature]
-        return np.sort(self.orders[index, start : start + self.splits["bin"][index, feature]])
+        start, count = self.order_offsets[feature], self.splits["bin"][index, self.column(feature)]
+        return np.sort(self.orders[index, start : start + count])
 
 
 class Nodes:

@@ -4,46 +4,34 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Doubles, Floats, Longs
+from glassboost.arrays import Doubles, Floats, Longs
 from glassboost.collective import Collective
 from glassboost.errors import GlassboostError
-from glassboost.fixed_point import exact_sum, scale_for
-from glassboost.grow.backend import Gradients
+from glassboost.fixed_point import scale_for
+from glassboost.grow.backend import Gradients, Held, Importance, Processor
 from glassboost.grow.draws import Draw
 from glassboost.params import Params
-from glassboost.runtime.hashing import combine, hash_of, to_uniform
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.threads import run_row_blocks
-
-# The weight of the hessian in a row's importance, as in XGBoost.
-_HESSIAN_SHARE = 0.1
+from glassboost.runtime.hashing import hash_of
 
 
 class RowSampler:
     """Draws by global row number, so a row's fate does not depend on the worker that holds it."""
 
-    def __init__(self, n_rows: int, n_threads: int, collective: Collective) -> None:
+    def __init__(self, n_rows: int, processor: Processor, collective: Collective) -> None:
         counts = np.concatenate(collective.allgather(np.array([n_rows])))
         self._first_row, self._n_global_rows = int(counts[: collective.rank].sum()), counts.sum()
-        self._n_rows, self._n_threads, self._collective = n_rows, n_threads, collective
+        self._n_rows, self._processor, self._collective = n_rows, processor, collective
 
-    def scales(self, pairs: Floats, iteration: int) -> Doubles:
+    def scales(self, pairs: Held, iteration: int) -> Doubles:
         """Return (planes, 2). Pairs that are not finite have no scale, and are refused here."""
-
-        def largest_in(start: int, stop: int) -> Array:
-            bits = np.empty((len(pairs), 2), np.uint32)
-            _largest_magnitudes(pairs.view(np.uint64), start, stop, bits)
-            return bits
-
-        bits = np.max(run_row_blocks(largest_in, self._n_rows, self._n_threads, 200_000), axis=0)
-        largest = self._collective.allreduce(bits, "max").view(np.float32)
+        largest = self._collective.allreduce(self._processor.largest(pairs), "max").view(np.float32)
         if not np.isfinite(largest).all():
-            raise GlassboostError(self._describe_non_finite(pairs, iteration))
+            raise GlassboostError(self._describe_non_finite(np.asarray(pairs), iteration))
         return scale_for(largest, self._n_global_rows)
 
     def sample(
         self,
-        pairs: Floats,
+        pairs: Held,
         scales: Doubles,
         planes: Longs,
         n_outputs: int,
@@ -52,54 +40,43 @@ class RowSampler:
         trees: Sequence[int],
     ) -> Gradients:
         """Return what `trees` are fitted to. Each reads `n_outputs` planes from its own on."""
-        tree_planes = planes[:, None] + np.arange(n_outputs)
+        processor, tree_planes = self._processor, planes[:, None] + np.arange(n_outputs)
         if params.subsample == 1 and params.negative_hessian == "keep":
             return Gradients(pairs, planes, scales[tree_planes], None)
 
-        fitted = np.ones((len(trees), self._n_rows), bool)
-        if params.negative_hessian == "drop":
-            for mask, plane in zip(fitted, planes, strict=True):
-                mask &= (pairs[plane : plane + n_outputs, :, 1] >= 0).all(axis=0)
+        n_checked = n_outputs if params.negative_hessian == "drop" else 0
+        fitted = processor.eligible(pairs, planes, n_checked)
         if params.subsample == 1:
             return Gradients(pairs, planes, scales[tree_planes], fitted)
 
         keys = hash_of(params.seed, Draw.ROWS, iteration, trees)
         if params.sampling_method == "uniform":
-            for key, mask in zip(keys, fitted, strict=True):
-                self._toss(key, np.array([params.subsample]), mask)
+            processor.toss(keys, self._first_row, params.subsample, fitted)
             return Gradients(pairs, planes, scales[tree_planes], fitted)
 
-        weighted = pairs[tree_planes]
-        for key, mask, tree_pairs in zip(keys, fitted, weighted, strict=True):
-            chances = self._chances_by_gradient(tree_pairs, mask, params.subsample)
-            self._toss(key, chances, mask)
-            tree_pairs[:, mask] /= chances[mask, None]
-        weighted = weighted.reshape(tree_planes.size, self._n_rows, 2)
+        weighted = processor.empty((tree_planes.size, self._n_rows, 2), np.float32)
+        for tree, plane in enumerate(planes.tolist()):
+            importance = processor.importance(pairs, range(plane, plane + n_outputs), fitted, tree)
+            threshold = self._threshold(importance, params.subsample)
+            importance.toss(keys[tree], self._first_row, threshold, weighted)
         scales = self.scales(weighted, iteration).reshape(len(trees), n_outputs, 2)
         return Gradients(weighted, np.arange(len(trees)) * n_outputs, scales, fitted)
 
-    def _toss(self, key: np.uint64, chances: Doubles, mask: Bools) -> None:
-        run_row_blocks(
-            lambda start, stop: _toss_coins(key, self._first_row, chances, start, stop, mask),
-            self._n_rows,
-            self._n_threads,
-        )
-
-    def _chances_by_gradient(self, pairs: Floats, eligible: Bools, share: float) -> Doubles:
-        """Return min(1, importance / u), with u such that `share` of the rows is expected."""
-        squares = np.zeros(self._n_rows)
-        for plane in pairs.astype(np.float64):
-            squares += plane[:, 0] * plane[:, 0] + _HESSIAN_SHARE * plane[:, 1] * plane[:, 1]
-        importance = np.sqrt(squares) * eligible
-        expected = max(1, int(self._n_global_rows * share))
+    def _threshold(self, importance: Importance, share: float) -> float:
+        """Return u, such that the chances min(1, importance / u) draw `share` of the rows."""
+        expected, allreduce = max(1, int(self._n_global_rows * share)), self._collective.allreduce
         # Rows that turn out certain leave more chance to the rest, so u only falls.
         threshold, n_certain = np.inf, -1
         while True:
-            certain = importance >= threshold
-            count = int(self._collective.allreduce(np.array([np.count_nonzero(certain)]))[0])
-            rest = exact_sum(importance[~certain], self._collective)
-            if count == n_certain or count >= expected or rest == 0:
-                return np.minimum(importance / threshold, 1.0)
+            n_below, largest = importance.extent_below(threshold)
+            n_below = int(allreduce(np.array([n_below]))[0])
+            count = int(self._n_global_rows) - n_below
+            if count == n_certain or count >= expected:
+                return threshold
+            scale = float(scale_for(allreduce(np.array([largest]), "max")[0], n_below))
+            rest = int(allreduce(np.array([importance.sum_below(threshold, scale)]))[0]) / scale
+            if rest == 0:
+                return threshold
             threshold, n_certain = min(threshold, rest / (expected - count)), count
 
     def _describe_non_finite(self, pairs: Floats, iteration: int) -> str:
@@ -113,31 +90,3 @@ class RowSampler:
             f"{pairs[output, row, half]}. If the objective is built in, the margins have "
             "exploded: lower `eta`, set `max_delta_step`, or rescale the labels and weights."
         )
-
-
-@kernel
-def _largest_magnitudes(pairs: Array, start: int, stop: int, out: Array) -> None:
-    """Compare as integers, which vectorises, and ranks NaN above all numbers.
-
-    pairs : uint64 (planes, rows, 1), a float32 gradient and hessian each
-    out : uint32 (planes, 2), the bits of the largest magnitudes
-    """
-    magnitude = np.uint64(0x7FFFFFFF)
-    for plane in range(len(pairs)):
-        grad = hess = np.uint64(0)
-        block = pairs[plane, start:stop]
-        for row in range(len(block)):
-            grad = max(grad, block[row, 0] & magnitude)
-            hess = max(hess, (block[row, 0] >> np.uint64(32)) & magnitude)
-        out[plane, 0], out[plane, 1] = grad, hess
-
-
-@kernel
-def _toss_coins(
-    key: np.uint64, first_row: int, chances: Doubles, start: int, stop: int, mask: Bools
-) -> None:
-    """Clear `mask` where a row's draw is not below its chance, or the one chance of all rows."""
-    block, is_shared = mask[start:stop], len(chances) == 1
-    for i in range(len(block)):
-        chance = chances[0] if is_shared else chances[start + i]
-        block[i] &= to_uniform(combine(key, first_row + start + i)) < chance

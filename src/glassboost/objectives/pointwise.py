@@ -47,7 +47,7 @@ class Pointwise(Objective):
 
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
         self._check_buffers(margin, task, out)
-        columns = self._columns(task)
+        columns = self.columns(task)
 
         def fill(rows: slice) -> None:
             for output, (label, weight) in enumerate(columns):
@@ -59,7 +59,7 @@ class Pointwise(Objective):
 
     def loss(self, margin: Floats, task: Task) -> Doubles:
         self._check_buffers(margin, task)
-        columns, total = self._columns(task), np.empty(task.n_rows)
+        columns, total = self.columns(task), np.empty(task.n_rows)
 
         def fill(rows: slice) -> None:
             for output, (label, weight) in enumerate(columns):
@@ -80,7 +80,7 @@ class Pointwise(Objective):
     def _scales_positives(self) -> bool:
         return self.section == "reg_loss_param" and self.params.scale_pos_weight != 1
 
-    def _columns(self, task: Task) -> list[tuple[Floats, Floats | None]]:
+    def columns(self, task: Task) -> list[tuple[Floats, Floats | None]]:
         """Return the label and the weight of each output."""
         self._refuse_classes()
         if not self._scales_positives:
@@ -98,7 +98,7 @@ class Pointwise(Objective):
 
     def _mean_label(self, task: Task) -> Floats:
         means = []
-        for label, weight in self._columns(task):
+        for label, weight in self.columns(task):
             mass = task.total_weight
             if self._scales_positives and weight is not None:
                 mass = task.total(weight) or 1.0  # Zero if scale_pos_weight=0 mutes every row.
@@ -112,7 +112,7 @@ class Pointwise(Objective):
         """
         step = self._newton_step(task)
         base_score = self.link_function.from_margin(step)
-        for output, (label, weight) in enumerate(self._columns(task)):
+        for output, (label, weight) in enumerate(self.columns(task)):
             with np.errstate(all="ignore"):
                 before, after = (
                     task.total(weighted(self._losses(margin, label, output), weight))
@@ -135,8 +135,10 @@ class Pointwise(Objective):
         if len(constant):
             where = f" in column {constant[0]}" if len(lowest) > 1 else ""
             others = f" {len(constant) - 1} more columns are constant." * (len(constant) > 1)
+            value = lowest[constant[0]]
+            rounded = " in float32, which holds about 7 digits" * bool(abs(value) >= 2**24)
             warn(
                 self.constant_label_code,
-                f"Every label{where} is {lowest[constant[0]]:g}, so the model can only learn to "
+                f"Every label{where} is {value:g}{rounded}, so the model can only learn to "
                 f"predict that value.{others}",
             )

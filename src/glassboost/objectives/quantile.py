@@ -27,14 +27,14 @@ class _Refitted(Pointwise):
         return np.concatenate(
             [
                 node_quantiles(label, self._level(output), root, everything, 1, task)
-                for output, (label, _) in enumerate(self._columns(task))
+                for output, (label, _) in enumerate(self.columns(task))
             ]
         )
 
     def refit_leaves(
         self, margin: Floats, task: Task, output: int, position: Ints, fitted: Bools, n_nodes: int
     ) -> Floats:
-        residual = self._columns(task)[output][0] - margin[:, output]
+        residual = self.columns(task)[output][0] - margin[:, output]
         return node_quantiles(residual, self._level(output), position, fitted, n_nodes, task)
 
 
@@ -82,9 +82,9 @@ class QuantileError(_Refitted):
     def _level(self, output: int) -> float:
         return float(self._levels[output])
 
-    def _columns(self, task: Task) -> list[tuple[Floats, Floats | None]]:
+    def columns(self, task: Task) -> list[tuple[Floats, Floats | None]]:
         task.require_one_label(self.name)
-        return super()._columns(task) * len(self._levels)
+        return super().columns(task) * len(self._levels)
 
     def _check_labels(self, task: Task) -> None:
         task.require_one_label(self.name)

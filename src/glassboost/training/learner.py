@@ -14,6 +14,8 @@ from glassboost.config import get_config
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema, check_features
 from glassboost.errors import GlassboostError
+from glassboost.grow.backend import Processor
+from glassboost.grow.processors import processor_to_predict
 from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, make_objective, params_of_block
@@ -62,6 +64,7 @@ class Learner:
         self._trainer: Trainer | None = None
         self._trainer_is_custom = False
         self._margins: MarginCache | None = None
+        self._processors: dict[tuple[str, int], Processor] = {}
         self._evaluator: Evaluator | None = None
         self._evaluated: WeakSet[DMatrix] = WeakSet()
 
@@ -180,7 +183,10 @@ class Learner:
             self._margins = MarginCache(self.model, objective)
         cache = self._trainer.margins if self._trainer else self._margins if cached else None
         rounds = chosen_rounds(iteration_range, self.model.n_rounds)
-        return Predictor(self.model, objective, rounds, thread_count(params.nthread), cache)
+        place = (params.device, n_threads := thread_count(params.nthread))
+        if place not in self._processors:
+            self._processors[place] = processor_to_predict(*place)
+        return Predictor(self.model, objective, rounds, n_threads, cache, self._processors[place])
 
     def admit(self, evals: Evals) -> None:
         """Check evaluation sets, and warn once of each that is unlike the training data."""

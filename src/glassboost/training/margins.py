@@ -8,9 +8,11 @@ import numpy as np
 from glassboost.arrays import Floats
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.meta import Meta
+from glassboost.data.spread import SpreadMatrix
 from glassboost.errors import GlassboostError
+from glassboost.grow.backend import Held, Processor
+from glassboost.grow.cpu.processor import CpuProcessor
 from glassboost.model.ensemble import Model
-from glassboost.model.predict import add_margin
 from glassboost.objectives import Objective
 
 
@@ -29,18 +31,29 @@ def starting_margin(model: Model, objective: Objective, meta: Meta) -> Floats:
     return margin
 
 
-def add_trees(model: Model, data: DMatrix, margin: Floats, trees: range, n_threads: int) -> None:
-    """Add the leaves of `trees` to `margin` (rows, outputs) in place."""
-    start = 0
+def add_trees(
+    model: Model,
+    data: DMatrix,
+    margin: Floats,
+    trees: range,
+    n_threads: int,
+    processor: Processor | None = None,
+) -> None:
+    """Add the leaves of `trees` to `margin` (rows, outputs) in place, by default on the CPU."""
+    if isinstance(data, SpreadMatrix):  # Margins are cheaper to send than features.
+        add_trees(model, data.own, margin[data.own_rows], trees, n_threads, processor)
+        margin[:] = data.gather(margin[data.own_rows])
+        return
+    processor, start = processor or CpuProcessor(n_threads), 0
     for block in data.blocks(model.schema):
-        add_margin(model, block, margin[start : start + block.n_rows], trees, n_threads)
+        processor.add_margin(model, block, margin[start : start + block.n_rows], trees)
         start += block.n_rows
 
 
 @dataclass
 class _Entry:
     base_margin: Floats | None
-    margin: Floats
+    margin: Held
     n_trees: int
 
 
@@ -51,21 +64,22 @@ class MarginCache:
         self._model, self._objective = model, objective
         self._entries: WeakKeyDictionary[DMatrix, _Entry] = WeakKeyDictionary()
 
-    def margin(self, data: DMatrix, n_threads: int) -> Floats:
-        """Return the cache's own array (rows, outputs), which a later round will change."""
-        margin = self.take(data, n_threads)
+    def margin(self, data: DMatrix, n_threads: int, processor: Processor | None = None) -> Floats:
+        """Return (rows, outputs). It may be the cache's own array, which a round will change."""
+        margin = self.take(data, n_threads, processor)
         self.put(data, margin)
-        return margin
+        return np.asarray(margin)
 
-    def take(self, data: DMatrix, n_threads: int) -> Floats:
+    def take(self, data: DMatrix, n_threads: int, processor: Processor | None = None) -> Held:
         """Remove a margin from the cache, so that an error cannot leave it there half updated."""
         entry = self._entries.pop(data, None)
         if entry is None or entry.base_margin is not data.meta.base_margin:
             entry = _Entry(None, starting_margin(self._model, self._objective, data.meta), 0)
         if new_trees := range(entry.n_trees, len(self._model.trees)):
-            add_trees(self._model, data, entry.margin, new_trees, n_threads)
+            entry.margin = np.asarray(entry.margin)
+            add_trees(self._model, data, entry.margin, new_trees, n_threads, processor)
         return entry.margin
 
-    def put(self, data: DMatrix, margin: Floats) -> None:
+    def put(self, data: DMatrix, margin: Held) -> None:
         """Store a margin that holds all of the model's trees."""
         self._entries[data] = _Entry(data.meta.base_margin, margin, len(self._model.trees))

@@ -11,9 +11,10 @@ from glassboost.arrays import Array, Floats
 from glassboost.data.adapters import read_table
 from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError
+from glassboost.grow.backend import Processor
+from glassboost.grow.cpu.processor import CpuProcessor
 from glassboost.model import shap
 from glassboost.model.ensemble import Model
-from glassboost.model.predict import leaf_indices
 from glassboost.objectives import Objective
 from glassboost.runtime.threads import thread_count
 from glassboost.training.margins import MarginCache, add_trees, starting_margin
@@ -24,6 +25,7 @@ class Predictor:
     """Predicts with some rounds of a model. Results are new float32 arrays with all their axes.
 
     cache : serves the margins of all rounds while the model is being trained
+    processor : finds margins and leaves in place of the CPU
     """
 
     model: Model
@@ -31,13 +33,14 @@ class Predictor:
     rounds: range
     n_threads: int
     cache: MarginCache | None = None
+    processor: Processor | None = None
 
     def margin(self, data: DMatrix) -> Floats:
         """(rows, outputs)"""
         if self.cache is not None and len(self.rounds) == self.model.n_rounds:
-            return self.cache.margin(data, self.n_threads).copy()
+            return self.cache.margin(data, self.n_threads, self.processor).copy()
         margin = starting_margin(self.model, self.objective, data.meta)
-        add_trees(self.model, data, margin, self._trees, self.n_threads)
+        add_trees(self.model, data, margin, self._trees, self.n_threads, self.processor)
         return margin
 
     def value(self, data: DMatrix) -> Floats:
@@ -46,17 +49,18 @@ class Predictor:
 
     def leaves(self, data: DMatrix) -> Floats:
         """(rows, trees)"""
-        return self._by_block(leaf_indices, data)
+        processor = self.processor or CpuProcessor(self.n_threads)
+        return self._by_block(processor.leaf_indices, data)
 
     def contributions(self, data: DMatrix, approximate: bool) -> Floats:
         """(rows, outputs, features + 1). The last is the bias, which holds the intercept."""
-        values = self._by_block(shap.contributions, data, approximate)
+        values = self._by_block(shap.contributions, data, self.n_threads, approximate)
         values[:, :, -1] += starting_margin(self.model, self.objective, data.meta)
         return values
 
     def interactions(self, data: DMatrix, approximate: bool) -> Floats:
         """(rows, outputs, features + 1, features + 1)"""
-        values = self._by_block(shap.interactions, data, approximate)
+        values = self._by_block(shap.interactions, data, self.n_threads, approximate)
         values[:, :, -1, -1] += starting_margin(self.model, self.objective, data.meta)
         return values
 
@@ -73,9 +77,9 @@ class Predictor:
     def _trees(self) -> range:
         return self.model.tree_range(self.rounds.start, self.rounds.stop)
 
-    def _by_block(self, compute: Callable[..., Array], data: DMatrix, *options: bool) -> Floats:
+    def _by_block(self, compute: Callable[..., Array], data: DMatrix, *options: int) -> Floats:
         parts = [
-            compute(self.model, block, self._trees, self.n_threads, *options)
+            compute(self.model, block, self._trees, *options)
             for block in data.blocks(self.model.schema)
         ]
         whole = parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -4,19 +4,22 @@ import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats
+from glassboost.arrays import Array, Floats, on_host
 from glassboost.collective import ALONE, Collective
+from glassboost.data.binned import ColumnShare
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError
 from glassboost.events import GRADIENT_PAIR, METRIC, Audience, Listener, Run
+from glassboost.grow.backend import Held
 from glassboost.grow.dictation import Dictation
 from glassboost.grow.grower import Grower, Round
+from glassboost.grow.processors import open_processor
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Task, make_objective
 from glassboost.params import Params
@@ -49,6 +52,7 @@ class Trainer:
         self.params, self.dtrain, self.objective = params, dtrain, make_objective(params)
         self._custom_objective, self._collective = custom_objective, collective
         self._n_threads = thread_count(params.nthread)
+        self._processor = open_processor(params.device, self._n_threads)
         self._audience = Audience()
         self._evals: Sequence[tuple[DMatrix, str]] = ()
 
@@ -59,15 +63,14 @@ class Trainer:
         )
         self._refuse_other_outputs()
         self.margins = MarginCache(self.model, self.objective)
-        self.margins.margin(dtrain, self._n_threads)
+        self.margins.margin(dtrain, self._n_threads, self._processor)
         self._n_tree_outputs = tree_outputs(params, self.model)
         schema = self.model.schema
         if cuts is None:
             self._binned = dtrain.binned(max_bin, self._n_threads, collective, schema)
         else:
             self._binned = dtrain.binned_with(cuts, self._n_threads, schema)
-        self._grower = self._make_grower()
-        self._pairs = np.empty((self.model.n_outputs, dtrain.meta.n_rows, 2), np.float32)
+        self._equip()
 
     def reconfigure(self, params: Params) -> None:
         """Use `params` from the next round on. They must keep the outputs."""
@@ -77,10 +80,11 @@ class Trainer:
             raise GlassboostError("`max_bin` cannot change between the rounds of one training.")
         self.objective = make_objective(params)
         layout = (thread_count(params.nthread), tree_outputs(params, self.model))
-        self.params = params
-        if layout != (self._n_threads, self._n_tree_outputs):
+        if (params.device, *layout) != (self.params.device, self._n_threads, self._n_tree_outputs):
+            self._processor = open_processor(params.device, layout[0])
             self._n_threads, self._n_tree_outputs = layout
-            self._grower = self._make_grower()
+            self._equip()
+        self.params = params
         if self._audience:
             self._audience.reconfigure(_as_json(params))
 
@@ -105,7 +109,8 @@ class Trainer:
         self, listeners: Sequence[Listener], evals: Sequence[tuple[DMatrix, str]] = ()
     ) -> None:
         """Start `listeners`, and send them the events up to the first round."""
-        rank = self._collective.rank if self._collective is not ALONE else None
+        peers = self._binned.peers if isinstance(self._binned, ColumnShare) else self._collective
+        rank = peers.rank if peers is not ALONE else None
         self._audience, self._evals = Audience(listeners, rank), evals
         if self._audience:
             self._announce_run()
@@ -124,14 +129,13 @@ class Trainer:
         iteration = self.model.n_rounds
         if self._task.meta is not self.dtrain.meta:
             self._task = self._checked_task()
-        margin = self.margins.take(self.dtrain, self._n_threads)
-        refit = None
+        margin, refit = self._take_margin(), None
         if gradients is not None:
-            _store_gradients(gradients, iteration, self._pairs)
+            self._pairs = self._processor.hold(_as_pairs(gradients, iteration, self._pairs.shape))
         else:
-            self.objective.gradient(margin, self._task, iteration, self._pairs)
+            self._processor.gradient(self.objective, margin, self._task, iteration, self._pairs)
             if self.objective.refits_leaves:
-                refit = partial(self.objective.refit_leaves, margin.copy(), self._task)
+                refit = partial(self.objective.refit_leaves, np.array(margin), self._task)
         if self._audience:
             self._announce_round(iteration, margin, has_loss=gradients is None)
 
@@ -149,14 +153,14 @@ class Trainer:
 
         seen : (rows, outputs), the margin that it was fitted at, if that is not the model's
         """
-        iteration, margin = self.model.n_rounds, self.margins.take(self.dtrain, self._n_threads)
-        seen = margin if seen is None else seen
-        self.objective.gradient(seen, self._task, iteration, self._pairs)
+        iteration, margin = self.model.n_rounds, self._take_margin()
+        seen = margin if seen is None else self._processor.hold(seen)
+        self._processor.gradient(self.objective, seen, self._task, iteration, self._pairs)
         self._announce_round(iteration, margin, has_loss=True)
         round_ = Round(iteration, self.params, self._pairs, margin, self._audience)
         round_.dictation = dictation
         if self.objective.refits_leaves:
-            round_.refit = partial(self.objective.refit_leaves, seen.copy(), self._task)
+            round_.refit = partial(self.objective.refit_leaves, np.array(seen), self._task)
         self._grower.grow(round_)
         self.model.add_round(dictation.trees, round_.outputs)
         self.margins.put(self.dtrain, margin)
@@ -187,18 +191,26 @@ class Trainer:
                 f"call for {wanted}."
             )
 
-    def _make_grower(self) -> Grower:
-        return Grower(
+    def _take_margin(self) -> Held:
+        margin = self.margins.take(self.dtrain, self._n_threads, self._processor)
+        return self._processor.hold(margin)
+
+    def _equip(self) -> None:
+        """Set up what lies in the processor's memory from round to round."""
+        self._grower = Grower(
             self._binned,
             self.model.schema,
             self.dtrain.meta.feature_weights,
             self._n_tree_outputs,
-            self._n_threads,
+            self.model.n_outputs,
+            self._processor,
             self._collective,
         )
+        shape = (self.model.n_outputs, self.dtrain.meta.n_rows, 2)
+        self._pairs = self._processor.empty(shape, np.float32)
 
     def _output(self, data: DMatrix) -> Floats:
-        margin = self.margins.margin(data, self._n_threads)
+        margin = self.margins.margin(data, self._n_threads, self._processor)
         output = self.objective.transform(margin, self._n_threads)
         return output[:, 0] if output.shape[1] == 1 else output
 
@@ -222,14 +234,15 @@ class Trainer:
         )
         audience.emit("intercept", lambda: self.objective.link(self.model.base_score).copy())
 
-    def _announce_round(self, iteration: int, margin: Floats, has_loss: bool) -> None:
-        emit, pairs = partial(self._audience.emit, iteration=iteration), self._pairs
-        emit("prediction", lambda: margin, borrowed=True)
+    def _announce_round(self, iteration: int, held: Held, has_loss: bool) -> None:
+        emit = partial(self._audience.emit, iteration=iteration)
+        margin, pairs = cache(lambda: np.asarray(held)), cache(lambda: np.asarray(self._pairs))
+        emit("prediction", margin, borrowed=True)
         if has_loss:
-            emit("loss", lambda: self.objective.loss(margin, self._task))
-        emit("gradient", lambda: pairs[:, :, 0].T, borrowed=True)
-        emit("hessian", lambda: pairs[:, :, 1].T, borrowed=True)
-        emit("gradient_pair", lambda: pairs.view(GRADIENT_PAIR)[:, :, 0].T, borrowed=True)
+            emit("loss", lambda: self.objective.loss(margin(), self._task))
+        emit("gradient", lambda: pairs()[:, :, 0].T, borrowed=True)
+        emit("hessian", lambda: pairs()[:, :, 1].T, borrowed=True)
+        emit("gradient_pair", lambda: pairs().view(GRADIENT_PAIR)[:, :, 0].T, borrowed=True)
 
     def _announce_outcome(self) -> None:
         announce_outcome(
@@ -252,12 +265,12 @@ def _refuse_empty(dtrain: DMatrix, collective: Collective) -> None:
         )
 
 
-def _store_gradients(gradients: tuple[Any, Any], iteration: int, out: Floats) -> None:
-    """Copy a custom objective's result into `out` (outputs, rows, 2)."""
-    n_outputs, n_rows, _ = out.shape
+def _as_pairs(gradients: tuple[Any, Any], iteration: int, shape: tuple[int, ...]) -> Floats:
+    """Return a custom objective's result in `shape`, which is (outputs, rows, 2)."""
+    out, (n_outputs, n_rows, _) = np.empty(shape, np.float32), shape
     for half, name in enumerate(("gradient", "hessian")):
         try:
-            values: Array = np.asarray(gradients[half], np.float64)
+            values: Array = np.asarray(on_host(gradients[half]), np.float64)
         except (TypeError, ValueError, IndexError):
             raise GlassboostError(
                 f"In round {iteration}, the objective did not return a numeric {name}. "
@@ -270,6 +283,7 @@ def _store_gradients(gradients: tuple[Any, Any], iteration: int, out: Floats) ->
             )
         with np.errstate(over="ignore"):  # The grower names the row of an infinity.
             out[:, :, half] = values.reshape(n_rows, n_outputs).T
+    return out
 
 
 def _as_json(params: Params) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.arrays import on_host
 from glassboost.data.adapters import arrow, dense, frames, sparse
 from glassboost.data.adapters.table import Options, Table
 from glassboost.data.categories import Categories, recode, with_categories_of
@@ -28,7 +29,7 @@ def read_table(
     if missing is not None and not isinstance(missing, float | Real):
         raise GlassboostError(f"missing must be a number, not {missing!r}.")
     marker = np.nan if missing is None else float(missing)
-    table = _adapt(data, Options(marker, enable_categorical, feature_names, n_threads))
+    table = _adapt(on_host(data), Options(marker, enable_categorical, feature_names, n_threads))
     if feature_types is None:
         return table
     if not isinstance(feature_types, Categories):

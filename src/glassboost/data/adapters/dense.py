@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools
+from glassboost.arrays import Array, Bools, on_host
 from glassboost.data.adapters.table import Options, Table, infinity_error, may_round, to_canonical
 from glassboost.data.blocks import DenseBlock, rows_in_chunk
 from glassboost.data.limits import check_shape
@@ -51,7 +51,7 @@ def read_numbers(source: Array, schema: Schema, options: Options) -> Table:
 def as_numbers(data: Any, what: str) -> Array:
     """View `data` as an array of real numbers. None and masked cells become NaN."""
     try:
-        array = np.asarray(data)
+        array = np.asarray(on_host(data))
         if array.dtype == object:
             array = _objects_as_numbers(array)
     except (TypeError, ValueError, OverflowError) as error:

@@ -1,0 +1,124 @@
+"""The `Processor` whose arrays are NumPy's own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from glassboost.arrays import Array, Bools, Doubles, Floats, Hashes, Ints, Longs
+from glassboost.data.binned import BinnedMatrix, ColumnShare
+from glassboost.data.blocks import Block
+from glassboost.fixed_point import scaled_sum
+from glassboost.grow.backend import HESSIAN_SHARE, Held
+from glassboost.grow.cpu.backend import CpuBackend
+from glassboost.grow.cpu.column_split import ColumnSplitBackend
+from glassboost.model import predict
+from glassboost.model.ensemble import Model
+from glassboost.objectives import Objective, Task
+from glassboost.runtime.hashing import combine, to_uniform
+from glassboost.runtime.kernel import kernel
+from glassboost.runtime.threads import run_row_blocks
+
+
+@dataclass(frozen=True)
+class CpuProcessor:
+    n_threads: int
+
+    def backend(self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int) -> CpuBackend:
+        if isinstance(binned, ColumnShare):
+            return ColumnSplitBackend(binned, n_tree_outputs, self.n_threads)
+        return CpuBackend(binned, n_tree_outputs, self.n_threads)
+
+    def hold(self, array: Held) -> Array:
+        return np.asarray(array)
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
+        return np.empty(shape, dtype)
+
+    def gradient(
+        self, objective: Objective, margin: Floats, task: Task, iteration: int, out: Floats
+    ) -> None:
+        objective.gradient(margin, task, iteration, out)
+
+    def largest(self, pairs: Floats) -> Array:
+        def largest_in(start: int, stop: int) -> Array:
+            bits = np.empty((len(pairs), 2), np.uint32)
+            _largest_magnitudes(pairs.view(np.uint64), start, stop, bits)
+            return bits
+
+        return np.max(run_row_blocks(largest_in, pairs.shape[1], self.n_threads, 200_000), axis=0)
+
+    def eligible(self, pairs: Floats, planes: Longs, n_checked: int) -> Bools:
+        fitted = np.ones((len(planes), pairs.shape[1]), bool)
+        for mask, plane in zip(fitted, planes, strict=True):
+            for checked in pairs[plane : plane + n_checked]:
+                mask &= checked[:, 1] >= 0
+        return fitted
+
+    def toss(self, keys: Hashes, first_row: int, chance: float, fitted: Bools) -> None:
+        for key, mask in zip(keys, fitted, strict=True):
+            toss = partial(_toss_coins, key, first_row, np.array([chance]), mask)
+            run_row_blocks(toss, len(mask), self.n_threads)
+
+    def importance(self, pairs: Floats, planes: range, fitted: Bools, tree: int) -> "CpuImportance":
+        return CpuImportance(pairs[planes.start : planes.stop], fitted[tree], tree, self.n_threads)
+
+    def add_margin(self, model: Model, block: Block, margin: Floats, trees: range) -> None:
+        predict.add_margin(model, block, margin, trees, self.n_threads)
+
+    def leaf_indices(self, model: Model, block: Block, trees: range) -> Ints:
+        return predict.leaf_indices(model, block, trees, self.n_threads)
+
+
+class CpuImportance:
+    def __init__(self, pairs: Floats, mask: Bools, tree: int, n_threads: int) -> None:
+        self._pairs, self._mask, self._tree, self._n_threads = pairs, mask, tree, n_threads
+        squares = np.zeros(len(mask))
+        for plane in pairs.astype(np.float64):
+            squares += plane[:, 0] * plane[:, 0] + HESSIAN_SHARE * plane[:, 1] * plane[:, 1]
+        self._values = self._below = np.sqrt(squares) * mask
+
+    def extent_below(self, threshold: float) -> tuple[int, float]:
+        self._below = self._below[self._below < threshold]
+        return len(self._below), float(self._below.max(initial=0))
+
+    def sum_below(self, threshold: float, scale: float) -> int:
+        return int(scaled_sum(self._below, scale))
+
+    def toss(self, key: np.uint64, first_row: int, threshold: float, weighted: Floats) -> None:
+        chances, mask = np.minimum(self._values / threshold, 1.0), self._mask
+        toss = partial(_toss_coins, key, first_row, chances, mask)
+        run_row_blocks(toss, len(mask), self._n_threads)
+        own = weighted[self._tree * len(self._pairs) :][: len(self._pairs)]
+        own[:] = self._pairs
+        own[:, mask] /= chances[mask, None]
+
+
+@kernel
+def _largest_magnitudes(pairs: Array, start: int, stop: int, out: Array) -> None:
+    """Compare as integers, which vectorises, and ranks NaN above all numbers.
+
+    pairs : uint64 (planes, rows, 1), a float32 gradient and hessian each
+    out : uint32 (planes, 2), the bits of the largest magnitudes
+    """
+    magnitude = np.uint64(0x7FFFFFFF)
+    for plane in range(len(pairs)):
+        grad = hess = np.uint64(0)
+        block = pairs[plane, start:stop]
+        for row in range(len(block)):
+            grad = max(grad, block[row, 0] & magnitude)
+            hess = max(hess, (block[row, 0] >> np.uint64(32)) & magnitude)
+        out[plane, 0], out[plane, 1] = grad, hess
+
+
+@kernel
+def _toss_coins(
+    key: np.uint64, first_row: int, chances: Doubles, mask: Bools, start: int, stop: int
+) -> None:
+    """Clear `mask` where a row's draw is not below its chance, or the one chance of all rows."""
+    block, is_shared = mask[start:stop], len(chances) == 1
+    for i in range(len(block)):
+        chance = chances[0] if is_shared else chances[start + i]
+        block[i] &= to_uniform(combine(key, first_row + start + i)) < chance

@@ -1,0 +1,108 @@
+"""NVIDIA cards: NVRTC compiles the kernels, and CuPy holds memory and launches them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from glassboost.arrays import Array
+from glassboost.errors import GlassboostError
+from glassboost.grow.gpu import source
+from glassboost.grow.gpu.device import Description, Device
+
+# CuPy's own compiler always adds -ftz=true, which flushes the subnormal floats that a CPU keeps.
+_OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+
+
+def find() -> list[Description]:
+    """Describe the cards, or say why there are none."""
+    runtime = _library("cupy").cuda.runtime
+    try:
+        cards = [runtime.getDeviceProperties(number) for number in range(runtime.getDeviceCount())]
+    except RuntimeError as error:
+        raise GlassboostError(f"No NVIDIA driver offers a device ({error}).") from None
+    return [
+        Description(
+            f"cuda:{number}",
+            card["name"].decode(),
+            "gpu",
+            card["totalGlobalMem"],
+            card["sharedMemPerBlock"],
+            card["multiProcessorCount"],
+        )
+        for number, card in enumerate(cards)
+    ]
+
+
+def compile_for(architecture: str, local_slots: int, product: str = "CUBIN") -> bytes:
+    """Return the kernels' "CUBIN" or "PTX" for an architecture such as "sm_90". Needs no card."""
+    nvrtc = _library("cuda.bindings.nvrtc")
+    options = [option.encode() for option in (f"--gpu-architecture={architecture}", *_OPTIONS)]
+    text = source.program(local_slots).encode()
+    _, program = nvrtc.nvrtcCreateProgram(text, b"glassboost.cu", 0, [], [])
+
+    def fetch(what: str) -> bytes:
+        content = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{what}")(program, content)
+        return bytes(content)
+
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = fetch("ProgramLog").decode(errors="replace").rstrip("\0\n")
+            raise GlassboostError(f"NVRTC cannot compile the kernels for {architecture}: {log}")
+        return fetch(product)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+class CudaDevice(Device):
+    def __init__(self, description: Description, number: int) -> None:
+        super().__init__(description)
+        self._cupy = _library("cupy")
+        self._number = number
+        with self._in_use() as card:
+            self._module = self._cupy.cuda.Module()
+            self._module.load(compile_for(f"sm_{card.compute_capability}", self.local_slots))
+            self._kernels = {name: self._module.get_function(name) for name in source.group_sizes()}
+
+    def allocate(self, n_bytes: int) -> Any:
+        with self._in_use():
+            return self._cupy.empty(n_bytes, "uint8")
+
+    def upload(self, memory: Any, source: Array) -> None:
+        with self._in_use():
+            memory.set(source)
+
+    def download(self, memory: Any, out: Array) -> None:
+        with self._in_use():
+            memory.get(out=out)
+
+    def run(self, kernel: str, n_groups: int, group_size: int, arguments: list[Any]) -> None:
+        # CuPy documents arrays and NumPy scalars as arguments, but not None.
+        passed = tuple(np.uint64(0) if argument is None else argument for argument in arguments)
+        with self._in_use():
+            self._kernels[kernel]((n_groups,), (group_size,), passed)
+
+    @contextmanager
+    def _in_use(self) -> Iterator[Any]:
+        """Use our card and its default stream, whichever ones the caller has made current."""
+        cuda = self._cupy.cuda
+        try:
+            with cuda.Device(self._number) as card, cuda.Stream.null:
+                yield card
+        except cuda.memory.OutOfMemoryError as error:
+            raise self.out_of_memory(str(error).rstrip(".")) from None
+        except RuntimeError as error:  # The base of CuPy's errors from the driver and the runtime.
+            raise GlassboostError(f"{self.description.name} failed: {error}") from error
+
+
+def _library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise GlassboostError(
+            f"CUDA needs CuPy and NVRTC: pip install 'glassboost[cuda]' ({error})."
+        ) from None

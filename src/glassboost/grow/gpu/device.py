@@ -1,0 +1,121 @@
+"""Memory and launches on a device. CUDA and OpenCL each fill in four small methods."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from glassboost.arrays import Array
+from glassboost.errors import GlassboostError
+from glassboost.grow.gpu.source import group_sizes, slots_within
+
+
+@dataclass(frozen=True)
+class Description:
+    """name : as the `device` parameter spells it, such as "opencl:0"
+    kind : "gpu", "cpu" or "accelerator"
+    lacks : what the kernels need and the device does not have
+    """
+
+    name: str
+    title: str
+    kind: str
+    memory_bytes: int
+    local_bytes: int
+    n_cores: int
+    lacks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An array on a device. `np.asarray` waits for the kernels before it, and copies it back."""
+
+    device: "Device"
+    memory: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        array = np.empty(self.shape, self.dtype)
+        if array.size:
+            self.device.download(self.memory, _bytes_of(array))
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+
+class Device(ABC):
+    """Runs what it is given in order. Threads may share it."""
+
+    def __init__(self, description: Description) -> None:
+        self.description = description
+        self.local_slots = slots_within(description.local_bytes)
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Buffer:
+        shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
+        return Buffer(self, self.allocate(max(1, math.prod(shape) * dtype.itemsize)), shape, dtype)
+
+    def hold(self, array: Any) -> Buffer:
+        """Return `array` on this device, which is a copy unless it is there already."""
+        if isinstance(array, Buffer) and array.device is self:
+            return array
+        array = np.ascontiguousarray(array)
+        buffer = self.empty(array.shape, array.dtype)
+        self.write(buffer, array)
+        return buffer
+
+    def write(self, buffer: Buffer, array: Array) -> None:
+        """Overwrite `buffer` with a contiguous array of its shape and type."""
+        if array.size:
+            self.upload(buffer.memory, _bytes_of(array))
+
+    def launch(self, kernel: str, n_groups: int, *arguments: Any) -> None:
+        """Start a kernel. NumPy arrays are copied over for it, and None is a null pointer."""
+        if n_groups:
+            self.run(kernel, int(n_groups), group_sizes()[kernel], [*map(self._pass, arguments)])
+
+    def out_of_memory(self, cause: str) -> GlassboostError:
+        about = self.description
+        return GlassboostError(
+            f"{about.name} ({about.title}, {in_gibibytes(about.memory_bytes)}) has too little "
+            f"memory: {cause}. Use an ExtMemQuantileDMatrix, more workers, or device='cpu'."
+        )
+
+    def _pass(self, argument: Any) -> Any:
+        if argument is None:
+            return None
+        if isinstance(argument, Buffer | np.ndarray):
+            return self.hold(argument).memory
+        is_real = isinstance(argument, float | np.floating)
+        return np.float64(argument) if is_real else np.int64(argument)
+
+    @abstractmethod
+    def allocate(self, n_bytes: int) -> Any:
+        """Return memory that is freed when nothing refers to it, a waiting kernel included."""
+
+    @abstractmethod
+    def upload(self, memory: Any, source: Array) -> None:
+        """Fill `memory` with the bytes in `source`, which the caller may then change."""
+
+    @abstractmethod
+    def download(self, memory: Any, out: Array) -> None: ...
+
+    @abstractmethod
+    def run(self, kernel: str, n_groups: int, group_size: int, arguments: list[Any]) -> None: ...
+
+
+def in_gibibytes(n_bytes: int) -> str:
+    return f"{n_bytes / 2**30:.3g} GiB"
+
+
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,98 @@
+// Which rows each tree is fitted on: the passes over the rows that `grow/sampling.py` asks for.
+// `pairs` is (planes, n_rows), and `fitted` (trees, n_rows).
+
+// The draw of `runtime/hashing.py`.
+FUNCTION double uniform_draw(i64 key, i64 row) {
+  u64 bits = (u64)key + ((u64)row + 1) * 0x9E3779B97F4A7C15;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return ((double)((bits ^ (bits >> 31)) >> 12) + 0.5) * (1 / 4503599627370496.0);
+}
+
+// `largest` is (planes, 2), the bits of the largest magnitudes. NaN ranks above all numbers.
+KERNEL(THREADS) largest_magnitudes(GLOBAL const Pair* pairs, i64 n_rows, GLOBAL u32* largest) {
+  SHARED u32 in_tile[2];
+  i64 plane = GROUP / tiles_in(n_rows), tile = GROUP % tiles_in(n_rows);
+  if (THREAD < 2) in_tile[THREAD] = 0;
+  BARRIER;
+  u32 grad = 0, hess = 0;
+  FOR_TILE(row, tile, n_rows) {
+    Pair pair = pairs[plane * n_rows + row];
+    grad = MOST(grad, (u32)(BITS_OF_FLOAT(pair.grad) & 0x7FFFFFFF));
+    hess = MOST(hess, (u32)(BITS_OF_FLOAT(pair.hess) & 0x7FFFFFFF));
+  }
+  ATOMIC_MAX32(&in_tile[0], grad);
+  ATOMIC_MAX32(&in_tile[1], hess);
+  BARRIER;
+  if (THREAD < 2) ATOMIC_MAX32(largest + 2 * plane + THREAD, in_tile[THREAD]);
+}
+
+// Mark the rows with no negative hessian in the first `n_checked` planes of each tree.
+KERNEL(THREADS) mark_eligible(
+    GLOBAL const Pair* pairs, i64 n_rows, GLOBAL const i64* planes, i64 n_checked, GLOBAL u8* fitted) {
+  i64 tree = GROUP / tiles_in(n_rows), tile = GROUP % tiles_in(n_rows);
+  FOR_TILE(row, tile, n_rows) {
+    bool is_eligible = true;
+    for (i64 i = 0; i < n_checked; i++) is_eligible &= pairs[(planes[tree] + i) * n_rows + row].hess >= 0;
+    fitted[tree * n_rows + row] = is_eligible;
+  }
+}
+
+KERNEL(THREADS) toss_coins(
+    GLOBAL const i64* keys, i64 first_row, double chance, GLOBAL u8* fitted, i64 n_rows) {
+  i64 tree = GROUP / tiles_in(n_rows), tile = GROUP % tiles_in(n_rows);
+  FOR_TILE(row, tile, n_rows)
+    fitted[tree * n_rows + row] &= uniform_draw(keys[tree], first_row + row) < chance;
+}
+
+KERNEL(THREADS) weigh_importance(
+    GLOBAL const Pair* pairs, i64 n_rows, i64 plane, i64 n_outputs, GLOBAL const u8* fitted,
+    i64 tree, GLOBAL double* importance) {
+  FOR_TILE(row, GROUP, n_rows) {
+    double squares = 0;
+    for (i64 i = 0; i < n_outputs; i++) {
+      Pair pair = pairs[(plane + i) * n_rows + row];
+      double grad = pair.grad, hess = pair.hess;
+      squares += grad * grad + HESSIAN_SHARE * hess * hess;
+    }
+    importance[row] = fitted[tree * n_rows + row] ? sqrt(squares) : 0.0;
+  }
+}
+
+// Write three numbers for each tile's rows below `threshold`: their count, the bits of the largest,
+// and their sum in fixed point.
+KERNEL(THREADS) tally_importance(
+    GLOBAL const double* importance, i64 n_rows, double threshold, double scale, GLOBAL i64* tallies) {
+  SHARED i64 by_thread[3][THREADS];
+  i64 count = 0, largest = 0, sum = 0;
+  FOR_TILE(row, GROUP, n_rows) {
+    double value = importance[row];
+    if (value >= threshold) continue;
+    count += 1, largest = MOST(largest, BITS_OF_DOUBLE(value)), sum += (i64)(value * scale);
+  }
+  by_thread[0][THREAD] = count, by_thread[1][THREAD] = largest, by_thread[2][THREAD] = sum;
+  BARRIER;
+  if (THREAD < 3) {
+    i64 result = 0;
+    for (int i = 0; i < THREADS; i++)
+      result = THREAD == 1 ? MOST(result, by_thread[1][i]) : result + by_thread[THREAD][i];
+    tallies[3 * GROUP + THREAD] = result;
+  }
+}
+
+// Draw by importance, and write the tree's planes of `weighted`: the pairs over their chances.
+KERNEL(THREADS) toss_by_importance(
+    GLOBAL const Pair* pairs, i64 n_rows, i64 plane, i64 n_outputs, GLOBAL u8* fitted, i64 tree,
+    GLOBAL const double* importance, double threshold, i64 key, i64 first_row,
+    GLOBAL Pair* weighted) {
+  FOR_TILE(row, GROUP, n_rows) {
+    double chance = LEAST(importance[row] / threshold, 1.0);
+    bool is_fitted = fitted[tree * n_rows + row] && uniform_draw(key, first_row + row) < chance;
+    fitted[tree * n_rows + row] = is_fitted;
+    for (i64 i = 0; i < n_outputs; i++) {
+      Pair pair = pairs[(plane + i) * n_rows + row];
+      if (is_fitted) pair.grad = (float)(pair.grad / chance), pair.hess = (float)(pair.hess / chance);
+      weighted[(tree * n_outputs + i) * n_rows + row] = pair;
+    }
+  }
+}

@@ -1,0 +1,93 @@
+"""The `Processor` whose arrays are on a device."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from glassboost.arrays import Array, Floats, Hashes, Ints, Longs
+from glassboost.data.binned import BinnedMatrix, ColumnShare
+from glassboost.data.blocks import Block
+from glassboost.errors import GlassboostError
+from glassboost.grow.backend import Held
+from glassboost.grow.gpu.backend import GpuBackend
+from glassboost.grow.gpu.device import Device
+from glassboost.grow.gpu.gradients import write_pairs
+from glassboost.grow.gpu.prediction import Walker
+from glassboost.grow.gpu.source import tiles_in
+from glassboost.model.ensemble import Model
+from glassboost.objectives import Objective, Task
+
+
+class GpuProcessor:
+    def __init__(self, device: Device) -> None:
+        self._device, self._walker = device, Walker(device)
+
+    def backend(self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int) -> GpuBackend:
+        if isinstance(binned, ColumnShare):
+            raise GlassboostError("A split by column runs on the CPU only: use device='cpu'.")
+        return GpuBackend(self._device, binned, n_tree_outputs, n_outputs)
+
+    def hold(self, array: Held) -> Held:
+        return self._device.hold(array)
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Held:
+        return self._device.empty(shape, dtype)
+
+    def gradient(
+        self, objective: Objective, margin: Held, task: Task, iteration: int, out: Held
+    ) -> None:
+        write_pairs(self._device, objective, margin, task, iteration, out)
+
+    def largest(self, pairs: Held) -> Array:
+        n_planes, n_rows, _ = pairs.shape
+        bits = self._device.hold(np.zeros((n_planes, 2), np.uint32))
+        self._device.launch("largest_magnitudes", n_planes * tiles_in(n_rows), pairs, n_rows, bits)
+        return np.asarray(bits)
+
+    def eligible(self, pairs: Held, planes: Longs, n_checked: int) -> Held:
+        n_rows = pairs.shape[1]
+        fitted = self._device.empty((len(planes), n_rows), bool)
+        n_groups = len(planes) * tiles_in(n_rows)
+        self._device.launch("mark_eligible", n_groups, pairs, n_rows, planes, n_checked, fitted)
+        return fitted
+
+    def toss(self, keys: Hashes, first_row: int, chance: float, fitted: Held) -> None:
+        n_groups, n_rows = len(keys) * tiles_in(fitted.shape[1]), fitted.shape[1]
+        self._device.launch("toss_coins", n_groups, keys, first_row, float(chance), fitted, n_rows)
+
+    def importance(self, pairs: Held, planes: range, fitted: Held, tree: int) -> "GpuImportance":
+        return GpuImportance(self._device, pairs, planes, fitted, tree)
+
+    def add_margin(self, model: Model, block: Block, margin: Floats, trees: range) -> None:
+        self._walker.add_margin(model, block, margin, trees)
+
+    def leaf_indices(self, model: Model, block: Block, trees: range) -> Ints:
+        return self._walker.leaf_indices(model, block, trees)
+
+
+class GpuImportance:
+    def __init__(self, device: Device, pairs: Held, planes: range, fitted: Held, tree: int) -> None:
+        self._device, self._n_rows = device, pairs.shape[1]
+        self._n_tiles = tiles_in(self._n_rows)
+        self._values = device.empty((self._n_rows,), np.float64)
+        self._tree = (pairs, self._n_rows, planes.start, len(planes), fitted, tree, self._values)
+        device.launch("weigh_importance", self._n_tiles, *self._tree)
+
+    def extent_below(self, threshold: float) -> tuple[int, float]:
+        counts, largest, _ = self._tally(threshold, 0.0)
+        return int(counts.sum()), float(largest.view(np.float64).max(initial=0))
+
+    def sum_below(self, threshold: float, scale: float) -> int:
+        return int(self._tally(threshold, scale)[2].sum())
+
+    def toss(self, key: np.uint64, first_row: int, threshold: float, weighted: Held) -> None:
+        draw = (threshold, key.view(np.int64), first_row, weighted)
+        self._device.launch("toss_by_importance", self._n_tiles, *self._tree, *draw)
+
+    def _tally(self, threshold: float, scale: float) -> Longs:
+        tallies = self._device.empty((self._n_tiles, 3), np.int64)
+        self._device.launch(
+            "tally_importance", self._n_tiles, self._values, self._n_rows, threshold, scale, tallies
+        )
+        return np.asarray(tallies).T
