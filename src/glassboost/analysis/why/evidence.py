@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
 
 GIVE_DATA = "give the training data (--data FILE, or data=dtrain)"
+_DOUBTS = {
+    ("node",): "Nodes' sums and gains are over all rows, and may not be the trainer's.",
+    ("cuts",): "Splits that lost were sought at stand-in cuts.",
+    ("gamma", "min_child_weight", "max_depth"): "Stop reasons rest on inferred or default limits.",
+}
 
 
 class Evidence:
@@ -40,12 +45,13 @@ class Evidence:
 
     def caveats(self) -> list[str]:
         """Say what a trace that was not recorded in training does not know for sure."""
-        how = self.trace.manifest["provenance"]
         doubts = [
-            f"{word.capitalize()}, as glassboost did not train this model: {', '.join(names)}."
-            for word in ("inferred", "unknown")
-            if (names := [quantity for quantity in how if how[quantity] == word])
+            doubt
+            for quantities, doubt in _DOUBTS.items()
+            if {"inferred", "unknown"} & set(map(self.trace.provenance, quantities))
         ]
+        if doubts:
+            doubts = [" ".join(["glassboost did not train this model.", *doubts])]
         if not self.trace.complete:
             doubts.append(f"The run is not complete: it is {self.trace.manifest['state']}.")
         return doubts

@@ -115,6 +115,8 @@ class NodeAnswer(Result):
 
 
 def _margin(split: Split) -> str:
+    if split.margin < 0:
+        return f"{number(-split.margin)} ahead"
     best = split.gain + split.margin
     return number(split.margin) + (f" ({split.margin / best:.1%})" if best > 0 else "")
 
