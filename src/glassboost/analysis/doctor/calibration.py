@@ -30,6 +30,8 @@ class Bias(NamedTuple):
 
 
 def miscalibrated(case: Case) -> Finding | None:
+    if case.is_custom:
+        raise NoEvidenceError("a custom objective has no link to the labels' scale")
     if case.objective not in (*_PROBABILITIES, *_RATES, "reg:squarederror"):
         return None
     name = next(iter(case.held_out), None)

@@ -119,24 +119,25 @@ def leakage(case: Case) -> Finding | None:
     explained, feature, iteration = _best_single_feature(case)
     # Classes, counts and censored times are coarser than measurements, so a leak explains less.
     is_discrete = case.is_classification or case.is_ranking or case.objective in _COARSE_LABELS
-    if explained < (0.6 if is_discrete else 0.9):
+    n_isolated = _count_isolated_classes(case, feature)
+    if explained < (0.6 if is_discrete else 0.9) and n_isolated < 2:
         return None
     own, rivals = _root_gains(case, iteration, feature)
     twins = [other for other, share in rivals.items() if share > 0.8 * own]
     others = [share / explained for other, share in rivals.items() if other not in twins]
     # An honest feature that strong has strong company, or is one of several like it.
     is_alone = max(others, default=len(twins)) < (0.15 if twins else 0.4)
-    if explained < 0.97 and not is_alone:
+    if explained < 0.97 and n_isolated < 2 and not is_alone:
         return None
-    names = case.names(
-        [feature, *(twin for twin in twins if is_alone and rivals[twin] > 0.97 * own)]
-    )
+    names = case.names([feature, *(t for t in twins if is_alone and rivals[t] > 0.97 * own)])
+    isolates = f"tells {n_isolated} classes from all others, " if n_isolated > 1 else ""
     return Finding(
         "leakage",
         "warning",
-        f"{names[0]!r} alone explains {explained:.0%} of what there is to explain, and brings "
-        f"{case.gain_shares[feature]:.0%} of the gain of all trees. It may be derived from the "
-        "label, or recorded after it." + (f" So may {listing(names[1:])}." if names[1:] else ""),
+        f"{names[0]!r} alone {isolates}explains {explained:.0%} of what there is to explain, "
+        f"and brings {case.gain_shares[feature]:.0%} of the gain of all trees. It may be derived "
+        "from the label, or recorded after it."
+        + (f" So may {listing(names[1:])}." if names[1:] else ""),
         {
             "features": names,
             "explained_share": explained,
@@ -163,6 +164,20 @@ def _best_single_feature(case: Case) -> tuple[float, int, int]:
     return best
 
 
+def _count_isolated_classes(case: Case, feature: int) -> int:
+    """Count the classes whose first tree `feature` alone makes pure.
+
+    One split of a leak isolates only its lowest and its highest class. The trees of those between
+    may start on other features, which hides the leak from the sum over all classes.
+    """
+    nodes, n_classes = case.nodes, case.params["num_class"]
+    if n_classes < 3 or case.params["num_parallel_tree"] > 1:
+        return 0
+    own = nodes["is_split"] & (nodes["iteration"] == 0) & (nodes["feature"] == feature)
+    gains = np.bincount(nodes["tree"][own], nodes["gain"][own], n_classes)
+    return int(np.count_nonzero(gains > 0.95 * _attainable_gain(case, 0) / n_classes))
+
+
 def _attainable_gain(case: Case, iteration: int) -> float:
     """Return what the trees of an early round would gain with a leaf for each of their rows."""
     nodes, at = case.nodes, iteration - case.trace.iterations.start
@@ -176,7 +191,7 @@ def _attainable_gain(case: Case, iteration: int) -> float:
 def _root_gains(case: Case, iteration: int, feature: int) -> tuple[float, dict[int, float]]:
     """Return the shares of the attainable gain at a round's roots: its own, and two rivals'."""
     roots = case.columns("candidates", iteration=iteration, node=0)
-    gains = np.bincount(roots["feature"], np.maximum(roots["gain"], 0), case.schema.n_columns)
-    gains = gains / _attainable_gain(case, iteration)
+    sums = np.bincount(roots["feature"], np.maximum(roots["gain"], 0), case.schema.n_columns)
+    gains = sums / _attainable_gain(case, iteration)
     rivals = [int(other) for other in np.argsort(-gains)[:3] if other != feature]
     return float(gains[feature]), {other: float(gains[other]) for other in rivals}

@@ -87,8 +87,9 @@ def rounded(value: float) -> float:
 
 
 def spelled(settings: Mapping[str, Any]) -> str:
-    """Write settings as "eta=0.3 and gamma=0"."""
-    return " and ".join(
+    """Write settings as "eta=0.3, gamma=0 and max_depth=6"."""
+    *first, last = (
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"
         for name, value in settings.items()
     )
+    return f"{', '.join(first)} and {last}" if first else last

@@ -39,8 +39,8 @@ def splits_blocked(case: Case) -> Finding | None:
     return Finding(
         "splits-blocked",
         _severity(case),
-        f"{setting} keeps the trees from growing: {n_bare:,} of {n_trees:,} have no split, and "
-        f"they average {1 + nodes['is_split'].sum() / n_trees:.1f} leaves. In round "
+        f"{setting} keeps the trees from growing: of {n_trees:,}, {n_bare:,} have no split, and "
+        f"the average has {1 + nodes['is_split'].sum() / n_trees:.1f} leaves. In round "
         f"{nodes['iteration'][best]} it refused a split on {feature!r} that gains "
         f"{nodes['gain'][best]:.4g}.",
         {

@@ -7,9 +7,8 @@ import numpy as np
 
 from glassboost.analysis.doctor import curves
 from glassboost.analysis.doctor.case import BINARY, MULTICLASS, Case, Columns, Row
-
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError
-from glassboost.arrays import Doubles, Longs
+from glassboost.arrays import Array, Doubles, Longs
 from glassboost.record_types import PERCENTS, PREDICTED_CLASS
 
 Sign = tuple[str, dict[str, Any]]
@@ -132,7 +131,7 @@ def _reach_of_sound_labels(case: Case, label: Row, worst: Doubles, side: int) ->
     return None
 
 
-def _first_jump(ascending: Doubles, factor: float) -> float | None:
+def _first_jump(ascending: Array, factor: float) -> float | None:
     """Return the middle of the first step of more than `factor` times."""
     jumps = np.flatnonzero(ascending[1:] > factor * ascending[:-1])
     return math.sqrt(ascending[jumps[0]] * ascending[jumps[0] + 1]) if len(jumps) else None

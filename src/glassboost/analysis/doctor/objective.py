@@ -250,9 +250,9 @@ def weights_ignored(case: Case) -> Finding | None:
     return Finding(
         "weights-ignored",
         "warning",
-        f"The rows have weights ({weight['p1']:.3g} to {weight['p99']:.3g}, but for the outer "
-        "percents), which a custom objective must apply itself. This one's gradient follows them "
-        f"with a slope of {gradient[0]:.2f} and its hessian with {hessian[0]:.2f}, where 1 is due.",
+        f"The rows have weights, mostly from {weight['p1']:.3g} to {weight['p99']:.3g}, which a "
+        "custom objective must apply itself. This one's gradient follows them with a slope of "
+        f"{gradient[0]:z.2f} and its hessian with {hessian[0]:z.2f}, where 1 is due.",
         {"gradient_response": gradient[0], "hessian_response": hessian[0]}
         | {"mean_weight": weight["mean"], "weight_std": weight["std"]},
         "Multiply the gradient and the hessian, once each, by dtrain.get_weight().",

@@ -8,7 +8,7 @@ import numpy as np
 from glassboost.analysis.doctor.case import BINARY, Case, Row
 from glassboost.analysis.doctor.chance import DEVIATIONS, rate_deviations
 from glassboost.analysis.doctor.findings import Finding, rounded
-from glassboost.arrays import Doubles
+from glassboost.arrays import Array, Doubles
 
 # At 20 to 1, always naming the common class is right in 95% of the rows.
 RARE_RATIO = 20
@@ -107,7 +107,7 @@ def class_imbalance(case: Case) -> Finding | None:
 
 def _class_masses(case: Case, counts: Doubles) -> Doubles:
     """Return (classes,): what each class weighs in the loss, up to a common factor."""
-    masses = counts.copy()
+    masses: Array = counts.copy()
     if case.role("weight"):
         bins = case.calibration(None)
         kept = bins["output"] >= 0

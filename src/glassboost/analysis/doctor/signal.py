@@ -28,7 +28,7 @@ def no_signal(case: Case) -> Finding | None:
     _require_enough_rows(case)
     strength = _strongest_early_split(case)
     # A model of noise is still a function of the features, so it may follow sound labels by chance.
-    if is_related and strength > 0.5:
+    if is_related and strength > 0.8:
         return None
     evidence: dict[str, Any] = {"best_gain_over_chance": strength, "held_out_z": deviations}
     if curve is not None:

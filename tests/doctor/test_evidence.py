@@ -1,0 +1,220 @@
+"""What the doctor says, and what it does with traces that hold less."""
+
+import json
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import xgboost
+from numpy.testing import assert_allclose
+
+import glassboost as gb
+from glassboost.analysis.doctor import RULES
+from glassboost.cli import main
+from tests.datasets import ROOT, base_data
+from tests.doctor import faults
+from tests.doctor.experiments import Experiment, alarms
+
+pytestmark = pytest.mark.filterwarnings("ignore::glassboost.GlassboostWarning")
+
+
+def planted(key):
+    fault = next(fault for fault in faults.FAULTS if f"{fault.code}:{fault.name}" == key)
+    return fault.plant(fault.sound())
+
+
+def small(**params):
+    X, y = base_data()
+    return Experiment(params, {"data": X, "label": y}, None).alone()
+
+
+def test_a_blocked_run_names_the_parameter_and_the_value_that_admits_a_split(tmp_path):
+    diagnosis = gb.doctor(small(gamma=1e6).record(tmp_path))
+    (finding,) = diagnosis
+    limit = finding.evidence["admitted_at"]
+
+    assert (finding.severity, finding.evidence["parameter"]) == ("error", "gamma")
+    sizes = [len(small(gamma=limit * by).alone(1).record(tmp_path).nodes) for by in (0.99, 1.01)]
+    assert sizes[0] > sizes[1] == 1
+
+
+def test_a_root_cause_silences_its_symptom_and_says_so(tmp_path):
+    diagnosis = gb.doctor(planted("tiny-weights:sum-to-one").record(tmp_path))
+
+    assert alarms(diagnosis) == ["tiny-weights"]
+    assert diagnosis.silenced["splits-blocked"] == "tiny-weights"
+
+
+def test_a_gap_between_training_and_validation_is_no_overfitting(tmp_path):
+    trace = faults.HOUSES().for_rounds(40).record(tmp_path)
+    training_rmse = np.sqrt(2 * trace.table("rounds")["loss"][-1].as_py())
+
+    assert trace.metrics["value"][-1].as_py() > 1.5 * training_rmse
+    assert alarms(gb.doctor(trace)) == []
+
+
+def test_the_suspect_rows_are_the_flipped_ones(tmp_path):
+    faulty = planted("suspect-labels:flipped")
+    flipped = np.flatnonzero(faulty.train["label"] != faults.MUSHROOMS().train["label"])
+    named = gb.doctor(faulty.record(tmp_path))[0].evidence["rows"]
+
+    assert np.isin(named, flipped).mean() > 0.9
+    assert np.isin(flipped, named).mean() > 0.8
+
+
+def test_stopping_by_the_training_rows_is_misdirected(tmp_path):
+    experiment = faults.HIGGS().with_options(num_boost_round=50)
+    dtrain, evals = experiment.matrices()
+    diagnosis = gb.doctor(experiment.with_options(evals=[*evals, (dtrain, "a")]).record(tmp_path))
+
+    assert alarms(diagnosis) == ["early-stopping-misdirected"]
+    assert diagnosis[0].fix == {"watch": "valid"}
+
+
+def test_rows_copied_before_the_split_are_an_overlap(tmp_path):
+    whole = faults.HIGGS().keep(
+        lambda own: np.random.default_rng(0).integers(0, 1500, 4000), ["train"]
+    )
+    split = replace(whole, valid=whole.train).keep(lambda _: np.arange(3000), ["train"])
+    split = split.keep(lambda _: np.arange(3000, 4000), ["valid"]).for_rounds(5)
+
+    assert alarms(gb.doctor(split.record(tmp_path))) == ["train-valid-overlap"]
+
+
+@pytest.mark.parametrize("level", ["summary", "private"])
+@pytest.mark.parametrize("good_rounds", [0, 3])
+def test_a_run_that_died_of_a_nan_gradient_is_non_finite(tmp_path, level, good_rounds):
+    X, y = base_data()
+    rounds = iter(range(10))
+
+    def objective(margin, _):
+        gradient = margin - y
+        gradient[17] = np.nan if next(rounds) == good_rounds else gradient[17]
+        return gradient, np.ones_like(y)
+
+    with pytest.raises(gb.GlassboostError):
+        gb.train({}, gb.DMatrix(X, y), obj=objective, callbacks=[gb.Recorder(tmp_path, level)])
+    diagnosis = gb.doctor(tmp_path)
+
+    assert alarms(diagnosis) == ["non-finite"]
+    assert diagnosis[0].evidence["iteration"] == good_rounds
+    assert diagnosis[0].evidence["row"] == (17 if level == "summary" else None)
+    assert f"failed after {good_rounds} rounds" in str(diagnosis)
+    assert ("splits-blocked" in diagnosis.not_checked) == (good_rounds == 0)
+
+
+def test_rules_without_evidence_say_so_and_are_no_findings(tmp_path):
+    diagnosis = gb.doctor(small().record(tmp_path))
+
+    assert list(diagnosis) == []
+    for code in ("overfitting", "feature-shift", "train-valid-overlap"):
+        assert "no evaluation set" in diagnosis.not_checked[code]
+        assert code in str(diagnosis)
+
+
+@pytest.mark.parametrize(
+    "key", ["float32-collapse:epoch", "suspect-labels:unit", "feature-shift:unit"]
+)
+def test_a_private_trace_gives_the_same_codes_and_names_no_row(tmp_path, key):
+    diagnosis = gb.doctor(planted(key).record(tmp_path, "private"))
+
+    assert alarms(diagnosis) == [key.partition(":")[0]]
+    assert not diagnosis[0].evidence.get("rows")
+    assert not re.search(r"\bnan\b", str(diagnosis))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "splits-blocked:weight",
+        "tiny-weights:sum-to-one",
+        "vanishing-hessian:base-score",
+        "exploding-leaves:eta",
+        "coarse-bins:max-bin",
+        "leakage:regression",
+        "feature-shift:unit",
+        "overfitting:survival",
+        "no-signal:shuffled",
+        "miscalibrated:scale-pos-weight",
+        "early-stopping-misdirected:loss",
+    ],
+)
+def test_a_fault_is_named_in_the_replay_of_an_xgboost_model(tmp_path, key):
+    experiment = planted(key)
+    theirs = [xgboost.DMatrix(**own) for own in (experiment.train, experiment.valid)]
+    options = experiment.options | {"evals": [(theirs[1], "valid")], "verbose_eval": False}
+    booster = xgboost.train(experiment.params | {"nthread": 1}, theirs[0], **options)
+    dtrain, evals = experiment.matrices()
+    trace = gb.replay(booster, dtrain, tmp_path, experiment.params, evals=evals)
+
+    assert alarms(gb.doctor(trace)) == [key.partition(":")[0]]
+
+
+def test_a_replay_of_a_bare_model_file_still_finds_that_splits_were_blocked(tmp_path):
+    X, y = base_data()
+    xgboost.train({"gamma": 1e6}, xgboost.DMatrix(X, y), 5).save_model(tmp_path / "model.json")
+    trace = gb.replay(tmp_path / "model.json", gb.DMatrix(X, y), tmp_path / "run")
+
+    assert alarms(gb.doctor(trace)) == ["splits-blocked"]
+
+
+def test_the_recorded_scatter_and_predicted_class_equal_a_recount(tmp_path):
+    X, y = base_data(600)
+    label = np.digitize(y, [-1, 1])
+    params = {"objective": "multi:softprob", "num_class": 3, "max_depth": 1}
+    trace = Experiment(params, {"data": X, "label": label}, None).alone(4).record(tmp_path, "full")
+    gradient, hessian = (trace.get(name, 1).astype(float) for name in ("gradient", "hessian"))
+    left = gradient - hessian * gradient.sum(axis=0) / hessian.sum(axis=0)
+    rounds, bins = trace.table("rounds").to_pylist(), trace.select("calibration", output=-1)
+    outputs = trace.get("output", 3)
+
+    assert_allclose(rounds[1]["dispersion"], np.sum(left**2) / hessian.sum())
+    assert_allclose(rounds[1]["attainable_gain"], np.sum(left**2 / hessian))
+    accuracy = np.average(bins["mean_label"], weights=bins["n_rows"])
+    assert_allclose(accuracy, np.mean(outputs.argmax(axis=1) == label))
+
+
+@pytest.mark.parametrize(("params", "status"), [({}, 0), ({"eta": 0.001}, 0), ({"gamma": 1e6}, 1)])
+def test_the_command_exits_1_only_on_an_error(tmp_path, capsys, params, status):
+    trace = small(**params).record(tmp_path)
+    outputs = []
+    for flags in ([], ["--json"]):
+        with pytest.raises(SystemExit) as ending:
+            main(["doctor", str(trace.path), *flags])
+        assert ending.value.code == status
+        outputs.append(capsys.readouterr().out)
+
+    assert outputs[0] == f"{gb.doctor(trace)}\n"
+    assert json.loads(outputs[1]) == gb.doctor(trace).to_dict()
+
+
+def test_what_is_no_trace_is_refused(tmp_path):
+    with pytest.raises(gb.GlassboostError, match="not a Booster"):
+        gb.doctor(gb.Booster())
+    with pytest.raises(SystemExit) as ending:
+        main(["doctor", str(tmp_path)])
+    assert ending.value.code == 2
+
+
+def test_a_features_name_stays_text_in_a_notebook(tmp_path):
+    experiment = faults.column("<b>x", faults.noisy_label)(faults.HOUSES()).for_rounds(3)
+    page = gb.doctor(experiment.record(tmp_path))._repr_html_()
+
+    assert "&lt;b&gt;x" in page
+    assert "<b>" not in page
+
+
+def test_importing_the_doctor_does_not_import_numba():
+    program = "import sys, glassboost.analysis.doctor; sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_the_docs_have_a_row_for_each_code():
+    page = (ROOT / "docs" / "doctor.md").read_text(encoding="utf-8")
+    assert (
+        set(re.findall(r"^\| `([a-z0-9]+(?:-[a-z]+)*)` \|.*\|.*\|.*\|$", page, re.M))
+        == RULES.keys()
+    )

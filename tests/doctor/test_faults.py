@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+import glassboost as gb
+from glassboost.analysis.doctor import RULES
+from tests.doctor.experiments import FIXES, alarms, healthy
+from tests.doctor.faults import FAULTS
+
+FIT = ("overfitting", "undertrained", "no-signal", "miscalibrated", "early-stopping-misdirected")
+HEALTHY = {
+    **dict.fromkeys(["adult", "california_housing", "higgs", "flchain", "agaricus"], 8000),
+    **dict.fromkeys(["tecator", "veterans", "letter"], 1200),
+    "yeast": 800,
+    "insteval_rank": 20_000,
+    "car_insurance": 70_000,
+    "flights": 20_000,
+}
+
+
+def final_score(trace):
+    """The first metric of the model that the user gets, turned so that less is better."""
+    iteration = int(trace.model.attributes.get("best_iteration", trace.n_iterations - 1))
+    score = trace.get("metric", iteration, dataset="valid")[0]
+    return -score["value"] if score["name"].startswith("ndcg") else score["value"]
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault.code}:{fault.name}")
+def test_a_planted_fault_is_named_without_its_symptoms_and_its_remedy_clears_it(tmp_path, fault):
+    sound = fault.sound()
+    faulty = fault.plant(sound)
+    before = faulty.record(tmp_path)
+    diagnosis = gb.doctor(before)
+
+    assert fault.code in alarms(diagnosis)
+    assert len(alarms(diagnosis)) <= 2, diagnosis
+    assert not set(RULES[fault.code].symptoms) & set(alarms(diagnosis))
+    json.dumps(diagnosis.to_dict(), allow_nan=False)
+
+    fix = next(finding.fix for finding in diagnosis if finding.code == fault.code)
+    after = (faulty.apply(fix) if fix and fix.keys() <= FIXES.keys() else sound).record(tmp_path)
+    assert fault.code not in [finding.code for finding in gb.doctor(after)]
+    if fault.code in FIT and faulty.valid:
+        assert final_score(after) < final_score(before)
+
+
+def test_every_code_has_a_planted_fault():
+    assert {fault.code for fault in FAULTS} == RULES.keys()
+
+
+@pytest.mark.parametrize(("name", "n_rows"), HEALTHY.items())
+def test_a_healthy_early_stopped_run_raises_no_warning(tmp_path, name, n_rows):
+    experiment = healthy(name, n_rows, seed=1).with_options(num_boost_round=300)
+    diagnosis = gb.doctor(experiment.record(tmp_path))
+
+    assert alarms(diagnosis) == [], diagnosis
