@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -163,3 +164,13 @@ def test_the_weights_that_a_dump_of_dart_lacks_are_rebuilt(replayed):
 
     expected = pd.read_csv(folder / "new.margins.csv").to_numpy().ravel()
     assert trace.get("output", 9) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_change_in_one_rows_gradient_is_not_taken_for_a_later_stage(replayed):
+    X, y = table(coarse=True)
+    model, data = trained({}, X, y)
+    nudged, _ = trained({}, X, y + (np.arange(len(y)) == 0))
+
+    result = gb.diff(replayed(model, data)[0], replayed(nudged, data)[0])
+
+    assert place_of(result) == ("gradient", 0)

@@ -10,6 +10,7 @@ from glassboost.errors import warn
 from glassboost.params import Params
 from glassboost.replaying import checks as checking
 from glassboost.replaying.inference import Account
+from glassboost.replaying.source import depth_of
 from glassboost.trace.recorder import Recorder
 from glassboost.training.configuration import settings_of_model
 
@@ -160,6 +161,10 @@ def _of_parameters(account: Account, checks: Records, fits: bool) -> dict[str, s
         known |= dict.fromkeys(settings_of_model(model).keys() - model.lacks, "recorded")
     if "min_child_weight" in account.inferred:  # Only that it was low is known.
         known["min_child_weight"] = "unknown"
+    if "max_depth" in account.inferred:  # A depth that few trees reach was hardly their limit.
+        some = model.trees[:: max(1, len(model.trees) // 20)]
+        if np.mean([depth_of([tree]) == account.inferred["max_depth"] for tree in some]) < 0.5:
+            known["max_depth"] = "unknown"
     if "base_score" not in account.claims.settings.keys() | account.inferred.keys():
         known["base_score"] = "unknown"
     for name, witness in _CONFIRMED.items() if fits else ():

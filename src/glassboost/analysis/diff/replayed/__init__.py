@@ -39,9 +39,9 @@ def compare(first: Trace, second: Trace) -> list[Divergence] | None:
 
 def _on_equal_input(a: Witness, b: Witness) -> list[Divergence | None]:
     are_recorded = a.has_true_cuts and b.has_true_cuts
-    cuts = compare_cuts(a, b) if are_recorded else other_candidates(a, b)
+    cuts = compare_cuts(a, b) if are_recorded else other_candidates(a, b) or clashing_cuts(a, b)
     if intercept := _compare_intercepts(a, b):
-        return [intercept, cuts or clashing_cuts(a, b)]
+        return [intercept, cuts]
     n_rounds = min(side.trace.model.n_rounds for side in (a, b))
     n_rounds = min(n_rounds, a.trace.iterations.stop, b.trace.iterations.stop)
     start = max(a.trace.iterations.start, b.trace.iterations.start)

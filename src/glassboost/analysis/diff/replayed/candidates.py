@@ -42,8 +42,8 @@ def clashing_cuts(a: Witness, b: Witness) -> Divergence | None:
     bins = max(_n_bins(a), _n_bins(b))
     for feature in sorted(a.thresholds.keys() & b.thresholds.keys()):
         profile = a.profile(feature)
-        if profile["n_distinct"] <= bins or profile["mode_share"] > 2 / bins:
-            continue
+        if profile["n_distinct"] <= bins or profile["mode_share"] > 0.6 / bins:
+            continue  # A heavy value can bring two cuts of one set close together.
         x, y = (np.array(sorted(side.thresholds[feature])) for side in (a, b))
         gaps = np.abs(x[:, None] - y)
         close = np.argwhere((gaps > 1e-9) & (gaps < 0.3 / bins))

@@ -25,7 +25,9 @@ class _Mismatch:
 
 def compare_sums(a: Witness, b: Witness, iteration: int, walks: list[Walk]) -> Divergence | None:
     if a.is_confirmed(iteration) and b.is_confirmed(iteration):
-        text = _recomputed_difference(a, b, iteration)
+        # A change in a few rows' gradients leaves most nodes confirmed, but shows in their steps.
+        steps = (_other_step(a, b, iteration, found) for found in walks if _has_plain_steps(a, b))
+        text = _recomputed_difference(a, b, iteration) or next(filter(None, steps), "")
         return _explain(a, b, iteration, _Mismatch(0, walks[0], text, True)) if text else None
     for tree, found in enumerate(walks):
         covers = _other_cover(a, b, found)
@@ -88,11 +90,22 @@ def _other_step(a: Witness, b: Witness, iteration: int, found: Walk) -> str:
     return ""
 
 
-def _leaves_add_up(side: Witness) -> bool:
+def _is_bent(side: Witness) -> bool:
+    """Whether a step is other than -G / (H + lambda), by rules that releases have changed."""
     params = side.params()
-    is_bent = any(params[name] for name in ("reg_alpha", "max_delta_step", "monotone_constraints"))
+    return any(params[name] for name in ("reg_alpha", "max_delta_step", "monotone_constraints"))
+
+
+def _has_plain_steps(*sides: Witness) -> bool:
+    return not any(
+        _is_bent(side) or "base_weight" in side.lacks or side.trace.model.trees[0].n_outputs > 1
+        for side in sides
+    )
+
+
+def _leaves_add_up(side: Witness) -> bool:
     is_known = "cover" not in side.lacks and side.trace.provenance("eta") != "unknown"
-    return is_known and not is_bent and params["objective"] not in _REFITTING
+    return is_known and not _is_bent(side) and side.params()["objective"] not in _REFITTING
 
 
 def _other_gain(a: Witness, b: Witness, found: Walk, pairs: list[Pair]) -> str:
@@ -179,6 +192,8 @@ def _of_drops(a: Witness, b: Witness, iteration: int) -> str:
 
 def _of_gradients(a: Witness, b: Witness, iteration: int) -> str:
     objective = a.params(iteration)["objective"]
+    if a.is_confirmed(iteration) and b.is_confirmed(iteration):
+        return f"Most nodes of both follow from {objective}, so only a few rows' gradients differ."
     for known, other in ((a, b), (b, a)):
         if known.is_confirmed(iteration):
             return (
