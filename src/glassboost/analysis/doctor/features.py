@@ -118,9 +118,12 @@ def leakage(case: Case) -> Finding | None:
         return None
     explained, feature, iteration = _best_single_feature(case)
     # Classes, counts and censored times are coarser than measurements, so a leak explains less.
-    is_discrete = case.is_classification or case.is_ranking or case.objective in _COARSE_LABELS
+    has_classes = case.is_classification and bool(case.dataset()["class_counts"])
+    least = 0.9
+    if has_classes or case.is_ranking or case.objective in _COARSE_LABELS:
+        least = 0.6 if case.gain_shares[feature] > 0.9 else 0.75
     n_isolated = _count_isolated_classes(case, feature)
-    if explained < (0.6 if is_discrete else 0.9) and n_isolated < 2:
+    if explained < least and n_isolated < 2:
         return None
     own, rivals = _root_gains(case, iteration, feature)
     twins = [other for other, share in rivals.items() if share > 0.8 * own]

@@ -217,6 +217,8 @@ def label_scale(case: Case) -> Finding | None:
 
 def vanishing_hessian(case: Case) -> Finding | None:
     nodes, params = case.nodes, case.params
+    if {label["std"] for label in case.role("label")} == {0}:
+        return None  # The intercept fits constant labels, and they have a rule of their own.
     n_rounds = case.trace.n_iterations
     hessian = case.summary("hessian")["mean_abs"][:n_rounds] / case.mean_weight
     gradient = case.summary("gradient")["mean_abs"][:n_rounds] / case.mean_weight
