@@ -19,6 +19,8 @@ _SMALL_HESSIAN = 0.01
 
 def splits_blocked(case: Case) -> Finding | None:
     nodes = case.nodes
+    if _has_constant_labels(case):
+        return None
     if not nodes["is_split"].any() or _is_damped(case):
         if finding := _blocked_by_penalty(case) or _blocked_by_the_unknown(case):
             return finding
@@ -217,8 +219,8 @@ def label_scale(case: Case) -> Finding | None:
 
 def vanishing_hessian(case: Case) -> Finding | None:
     nodes, params = case.nodes, case.params
-    if {label["std"] for label in case.role("label")} == {0}:
-        return None  # The intercept fits constant labels, and they have a rule of their own.
+    if _has_constant_labels(case):
+        return None
     n_rounds = case.trace.n_iterations
     hessian = case.summary("hessian")["mean_abs"][:n_rounds] / case.mean_weight
     gradient = case.summary("gradient")["mean_abs"][:n_rounds] / case.mean_weight
@@ -291,6 +293,11 @@ def _restoring_curvature(case: Case) -> tuple[str, str, dict[str, Any]]:
 def huber_settings(case: Case) -> dict[str, Any]:
     """A slope of the labels' spread keeps most first residuals where the loss is curved."""
     return {"huber_slope": rounded(max(label["std"] for label in case.role("label")))}
+
+
+def _has_constant_labels(case: Case) -> bool:
+    """The intercept fits those, and another rule names them."""
+    return {label["std"] for label in case.role("label")} == {0}
 
 
 def _first_hessian_sum(case: Case) -> float:
