@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark gpu
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -18,6 +18,10 @@ lint: $(VENV)/.lint
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks
+
+# With the packages that $(PYTHON) has, since a GPU machine brings its own. See docs/gpu.md.
+gpu:
+	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -18,7 +18,7 @@ Hashes = NDArray[np.uint64]
 Records = NDArray[Any]
 
 
-def is_cupy(data: Any) -> bool:
+def _is_cupy(data: Any) -> bool:
     """Test for a CuPy array or sparse matrix, without importing CuPy."""
     return any(
         kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(data).__mro__
@@ -27,4 +27,4 @@ def is_cupy(data: Any) -> bool:
 
 def on_host(data: Any) -> Any:
     """Return CuPy's data as NumPy's or SciPy's, and anything else as it is."""
-    return data.get() if is_cupy(data) else data
+    return data.get() if _is_cupy(data) else data

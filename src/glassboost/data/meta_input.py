@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats, Longs
+from glassboost.arrays import Array, Bools, Floats, Longs, on_host
 from glassboost.data.adapters.dense import as_numbers
 from glassboost.data.blocks import offsets_of
 from glassboost.data.meta import ROW_FIELDS, Meta, runs_of
@@ -61,7 +61,7 @@ def weights(name: str, data: Any) -> Floats:
 
 
 def query_ids(data: Any, n_rows: int) -> Array:
-    ids = _vector("qid", np.array(data))
+    ids = _vector("qid", np.array(on_host(data)))
     if len(ids) != n_rows:
         raise length_error("qid", len(ids), n_rows)
     if ids.dtype == object and all(isinstance(cell, str) for cell in ids):

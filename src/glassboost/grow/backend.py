@@ -66,6 +66,9 @@ class Backend(Protocol):
 
     def read_histograms(self, buffers: Longs) -> Longs: ...
 
+    def read_totals(self, buffers: Longs) -> Longs:
+        """Return only each histogram's last slot, (buffers, tree outputs, 2)."""
+
     def write_histograms(self, buffers: Longs, histograms: Longs) -> None: ...
 
     def evaluate(

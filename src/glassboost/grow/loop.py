@@ -68,7 +68,7 @@ class Growth:
         table["n_rows"][roots] = self._collective.allreduce(self._backend.start(self._gradients))
         self._buffers.assign(roots, keep=roots)
         self._sum_rows(roots)
-        self.nodes.sums[roots] = self._backend.read_histograms(table["buffer"][roots])[:, :, -1]
+        self.nodes.sums[roots] = self._backend.read_totals(table["buffer"][roots])
 
     def _partition(self, batch: Longs) -> Longs:
         children = self.nodes.open(batch, self._rules, self._monotone)

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 
-from glassboost.arrays import Array, Floats
+from glassboost.arrays import Array, Floats, on_host
 from glassboost.errors import GlassboostError
 from glassboost.params import parse
 from glassboost.sklearn.base import Rows, XGBModel
@@ -119,7 +119,7 @@ def _for_classes(params: dict[str, Any], n_classes: int) -> dict[str, Any]:
 
 
 def _labels(y: Any) -> Array:
-    labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    labels = np.asarray(on_host(y.toarray() if hasattr(y, "toarray") else y))
     if labels.ndim not in (1, 2):
         raise GlassboostError(f"y must have 1 or 2 dimensions, but has shape {labels.shape}.")
     return labels

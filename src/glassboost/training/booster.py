@@ -9,7 +9,7 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from glassboost.arrays import Floats
+from glassboost.arrays import Floats, on_host
 from glassboost.data.categories import Categories
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
@@ -194,7 +194,7 @@ class Booster:
         """Predict a "value" or "margin" from an array, a sparse matrix or a data frame."""
         if predict_type not in ("value", "margin"):
             raise GlassboostError(f"`predict_type` is 'value' or 'margin', not {predict_type!r}.")
-        if isinstance(data, np.ndarray) and data.ndim == 1:
+        if isinstance(data := on_host(data), np.ndarray) and data.ndim == 1:
             data = data[:, None]
         matrix = matrix_to_score(data, missing, base_margin, self._learner.settle()[0].nthread)
         return self.predict(
@@ -361,14 +361,14 @@ class Booster:
         with_stats: bool = False,
         dump_format: str = "text",
     ) -> None:
-        """Write `get_dump` to a path or an open file. A dump cannot be loaded back."""
+        """Write `get_dump` to a path or an open file. `load_model` cannot read it."""
         trees = self.get_dump(fmap, with_stats, dump_format)
         if dump_format == "json":
             text = "[\n" + ",\n".join(trees) + "\n]"
         else:
             text = "".join(f"booster[{index}]:\n{tree}" for index, tree in enumerate(trees))
         if isinstance(fout, str | os.PathLike):
-            _path(fout).write_text(text, encoding="utf-8")
+            files.write(text.encode(), fout, "the dump")
         else:
             fout.write(text)
 

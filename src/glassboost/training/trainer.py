@@ -16,7 +16,7 @@ from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError
 from glassboost.events import GRADIENT_PAIR, METRIC, Audience, Listener, Run
-from glassboost.grow.backend import Held
+from glassboost.grow.backend import Held, Processor
 from glassboost.grow.dictation import Dictation
 from glassboost.grow.grower import Grower, Round
 from glassboost.grow.processors import open_processor
@@ -70,7 +70,7 @@ class Trainer:
             self._binned = dtrain.binned(max_bin, self._n_threads, collective, schema)
         else:
             self._binned = dtrain.binned_with(cuts, self._n_threads, schema)
-        self._equip()
+        self._equip(self._processor, self._n_tree_outputs)
 
     def reconfigure(self, params: Params) -> None:
         """Use `params` from the next round on. They must keep the outputs."""
@@ -81,9 +81,8 @@ class Trainer:
         self.objective = make_objective(params)
         layout = (thread_count(params.nthread), tree_outputs(params, self.model))
         if (params.device, *layout) != (self.params.device, self._n_threads, self._n_tree_outputs):
-            self._processor = open_processor(params.device, layout[0])
+            self._equip(open_processor(params.device, layout[0]), layout[1])
             self._n_threads, self._n_tree_outputs = layout
-            self._equip()
         self.params = params
         if self._audience:
             self._audience.reconfigure(_as_json(params))
@@ -195,19 +194,19 @@ class Trainer:
         margin = self.margins.take(self.dtrain, self._n_threads, self._processor)
         return self._processor.hold(margin)
 
-    def _equip(self) -> None:
-        """Set up what lies in the processor's memory from round to round."""
+    def _equip(self, processor: Processor, n_tree_outputs: int) -> None:
+        """Set up what lies in the processor's memory. If that has no room, nothing changes."""
+        pairs = processor.empty((self.model.n_outputs, self.dtrain.meta.n_rows, 2), np.float32)
         self._grower = Grower(
             self._binned,
             self.model.schema,
             self.dtrain.meta.feature_weights,
-            self._n_tree_outputs,
+            n_tree_outputs,
             self.model.n_outputs,
-            self._processor,
+            processor,
             self._collective,
         )
-        shape = (self.model.n_outputs, self.dtrain.meta.n_rows, 2)
-        self._pairs = self._processor.empty(shape, np.float32)
+        self._processor, self._pairs = processor, pairs
 
     def _output(self, data: DMatrix) -> Floats:
         margin = self.margins.margin(data, self._n_threads, self._processor)

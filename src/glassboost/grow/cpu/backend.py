@@ -33,6 +33,9 @@ class CpuBackend:
     def read_histograms(self, buffers: Longs) -> Longs:
         return self._histograms.buffers[buffers]
 
+    def read_totals(self, buffers: Longs) -> Longs:
+        return self._histograms.buffers[buffers, :, -1]
+
     def write_histograms(self, buffers: Longs, histograms: Longs) -> None:
         self._histograms.buffers[buffers] = histograms
 

@@ -52,6 +52,9 @@ class GpuBackend:
     def read_histograms(self, buffers: Longs) -> Longs:
         return self._histograms.read(buffers)
 
+    def read_totals(self, buffers: Longs) -> Longs:
+        return self._histograms.read_totals(buffers)
+
     def write_histograms(self, buffers: Longs, histograms: Longs) -> None:
         self._histograms.write(buffers, histograms)
 

@@ -1,6 +1,7 @@
 """Memory and launches on a device. CUDA and OpenCL each fill in four small methods."""
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,8 +60,18 @@ class Device(ABC):
     def __init__(self, description: Description) -> None:
         self.description = description
         self.local_slots = slots_within(description.local_bytes)
+        self._process = os.getpid()
+
+    def refuse_fork(self) -> None:
+        """A driver's threads do not survive a fork, so the child would wait for ever."""
+        if os.getpid() != self._process:
+            raise GlassboostError(
+                f"{self.description.name} was in use before this process was forked. Start "
+                "processes with the 'spawn' or the 'forkserver' method."
+            )
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Buffer:
+        self.refuse_fork()
         shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
         return Buffer(self, self.allocate(max(1, math.prod(shape) * dtype.itemsize)), shape, dtype)
 

@@ -34,6 +34,7 @@ def open_device(wanted: str) -> Device:
                 kind = cuda.CudaDevice if runtime == "cuda" else opencl.OpenClDevice
                 _opened[description.name] = kind(description, int(number))
             _opened[wanted] = _opened[description.name]
+        _opened[wanted].refuse_fork()
         return _opened[wanted]
 
 

@@ -67,14 +67,28 @@ class Histograms:
         self._update(Action.COPY, copies, np.arange(len(buffers)), self.buffers, buffers)
         return np.asarray(copies)
 
+    def read_totals(self, buffers: Longs) -> Longs:
+        _, n_outputs, n_slots, _ = self.buffers.shape
+        totals = self._device.empty((len(buffers), n_outputs, 2), np.int64)
+        slots = (buffers[:, None] * n_outputs + np.arange(1, n_outputs + 1)).ravel() * n_slots - 1
+        self._update(Action.COPY, totals, np.arange(len(slots)), self.buffers, slots, length=2)
+        return np.asarray(totals)
+
     def write(self, buffers: Longs, histograms: Longs) -> None:
         copies = self._device.hold(histograms)
         self._update(Action.COPY, self.buffers, buffers, copies, np.arange(len(buffers)))
 
     def _update(
-        self, action: Action, targets: Buffer, into: Longs, sources: Buffer, taken: Longs
+        self,
+        action: Action,
+        targets: Buffer,
+        into: Longs,
+        sources: Buffer,
+        taken: Longs,
+        length: int = 0,
     ) -> None:
-        length, jobs = math.prod(self.buffers.shape[1:]), np.stack([into, taken], axis=1)
+        """`into` and `taken` count runs of `length` cells, which by default are histograms."""
+        length, jobs = length or math.prod(self.buffers.shape[1:]), np.stack([into, taken], axis=1)
         n_groups = len(jobs) * tiles_in(length)
         self._device.launch("update_histograms", n_groups, targets, sources, jobs, length, action)
 

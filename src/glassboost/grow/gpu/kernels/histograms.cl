@@ -134,7 +134,7 @@ KERNEL(THREADS) sum_sparse(SOURCE, GLOBAL const i64* row_ptr, GLOBAL const u32* 
   flush_partial(&partial, n_local, share.out, 0, n_slots);
 }
 
-// CLEAR, COPY or SUBTRACT whole histograms of `length` cells. `jobs` is (target, source) pairs.
+// CLEAR, COPY or SUBTRACT runs of `length` cells. `jobs` is (target, source) pairs.
 KERNEL(THREADS) update_histograms(
     GLOBAL i64* targets, GLOBAL const i64* sources, GLOBAL const i64* jobs, i64 length, i64 action) {
   i64 job = GROUP / tiles_in(length), tile = GROUP % tiles_in(length);

@@ -1,0 +1,38 @@
+"""NVRTC needs no card, so the kernels are compiled for CUDA wherever the tests run."""
+
+import re
+from importlib.util import find_spec
+
+import pytest
+
+import glassboost as gb
+from glassboost.grow.gpu import cuda, source
+from tests.datasets import require
+
+LOCAL_SLOTS = source.slots_within(source.MOST_LOCAL_BYTES)
+
+
+@pytest.fixture(autouse=True)
+def nvrtc():
+    require(find_spec("cuda"), "needs cuda-bindings and nvidia-cuda-nvrtc")
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_every_kernel_compiles(architecture):
+    binary = cuda.compile_for(architecture, LOCAL_SLOTS)
+    compiled = {name.decode() for name in re.findall(rb"\.text\.(\w+)\0", binary)}
+    assert compiled == set(source.group_sizes())
+
+
+def test_no_instruction_fuses_flushes_or_approximates():
+    assembly = cuda.compile_for("sm_90", LOCAL_SLOTS, "PTX").decode()
+    on_floats = set(re.findall(r"^\s*([a-z][\w.]*\.f(?:32|64))\b", assembly, re.M))
+    assert {"div.rn.f32", "sqrt.rn.f32", "mul.rn.f64", "add.rn.f32"} <= on_floats
+    # The assembler may still fuse an addition or a multiplication that names no rounding.
+    loose = r"fma|mad|ftz|approx|full|^(add|sub|mul)\.f"
+    assert [name for name in on_floats if re.search(loose, name)] == []
+
+
+def test_a_card_that_nvrtc_does_not_know_is_named():
+    with pytest.raises(gb.GlassboostError, match=r"cannot compile the kernels for sm_11: .*arch"):
+        cuda.compile_for("sm_11", LOCAL_SLOTS)
