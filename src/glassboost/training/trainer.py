@@ -11,6 +11,7 @@ import numpy as np
 
 from glassboost.arrays import Array, Floats, on_host
 from glassboost.collective import ALONE, Collective
+from glassboost.config import get_config
 from glassboost.data.binned import ColumnShare
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
@@ -27,6 +28,7 @@ from glassboost.runtime.threads import thread_count
 from glassboost.training.data_events import announce_data, announce_outcome
 from glassboost.training.first_model import first_model, tree_outputs
 from glassboost.training.margins import MarginCache
+from glassboost.training.stopwatch import Stopwatch
 from glassboost.training.stumps import warn_of_stumps
 
 
@@ -52,7 +54,9 @@ class Trainer:
         self.params, self.dtrain, self.objective = params, dtrain, make_objective(params)
         self._custom_objective, self._collective = custom_objective, collective
         self._n_threads = thread_count(params.nthread)
-        self._processor = open_processor(params.device, self._n_threads)
+        self._stopwatch = Stopwatch()
+        self._is_timed = 3 in (params.verbosity, get_config()["verbosity"])
+        self._processor = self._open(params.device, self._n_threads)
         self._audience = Audience()
         self._evals: Sequence[tuple[DMatrix, str]] = ()
 
@@ -66,10 +70,11 @@ class Trainer:
         self.margins.margin(dtrain, self._n_threads, self._processor)
         self._n_tree_outputs = tree_outputs(params, self.model)
         schema = self.model.schema
-        if cuts is None:
-            self._binned = dtrain.binned(max_bin, self._n_threads, collective, schema)
-        else:
-            self._binned = dtrain.binned_with(cuts, self._n_threads, schema)
+        with self._stopwatch.phase("cuts and bins"):
+            if cuts is None:
+                self._binned = dtrain.binned(max_bin, self._n_threads, collective, schema)
+            else:
+                self._binned = dtrain.binned_with(cuts, self._n_threads, schema)
         self._equip(self._processor, self._n_tree_outputs)
 
     def reconfigure(self, params: Params) -> None:
@@ -81,7 +86,7 @@ class Trainer:
         self.objective = make_objective(params)
         layout = (thread_count(params.nthread), tree_outputs(params, self.model))
         if (params.device, *layout) != (self.params.device, self._n_threads, self._n_tree_outputs):
-            self._equip(open_processor(params.device, layout[0]), layout[1])
+            self._equip(self._open(params.device, layout[0]), layout[1])
             self._n_threads, self._n_tree_outputs = layout
         self.params = params
         if self._audience:
@@ -98,6 +103,8 @@ class Trainer:
             yield
             if self._audience:
                 self._announce_outcome()
+            if self._is_timed:
+                self._stopwatch.report()
         except BaseException as raised:
             error = raised
             raise
@@ -189,6 +196,10 @@ class Trainer:
                 f"The model has {self.model.n_outputs} outputs, but these labels and parameters "
                 f"call for {wanted}."
             )
+
+    def _open(self, device: str, n_threads: int) -> Processor:
+        processor = open_processor(device, n_threads)
+        return self._stopwatch.timing(processor) if self._is_timed else processor
 
     def _take_margin(self) -> Held:
         margin = self.margins.take(self.dtrain, self._n_threads, self._processor)

@@ -1,0 +1,60 @@
+"""Where a training's time goes, for `verbosity=3`."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any, cast
+
+from glassboost.grow.backend import Processor
+
+# The calls of `Processor` and `Backend` that take time, in the order of a round.
+_PHASES = {
+    "gradient": "gradients",
+    "largest": "gradients",
+    "eligible": "sampling",
+    "toss": "sampling",
+    "importance": "sampling",
+    "start": "partition",
+    "partition": "partition",
+    "build_histograms": "histograms",
+    "subtract": "subtraction",
+    "evaluate": "split search",
+    "add_leaves": "margins",
+    "add_margin": "margins",
+}
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._started = perf_counter()
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self._seconds[name] += perf_counter() - start
+
+    def timing(self, processor: Processor) -> Processor:
+        """Return a stand-in that times the calls to `processor` and to its back ends."""
+        return cast(Processor, _Timed(processor, self))
+
+    def report(self) -> None:
+        total = perf_counter() - self._started
+        rest = total - sum(self._seconds.values())
+        print(f"glassboost trained for {total:.3f} s:", file=sys.stderr)
+        for name, seconds in [*self._seconds.items(), ("Python, metrics, observers", rest)]:
+            print(f"  {name:28}{seconds:8.3f} s {seconds / total:6.1%}", file=sys.stderr)
+
+
+class _Timed:
+    def __init__(self, target: object, stopwatch: Stopwatch) -> None:
+        self._target, self._stopwatch = target, stopwatch
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._target, name)
+        if name == "backend":
+            return lambda *arguments: _Timed(found(*arguments), self._stopwatch)
+        return self._stopwatch.phase(_PHASES[name])(found) if name in _PHASES else found
