@@ -54,12 +54,12 @@ class _OnDask(sklearn.XGBModel):
         base_margin: Any = None,
         iteration_range: tuple[int, int] | None = None,
     ) -> Any:
-        """Return a lazy Dask array."""
+        """Return a Dask array."""
         options = {"validate_features": validate_features, "iteration_range": iteration_range}
         return self._map("predict", X, base_margin, output_margin=output_margin, **options)
 
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Any:
-        """Return the leaf that each row reaches in each tree, as a lazy Dask array."""
+        """Return the leaf that each row reaches in each tree, as a Dask array."""
         return self._map("apply", X, None, iteration_range=iteration_range)
 
     def _map(self, method: str, X: Any, base_margin: Any, **options: Any) -> Any:
@@ -103,7 +103,7 @@ class _ClassifierOnDask(_OnDask, sklearn.XGBClassifier):
         base_margin: Any = None,
         iteration_range: tuple[int, int] | None = None,
     ) -> Any:
-        """Return probabilities, as a lazy Dask array (rows, classes)."""
+        """Return probabilities, as a Dask array (rows, classes)."""
         options = {"validate_features": validate_features, "iteration_range": iteration_range}
         return self._map("predict_proba", X, base_margin, **options)
 
@@ -114,8 +114,8 @@ class _ClassifierOnDask(_OnDask, sklearn.XGBClassifier):
 
     def _coded(self, y: Any, classes: Array) -> Any:
         parts = [dask.delayed(_codes)(part, classes) for part in delayed_partitions(y, "y")]
-        shape = (np.nan, *y.shape[1:])
-        return da.concatenate([da.from_delayed(part, shape, np.int64) for part in parts])
+        futures, shape = self.client.compute(parts), (np.nan, *y.shape[1:])
+        return da.concatenate([da.from_delayed(future, shape, np.int64) for future in futures])
 
 
 def _codes(part: Any, classes: Array) -> Array:

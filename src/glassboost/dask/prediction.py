@@ -109,6 +109,9 @@ def map_rows(
     results = [dask.delayed(call)(p, shipped, m) for p, m in zip(parts, margins, strict=True)]
     if as_frame:
         return dd.from_delayed(results, _framed(example, data._meta.index), data.divisions)
+    if isinstance(data, dd.DataFrame):
+        # Dask loses the inputs of an array that is built lazily on a frame of futures.
+        results = client.compute(results)
     blocks = [
         da.from_delayed(result, (length, *example.shape[1:]), meta=example)
         for result, length in zip(results, lengths, strict=True)
