@@ -1,0 +1,92 @@
+"""A DataFrame's features: selected on the driver, and read from Arrow on the executors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.ml.functions import vector_to_array
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
+from scipy.sparse import csr_array
+
+from glassboost.data.blocks import concatenated_ranges, offsets_of
+from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.spark.parameters import SparkParameters
+
+
+def column(frame: DataFrame, name: str) -> Column:
+    """Take `name` as it is, although Spark would read a dot in it as a path."""
+    if name not in frame.columns:
+        raise GlassboostError(f"There is no column {name!r}.{did_you_mean(name, frame.columns)}")
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
+def numbers(frame: DataFrame, name: str) -> Column:
+    """Return a column of numbers, or of arrays of them."""
+    values, kind = column(frame, name), frame.schema[name].dataType
+    if isinstance(kind, VectorUDT):
+        return vector_to_array(values)
+    return values.cast("array<double>" if isinstance(kind, ArrayType) else "double")
+
+
+def numbers_of(values: pa.Array, role: str) -> Any:
+    """Return what `numbers` selected as (rows,) or (rows, width), with NaN for null."""
+    if not pa.types.is_list(values.type):
+        return values.to_numpy(zero_copy_only=False)
+    if values.null_count:
+        raise GlassboostError(f"A row's {role} are null, in place of a vector.")
+    widths = pc.unique(pc.list_value_length(values)).to_pylist()
+    if len(widths) > 1:
+        raise GlassboostError(f"The rows' {role} differ in length: {widths[0]} and {widths[1]}.")
+    return values.flatten().to_numpy(zero_copy_only=False).reshape(len(values), *widths)
+
+
+@dataclass(frozen=True)
+class Features:
+    """`names` are those of separate columns. Without them, one column holds vectors or arrays."""
+
+    names: tuple[str, ...]
+    is_sparse: bool
+
+    @classmethod
+    def select(cls, frame: DataFrame, params: SparkParameters) -> "tuple[Features, Column]":
+        names, name = tuple(params.value("features_cols")), params.getFeaturesCol()
+        is_sparse = bool(params.value("enable_sparse_data_optim"))
+        selected = [column(frame, each) for each in names or [name]]
+        kind = None if names else frame.schema[name].dataType
+        if is_sparse and not (isinstance(kind, VectorUDT) and params.value("missing") == 0):
+            raise GlassboostError("enable_sparse_data_optim needs a vector column and missing=0.")
+        if names:
+            cells = F.struct(*(each.alias(f"f{at}") for at, each in enumerate(selected)))
+        elif isinstance(kind, VectorUDT | ArrayType):
+            cells = F.unwrap_udt(selected[0]) if is_sparse else numbers(frame, name)
+        else:
+            raise GlassboostError(
+                f"Column {name!r} must hold vectors or arrays. For separate columns, give "
+                "`features_col` a list of names."
+            )
+        return cls(names, is_sparse), cells
+
+    def read(self, cells: pa.Array) -> Any:
+        """Return a container that `DMatrix` takes."""
+        if self.names:
+            return pa.table(cells.flatten(), self.names)
+        return _sparse_rows(cells) if self.is_sparse else numbers_of(cells, "features")
+
+
+def _sparse_rows(vectors: pa.StructArray) -> Any:
+    """Spark's vector is (type, size, indices, values). A dense one has only the values."""
+    if vectors.null_count:
+        raise GlassboostError("A row's features are null, in place of a vector.")
+    _, size, indices, values = vectors.flatten()
+    lengths = pc.list_value_length(values).to_numpy()
+    columns = concatenated_ranges(np.zeros_like(lengths), lengths)
+    is_listed = np.repeat(indices.is_valid().to_numpy(zero_copy_only=False), lengths)
+    columns[is_listed] = indices.flatten().to_numpy()
+    width = max(pc.max(size).as_py() or 0, lengths.max(initial=0))
+    parts = values.flatten().to_numpy(), columns, offsets_of(lengths)
+    return csr_array(parts, shape=(len(vectors), width))
