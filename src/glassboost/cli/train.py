@@ -53,6 +53,10 @@ def train(
     stream: Annotated[
         bool, Option("--stream", help="Keep the features on disk, for files larger than memory.")
     ] = False,
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Train on Parquet through this Dask scheduler's workers."),
+    ] = None,
     level: options.TraceLevel = options.Level.SUMMARY,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -67,6 +71,16 @@ def train(
     check_destination(out, overwrite)
 
     roles = Roles(label or (), weight, qid, base_margin, drop or (), categorical or ())
+    if scheduler is not None:
+        if stream or missing or decimal or dates or encoding != "utf-8":
+            raise GlassboostError(
+                "--scheduler reads Parquet by its column types, so it takes none of --stream, "
+                "--missing, --decimal, --dates and --encoding."
+            )
+        paths = {"train": data} | ({} if valid is None else {"valid": valid})
+        task = (paths, roles, skip_unlabelled, settings, rounds, early_stopping)
+        _cluster_command()(scheduler, *task, out, level.value, overwrite)
+        return
     how = options.file_options(encoding, decimal, dates, missing, skip_unlabelled, stream)
     table, settings = settle_task(read_training_table(data, roles, how), settings)
     tables = {"train": table}
@@ -74,6 +88,14 @@ def train(
         tables["valid"] = read_table_like(valid, table.layout, how, table.spelling, labelled=True)
     del table  # So that the cells go once their matrix is made.
     _fit(tables, settings, rounds, early_stopping, stream, out, level.value, overwrite)
+
+
+def _cluster_command() -> Any:
+    try:
+        from glassboost.cli.on_cluster import train_on_cluster
+    except ImportError:
+        raise GlassboostError("--scheduler needs Dask: pip install 'glassboost[dask]'") from None
+    return train_on_cluster
 
 
 def _fit(
