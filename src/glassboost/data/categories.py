@@ -14,7 +14,7 @@ import numpy as np
 from glassboost.arrays import Floats, Longs
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock
 from glassboost.data.limits import MAX_CATEGORIES, check_limit
-from glassboost.data.schema import CategoryNames, Schema, listing
+from glassboost.data.schema import CategoryNames, Schema, listing, require_unicode
 from glassboost.errors import GlassboostError
 
 
@@ -54,7 +54,9 @@ def sorted_names(names: Iterable[Any], column: str) -> CategoryNames:
     check_limit(len(distinct), MAX_CATEGORIES, f"categories in column {column!r}")
     if len(set(map(type, distinct))) > 1:
         raise GlassboostError(f"Column {column!r} mixes text and numbers as category names.")
-    return tuple(sorted(distinct))
+    ordered = tuple(sorted(distinct))
+    require_unicode(ordered, f"In column {column!r}, the category")
+    return ordered
 
 
 def _plain_name(name: Any, column: str) -> str | int | None:

@@ -1,7 +1,8 @@
 """What a table's columns are called and what they hold. A model keeps its training schema."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +14,8 @@ from glassboost.errors import GlassboostError
 CategoryNames = tuple[str, ...] | tuple[int, ...]
 
 FEATURE_TYPES = ("float", "int", "i", "q", "c")
+
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Schema:
         if names is None:
             return replace(self, names=None)
         names = self._one_a_column(names, "feature_names")
+        require_unicode(names, "The feature name")
         if len(set(names)) < len(names):
             repeated = [name for name, count in Counter(names).items() if count > 1]
             raise GlassboostError(f"Feature names must be unique, but {listing(repeated)} repeats.")
@@ -143,7 +147,16 @@ def _difference(trained: Sequence[str], given: Sequence[str]) -> str:
     )
 
 
-def listing(items: Sequence[Any], limit: int = 8) -> str:
+def require_unicode(names: Sequence[Any], what: str) -> None:
+    """Refuse now what no model file could hold: the stray surrogates of a failed decoding."""
+    for name in names:
+        if isinstance(name, str) and not name.isascii() and _SURROGATE.search(name):
+            raise GlassboostError(
+                f"{what} {name!r} is not valid text. Read its file with the right encoding."
+            )
+
+
+def listing(items: Sequence[Any], limit: int = 8, quote: Callable[[Any], str] = repr) -> str:
     """Quote the first few of `items` for a message."""
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(map(repr, items[:limit])) + rest
+    return ", ".join(map(quote, items[:limit])) + rest

@@ -7,6 +7,7 @@ import numpy as np
 
 from glassboost.arrays import Doubles, Floats, Longs, Records
 from glassboost.data.cuts import Cuts
+from glassboost.errors import GlassboostError
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.rules import Rules
 from glassboost.model.tree import Tree
@@ -45,11 +46,12 @@ class Forest:
         slots[starts[trees] + ids[kept]] = kept
 
         exact = nodes.weights(slots, rules)
-        weights = exact.astype(np.float32)
-        values = weights * eta
-        if exact.shape[1] > 1:  # XGBoost rounds only once in the children of a vector tree.
-            below_root = slots >= nodes.n_trees
-            values[below_root] = exact[below_root] * eta
+        with np.errstate(over="ignore"):  # `trees` refuses an infinite leaf.
+            weights = exact.astype(np.float32)
+            values = weights * eta
+            if exact.shape[1] > 1:  # XGBoost rounds only once in the children of a vector tree.
+                below_root = slots >= nodes.n_trees
+                values[below_root] = exact[below_root] * eta
         return cls(nodes, slots, starts, weights, values)
 
     @cached_property
@@ -77,6 +79,11 @@ class Forest:
 
     def trees(self, eta: np.float32) -> list[Tree]:
         is_split = self.table["left_id"] >= 0
+        if not np.isfinite(self.values[~is_split]).all():  # No model file could hold it.
+            raise GlassboostError(
+                "A new leaf's value is too large for float32. The margins have exploded: lower "
+                "`eta`, set `max_delta_step`, or rescale the labels and weights."
+            )
         splits = np.zeros_like(self.splits)
         splits[is_split] = self.splits[is_split]
         left = self.table["left_id"].astype(np.int32)

@@ -50,11 +50,16 @@ def load(path: str | os.PathLike[str], supplied: Mapping[str, Any] | None = None
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write JSON to a name that ends in ".json", and UBJSON to any other, all or nothing."""
     data = dumps(model, "json" if Path(path).suffix.lower() == ".json" else "ubj")
+    write(data, path, "the model")
+
+
+def write(data: bytes, path: str | os.PathLike[str], what: str) -> None:
+    """Replace the file at `path`, all or nothing. `what` names the content in an error."""
     try:
         with replacing(Path(path).expanduser().resolve()) as file:
             file.write(data)
     except OSError as error:
-        message = f"Cannot save the model to {os.fspath(path)!r}: {error.strerror}."
+        message = f"Cannot save {what} to {os.fspath(path)!r}: {error.strerror}."
         raise GlassboostError(message) from error
 
 

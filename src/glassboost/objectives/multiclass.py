@@ -109,7 +109,7 @@ class Softprob(Objective):
             warn(
                 "class-imbalance",
                 f"num_class is {len(totals)}, but no training row has class {listed}, "
-                "which the model will therefore never predict.",
+                "so these rounds can only make it less likely.",
             )
 
 

@@ -16,7 +16,7 @@ from glassboost.errors import GlassboostError
 from glassboost.params import NAMES
 from glassboost.sklearn import functions
 from glassboost.sklearn.parameters import Parameterized, lists_all_parameters
-from glassboost.training.arguments import WrongTypeError
+from glassboost.training.arguments import WrongTypeError, require_count
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import EvalsLog
 from glassboost.training.evaluation import CustomMetric
@@ -93,7 +93,9 @@ class XGBModel(Parameterized):
         return params
 
     def get_num_boosting_rounds(self) -> int:
-        return _DEFAULT_ROUNDS if self.n_estimators is None else self.n_estimators
+        if self.n_estimators is None:
+            return _DEFAULT_ROUNDS
+        return require_count(self.n_estimators, "n_estimators")
 
     # Fitting
 

@@ -4,13 +4,16 @@ import math
 import os
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from glassboost.drafts import replacing
+import numpy as np
+
 from glassboost.errors import GlassboostError, did_you_mean, warn
 from glassboost.events import Listener
 from glassboost.metrics import is_maximized
+from glassboost.model import files
 from glassboost.training.arguments import WrongTypeError, require_count
 from glassboost.training.booster import Booster
 
@@ -232,15 +235,18 @@ class TrainingCheckPoint(TrainingCallback):
     def before_training(self, model: Any) -> Any:
         if not isinstance(model, Booster):
             raise GlassboostError("Checkpoints do not apply to `cv`, which has no single model.")
-        self._directory.mkdir(parents=True, exist_ok=True)
+        try:
+            self._directory.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            message = f"Cannot make the folder {str(self._directory)!r}: {error.strerror}."
+            raise GlassboostError(message) from error
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         if epoch and epoch % self._interval == 0 and _rank(model) == 0:
             stem = f"{self._name}_{model.num_boosted_rounds() - 1}"
             if self._as_pickle:
-                with replacing(self._directory / f"{stem}.pkl") as file:
-                    pickle.dump(model, file)
+                files.write(pickle.dumps(model), self._directory / f"{stem}.pkl", "the checkpoint")
             else:
                 model.save_model(self._directory / f"{stem}.{self.default_format}")
         return False
@@ -283,7 +289,9 @@ class CallbackList:
         show_stdv: bool = False,
     ) -> None:
         if verbose_eval:
-            self.hooks.append(EvaluationMonitor(period=int(verbose_eval), show_stdv=show_stdv))
+            is_number = isinstance(verbose_eval, Real | np.bool_)
+            period = require_count(int(verbose_eval) if is_number else verbose_eval, "verbose_eval")
+            self.hooks.append(EvaluationMonitor(period=period, show_stdv=show_stdv))
         if early_stopping_rounds:
             rounds = require_count(early_stopping_rounds, "early_stopping_rounds")
             self.hooks.append(EarlyStopping(rounds, maximize=maximize))

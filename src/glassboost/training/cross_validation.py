@@ -161,6 +161,8 @@ def _choose_rows(
     data: DMatrix, nfold: int, stratified: bool, folds: Any, seed: int, shuffle: bool
 ) -> list[tuple[Longs, Longs]]:
     """Return each fold's (training rows, test rows)."""
+    if folds is None and seed is not None and require_count(seed, "seed") >= 2**32:
+        raise GlassboostError(f"`seed` must be below 2**32, not {seed}.")
     if folds is None and stratified:
         from sklearn.model_selection import StratifiedKFold
 
@@ -173,7 +175,13 @@ def _choose_rows(
         except ValueError as error:
             raise GlassboostError(f"The rows cannot be split into these folds: {error}") from None
     if folds is not None:
-        chosen = [(np.asarray(fitted), np.asarray(held_out)) for fitted, held_out in folds]
+        try:
+            chosen = [(np.asarray(fitted), np.asarray(held_out)) for fitted, held_out in folds]
+        except (TypeError, ValueError):
+            raise GlassboostError(
+                "`folds` must be a scikit-learn splitter, or pairs of training rows and test rows. "
+                "A number of folds goes in `nfold`."
+            ) from None
         if not chosen:
             raise GlassboostError("`folds` holds no fold.")
         return chosen

@@ -16,7 +16,7 @@ _OPENING = "No tree of the first round has a split:"
 def warn_of_stumps(roots: Sequence[Records], params: Params, task: Task) -> None:
     """Name what blocked the root that came nearest. Data with nothing to gain is no fault."""
     root = max(roots, key=lambda root: root["gain"])
-    reason, admitted_at = root["stop_reason"], root["admitted_at"]
+    reason, admitted_at = root["stop_reason"], float(root["admitted_at"])
     if reason == "min_child_weight":
         mean_weight = task.total_weight / root["n_rows"]
         is_light = task.weight is not None and mean_weight < 1
@@ -36,6 +36,10 @@ def warn_of_stumps(roots: Sequence[Records], params: Params, task: Task) -> None
         )
     elif reason == "constraint":
         warn("splits-blocked", f"{_OPENING} `monotone_constraints` forbids every one that gains.")
+    elif reason == "no_candidate" and root["n_rows"] > 1 and not _draws(params):
+        warn("no-signal", f"{_OPENING} every feature is constant or missing in all rows.")
+    elif reason == "no_gain" and (penalty := _heavy_penalty(root, params)):
+        warn("splits-blocked", f"{_OPENING} none gains more than 1e-6 under {penalty}.")
     elif reason == "no_gain" and 0 < root["gain"] <= MIN_GAIN:
         warn(
             "label-scale",
@@ -43,6 +47,22 @@ def warn_of_stumps(roots: Sequence[Records], params: Params, task: Task) -> None
             f"{root['gain']:.3g}. Gains grow with the square of the labels, so scale the labels "
             "(or the weights) up.",
         )
+
+
+def _draws(params: Params) -> bool:
+    """Whether a root may have seen only some of the rows or features."""
+    columns = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
+    return min(params.subsample, *columns) < 1
+
+
+def _heavy_penalty(root: Records, params: Params) -> str:
+    """Name a penalty that can account for a root's want of gain."""
+    hessian = np.max(root["hess"])
+    if params.reg_alpha > 0 and root["gain"] <= 0:
+        return f"alpha={params.reg_alpha:g}, which zeroes a leaf whose gradients add up to less"
+    if params.reg_lambda > max(hessian, Params.reg_lambda):
+        return f"lambda={params.reg_lambda:g}, as the hessians add up to only {hessian:.4g}"
+    return ""
 
 
 def _below(value: float) -> str:

@@ -25,9 +25,10 @@ def read_pandas(data: Any, options: Options) -> Table:
         " ".join(map(str, label)) if isinstance(label, tuple) else str(label)
         for label in frame.columns.tolist()
     ]
-    dtypes = set(frame.dtypes.tolist())
-    if len(dtypes) == 1 and _is_plain_number(dtype := dtypes.pop()):
-        schema = Schema(len(names), types=(TYPE_OF_KIND[dtype.kind],) * len(names))
+    dtypes = frame.dtypes.tolist()
+    # In this order, since hashing a categorical type would read all of its names.
+    if all(map(_is_plain_number, dtypes)) and len(set(dtypes)) == 1:
+        schema = Schema(len(names), types=(TYPE_OF_KIND[dtypes[0].kind],) * len(names))
         return note_blanks(read_numbers(frame.to_numpy(), options.named(schema, names), options))
     columns = [
         _pandas_column(name, series, options)
