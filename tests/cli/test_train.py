@@ -236,3 +236,25 @@ def test_a_run_is_replaced_only_on_request_and_only_by_a_whole_one(cli, penguins
     assert set(gb.open_trace("run").nodes["iteration"].to_pylist()) == {0, 1}
     assert Path("run/notes.txt").read_text() == "mine"
     assert not list(Path("run").glob(".*"))
+
+
+def test_a_header_that_starts_with_a_hash_still_names_its_first_column(cli, penguins):
+    table = penguins[["body_mass_g", "bill_length_mm"]].dropna()
+    np.savetxt("saved.csv", table, delimiter=",", header=",".join(table))
+    table.to_csv("plain.csv", index=False)
+
+    for name in ("saved", "plain"):
+        cli(f"train {name}.csv --label body_mass_g --rounds 2 --out {name}")
+
+    assert cli("predict saved plain.csv").out == cli("predict plain saved.csv").out
+
+
+def test_row_names_without_a_header_cell_get_advice_that_works(cli, penguins):
+    text = penguins.to_csv(index_label=False)
+    Path("named.csv").write_text(text)
+    Path("mended.csv").write_text("," + text)
+
+    refusal = cli("train named.csv --label species --out run", status=2)
+
+    assert "put a ',' before the header" in refusal.err
+    assert "left out column 1" in cli("train mended.csv --label species --rounds 1 --out run").err

@@ -90,8 +90,11 @@ def folded(name: str) -> str:
 
 
 def column_key(name: str) -> str:
-    """Like `folded`, and blind to what joins words: "Body Mass" is "body_mass"."""
-    return re.sub(r"(?<=\w)[-_. ]+(?=[^\W_])", " ", folded(name))
+    """Like `folded`, and blind to what joins words: "Body Mass" is "body_mass".
+
+    Also blind to the "#" with which NumPy and others start a header.
+    """
+    return re.sub(r"(?<=\w)[-_. ]+(?=[^\W_])", " ", re.sub(r"^# ?(?=\w)", "", folded(name)))
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -213,6 +213,11 @@ class DelimitedFile(Source):
             return
         count = counted(n_cells, "field") if n_cells < len(row) else f"{n_cells} or more fields"
         advice = f" Quote any cell that holds {self.separator!r}." if n_cells > width else ""
+        if number == 0 and n_cells == width + 1:
+            advice += (
+                " If each row starts with its name, as from R's write.table, put a "
+                f"{self.separator!r} before the header."
+            )
         raise GlassboostError(
             f"{self.title}, {self.place(number)}: the row has {count}, but the table has "
             f"{counted(width, 'column')}: {self._shown(row)}.{advice}"
