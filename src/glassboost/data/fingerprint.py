@@ -16,6 +16,7 @@ from glassboost.arrays import Array, Floats, Hashes, Ints, Longs
 from glassboost.collective import ALONE, Collective
 from glassboost.data.blocks import Block, DenseBlock
 from glassboost.data.meta import Meta
+from glassboost.data.quantiles import values_of
 from glassboost.events import read_only
 from glassboost.runtime.hashing import combine
 from glassboost.runtime.intrinsics import bits_of_float, unsigned
@@ -108,25 +109,15 @@ def spread_sample(keys: Hashes, step: int) -> Longs:
     return (ranked[step // 2 :: step] & row_bits).astype(np.int64)
 
 
-def _flip_negatives(bits: Any) -> Any:
-    return bits ^ ((bits >> np.int32(31)) & np.int32(0x7FFFFFFF))
-
-
-_flip_in_kernel = inline(_flip_negatives)
-
-
-def ranks_of_floats(values: Floats) -> Ints:
-    """Return integers that sort as the floats do. Their minima vectorise; those of floats don't."""
-    return _flip_negatives(values.view(np.int32))
+@inline
+def rank_of(value: np.float32) -> np.int32:
+    """Return the float's key with a sign. Minima of these vectorise; those of floats don't."""
+    bits = np.int32(bits_of_float(value))
+    return np.int32(bits ^ ((bits >> np.int32(31)) & np.int32(0x7FFFFFFF)))
 
 
 def floats_of_ranks(ranks: Ints) -> Floats:
-    return _flip_negatives(ranks).view(np.float32)
-
-
-@inline
-def rank_of(value: np.float32) -> np.int32:
-    return np.int32(_flip_in_kernel(np.int32(bits_of_float(value))))
+    return values_of(ranks.view(np.uint32) ^ np.uint32(0x80000000))
 
 
 def _empty_totals(n_columns: int) -> tuple[Hashes, Ints]:

@@ -17,6 +17,7 @@ from glassboost.data.blocks import Block, DenseBlock
 from glassboost.data.cuts import Cuts
 from glassboost.data.fingerprint import Scan, mixed, wrapping_allreduce
 from glassboost.data.meta import Meta
+from glassboost.data.quantiles import keys_of, values_of
 from glassboost.events import read_only
 from glassboost.fixed_point import exact_sum, to_fixed
 from glassboost.record_types import (
@@ -303,15 +304,14 @@ def _cells_of_rows(blocks: Iterable[Block], rows: Longs) -> Longs:
         else:
             taken = block.take_rows(chosen)
             values, columns = taken.values, taken.indices.astype(np.int64)
-        cells = ((columns << 32) + (1 << 31)) + fingerprint.ranks_of_floats(values)
+        cells = (columns << 32) | keys_of(values)
         parts.append(cells[values == values])
     return np.concatenate(parts)
 
 
 def _describe_sample(cells: Longs, out: Records) -> None:
     def values_at(places: Longs) -> Floats:
-        ranks = (cells[places] & 0xFFFFFFFF) - (1 << 31)
-        return fingerprint.floats_of_ranks(ranks.astype(np.int32))
+        return values_of(cells[places].astype(np.uint32))
 
     bounds = cells.searchsorted(np.arange(len(out) + 1) << 32)
     out["n_sampled"] = np.diff(bounds)

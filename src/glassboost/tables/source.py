@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from glassboost.arrays import Doubles, Longs
+from glassboost.data.schema import listing
 from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.tables.cells import column_key, tidy
 
@@ -104,8 +105,7 @@ def quoted(text: object) -> str:
 
 
 def listed(names: Sequence[object], limit: int = 12) -> str:
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(quoted(name) for name in names[:limit]) + rest
+    return listing(names, limit, quoted)
 
 
 def counted(count: int, noun: str) -> str:

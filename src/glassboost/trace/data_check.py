@@ -7,7 +7,7 @@ import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.profile import Profiler
-from glassboost.data.schema import check_features
+from glassboost.data.schema import check_features, listing
 from glassboost.errors import GlassboostError
 from glassboost.training.data_events import profiler_of
 
@@ -82,6 +82,5 @@ def _meta_faults(
 
 
 def _columns(trace: "Trace", columns: Sequence[int] | Any) -> str:
-    names = ", ".join(repr(trace.schema.name(int(column))) for column in columns[:10])
-    more = f" and {len(columns) - 10:,} more" if len(columns) > 10 else ""
-    return f"column{'s' * (len(columns) > 1)} {names}{more}"
+    names = [trace.schema.name(int(column)) for column in columns]
+    return f"column{'s' * (len(names) > 1)} {listing(names, limit=10)}"
