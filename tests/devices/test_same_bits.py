@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import glassboost as gb
 from glassboost.grow import buffers
+from glassboost.grow.dictation import Dictation
 from glassboost.grow.gpu import pages, prediction
 from glassboost.grow.gpu.discovery import open_device
 from glassboost.grow.processors import open_processor
@@ -223,6 +224,22 @@ def test_a_run_may_change_its_device_between_rounds(gpu):
         booster.set_param("device", device)
         booster.update(data, iteration)
     assert bytes(booster.save_raw("json")) == model_bytes({}, data, "cpu")
+
+
+@pytest.mark.parametrize("setting", ["squared", "one-hot", "quantile"])
+def test_dictated_trees_are_measured_as_on_the_cpu(gpu, setting):
+    params = SETTINGS[setting]
+    data = matrix(params)
+    trees = gb.train({**params, "colsample_bynode": 0.5}, data, 1).model.trees
+
+    def follow(device):
+        trainer, dictation = Trainer(resolve({**params, "device": device}), data), Dictation(trees)
+        trainer.follow(dictation)
+        (forest,) = dictation.grown
+        return forest.sums, forest.splits["gain"], trainer.margins.margin(data, 1)
+
+    for found, expected in zip(follow(gpu), follow("cpu"), strict=True):
+        assert_array_equal(found, expected)
 
 
 def test_resuming_and_evaluating_give_the_cpus_scores(gpu):

@@ -75,6 +75,7 @@ class Trainer:
                 self._binned = dtrain.binned(max_bin, self._n_threads, collective, schema)
             else:
                 self._binned = dtrain.binned_with(cuts, self._n_threads, schema)
+        self._pairs: Held
         self._equip(self._processor, self._n_tree_outputs)
 
     def reconfigure(self, params: Params) -> None:
@@ -286,7 +287,11 @@ def _as_pairs(gradients: tuple[Any, Any], iteration: int, shape: tuple[int, ...]
                 f"In round {iteration}, the objective did not return a numeric {name}. "
                 "It must return two arrays: gradients and hessians."
             ) from None
-        if values.shape not in ((n_rows, n_outputs), (n_rows * n_outputs,)):
+        if values.shape not in (
+            (n_rows, n_outputs),
+            (n_rows * n_outputs,),
+            (n_rows * n_outputs, 1),
+        ):
             raise GlassboostError(
                 f"In round {iteration}, the objective's {name} has shape {values.shape}, "
                 f"but the model needs {(n_rows, n_outputs)}: one value for each row and output."

@@ -26,7 +26,9 @@ class Source(NamedTuple):
 class Histograms:
     """`buffers` is int64 (buffers, outputs, slots + 1, 2)."""
 
-    def __init__(self, device: Device, pages: Pages, slot_offsets: Longs, shape: tuple[int, ...]):
+    def __init__(
+        self, device: Device, pages: Pages, slot_offsets: Longs, shape: tuple[int, ...]
+    ) -> None:
         self._device, self._pages = device, pages
         self.buffers = device.empty(shape, np.int64)
         edges = feature_blocks(slot_offsets, device.local_slots)

@@ -50,7 +50,8 @@ KERNEL(THREADS) pointwise_pairs(
   i64 output = GROUP % n_outputs;
   FOR_TILE(row, GROUP / n_outputs, n_rows) {
     i64 cell = output * n_rows + row;
-    Pair pair = unweighted_pair(loss, margin[row * n_outputs + output], labels[cell], (float)parameter);
+    float own = margin[row * n_outputs + output];
+    Pair pair = unweighted_pair(loss, own, labels[cell], (float)parameter);
     if (weights) pair.grad *= weights[cell], pair.hess *= weights[cell];
     pairs[cell] = pair;
   }

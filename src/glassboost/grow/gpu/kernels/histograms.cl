@@ -98,12 +98,14 @@ KERNEL(THREADS) sum_dense(
   Sum total = {0, 0};
   // Neighbouring threads start at other features, or a coarse one would make them all collide.
   int at = THREAD % width;
+  GLOBAL const i64* offsets = slot_offsets + first;
   for (i64 i = share.start + THREAD; i < share.stop; i += THREADS) {
     u32 row = rows[i];
     Sum pair = fixed_pair(share, row);
     total.grad += pair.grad, total.hess += pair.hess;
+    GLOBAL const u8* codes = by_row + (row * n_features + first) * code_width;
     for (int done = 0; done < width; done++, at = at + 1 == width ? 0 : at + 1) {
-      i64 slot = slot_offsets[first + at] + code_at(by_row, code_width, row * n_features + first + at);
+      i64 slot = offsets[at] + code_at(codes, code_width, at);
       if (n_local) add_local(&partial, (int)(slot - first_slot), pair);
       else add_global(share.out, slot, pair);
     }
@@ -113,7 +115,8 @@ KERNEL(THREADS) sum_dense(
   flush_partial(&partial, n_local, share.out, first_slot, n_slots);
 }
 
-KERNEL(THREADS) sum_sparse(SOURCE, GLOBAL const i64* row_ptr, GLOBAL const u32* slots, i64 row_cells) {
+KERNEL(THREADS) sum_sparse(
+    SOURCE, GLOBAL const i64* row_ptr, GLOBAL const u32* slots, i64 row_cells) {
   SHARED Partial partial;
   Share share = SHARE_OF(GROUP);
   int n_local = slots_to_keep_local(n_slots - 1, (share.stop - share.start) * row_cells);
@@ -136,7 +139,8 @@ KERNEL(THREADS) sum_sparse(SOURCE, GLOBAL const i64* row_ptr, GLOBAL const u32* 
 
 // CLEAR, COPY or SUBTRACT runs of `length` cells. `jobs` is (target, source) pairs.
 KERNEL(THREADS) update_histograms(
-    GLOBAL i64* targets, GLOBAL const i64* sources, GLOBAL const i64* jobs, i64 length, i64 action) {
+    GLOBAL i64* targets, GLOBAL const i64* sources, GLOBAL const i64* jobs, i64 length,
+    i64 action) {
   i64 job = GROUP / tiles_in(length), tile = GROUP % tiles_in(length);
   GLOBAL i64* target = targets + jobs[2 * job] * length;
   GLOBAL const i64* source = sources + jobs[2 * job + 1] * length;

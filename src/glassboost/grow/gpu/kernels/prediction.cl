@@ -52,6 +52,7 @@ KERNEL(THREADS) walk_trees(
       continue;
     }
     i64 first = tree.first_value - trees[0].first_value + (i64)(place - tree.root) * tree.width;
-    for (int i = 0; i < tree.width; i++) margin[row * n_outputs + tree.output + i] += values[first + i];
+    for (int i = 0; i < tree.width; i++)
+      margin[row * n_outputs + tree.output + i] += values[first + i];
   }
 }

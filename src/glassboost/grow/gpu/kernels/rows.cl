@@ -46,7 +46,8 @@ FUNCTION void scatter_tile(
   if (THREAD == 0) {
     i64 shift = span.start < half_length ? half_length : -half_length;
     tile->left_place = shift + span.start + ATOMIC_ADD64(claimed, (i64)n_left);
-    tile->right_place = shift + span.stop - ATOMIC_ADD64(claimed + 1, (i64)(length - n_left)) - length;
+    i64 right_end = shift + span.stop - ATOMIC_ADD64(claimed + 1, (i64)(length - n_left));
+    tile->right_place = right_end - length;
   }
   BARRIER;
   for (int i = THREAD; i < length; i += THREADS)
@@ -79,7 +80,8 @@ KERNEL(THREADS) partition_dense(
   i64 column = features[span.subject] * page_rows;
   for (int i = THREAD; i < tile_length(span); i += THREADS) {
     u32 row = tile.rows[i] = rows[tile_start(span) + i];
-    tile.goes_left[i] = routes[span.subject * n_codes + code_at(by_column, code_width, column + row)];
+    u32 code = code_at(by_column, code_width, column + row);
+    tile.goes_left[i] = routes[span.subject * n_codes + code];
   }
   scatter_tile(&tile, span, half_length, claimed + 2 * job, rows);
 }

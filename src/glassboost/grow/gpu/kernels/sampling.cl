@@ -29,11 +29,13 @@ KERNEL(THREADS) largest_magnitudes(GLOBAL const Pair* pairs, i64 n_rows, GLOBAL 
 
 // Mark the rows with no negative hessian in the first `n_checked` planes of each tree.
 KERNEL(THREADS) mark_eligible(
-    GLOBAL const Pair* pairs, i64 n_rows, GLOBAL const i64* planes, i64 n_checked, GLOBAL u8* fitted) {
+    GLOBAL const Pair* pairs, i64 n_rows, GLOBAL const i64* planes, i64 n_checked,
+    GLOBAL u8* fitted) {
   i64 tree = GROUP / tiles_in(n_rows), tile = GROUP % tiles_in(n_rows);
   FOR_TILE(row, tile, n_rows) {
     bool is_eligible = true;
-    for (i64 i = 0; i < n_checked; i++) is_eligible &= pairs[(planes[tree] + i) * n_rows + row].hess >= 0;
+    for (i64 i = 0; i < n_checked; i++)
+      is_eligible &= pairs[(planes[tree] + i) * n_rows + row].hess >= 0;
     fitted[tree * n_rows + row] = is_eligible;
   }
 }
@@ -62,7 +64,8 @@ KERNEL(THREADS) weigh_importance(
 // Write three numbers for each tile's rows below `threshold`: their count, the bits of the largest,
 // and their sum in fixed point.
 KERNEL(THREADS) tally_importance(
-    GLOBAL const double* importance, i64 n_rows, double threshold, double scale, GLOBAL i64* tallies) {
+    GLOBAL const double* importance, i64 n_rows, double threshold, double scale,
+    GLOBAL i64* tallies) {
   SHARED i64 by_thread[3][THREADS];
   i64 count = 0, largest = 0, sum = 0;
   FOR_TILE(row, GROUP, n_rows) {
@@ -91,7 +94,8 @@ KERNEL(THREADS) toss_by_importance(
     fitted[tree * n_rows + row] = is_fitted;
     for (i64 i = 0; i < n_outputs; i++) {
       Pair pair = pairs[(plane + i) * n_rows + row];
-      if (is_fitted) pair.grad = (float)(pair.grad / chance), pair.hess = (float)(pair.hess / chance);
+      if (is_fitted)
+        pair.grad = (float)(pair.grad / chance), pair.hess = (float)(pair.hess / chance);
       weighted[(tree * n_outputs + i) * n_rows + row] = pair;
     }
   }

@@ -124,7 +124,8 @@ KERNEL(LANES) accumulate(TABLE) {
 }
 
 FUNCTION Sum missing_sum(Cell cell, int output) {
-  return minus(cell.total[output * cell.n_slots], cell.running[output * cell.n_slots + cell.n_bins]);
+  i64 first = output * cell.n_slots;
+  return minus(cell.total[first], cell.running[first + cell.n_bins]);
 }
 
 // Scan 1 starts at candidate `n_bins`. A one-hot feature has one scan, twice as long.
@@ -161,7 +162,8 @@ FUNCTION int candidate_key(Cell cell, i64 candidate, Limits limits, Rules rules)
     parts_rows |= !is_empty(left) && !is_empty(right);
     if (cell.n_outputs == 1) {
       if (!parts_rows) return NO_KEY;
-      return scalar_key(real_of(left, unit), real_of(right, unit), real_of(total, unit), limits, rules);
+      return scalar_key(
+          real_of(left, unit), real_of(right, unit), real_of(total, unit), limits, rules);
     }
     before += output_score(real_of(total, unit), limits.min_hess, rules);
     left_score += output_score(real_of(left, unit), limits.min_hess, rules);
@@ -207,7 +209,8 @@ FUNCTION Split describe(Cell cell, i64 bid) {
   split.feature = cell.feature;
   split.gain = FLOAT_OF_BITS(flip((int)(bid >> 32)));
   split.bin = cell.kind == NUMERIC ? edge - 1 : cell.kind == SORTED ? edge : 1;
-  split.default_left = cell.kind == ONE_HOT ? !(candidate & 1) : is_second == (cell.kind == NUMERIC);
+  split.default_left =
+      cell.kind == ONE_HOT ? !(candidate & 1) : is_second == (cell.kind == NUMERIC);
   return split;
 }
 
@@ -257,8 +260,8 @@ KERNEL(LANES) search(
     bids[attempt * LANES + THREAD] = is_moot ? NO_BID : best_bid_of_lane(cell, limits, rules);
   }
   BARRIER;
-  if (THREAD == 0)
-    report(cell, bids, n_attempts, explain ? veto : ADMITTED, rules, records + GROUP * (1 + 2 * n_outputs));
+  GLOBAL Sum* record = records + GROUP * (1 + 2 * n_outputs);
+  if (THREAD == 0) report(cell, bids, n_attempts, explain ? veto : ADMITTED, rules, record);
 }
 
 // Keep each node's best record, and its order: the lowest verdict, the greatest gain, and then the
