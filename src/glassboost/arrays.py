@@ -1,6 +1,6 @@
 """Names for the array types that cross module borders, and the way in for CuPy's."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ Longs = NDArray[np.int64]
 Hashes = NDArray[np.uint64]
 # A structured array. Its dtype is declared beside the code that fills it.
 Records = NDArray[Any]
+# One element of such an array inside a kernel, where its fields are attributes.
+Record: TypeAlias = Any
 
 
 def _is_cupy(data: Any) -> bool:

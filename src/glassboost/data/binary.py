@@ -72,7 +72,7 @@ def load(path: str | os.PathLike[str]) -> Saved:
         raise GlassboostError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _digest(file: io.BufferedIOBase) -> bytes:
+def _digest(file: Any) -> bytes:
     file.seek(_HEADER.size)
     return hashlib.file_digest(file, "sha256").digest()
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ class Forest:
         left = self.table["left_id"].astype(np.int32)
         # XGBoost's `base_weights` hold `eta` at a leaf, unless that is a scalar tree's root.
         is_scalar_root = (self.table["parent"] < 0) & (self.weights.shape[1] == 1)
-        arrays = {
+        arrays: dict[str, Any] = {
             "left": left,
             "right": left + is_split,
             "feature": splits["feature"].copy(),

@@ -107,7 +107,8 @@ class Nodes:
         _choose(batch, candidates.splits, candidates.sums, self.splits, self.split_sums)
         if candidates.orders.size:
             features = self.splits["feature"][batch]
-            for index in np.flatnonzero(self.cuts.is_categorical[features] & (features >= 0)):
+            is_categorical = self.cuts.is_categorical[features] & (features >= 0)
+            for index in np.flatnonzero(is_categorical).tolist():
                 self.right_codes[int(batch[index])] = candidates.right_codes(index, features[index])
 
     def open(self, batch: Longs, rules: Rules, monotone: Longs) -> Longs:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Doubles, Ints, Longs, Records
+from glassboost.arrays import Array, Doubles, Ints, Longs, Records
 from glassboost.data.schema import Schema
 from glassboost.events import node_dtype
 from glassboost.grow import rules
@@ -44,7 +44,7 @@ def node_records(forest: Forest, params: Params, schema: Schema) -> Records:
 
     split_sums = nodes.split_sums[forest.slots]
     missing = split_sums[:, MISSING] / forest.scales
-    vectors = {
+    vectors: dict[str, Array] = {
         "grad": forest.sums[:, :, 0],
         "hess": forest.sums[:, :, 1],
         "missing_grad": missing[:, :, 0],

@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 
 # Indexing by an unsigned number spares Numba's test for negative indices.
 unsigned: Any = np.uint64
+signed: Any = np.int64
 
 _I32 = ir.IntType(32)
 _PAIR = ir.VectorType(ir.IntType(64), 2)

@@ -33,7 +33,7 @@ def _flip(bits: np.int32) -> np.int32:
 
 
 @inline
-def _key(gain: np.float32, is_allowed: bool) -> np.int32:
+def _key(gain: np.float32, is_allowed: bool | np.bool_) -> np.int32:
     is_finite = abs(gain) < np.float32(np.inf)
     return _flip(np.int32(bits_of_float(gain))) if is_allowed & is_finite else NO_KEY
 

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats, Longs, Records
+from glassboost.arrays import Array, Doubles, Floats, Longs, Record, Records
 from glassboost.data.binned import BinnedMatrix, Bins, DenseBins
 from glassboost.grow.backend import Gradients
 from glassboost.grow.buffers import buffers_within_budget
@@ -91,7 +91,12 @@ class Histograms:
         )
 
     def _sum_part(
-        self, bins: Bins, source: tuple[object, ...], pieces: Records, starts: Longs, task: int
+        self,
+        bins: Bins,
+        source: tuple[Array, Floats, int, Longs, Doubles],
+        pieces: Records,
+        starts: Longs,
+        task: int,
     ) -> None:
         part, block = divmod(task, len(self._block_edges) - 1)
         own = pieces[starts[part] : starts[part + 1]]
@@ -103,7 +108,7 @@ class Histograms:
 
 
 @inline
-def _note(piece: Records, buffer: int, tree: int, start: int, stop: int, clear: bool) -> None:
+def _note(piece: Record, buffer: int, tree: int, start: int, stop: int, clear: bool) -> None:
     piece.buffer, piece.tree, piece.start, piece.stop, piece.clear = (
         buffer,
         tree,

@@ -20,7 +20,7 @@ import numpy as np
 from glassboost.arrays import Array, Bools, Floats, Ints, Longs, Records
 from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page
 from glassboost.grow.nodes import Nodes, extended
-from glassboost.runtime.intrinsics import unsigned
+from glassboost.runtime.intrinsics import signed, unsigned
 from glassboost.runtime.kernel import inline, kernel
 from glassboost.runtime.threads import run_tasks
 
@@ -131,8 +131,8 @@ class RowSets:
         if isinstance(bins, DenseBins):
             _partition_dense(bins.by_column, *work, self._spare[task, 0])
         else:
-            columns = (bins.column_ptr, bins.column_rows, bins.column_bins)
-            _partition_sparse(*columns, self._binned.cuts.offsets, *work, self._spare[task])
+            cells, offsets = (bins.column_rows, bins.column_bins), self._binned.cuts.offsets
+            _partition_sparse(bins.column_ptr, cells, offsets, *work, self._spare[task])
 
     def _reserve(self, n_slots: int) -> None:
         if len(self.spans) < n_slots:
@@ -240,9 +240,9 @@ def _spread_column(
     cell_rows: Array, cell_bins: Array, missing: int, members: Array, codes: Array
 ) -> None:
     """Write each member's code to `codes[row - members[0]]`, by the cheaper of two ways."""
-    first = np.int64(members[0])
+    first = signed(members[0])
     low = _first_from(cell_rows, 0, len(cell_rows), first)
-    high = _first_from(cell_rows, low, len(cell_rows), np.int64(members[-1]) + 1)
+    high = _first_from(cell_rows, low, len(cell_rows), signed(members[-1]) + 1)
     if high - low < 32 * len(members):
         for row in members:
             codes[unsigned(row - first)] = missing
@@ -250,7 +250,7 @@ def _spread_column(
             codes[unsigned(cell_rows[unsigned(cell)] - first)] = cell_bins[unsigned(cell)]
     else:
         for row in members:
-            low = _first_from(cell_rows, low, high, np.int64(row))
+            low = _first_from(cell_rows, low, high, signed(row))
             is_present = low < high and cell_rows[low] == row
             codes[unsigned(row - first)] = cell_bins[low] if is_present else missing
 
@@ -258,8 +258,7 @@ def _spread_column(
 @kernel
 def _partition_sparse(
     column_ptr: Longs,
-    column_rows: Array,
-    column_bins: Array,
+    cells: tuple[Array, Array],
     bin_offsets: Longs,
     jobs: Longs,
     goes_left: Array,
@@ -271,6 +270,7 @@ def _partition_sparse(
     spans: Longs,
     spare: Array,
 ) -> None:
+    column_rows, column_bins = cells
     for shard in range(first_shard, last_shard):
         for job in range(first_job, len(jobs), step):
             slot, left, tree, feature = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]

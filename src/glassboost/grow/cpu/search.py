@@ -17,13 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Ints, Longs, Records
+from glassboost.arrays import Array, Doubles, Ints, Longs, Record, Records
 from glassboost.data.cuts import Cuts
 from glassboost.grow import rules as verdicts
 from glassboost.grow.cpu.gains import NO_KEY, clipped_gains, gain_of, plain_gains, vector_gains
 from glassboost.grow.nodes import LEFT, MISSING, SPLIT, Candidates, Nodes
 from glassboost.grow.rules import MIN_GAIN, UNBOUNDED, Limits, Rules, free_weight
-from glassboost.runtime.intrinsics import bits_of_float, unsigned
+from glassboost.runtime.intrinsics import bits_of_float, signed, unsigned
 from glassboost.runtime.kernel import inline, kernel
 from glassboost.runtime.threads import run_tasks
 
@@ -109,7 +109,7 @@ def _accumulate(bins: Longs, is_vector: bool, running: Longs, occupied: Ints) ->
         occupied[count] = i
         count += unsigned((bin_grad | bin_hess | is_vector) != 0)
         running[0, count], running[1, count] = grad, hess
-    return np.int64(count)
+    return signed(count)
 
 
 @inline
@@ -138,7 +138,7 @@ def _sort_codes(bins: Longs, scales: Doubles, rules: Rules, keys: Longs, order: 
         else:
             size = np.int64(bits_of_float(np.float32(abs(weight))))
             keys[n_weighted] = ((-size if weight < 0 else size) << 32) | code
-            n_weighted, n_negative = n_weighted + 1, n_negative + (weight < 0)
+            n_weighted, n_negative = n_weighted + 1, n_negative + int(weight < 0)
     _shell_sort(keys[:n_weighted])
     for i in range(n_weighted):
         order[i if i < n_negative else i + n_zero] = keys[i] & 0xFFFFFFFF
@@ -186,7 +186,7 @@ def _count_candidates(
 
 
 @inline
-def _describe(kind: int, scan: int, i: int, occupied: Ints, split: Records, order: Ints) -> None:
+def _describe(kind: int, scan: int, i: int, occupied: Ints, split: Record, order: Ints) -> None:
     if kind == _NUMERIC:
         split.bin, split.default_left = occupied[-1 - i] - 1 if scan else occupied[i], scan == 1
     elif kind == _SORTED:
@@ -213,7 +213,7 @@ def _best_key(
 
 
 @inline
-def _limits(lifted: int, node: Records, direction: int, rules: Rules) -> Limits:
+def _limits(lifted: int, node: Record, direction: int, rules: Rules) -> Limits:
     if lifted == verdicts.CONSTRAINT:
         return Limits(rules.min_child_weight, -UNBOUNDED, UNBOUNDED, 0)
     min_hess = 0.0 if lifted == verdicts.MIN_CHILD_WEIGHT else rules.min_child_weight
@@ -221,7 +221,7 @@ def _limits(lifted: int, node: Records, direction: int, rules: Rules) -> Limits:
 
 
 @inline
-def _verdict(split: Records, lifted: int, left: Longs, total: Longs, rules: Rules) -> int:
+def _verdict(split: Record, lifted: int, left: Longs, total: Longs, rules: Rules) -> int:
     if split.feature < 0:
         return verdicts.NO_CANDIDATE
     if split.gain <= MIN_GAIN:
@@ -242,7 +242,7 @@ def _search_feature(
     histogram: Longs,
     total: Longs,
     scales: Doubles,
-    node: Records,
+    node: Record,
     feature: int,
     first: int,
     n_bins: int,
@@ -250,7 +250,7 @@ def _search_feature(
     rules: Rules,
     explain: bool,
     scratch: _Scratch,
-    split: Records,
+    split: Record,
     sums: Longs,
     order: Ints,
 ) -> int:
