@@ -36,7 +36,8 @@ def mixed_table(n_rows=600, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n_rows, 7)).astype(np.float32)
     X[:, 1], X[:, 4] = rng.integers(0, 3, n_rows), rng.integers(0, 9, n_rows)
-    score = X[:, 0] * X[:, 2] + X[:, 1] + np.sin(X[:, 4] * 2) + rng.standard_normal(n_rows)
+    wave = np.sin(2 * X[:, 4].astype(float)).round(3)  # Rounded: its last bits vary by CPU.
+    score = X[:, 0] * X[:, 2] + X[:, 1] + wave + rng.standard_normal(n_rows)
     for column, share in ((2, 0.2), (3, 0.9), (4, 0.1)):
         holes = rng.random(n_rows) < share
         X[holes, column] = np.nan
