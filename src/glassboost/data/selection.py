@@ -46,8 +46,14 @@ class _Buckets(NamedTuple):
 
 
 def select_landmarks(
-    blocks: WeightedBlocks, n_columns: int, max_bin: int, n_threads: int, collective: Collective
+    blocks: WeightedBlocks,
+    n_columns: int,
+    max_bin: int,
+    n_threads: int,
+    collective: Collective,
+    ascending: Keys | None = None,
 ) -> Landmarks:
+    """ascending : (columns, rows), if given the sorted keys of `blocks`, which have no weights"""
     n_cells = np.array([sum(block.values.size for block, _ in blocks())], np.int64)
     if collective.allreduce(n_cells)[0] <= max(COUNTER_BUDGET, n_columns << _FEWEST_BITS):
         return quantiles.landmarks_of(_gather(blocks, n_columns, collective), max_bin)
@@ -61,8 +67,11 @@ def select_landmarks(
         n_bits = min(shift, max(_FEWEST_BITS, affordable))
         shift -= n_bits
         counts = np.zeros((len(buckets.lowest), 1 << n_bits), np.int64)
-        for block, weight in blocks():
-            _count_block(block, weight, buckets, shift, counts, n_threads)
+        if ascending is not None:
+            _count_sorted(ascending, buckets, shift, counts, n_threads)
+        else:
+            for block, weight in blocks():
+                _count_block(block, weight, buckets, shift, counts, n_threads)
         counts = collective.allreduce(counts)
         totals = counts.sum(axis=1) if totals is None else totals
         parts, weights = _occupied_parts(buckets, counts, shift, totals)
@@ -94,6 +103,20 @@ def _occupied_parts(
     cumulative = np.cumsum(counts, axis=1)[bucket, digit] + buckets.below[bucket]
     bounds = np.searchsorted(bucket, buckets.offsets)
     return SortedColumns(bounds[:-1], bounds[1:], keys, cumulative, totals), counts[bucket, digit]
+
+
+def _count_sorted(
+    ascending: Keys, buckets: _Buckets, shift: int, counts: Longs, n_threads: int
+) -> None:
+    """Look up the parts' edges, which are far fewer than the keys."""
+    steps = np.arange(counts.shape[1] + 1) << shift
+
+    def count_column(column: int) -> None:
+        own = slice(*buckets.offsets[column : column + 2])
+        edges = np.minimum(buckets.lowest[own, None] + steps, NO_KEY).astype(np.uint32)
+        counts[own] = np.diff(ascending[column].searchsorted(edges))
+
+    run_tasks(count_column, len(ascending), n_threads)
 
 
 def _count_block(

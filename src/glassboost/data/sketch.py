@@ -8,7 +8,7 @@ import numpy as np
 from glassboost.arrays import Bools, Floats, Longs
 from glassboost.collective import ALONE, Collective
 from glassboost.data import quantiles
-from glassboost.data.blocks import Block, SparseBlock, offsets_of
+from glassboost.data.blocks import Block, DenseBlock, SparseBlock, offsets_of
 from glassboost.data.categories import count_codes
 from glassboost.data.cuts import Cuts
 from glassboost.data.limits import MAX_BINS, check_limit
@@ -56,7 +56,12 @@ def cuts_of(
             start += block.n_rows
 
     if callable(blocks) or collective.size > 1:
-        found = select_landmarks(weighted_blocks, schema.n_columns, max_bin, n_threads, collective)
+        ascending = None
+        if isinstance(blocks, DenseBlock) and not len(weight):
+            ascending = _sorted_keys(blocks.values, n_threads)
+        found = select_landmarks(
+            weighted_blocks, schema.n_columns, max_bin, n_threads, collective, ascending
+        )
     elif isinstance(blocks, SparseBlock):
         columns = quantiles.sort_entries(*quantiles.entries_of(blocks, weight), schema.n_columns)
         found = quantiles.landmarks_of(columns, max_bin)
@@ -138,6 +143,19 @@ def _dense_landmarks(values: Floats, weight: Longs, max_bin: int, n_threads: int
 
     strips = run_tasks(of_strip, n_strips, n_threads if values.size > _STRIP_CELLS else 1)
     return Landmarks(*map(np.concatenate, zip(*strips, strict=True)))
+
+
+def _sorted_keys(values: Floats, n_threads: int) -> Keys:
+    """Return (columns, rows). One sort costs less than one of selection's passes over values."""
+    keys = np.empty(values.shape[::-1], np.uint32)
+
+    def sort_strip(strip: int) -> None:
+        first, stop = len(keys) * strip // n_threads, len(keys) * (strip + 1) // n_threads
+        _transpose_keys(values, first, keys[first:stop])
+        keys[first:stop].sort(axis=1)
+
+    run_tasks(sort_strip, n_threads, n_threads)
+    return keys
 
 
 def _sort_strip(keys: Keys, weight: Longs) -> SortedColumns:
