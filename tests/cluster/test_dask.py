@@ -5,6 +5,7 @@ import io
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import Client
 
 import glassboost as gb
 from tests.cluster.cases import (
@@ -87,6 +88,27 @@ def test_a_worker_without_rows_changes_nothing(client, edges):
     rows = {"data": X[:200], "label": np.column_stack([y, -y])[:200]}
     dtrain = on_cluster(client, rows, workers_of(client, 2), edges)
     assert_same_model(gb.dask.train(client, {}, dtrain)["booster"], gb.train({}, in_process(rows)))
+
+
+@pytest.mark.parametrize("mode", [0, 1])
+def test_workers_may_be_threads_of_one_process(mode):
+    params, rows = case("categories")
+    hidden = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    where = {"protocol": "tcp", "host": "127.0.0.1", **hidden}
+    with Client(processes=False, n_workers=2, threads_per_worker=1, **where) as threads:
+        dtrain = on_cluster(threads, rows, workers_of(threads), data_split_mode=mode)
+        booster = gb.dask.train(None, params, dtrain, 3, evals=[(dtrain, "train")])["booster"]
+    assert_same_model(booster, gb.train(params, in_process(rows), 3))
+
+
+def test_a_task_may_train_on_its_own_cluster(client):
+    def fit(X, y):
+        dtrain = gb.dask.DaskDMatrix(None, da.from_array(X, 100), da.from_array(y, 100))
+        return gb.dask.train(None, {}, dtrain, 2)["booster"]
+
+    boosters = client.gather([client.submit(fit, *table(seed)) for seed in range(4)])
+    for seed, booster in enumerate(boosters):
+        assert_same_model(booster, gb.train({}, gb.DMatrix(*table(seed)), 2))
 
 
 def test_collections_may_be_partitioned_unlike_each_other(client):

@@ -105,6 +105,9 @@ def test_the_same_tree_check_names_the_worker_that_differs(client):
 
 
 def test_bad_input_is_refused_by_name(client):
+    def one_nan(margin, data):
+        return np.where(data.get_label() == 1, np.nan, margin), np.ones(len(margin))
+
     X, y = table()
     workers = workers_of(client, 2)
     infinite, missing = X.copy(), y.copy()
@@ -117,6 +120,16 @@ def test_bad_input_is_refused_by_name(client):
         ({"qid": np.arange(len(y)) // 100 % 4}, {}, "qid 0 comes back at row 400"),
         ({}, {"params": {"objective": "survival:cox"}}, "survival:cox cannot be shared"),
         ({}, {"params": {"objective": "rank:pairwise"}}, "needs qid"),
+        (
+            {"label": np.arange(len(y)) == 485},
+            {"obj": one_nan},
+            r"gradient of row 485 is nan.*s\.$",
+        ),
+        (
+            {"label": 2.0 * (np.arange(len(y)) == 485)},
+            {"params": {"objective": "binary:logistic"}},
+            r"row 222 has 2.*count from row 263",
+        ),
         ({}, {"params": {"max_dept": 2}}, "max_depth"),
         ({}, {"callbacks": [unpicklable]}, "must pickle"),
         ({}, {"early_stopping_rounds": 2}, "validation dataset"),
@@ -150,6 +163,7 @@ def test_a_killed_worker_is_an_error_and_a_checkpoint_resumes(client, n_workers,
     ]
     with pytest.raises(gb.GlassboostError, match=f"Worker {victim} .* was lost"):
         gb.dask.train(client, params, dtrain, 6, callbacks=watchers)
+    # The promised limit, and no measure of speed: it is noticed at the next poll.
     assert time.time() - float((tmp_path / "death").read_text()) < 30
     assert gb.open_trace(tmp_path / "run").manifest["state"] == "failed"
     client.wait_for_workers(4)

@@ -113,7 +113,7 @@ class Job:
         return self.booster, outcomes[0].history
 
     def _train(self, matrices: list[DMatrix], watchers: CallbackList, peers: Collective) -> Booster:
-        objective, metric, start = self.objective, self.metric, 0
+        objective, metric, starts = self.objective, self.metric, [0] * len(matrices)
         if self.splits_columns:  # Every worker sees every row, so there is nothing to add up.
             for recorder in (each for each in watchers.listeners if isinstance(each, Recorder)):
                 recorder._notes = recorder._notes | {"n_workers": peers.size}
@@ -121,7 +121,7 @@ class Job:
         elif peers.size > 1:
             objective = objective and _idle_without_rows(objective)
             metric = metric and _on_all_rows(metric, peers)
-            start = first_row(matrices[0].num_row(), peers)
+            starts = [first_row(matrix.num_row(), peers) for matrix in matrices]
         for matrix in matrices:
             self.booster._learner.expect(matrix)
         evals = [(matrices[place], name) for place, name in self.evals]
@@ -130,7 +130,10 @@ class Job:
                 self.booster, matrices[0], self.n_rounds, evals, watchers, objective, metric, peers
             )
         except GlassboostError as error:
-            raise error if "Evaluation set" in str(error) else counted_from(start, error) from None
+            if str(error).startswith("In round"):  # The grower knows the global numbers.
+                raise
+            blamed = [at for at, name in self.evals if f"Evaluation set {name!r}" in str(error)]
+            raise counted_from(starts[blamed[0] if blamed else 0], error) from error.__cause__
 
 
 def order(

@@ -1,6 +1,7 @@
 """One worker's partitions become its matrix, in the columns and codes of the whole table."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -78,7 +79,7 @@ def matrix_of(share: Share, n_threads: int, collective: Collective) -> DMatrix:
 
 def counted_from(first_row: int, error: GlassboostError) -> GlassboostError:
     """Say where a worker's row numbers start."""
-    is_local = first_row and "row" in str(error).lower()
+    is_local = first_row and re.search(r"\b[Rr]ow \d", str(error))
     return GlassboostError(f"{error} (Rows count from row {first_row}.)") if is_local else error
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Longs
+from glassboost.arrays import Array
 from glassboost.collective import ALONE, Collective
 from glassboost.data.binned import BinnedMatrix, Bins, ColumnShare, Page
 from glassboost.data.binning import bin_blocks
@@ -45,6 +45,7 @@ class SpreadMatrix(DMatrix):
         if own.meta.group_ptr is not None:
             gathered["group_ptr"] = offsets_of(self.gather(np.diff(own.meta.group_ptr)))
         self.meta = replace(own.meta, n_rows=starts[-1], **gathered)
+        self._n_present = peers.allreduce(own._n_present)
 
     def gather(self, rows: Array) -> Array:
         """Join each worker's part of an array."""
@@ -53,10 +54,6 @@ class SpreadMatrix(DMatrix):
     @property
     def is_sparse(self) -> bool:
         return self.own.is_sparse
-
-    @cached_property
-    def _n_present(self) -> Longs:
-        return self.peers.allreduce(self.own._n_present)
 
     def binned(
         self,

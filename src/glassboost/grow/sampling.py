@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from glassboost.arrays import Doubles, Floats, Longs
-from glassboost.collective import Collective
+from glassboost.collective import Collective, allgather_bytes
 from glassboost.errors import GlassboostError
 from glassboost.fixed_point import scale_for
 from glassboost.grow.backend import Gradients, Held, Importance, Processor
@@ -26,7 +26,9 @@ class RowSampler:
         """Return (planes, 2). Pairs that are not finite have no scale, and are refused here."""
         largest = self._collective.allreduce(self._processor.largest(pairs), "max").view(np.float32)
         if not np.isfinite(largest).all():
-            raise GlassboostError(self._describe_non_finite(np.asarray(pairs), iteration))
+            own = self._describe_non_finite(np.asarray(pairs), iteration).encode()
+            first = next(filter(None, allgather_bytes(own, self._collective)))
+            raise GlassboostError(first.decode())
         return scale_for(largest, self._n_global_rows)
 
     def sample(
@@ -82,7 +84,7 @@ class RowSampler:
     def _describe_non_finite(self, pairs: Floats, iteration: int) -> str:
         found = np.argwhere(~np.isfinite(pairs.transpose(1, 0, 2)))
         if not len(found):
-            return f"In round {iteration}, another worker has a gradient that is not finite."
+            return ""  # Another worker has the row.
         row, output, half = found[0]
         where = f"row {self._first_row + row}" + (f", output {output}," if len(pairs) > 1 else "")
         return (

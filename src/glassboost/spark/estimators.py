@@ -114,7 +114,7 @@ class SparkXGBClassifier(_SparkEstimator, HasProbabilityCol, HasRawPredictionCol
         n_classes = parse(plain.get_xgb_params()).get("num_class")
         if not n_classes:
             label = numbers(dataset, self.getLabelCol()).alias("label")
-            highest = dataset.select(label).groupBy().max("label").head()[0] or 0
+            highest = dataset.select(label).groupBy().max("label").collect()[0][0] or 0
             if not highest < _MOST_INFERRED_CLASSES:
                 raise GlassboostError(
                     f"Labels must be 0, 1, 2 and so on, but one is {highest}. If there are so "

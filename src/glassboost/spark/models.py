@@ -84,9 +84,8 @@ class SparkModel(Model, SparkParameters):
         def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
             return scorer.score(batches)
 
-        scored = dataset.withColumn(
-            _SCORES, F.arrow_udf(score, ", ".join(kinds))(F.struct(*inputs))
-        )
+        function = F.arrow_udf(score, ", ".join(kinds))  # type: ignore[call-overload]
+        scored = dataset.withColumn(_SCORES, function(F.struct(*inputs)))
         for output, name in names.items():
             values = F.col(_SCORES)[output]
             scored = scored.withColumn(

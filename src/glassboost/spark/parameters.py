@@ -41,7 +41,7 @@ _SPARK_NAMES = {
     "raw_prediction_col": "rawPredictionCol",
     "validation_indicator_col": "validationIndicatorCol",
 }
-_OWN = {
+_OWN: dict[str, tuple[Any, str]] = {
     "features_cols": ([], "Feature columns, in place of one column of vectors or arrays."),
     "feature_names": (None, "A name for each feature."),
     "base_margin_col": (None, "The column of margins that rows start from."),

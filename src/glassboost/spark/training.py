@@ -42,7 +42,7 @@ def in_order(frame: DataFrame, columns: dict[str, Column], n_workers: int) -> Da
 def refuse_too_many(frame: DataFrame, n_workers: int) -> None:
     """Spark would wait ten minutes for more slots, which one machine never gets."""
     context = frame.sparkSession.sparkContext
-    if context.master.startswith("local"):
+    if str(context.master).startswith("local"):
         scala = context._jsc.sc()
         slots = scala.maxNumConcurrentTasks(scala.resourceProfileManager().defaultResourceProfile())
         if 0 < slots < n_workers:
@@ -122,7 +122,7 @@ class Task:
 def complete(task: Task, rows: DataFrame, relays: Relays) -> list[Outcome]:
     """Run `task` on each partition of `rows`, and return each rank's outcome."""
     key, settings = new_key(), rows.sparkSession.sparkContext.getConf()
-    host = settings.get("spark.driver.host")
+    host = settings.get("spark.driver.host", "localhost")
     with relays, _mailbox(relays, settings.get("spark.driver.bindAddress", host), key) as port:
         task = replace(task, key=key, driver=(host, port) if port else None)
         try:

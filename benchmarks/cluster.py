@@ -1,0 +1,100 @@
+"""Training on two Dask workers against `xgboost.dask`, and what workers send each other."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import xgboost.dask
+from distributed import Client, LocalCluster
+from xgboost.collective import Config
+
+import glassboost as gb
+from benchmarks.measure import in_turns, print_header, print_row
+from benchmarks.workloads import LOGISTIC, Work, dense_table
+from glassboost.cluster.job import order
+from glassboost.cluster.links import new_key
+from glassboost.cluster.shares import Share
+from glassboost.cluster.tree import TreeCollective
+
+HOST = "127.0.0.1"
+PARAMS = {"objective": LOGISTIC, "max_depth": 6, "tree_method": "hist", "nthread": 1}
+
+
+def halves(client, array):
+    """Put half of the rows on each worker, so that neither library is dealt a better hand."""
+    parts = zip(np.array_split(array, 2), sorted(client.nthreads()), strict=True)
+    return da.concatenate(
+        da.from_delayed(client.scatter(part, worker, hash=False), part.shape, part.dtype)
+        for part, worker in parts
+    )
+
+
+def train(library, client, X, y, rounds, **options):
+    """From partitions on the workers to a model on the client: the cuts are part of it."""
+    dtrain = library.DaskQuantileDMatrix(client, X, y)
+    return library.train(client, PARAMS, dtrain, rounds, **options)["booster"]
+
+
+def speed(work):
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host=HOST,
+        dashboard_address=None,
+        worker_dashboard_address=f"{HOST}:0",
+        scheduler_kwargs={"dashboard": False, "dashboard_address": f"{HOST}:0"},
+        silence_logs=logging.ERROR,
+    )
+    with cluster, Client(cluster) as client:
+        data = client, halves(client, work.X), halves(client, work.y)
+        jobs = {
+            "glassboost": partial(train, gb.dask, *data),
+            "XGBoost": partial(train, xgboost.dask, *data, coll_cfg=Config(tracker_host_ip=HOST)),
+        }
+        for job in jobs.values():  # Imports and compiled kernels load once in a worker's life.
+            job(1)
+        seconds, models = in_turns({name: partial(job, work.rounds) for name, job in jobs.items()})
+    print_header(f"{len(work.y):,} x 28, {work.rounds} rounds", "Seconds", "Log loss", "Speed")
+    for name, model in models.items():
+        loss = f"{work.loss(model.inplace_predict(work.X)):.4f}"
+        print_row(name, seconds[name], loss, seconds["XGBoost"] / seconds[name])
+
+
+def sent_by_rank(work, n_workers, splits_columns, rounds):
+    """Return (workers, 2): bytes and messages. Counts need no cluster, so ranks are threads."""
+    key = new_key()
+    members = [TreeCollective(HOST, key, timeout=600) for _ in range(n_workers)]
+    addresses = [member.address for member in members]
+
+    def run(rank):
+        job, _ = order(PARAMS, rounds, [], None, False, None, splits_columns=splits_columns)
+        X, y = (np.array_split(array, n_workers)[rank] for array in (work.X, work.y))
+        with closing(members[rank]) as member:
+            member.join(rank, addresses)
+            job.run([Share({"data": [X], "label": [y]})], 1, member, post=print)
+            return member.traffic()
+
+    with ThreadPoolExecutor(n_workers) as pool:
+        return np.array(list(pool.map(run, range(n_workers))))
+
+
+def traffic(work):
+    print_header(
+        "Split", "Workers", "Busiest worker: MB before the first round", "MB a round",
+        "Messages a round", "All workers: MB a round",
+    )  # fmt: skip
+    for split, n_workers in [("row", 2), ("row", 4), ("row", 8), ("column", 2), ("column", 8)]:
+        before, after = (
+            sent_by_rank(work, n_workers, split == "column", n) for n in (0, work.rounds)
+        )
+        n_bytes, n_messages = ((after - before) / work.rounds).T
+        busiest = before[:, 0].max() / 1e6, n_bytes.max() / 1e6, f"{n_messages.max():g}"
+        print_row(split, n_workers, *busiest, n_bytes.sum() / 1e6)
+
+
+def main(n_rows=2_000_000, rounds=100):
+    speed(Work(*dense_table(int(n_rows)), LOGISTIC, int(rounds)))
+    traffic(Work(*dense_table(int(n_rows) // 10), LOGISTIC, 3))
