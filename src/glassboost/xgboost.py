@@ -15,16 +15,13 @@ from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.replaying import claims as claiming
 from glassboost.replaying.inference import Account, params_of, settle
-from glassboost.replaying.run import Ledger, play
+from glassboost.replaying.matrices import own_matrix
+from glassboost.replaying.run import Ledger, mark_input, play
 from glassboost.replaying.session import Session, trees_of
 from glassboost.replaying.source import prepared
 from glassboost.replaying.thresholds import are_cuts, used_thresholds
 
 __all__ = ["watch"]
-
-# XGBoost gives every matrix back as CSR. One with this share of its cells present was dense.
-_DENSE_SHARE = 0.25
-_ROW_FIELDS = ("weight", "base_margin", "label_lower_bound", "label_upper_bound")
 
 
 def watch(dtrain: Any, *observers: Listener) -> Any:
@@ -59,19 +56,36 @@ def _callback_type() -> type:
     return type("Watch", (_Watch, TrainingCallback), {})
 
 
+def _without_matrix() -> Any:
+    return _callback_type()(None, ())
+
+
 class _Watch:
     def __init__(self, dtrain: Any, observers: Sequence[Listener]) -> None:
         self._dtrain, self._observers = dtrain, observers
         self._run: _Run | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return watch, (self._dtrain, *self._observers)
+        """XGBoost's matrices cannot be pickled, which must not stop a fitted estimator's being."""
+        if isinstance(self._dtrain, DMatrix):
+            return watch, (self._dtrain, *self._observers)
+        return _without_matrix, ()
 
     def __deepcopy__(self, _: dict[int, Any]) -> Any:
         """scikit-learn copies an estimator's callbacks, and XGBoost's matrices cannot be copied."""
         return watch(self._dtrain, *self._observers)
 
     def before_training(self, model: Any) -> Any:
+        if self._dtrain is None:
+            raise GlassboostError(
+                "This `watch` was pickled, and XGBoost's DMatrix could not go with it. Make a new "
+                "one, from a glassboost.DMatrix if it must travel."
+            )
+        if not hasattr(model, "save_config"):
+            raise GlassboostError(
+                "`watch` follows one training, and `xgboost.cv` runs several. Watch "
+                "`xgboost.train` on one fold's rows instead."
+            )
         self._run = None  # One that XGBoost broke off ends as it is let go.
         self._run = _Run(self._dtrain, self._observers, model.num_boosted_rounds())
         return model
@@ -99,7 +113,8 @@ class _Run:
 
     def __init__(self, dtrain: Any, observers: Sequence[Listener], first_round: int) -> None:
         self._source, self._observers, self._first_round = dtrain, observers, first_round
-        self._data = dtrain if isinstance(dtrain, DMatrix) else _converted(dtrain)
+        self._data = own_matrix(dtrain)
+        mark_input(observers, dtrain)
         self._scores: list[dict[str, dict[str, float]]] = []
         self._live: tuple[Session, Ledger, Account] | None = None
         self._settings: dict[str, Any] = {}
@@ -207,23 +222,3 @@ class _Run:
 
 def _lie_on(cuts: Cuts, model: Model, iteration: int) -> bool:
     return bool(are_cuts(*used_thresholds(trees_of(model, iteration), cuts), cuts).all())
-
-
-def _converted(matrix: Any) -> DMatrix:
-    """A quantile matrix gives back each value's bin, which is all that its training saw."""
-    cells, n_rows = matrix.get_data(), matrix.num_row()
-    if cells.nnz >= _DENSE_SHARE * n_rows * matrix.num_col():
-        present, cells = cells.tocoo(), np.full(cells.shape, np.nan, np.float32)
-        cells[present.row, present.col] = present.data
-    fields = {name: matrix.get_float_info(name) for name in ("label", *_ROW_FIELDS)}
-    for name in ("label", "base_margin"):
-        if len(fields[name]) > n_rows:
-            fields[name] = fields[name].reshape(n_rows, -1)
-    fields["group"] = np.diff(matrix.get_uint_info("group_ptr"))
-    return DMatrix(
-        cells,
-        **{name: values for name, values in fields.items() if len(values)},
-        feature_names=matrix.feature_names,
-        feature_types=matrix.feature_types,
-        enable_categorical=True,
-    )

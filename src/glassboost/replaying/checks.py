@@ -106,6 +106,19 @@ def gradients_agree(checks: Records) -> bool:
     return bool(share >= 0.5 and not (checks["cover"] > 1).any())
 
 
+def some_rows_differ(checks: Records) -> bool:
+    """Whether a root is off although nodes below it agree, which only other rows bring about.
+
+    A wrong regulariser moves small nodes most, and a constraint does not bend the root's step.
+    """
+    is_root = checks["node"] == 0
+    is_off = is_root & (checks["weight"] > 1) & (checks["gain"] > 1)
+    trees = np.cumsum(is_root)
+    return bool(
+        np.isin(trees[is_off], trees[(checks["weight"] <= 1) | (checks["leaf"] <= 1)]).any()
+    )
+
+
 def _distance(stored: Array, own: Array, slack: Array) -> Doubles:
     distance = np.abs(stored.astype(np.float64) - own) / np.maximum(slack, 1e-30)
     return np.minimum(np.nan_to_num(distance, nan=np.inf), 1e30)

@@ -21,7 +21,10 @@ _FOREIGN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("rate_drop", "skip_drop", "sketch_eps"), float),
     "one_drop": lambda value: str(value).lower() in ("1", "true"),
 }
-_WITHOUT_BEARING = {"device", "gpu_id", "n_estimators", "num_boost_round", "enable_categorical"}
+_WITHOUT_BEARING = {
+    *("device", "gpu_id", "n_gpus", "n_estimators", "num_boost_round", "early_stopping_rounds"),
+    *("enable_categorical", "feature_types", "importance_type", "callbacks"),
+}
 _METHOD_OF_UPDATER = {
     "grow_colmaker": "exact",
     **dict.fromkeys(("grow_histmaker", "grow_local_histmaker", "grow_gpu_approx"), "approx"),
@@ -57,12 +60,17 @@ def gather(booster: Any, params: RawParams | Config | None, config: Config | Non
 
 def of_params(raw: RawParams) -> Claims:
     """Unknown names get a warning, not an error: the model may be of any release."""
-    pairs = [(name, value) for name, value in parameters.pairs(raw) if value is not None]
+    pairs = [(name, value) for name, value in parameters.pairs(raw) if _is_a_claim(name, value)]
     known = parameters.NAMES | _FOREIGN.keys() | _WITHOUT_BEARING
     for name in dict(pairs).keys() - known:
         hint = did_you_mean(name, sorted(known))
         warn("unused-parameter", f"A replay makes no use of the parameter {name!r}.{hint}")
     return _sorted_out([(name, value) for name, value in pairs if name in known])
+
+
+def _is_a_claim(name: str, value: Any) -> bool:
+    """An estimator also lists what is unset, `missing=nan`, and a custom objective or metric."""
+    return not (value is None or callable(value) or (name, str(value)) == ("missing", "nan"))
 
 
 def of_config(config: Config) -> Claims:

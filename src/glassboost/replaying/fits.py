@@ -7,6 +7,8 @@ from glassboost.params import Params, Settings
 from glassboost.replaying.checks import Measures
 
 _LARGEST_RESIDUAL = 1e-4
+# A fit cannot tell regularisers apart that are closer than this.
+REGULARISER_NOISE = 2e-3
 
 
 def from_leaves(found: Measures, params: Params) -> Settings:
@@ -56,7 +58,8 @@ def from_the_file_alone(found: Measures, params: Params) -> Settings:
         of_children(leaf * found.cover),
         of_children(leaf),
     ]
-    fit = _solve(columns, pull[parents] - of_children(pull))
+    # Each side is a small difference of large float32 numbers, and has their rounding.
+    fit = _solve(columns, pull[parents] - of_children(pull), 0.05 * of_children(np.abs(pull)))
     # The third unknown is the product of the other two, which tests the fit once more.
     if fit is None or fit[1] <= 0 or not np.isclose(fit[2] / fit[1], fit[0], 0.01, 0.01):
         return {}
@@ -78,6 +81,31 @@ def sampled_share(found: Measures) -> float | None:
     variances = (counts - share * n_rows) ** 2 / (n_rows * share * (1 - share))
     # Above 1 where hessians vary among a leaf's rows, and since splits were fitted to the sample.
     return share if 0.1 < variances.mean() < 8 else None
+
+
+def likeliest_share(share: float, found: Measures) -> float:
+    """Return the roundest `subsample` that may have drawn this share, so two seeds give one."""
+    spread = np.sqrt(share * (1 - share) / found.n_rows[found.is_leaf].sum())
+    rounded = (round(round(share / step) * step, 2) for step in (0.1, 0.05, 0.01))
+    return next(
+        (r for r in rounded if 0 < r < 1 and abs(r - share) < 2.5 * spread), round(share, 3)
+    )
+
+
+def outgrow_their_sample(found: Measures, params: Params) -> bool:
+    """Whether all rows ask for far larger leaves than the sample did, tree after tree.
+
+    Chance works the other way, since the splits were chosen to make the sample's leaves large.
+    """
+    share, hess, checks = params.subsample, np.abs(found.hess), found.checks
+    shrunk = share * (hess + params.reg_lambda) / (share * hess + params.reg_lambda + 1e-30)
+    trees = np.cumsum(checks["node"] == 0)[found.is_leaf]
+    own, stored = (
+        np.bincount(trees, (hess * values**2).sum(axis=1)[found.is_leaf])
+        for values in (found.own_value * shrunk, found.value)
+    )
+    is_telling = np.bincount(trees) >= 3
+    return bool(is_telling.sum() >= 3 and (own > 2.5 * stored)[is_telling].all())
 
 
 def is_fair_sample(found: Measures, params: Params) -> bool:
@@ -107,12 +135,14 @@ def _unclipped(values: Doubles, chosen: Bools) -> tuple[Bools, float]:
     return (sizes > 0) & ~is_largest, float(sizes.max()) if is_largest.sum() > 1 else 0.0
 
 
-def _solve(columns: list[Doubles], target: Doubles) -> Doubles | None:
+def _solve(
+    columns: list[Doubles], target: Doubles, least_size: Doubles | float = 0.0
+) -> Doubles | None:
     """Return the coefficients, if the equations are more than enough and all of them hold."""
     matrix = np.column_stack(columns).astype(np.float64)
     if len(matrix) <= len(columns) or not (np.isfinite(matrix).all() and np.isfinite(target).all()):
         return None
-    size = np.maximum(np.abs(matrix).sum(axis=1) + np.abs(target), 1e-30)
+    size = np.maximum(np.abs(matrix).sum(axis=1) + np.abs(target), least_size + 1e-30)
     matrix, target = matrix / size[:, None], target / size
     fit, _, rank, _ = np.linalg.lstsq(matrix, target, rcond=1e-9)
     holds = rank == len(columns) and np.abs(matrix @ fit - target).max() < _LARGEST_RESIDUAL
@@ -123,7 +153,7 @@ def _rounded(**values: float) -> Settings:
     """People choose short numbers, and what is nearly nothing is a fit's noise."""
     rounded = {}
     for name, value in values.items():
-        noise = 2e-3 if name.startswith("reg_") else 0
+        noise = REGULARISER_NOISE if name.startswith("reg_") else 0
         short = float(f"{value:.3g}")
         is_short = abs(short - value) <= max(noise, 1e-5 * abs(value))
         rounded[name] = 0.0 if value <= noise else short if is_short else float(f"{value:.6g}")

@@ -26,6 +26,7 @@ from glassboost.training.configuration import settings_of_model
 _ENOUGH_NODES, _ENOUGH_ROUNDS = 60, 6
 _ROUNDS_OF_DROPS = 10
 _MOST_CODES = 2**16
+_SYNONYMS = {"reg:linear", "reg:squarederror"}
 
 
 @dataclass(eq=False)
@@ -76,16 +77,33 @@ def settle(model: Model, data: DMatrix, claims: Claims) -> Account:
         account, found = _fitted(_claimed(model, data, claims), data)
         if not gradients_agree(found.checks):
             account = _explain_misfit(account, found, data)
+        else:
+            account = _without_sampling(account, found)
         if account.drops_trees:
             account = _with_drops(account, data)
-    for name, value in account.inferred.items():
-        if name in claims.settings and not np.allclose(claims.settings[name], value, 1e-3, 0):
+    _warn_of_contradictions(account)
+    return account
+
+
+def _warn_of_contradictions(account: Account) -> None:
+    given, stated = account.claims.settings, params_of(account.model, {})
+    held = {} if "objective" in account.model.lacks else {"objective": stated.objective}
+    for name, value in (held | account.inferred).items():
+        if name not in given or {value, given[name]} <= _SYNONYMS or value == given[name]:
+            continue
+        if isinstance(value, str) or not np.allclose(given[name], value, 1e-3, 0):
             warn(
                 "parameter-contradicted",
-                f"`{name}` is given as {claims.settings[name]}, but the model's own numbers say "
-                f"{value}, so the replay uses that.",
+                f"`{name}` is given as {given[name]}, but the model itself says {value}, so the "
+                "replay uses that.",
             )
-    return account
+
+
+def _without_sampling(account: Account, found: Measures) -> Account:
+    """Covers that hold every row, of so many that no draw would, refute a claimed `subsample`."""
+    share, n_rows = account.params.subsample, int(found.n_rows[found.is_leaf].sum())
+    is_refuted = share < 1 and share**n_rows < 1e-9 and "cover" not in account.model.lacks
+    return account.with_inferred({"subsample": 1.0}) if is_refuted else account
 
 
 def _claimed(model: Model, data: DMatrix, claims: Claims) -> Account:
@@ -142,7 +160,7 @@ def _explain_misfit(account: Account, found: Measures, data: DMatrix) -> Account
             if retried.agrees("cover", "gain", "leaf"):
                 return other.with_inferred(_differences(model, account.model))
     if share is not None and "subsample" not in account.claims.settings:
-        account = account.with_inferred({"subsample": round(share, 2)})
+        account = account.with_inferred({"subsample": fits.likeliest_share(share, found)})
     if not {"base_weight", "cover"} & account.model.lacks:
         fitted = fits.from_the_file_alone(found, account.params)
         news = (
@@ -210,4 +228,10 @@ def _differences(model: Model, stated: Model) -> Settings:
 
 
 def _changes(fitted: Settings, params: Params) -> Settings:
-    return {k: v for k, v in fitted.items() if not np.isclose(v, getattr(params, k), 2e-5, 0)}
+    """A fit gives 0 for any regulariser below its noise, which contradicts no tiny one."""
+    return {
+        name: value
+        for name, value in fitted.items()
+        if not np.isclose(value, getattr(params, name), 2e-5, 0)
+        if value or not name.startswith("reg_") or getattr(params, name) > fits.REGULARISER_NOISE
+    }

@@ -17,8 +17,9 @@ from glassboost.params import RawParams
 from glassboost.replaying import verdict
 from glassboost.replaying.checks import CHECK, Measures
 from glassboost.replaying.claims import Claims, Config, gather
-from glassboost.replaying.fits import is_fair_sample
+from glassboost.replaying.fits import is_fair_sample, outgrow_their_sample
 from glassboost.replaying.inference import Account, settle
+from glassboost.replaying.matrices import holds_bins, own_matrix
 from glassboost.replaying.session import Session, trees_of
 from glassboost.replaying.source import load_model, prepared
 from glassboost.runtime.threads import thread_count
@@ -34,11 +35,11 @@ Scores = Mapping[str, Mapping[str, float]]
 
 def replay(
     model: Any,
-    data: DMatrix,
+    data: Any,
     out: str | os.PathLike[str],
     params: RawParams | Config | None = None,
     level: str = "summary",
-    evals: Iterable[tuple[DMatrix, str]] | None = None,
+    evals: Iterable[tuple[Any, str]] | None = None,
     *,
     config: Config | None = None,
     overwrite: bool = False,
@@ -48,15 +49,32 @@ def replay(
     Each stored cover, gain and leaf is checked. `Trace.provenance` tells what that established.
 
     model : a path, or a Booster or fitted estimator of glassboost or XGBoost
+    data : the training rows, as a `DMatrix` of either library
     params : the parameters that it was trained with, as far as they are known; or a `config`
     evals : (matrix, name) pairs to score after each round
     config : what `save_config` gave in any release, as a path, text or dict; `params` prevail
     """
+    recorder, sets = Recorder(out, level, overwrite=overwrite), checked_evals(_own_sets(evals))
+    mark_input([recorder], data)
+    data = own_matrix(data)
     require_matrix(data, "data")
-    recorder, sets = Recorder(out, level, overwrite=overwrite), checked_evals(evals)
     source = model.get_booster() if hasattr(model, "get_booster") else model
     claims = gather(source if hasattr(source, "save_config") else None, params, config)
     return record(load_model(source, claims.settings, data.schema), data, claims, recorder, sets)
+
+
+def _own_sets(evals: Any) -> Any:
+    """What is not a list of pairs is left for the usual check to refuse."""
+    if not isinstance(evals, list | tuple):
+        return evals
+    return [tuple(map(own_matrix, pair)) if isinstance(pair, tuple) else pair for pair in evals]
+
+
+def mark_input(listeners: Sequence[Listener], matrix: Any) -> None:
+    """Tell the recorders whether `matrix` gives its values or only their bins."""
+    for each in listeners:
+        if isinstance(each, Recorder):
+            each.annotate(provenance={"input": "inferred" if holds_bins(matrix) else "recorded"})
 
 
 def record(model: Model, data: DMatrix, claims: Claims, recorder: Recorder, evals: Evals) -> Trace:
@@ -139,7 +157,10 @@ class Ledger:
 
     def close(self) -> None:
         self._checks = [np.concatenate(self._checks)]
-        is_sampled = is_fair_sample(Measures.join(self._first_rounds), self._account.params)
+        account, first = self._account, Measures.join(self._first_rounds)
+        is_sampled = is_fair_sample(first, account.params)
+        if is_sampled and "eta" in account.inferred | account.claims.settings:
+            is_sampled = not outgrow_their_sample(first, account.params)
         self._annotate(is_sampled)
         verdict.warn_of_disagreement(self._account, self._checks[0], is_sampled)
 

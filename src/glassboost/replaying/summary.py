@@ -30,6 +30,10 @@ def summary_of(trace: Trace) -> str:
         if count["checked"]
     ]
     lines.append(f"The data gives {', '.join(counts)}.")
+    if trace.params["subsample"] < 1 and trace.provenance("gradient") == "inferred":
+        lines.append("That is as expected of trees that each saw only a sample of these rows.")
+    elif notes["drops_trees"] and not notes["drops"]:
+        lines.append("Dart's drops could not be rebuilt. They need the training's config.")
     known = defaultdict(list)
     for name, title in _QUANTITIES.items():
         known[trace.provenance(name)].append(title)

@@ -34,6 +34,7 @@ def annotate(
     """Write to the manifest how each quantity is known. With no checks yet, little is."""
     model, spans = account.model, _confirmed_rounds(checks)
     fits = bool(spans) and spans == [[checks["iteration"][0], checks["iteration"][-1] + 1]]
+    fits = fits and not checking.some_rows_differ(checks)
     details = {
         "writer_version": model.writer_version,
         "lacks": sorted(model.lacks),
@@ -91,6 +92,13 @@ def warn_of_disagreement(account: Account, checks: Records, is_sampled: bool) ->
                 f"The model's covers hold about {account.params.subsample:.0%} of these rows. "
                 "Either it was trained with `subsample`, or on only a part of this data.",
             )
+    elif checking.gradients_agree(checks) and checking.some_rows_differ(checks):
+        warn(
+            "data-mismatch",
+            f"This data gives most of the numbers that the model stores, but not the {where}. "
+            "Some rows had other labels, offsets or gradients in training. Gradients and sums are "
+            "marked unknown.",
+        )
     elif checking.gradients_agree(checks):
         warn(
             "replay-unverified",

@@ -13,13 +13,15 @@ from glassboost.analysis.diff.inputs import compare_inputs
 from glassboost.analysis.diff.parameters import REGULARISERS, Changes
 from glassboost.analysis.diff.replayed.advice import with_advice
 from glassboost.analysis.diff.replayed.candidates import clashing_cuts, other_candidates
+from glassboost.analysis.diff.replayed.caveats import with_caveats
 from glassboost.analysis.diff.replayed.partings import explain_partings
 from glassboost.analysis.diff.replayed.sums import compare_sums
 from glassboost.analysis.diff.replayed.witness import ROUNDING, Witness
 from glassboost.analysis.diff.stages import compare_lengths
 from glassboost.analysis.diff.start import compare_cuts
 from glassboost.analysis.diff.trees import Walk, walk
-from glassboost.analysis.diff.wording import counted, in_each, number
+from glassboost.analysis.diff.wording import in_each, number
+from glassboost.analysis.wording import counted
 from glassboost.trace.reader import Trace
 
 # Releases estimate one intercept in other precisions, and 1.0 wrote only six decimals.
@@ -34,7 +36,18 @@ def compare(first: Trace, second: Trace) -> list[Divergence] | None:
     found: list[Divergence | None] = [*compare_inputs(a, b)]
     if not found:
         found = _on_equal_input(a, b)
-    return [with_advice(each, a, b) for each in (*found, compare_lengths(a, b)) if each]
+    elif _only_bins_may_differ(a, b, found):
+        later = [each for each in _on_equal_input(a, b) if each]
+        # Other values would show in the cuts, sums or splits, with no parameter to blame.
+        if not later or later[0].parameters or later[0].stage in ("sampling", "leaf"):
+            found = [*later]
+    every = [each for each in (*found, compare_lengths(a, b)) if each]
+    return [with_advice(with_caveats(each, a, b, each is every[0]), a, b) for each in every]
+
+
+def _only_bins_may_differ(a: Witness, b: Witness, found: list[Divergence | None]) -> bool:
+    is_alike = a.schema.n_columns == b.schema.n_columns
+    return is_alike and (a.holds_bins or b.holds_bins) and all(d and d.feature for d in found)
 
 
 def _on_equal_input(a: Witness, b: Witness) -> list[Divergence | None]:
@@ -71,8 +84,10 @@ def _compare_intercepts(a: Witness, b: Witness) -> Divergence | None:
 def _in_round(a: Witness, b: Witness, iteration: int) -> Divergence | None:
     x, y = a.trees(iteration), b.trees(iteration)
     if len(x) != len(y):
-        blamed = Changes(a, b, iteration).among(("multi_strategy", "num_parallel_tree"))
+        changes = Changes(a, b, iteration)
+        blamed = changes.among(("multi_strategy", "num_parallel_tree"))
         cause = f"A grows {counted(len(x), 'tree')} in this round, and B {len(y):,}."
+        cause = f"{cause} {changes.in_b(blamed)}".strip()
         return Divergence("split", iteration, 0, 0, cause=cause, parameters=blamed, verified=())
     walks = [walk(*pair) for pair in zip(x, y, strict=True)]
     found = compare_sums(a, b, iteration, walks) or explain_partings(a, b, iteration, walks)
@@ -108,12 +123,6 @@ def _compare_leaves(
     changes = Changes(a, b, iteration)
     blamed = changes.among(("eta", *REGULARISERS, "min_child_weight"))
     parts.append(changes.in_b(blamed) or "No known parameter accounts for it.")
-    parts += [
-        f"{side.name}'s {name} is inferred from its model."
-        for side in (a, b)
-        for name in blamed
-        if name in side.notes.get("inferred", ())
-    ]
     return Divergence("leaf", iteration, tree, one.id, None, " ".join(parts), one.path, blamed)
 
 

@@ -162,7 +162,15 @@ def _by_thresholds(contest: _Contest, a: Witness, b: Witness) -> _Finding:
             f"{passer.name} could have made that split, as {had}. So it passed the split over by "
             "a rule: a limit, a constraint, or another score."
         )
-        return _Finding("split", why + _light_child(contest))
+        hint = _light_child(contest)
+        if not hint and _may_lack_column(contest):
+            name = contest.taken.feature_name
+            why = (
+                f"{passer.name} had that threshold, as {had}. A rule of the search (a limit, a "
+                f"constraint, or another score) is likeliest, but if {passer.name} sampled "
+                f"columns, it may not have drawn {name}. Its parameters would tell."
+            )
+        return _Finding("split", why + hint)
     lacks = passer.name + (
         " has no such cut." if passer.has_true_cuts else " never uses that threshold."
     )
@@ -188,6 +196,12 @@ def _by_thresholds(contest: _Contest, a: Witness, b: Witness) -> _Finding:
         "likelier than other cuts."
     )
     return _Finding("split", why + _light_child(contest), is_certain=False)
+
+
+def _may_lack_column(contest: _Contest) -> bool:
+    passer, instead = contest.passer, contest.instead
+    is_untold = passer.trace.provenance("colsample_bynode") == "unknown"
+    return is_untold and not candidates.had_column(passer, instead, contest.taken["feature"])
 
 
 def _why_it_had(contest: _Contest) -> str:

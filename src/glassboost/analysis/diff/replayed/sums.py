@@ -161,12 +161,23 @@ def _explain(a: Witness, b: Witness, iteration: int, found: _Mismatch) -> Diverg
     else:
         stage, blamed = "sampling", changes.among(("subsample", "sampling_method", "seed"))
         why = (
-            f"The trees were fitted to other rows: subsample is {in_each(*shares)}. "
+            f"The trees were fitted to other rows: {_of_shares(a, b, shares)}. "
             f"{changes.in_b(changes.among(('sampling_method', 'seed')))} A file does not hold its "
             "sample, so a small change of the gradients would look the same, but is less likely."
         ).replace("  ", " ")
     tree = found.tree if stage == "sampling" and not (a.drops_trees or b.drops_trees) else None
     return Divergence(stage, iteration, tree, cause=f"{found.text} {why}", parameters=blamed)
+
+
+def _of_shares(a: Witness, b: Witness, shares: list[float]) -> str:
+    is_estimate = any("subsample" in side.notes.get("inferred", ()) for side in (a, b))
+    if not is_estimate:
+        both = f"{shares[0]:g} in both, but the draws differ"
+        return f"subsample is {both if shares[0] == shares[1] else in_each(*shares)}"
+    return (
+        f"their covers hold about {shares[0]:.0%} of the data in A and {shares[1]:.0%} in B, by "
+        "subsample or because only a part of it was used"
+    )
 
 
 def _are_far_apart(a: Witness, b: Witness, roots: Pair, shares: list[float]) -> bool:

@@ -38,6 +38,10 @@ class Witness(Side):
         return self.trace.provenance("cuts") == "recorded"
 
     @property
+    def holds_bins(self) -> bool:
+        return self.trace.provenance("input") == "inferred"
+
+    @property
     def drops_trees(self) -> bool:
         return bool(self.notes.get("drops_trees"))
 
@@ -115,6 +119,8 @@ class Witness(Side):
         def column(name: str) -> Sequence[Any]:
             if name == "gain" and "gain" not in self.lacks:
                 return np.where(tree.left < 0, view.column(name), tree.gain).tolist()
+            if name == "row_digest" and self.holds_bins:  # Without one, a node's sums tell.
+                return [0] * tree.n_nodes
             if name == "cover" or (name == "hess" and tree.n_outputs == 1):
                 own = [np.sum(hess) for hess in view.column("hess")]
                 return own if "cover" in self.lacks else tree.cover.tolist()
