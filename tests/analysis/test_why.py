@@ -219,3 +219,26 @@ def test_a_custom_objective_has_no_loss_but_the_rest_is_answered(tmp_path):
 def test_a_question_with_no_answer_is_refused(plain, question, message):
     with pytest.raises(gb.GlassboostError, match=message):
         gb.why(plain[0], **{"data": plain[1]} | question)
+
+
+def test_rows_given_in_another_order_are_numbered_so_with_a_note(plain):
+    trace, data, X, y = plain
+    turned = gb.DMatrix(X[::-1], y[::-1], feature_names=["a", "b", "c"])
+
+    answer = gb.why(trace, row=0, data=turned)
+
+    assert answer.losses == gb.why(trace, row=len(y) - 1, data=data).losses
+    assert "another order" in str(answer)
+    assert "another order" in str(gb.why(trace, iteration=0, data=turned))
+    assert not gb.why(trace, row=0, data=data).notes
+
+
+def test_a_resumed_run_says_that_earlier_trees_are_left_out(plain, tmp_path):
+    first, data, _, _ = plain
+    trace = record(tmp_path / "on", {"nthread": 1}, data, 1, xgb_model=first.path / "model.json")
+
+    told = str(gb.why(trace, feature="a"))
+
+    assert " in round 4. " in told and "earlier trees do not count" in told
+    with pytest.raises(gb.GlassboostError, match="resumed at round 4, has no round 0"):
+        gb.why(trace, iteration=0)

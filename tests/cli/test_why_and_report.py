@@ -76,3 +76,20 @@ def test_bad_questions_and_destinations_are_refused_by_name(cli, penguins):
         assert cause in cli(line, status=2).err, line
     assert Path("p.csv").read_bytes() == table
     assert not Path("r.html").exists()
+
+
+def test_why_calls_classes_by_name(cli, penguins):
+    cli(f"{TRAIN} --out run --param num_parallel_tree=2")
+    cli("train p.csv --label sex --skip-unlabelled --rounds 2 --out two")
+
+    row = cli("why run --row 170 --data p.csv").out
+    tree = cli("why run --round 0 --tree 3 --data p.csv").out
+
+    assert f"has the label {penguins.species[170]}." in row
+    assert "likeliest class is Gentoo. Lists are in the order Adelie, Chinstrap, Gentoo." in row
+    assert gb.open_trace("run").model.tree_outputs[3] == 1
+    assert tree.startswith("Round 0, tree 3 (class Chinstrap):")
+    listed = [line.split() for line in tree.splitlines() if line.startswith("  row ")]
+    assert listed and all(words[2] == penguins.species[int(words[1])] for words in listed)
+    assert "tree 4 (class Gentoo), node 0" in cli("why run --round 0 --tree 4 --node 0").out
+    assert "speak for male, and lower for female" in cli("why two --row 0 --data p.csv").out

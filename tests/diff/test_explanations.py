@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -241,3 +242,39 @@ def test_the_command_imports_nothing_that_is_slow_to_load(change, tmp_path):
 
     assert done.returncode == bool(change)
     assert not re.findall(r"\| +(numba|pandas|scipy|duckdb)\n", done.stderr)
+
+
+def test_columns_that_traded_their_cells_are_found(tmp_path):
+    first = compared(tmp_path, {"X": X.assign(age=X["noise"], noise=X["age"])}).first
+    assert "In age, B's values are distributed as those of noise are in A." in first.cause
+
+
+def test_a_category_that_no_row_has_is_not_called_a_new_name(tmp_path):
+    result = compared(tmp_path, {"X": X.assign(city=X["city"].cat.add_categories("Zug"))})
+    assert result.first is None
+    assert result.notes == ("In city, one run also lists categories that no row has.",)
+
+
+def test_two_splits_of_one_categorical_column_are_told_apart(tmp_path):
+    base = {"X": X[["city"]], "max_depth": 1}
+    a = record(tmp_path / "a", **base)
+    b = record(tmp_path / "b", **base, max_cat_to_onehot=9)
+    sets = [set(run.get("node", 0)["categories"].item()) for run in (a, b)]
+
+    told = re.findall(r"Only the set of \w has ([^.]+)\.", gb.diff(a, b).first.cause)
+
+    assert set(re.findall(r"[A-Z]\w+", " ".join(told))) == sets[0] ^ sets[1] != set()
+
+
+def test_a_row_is_said_to_be_drawn(tmp_path):
+    result = compared(tmp_path, {"subsample": 0.5}, level="full")
+    row = np.argmin(gb.open_trace(tmp_path / "b").get("sample", 0))
+    assert f"The first, row {row}, is drawn only in A." in result.first.cause
+
+
+def test_no_seed_noise_is_claimed_where_there_is_none_to_measure(tmp_path):
+    study = compared(tmp_path, {"eta": 0.1}).retrain(matrix(), n_seeds=2)
+    broken = replace(study.spreads[0], b=(np.nan, 1.0), p_value=np.nan)
+
+    assert str(study).endswith("The seed moves neither run.")
+    assert str(broken).endswith("Some values are not finite, so there is no test.")

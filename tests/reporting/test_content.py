@@ -122,3 +122,8 @@ def test_the_functions_keep_their_names_in_any_order_of_imports():
     )
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert shown.stdout == "report why\n"
+
+
+def test_one_round_needs_no_list(tmp_path):
+    trace = record(tmp_path, {"max_depth": 1, "nthread": 1}, gb.DMatrix(*base_data()))
+    assert gb.report(trace, rounds=1).html == gb.report(trace, rounds=[1]).html

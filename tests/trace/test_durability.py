@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -215,3 +216,38 @@ def test_what_is_no_trace_is_explained(tmp_path):
         gb.open_trace(tmp_path)
     with pytest.raises(gb.GlassboostError, match="There is no trace at"):
         gb.open_trace(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("taken", ["nodes", "candidates", "manifest.json", "."])
+def test_a_trace_mixed_with_another_run_is_refused(tmp_path, dtrain, taken):
+    own = record(tmp_path / "own", PLAIN, dtrain).path
+    other = record(tmp_path / "other", PLAIN | {"eta": 0.1}, dtrain).path
+    if taken == ".":
+        shutil.copytree(other, own, dirs_exist_ok=True)
+    else:
+        (own / taken).rename(tmp_path / "aside")
+        (other / taken).rename(own / taken)
+
+    with pytest.raises(gb.GlassboostError, match=r"damaged.*(parts of another run|lost part)"):
+        gb.open_trace(own)
+
+
+def test_the_model_may_be_saved_again_but_not_swapped(tmp_path, dtrain):
+    record(tmp_path, PLAIN, dtrain)
+    same = gb.train(PLAIN, dtrain, 3)
+    same.set_attr(owner="me")
+    same.save_model(tmp_path / "model.json")
+    assert gb.open_trace(tmp_path).model.attributes["owner"] == "me"
+
+    gb.train(PLAIN | {"eta": 0.1}, dtrain, 5).save_model(tmp_path / "model.json")
+    with pytest.raises(gb.GlassboostError, match=r"model\.json has been replaced"):
+        gb.why(tmp_path, row=0, data=dtrain)
+
+
+def test_a_selection_that_cannot_match_is_explained(tmp_path, dtrain):
+    trace = record(tmp_path, PLAIN, dtrain, 1)
+    with pytest.raises(gb.GlassboostError, match=r"no column 'dept'\. Did you mean 'depth'"):
+        trace.select("nodes", dept=1)
+    for value in ("1", [1, 2], object()):
+        with pytest.raises(gb.GlassboostError, match="'node' holds int32"):
+            trace.select("nodes", node=value)

@@ -49,7 +49,15 @@ def diff(
 
     def opened(run: Path, file: str | None) -> "Trace":
         columns = {"weight": weight, "qid": qid, "base_margin": base_margin}
-        trace = training_data.open_run(run, file, encoding, label, **columns)
+        try:
+            trace = training_data.open_run(run, file, encoding, label, **columns)
+        except GlassboostError as error:
+            if not data:
+                raise
+            hint = " If the runs had different files, give --data twice." * (
+                len(data) == 1 and run != run_a
+            )
+            raise GlassboostError(f"Cannot open {run} with {file}. {error}{hint}") from None
         if valid is not None:
             matrix = training_data.read_matrix(trace, valid, encoding, label, **columns)
             trace.evals = [(matrix, "valid")]

@@ -47,7 +47,7 @@ def report(
     path: str | os.PathLike[str] | None = None,
     against: TraceOrPath | None = None,
     *,
-    rounds: Iterable[int] = (),
+    rounds: int | Iterable[int] = (),
 ) -> Report:
     """Write one HTML file that works offline. A trace opened with its data adds histograms.
 
@@ -61,7 +61,7 @@ def report(
         with suppress(GlassboostError):  # Two runs often share their data, but need not.
             traces[1] = open_trace(traces[1].path, traces[0].data)
     target = None if path is None else _checked(Path(path).expanduser())
-    content = gather(traces, list(rounds))
+    content = gather(traces, list(rounds) if isinstance(rounds, Iterable) else [rounds])
     page = render(content)
     if target is not None:
         try:

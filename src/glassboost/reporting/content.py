@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
+from glassboost.analysis.classes import class_names, class_of, tree_classes
 from glassboost.analysis.diff import diff
 from glassboost.analysis.doctor import doctor
 from glassboost.analysis.result import plain
@@ -19,7 +19,6 @@ from glassboost.reporting import curves
 from glassboost.reporting.features import Features
 from glassboost.reporting.histograms import packed_histograms
 from glassboost.reporting.trees import by_interest, packed_trees
-from glassboost.tables.layout import Layout
 from glassboost.trace.reader import Trace
 
 # With the libraries, this keeps a page under 10 MB. The trees get what all else leaves of it.
@@ -93,7 +92,7 @@ def _drawn(
         "first_round": trace.iterations.start,
         "last_round": trace.iterations.stop - 1,
         "best_round": best,
-        "tree_classes": _tree_classes(trace),
+        "tree_classes": tree_classes(trace) if class_names(trace) else [],
         "curves": curves.learning_curves(trace, omissions),
         "distributions": curves.distributions(trace),
         "features": features.distributions(omissions),
@@ -157,7 +156,7 @@ def _figures(trace: Trace, n_leaves: int) -> list[dict[str, str]]:
 
 def _worst_rows(trace: Trace) -> list[dict[str, Any]]:
     """Return a table for the training rows, and for each evaluation set that is not they."""
-    tables, seen, classes = [], set(), _classes(trace)
+    tables, seen, classes = [], set(), class_names(trace)
     for dataset in trace.table("datasets").to_pylist():
         rows = trace.select("worst_rows", dataset=dataset["dataset"])[:_N_WORST_ROWS].to_pylist()
         if rows and dataset["order_digest"] not in seen:
@@ -175,21 +174,8 @@ def _prediction(output: Any, is_multiclass: bool, classes: list[str]) -> str:
     return f"{_class_name(output.index(max(output)), classes)}, at {max(output):.3g}"
 
 
-def _classes(trace: Trace) -> list[str]:
-    """Return the classes' names, which a model has if it was trained on a file."""
-    return [str(name) for name in Layout.of_model(trace.schema, trace.model.attributes).classes]
-
-
 def _class_name(label: Any, classes: list[str]) -> str:
-    code = np.ravel(label)[0]
-    return classes[int(code)] if code in range(len(classes)) else number(label)
-
-
-def _tree_classes(trace: Trace) -> list[str]:
-    """Return the class that each of a round's trees is for, if they have one each."""
-    if trace.params["num_class"] < 2 or trace.params["multi_strategy"] != "one_output_per_tree":
-        return []
-    return [name for name in _classes(trace) for _ in range(trace.params["num_parallel_tree"])]
+    return class_of(label, classes) or number(label)
 
 
 def _why_no_rows(trace: Trace) -> str:

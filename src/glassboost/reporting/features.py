@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from glassboost.analysis.why.wording import exact
+from glassboost.analysis.wording import exact
 from glassboost.arrays import Array, Doubles
 from glassboost.reporting.packing import rounded
 from glassboost.trace.reader import Trace

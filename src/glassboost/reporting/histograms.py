@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from glassboost.analysis.why.evidence import GIVE_DATA
-from glassboost.analysis.why.wording import counted, exact, listed
+from glassboost.analysis.why.wording import listed
+from glassboost.analysis.wording import counted, exact
 from glassboost.arrays import Doubles
 from glassboost.errors import GlassboostError
 from glassboost.reporting.features import category_name

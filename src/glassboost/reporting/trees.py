@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost.analysis.why.splits import Split
-from glassboost.analysis.why.wording import admitting_value, counted, number
+from glassboost.analysis.why.wording import admitting_value, number
+from glassboost.analysis.wording import counted
 from glassboost.data.schema import Schema
 from glassboost.reporting.packing import pack
 from glassboost.trace.reader import Trace

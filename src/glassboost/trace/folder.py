@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -113,13 +114,25 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def find_parts(folder: Path, name: str, n_parts: int) -> list[Path]:
+def chained(checksum: int, part: str | Path) -> int:
+    """Return a table's checksum with one more part. It binds the parts to their manifest."""
+    return zlib.crc32(Path(part).name.encode(), checksum)
+
+
+def find_parts(folder: Path, name: str, n_parts: int, checksum: int | None = None) -> list[Path]:
     """Return the first `n_parts` parts of a table, in order."""
-    found = {int(match["number"]): path for path, match in _parts_in(folder / name)}
+    parts = [(int(match["number"]), path) for path, match in _parts_in(folder / name)]
+    found = dict(parts)
     for number in range(n_parts):
         if number not in found:
             raise GlassboostError(f"The trace is damaged: {folder / name} has lost part {number}.")
-    return [found[number] for number in range(n_parts)]
+    paths = [found[number] for number in range(n_parts)]
+    if len(parts) > len(found) or checksum not in (None, reduce(chained, paths, 0)):
+        raise GlassboostError(
+            f"The trace is damaged: {folder / name} holds parts of another run than {MANIFEST} "
+            "describes. Was one run copied or merged over another?"
+        )
+    return paths
 
 
 def read_part(path: Path) -> pa.Table:

@@ -66,6 +66,8 @@ def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
         is_table = folder.TABLE_NAME.fullmatch(name.removeprefix("arrays/"))
         if not (is_table and isinstance(n_parts, int)):
             raise _damaged(path, "parts")
+    if not isinstance(manifest.get("checksums", {}), dict):
+        raise _damaged(path, "checksums")
     try:
         schema_of(manifest)
     except (AttributeError, KeyError, TypeError, ValueError):

@@ -58,8 +58,9 @@ class Trace:
         self.level: str = self.manifest["level"]
         self.params: dict[str, Any] = self.manifest["params"]
         self.n_iterations: int = self.manifest["n_iterations"]
+        checksums = self.manifest.get("checksums", {})
         self._parts = {
-            name: folder.find_parts(self.path, name, n_parts)
+            name: folder.find_parts(self.path, name, n_parts, checksums.get(name))
             for name, n_parts in self.manifest["parts"].items()
         }
         self._tables: dict[str, pa.Table] = {}
@@ -83,6 +84,11 @@ class Trace:
         return range(first, first + self.n_iterations)
 
     @property
+    def is_data_reordered(self) -> bool:
+        """Whether `data` holds the run's rows in another order than training saw."""
+        return self._recomputer is not None and self._recomputer.is_reordered
+
+    @property
     def nodes(self) -> pa.Table:
         return self.table("nodes")
 
@@ -97,7 +103,19 @@ class Trace:
     @cached_property
     def model(self) -> Model:
         """The trees. Until the run has ended they may be some rounds ahead of, or behind, it."""
-        return files.load(self.path / folder.MODEL)
+        model = files.load(self.path / folder.MODEL)
+        # A tree follows from all before it, so the last shared round speaks for the rest.
+        last = min(model.n_rounds, self.iterations.stop) - 1
+        if self.manifest["origin"] == "training" and last in self.iterations:
+            recorded = self.select("nodes", iteration=last, left=-1)["leaf_value"].to_pylist()
+            trees = [model.trees[index] for index in model.tree_range(last, last + 1)]
+            saved = [value for tree in trees for value in tree.value[tree.left < 0].ravel()]
+            if not np.array_equal(np.ravel(recorded), saved, equal_nan=True):
+                raise GlassboostError(
+                    f"Round {last} of the model does not match the trace: "
+                    f"{self.path / folder.MODEL} has been replaced."
+                )
+        return model
 
     @cached_property
     def cuts(self) -> Cuts:
@@ -123,7 +141,19 @@ class Trace:
 
     def select(self, name: str, /, **values: Any) -> pa.Table:
         """Return the rows of a table whose columns have these values. None matches null."""
-        return tables.rows_at(self.table(name), **values)
+        table = self.table(name)
+        for column, value in values.items():
+            if column not in (known := table.column_names):
+                hint = did_you_mean(column, known) or f" It has {', '.join(known)}."
+                raise GlassboostError(f"The table {name!r} has no column {column!r}.{hint}")
+            try:
+                table = tables.rows_at(table, **{column: value})
+            except (pa.ArrowException, TypeError, OverflowError):
+                kind = table[column].type
+                raise GlassboostError(
+                    f"The column {column!r} holds {kind}, which cannot equal {value!r}."
+                ) from None
+        return table
 
     def params_at(self, iteration: int) -> dict[str, Any]:
         """Return the parameters of one round, after any schedule."""

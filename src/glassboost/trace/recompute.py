@@ -56,6 +56,11 @@ class Recomputer:
         self._trainer: Trainer | None = None
         self._last_grown: tuple[tuple[str, int], list[Event]] | None = None
 
+    @property
+    def is_reordered(self) -> bool:
+        order = self._trace.select("datasets", dataset=None)["order_digest"][0].as_py()
+        return bool(order != self._profiler.dataset(False)["order_digest"])
+
     def get(self, keyword: str, place: Place) -> Any:
         """Return the event's array, or None if the run had no such event."""
         if "iteration" not in place:
@@ -248,12 +253,11 @@ class Recomputer:
 
     def _mismatch(self, quantity: str, iteration: int) -> GlassboostError:
         trace = self._trace
-        order = trace.select("datasets", dataset=None)["order_digest"][0].as_py()
         if quantity == "columns":
             cause = "The matrix needs the run's `feature_weights`."
         elif quantity in ("gradient", "hessian") and trace.manifest["custom_objective"]:
             cause = "`obj` is not the run's objective, or it does not always give the same result."
-        elif quantity != "prediction" and order != self._profiler.dataset(False)["order_digest"]:
+        elif quantity != "prediction" and self.is_reordered:
             cause = "The rows are the run's, but in another order, and this depends on their order."
         else:
             cause = (

@@ -47,7 +47,7 @@ class Writer:
         self, path: Path, claim: Callable[[], Publish], manifest: dict[str, Any], model: Model
     ) -> None:
         self._path = path
-        self._manifest: dict[str, Any] = manifest | {"parts": {}}
+        self._manifest: dict[str, Any] = manifest | {"parts": {}, "checksums": {}}
         self._schema: Schema = model.schema
         self._waiting: deque[Batch] = deque()
         self._waiting_bytes = 0
@@ -119,10 +119,12 @@ class Writer:
             manifest |= batch.manifest
             self._unsaved_model = batch.model or self._unsaved_model
         n_parts = manifest["parts"] = dict(manifest["parts"])
+        checksums = manifest["checksums"] = dict(manifest["checksums"])
         contents = {}
         for name, table in self._tables_of(batches):
             path, content = folder.encode_part(name, n_parts.get(name, 0), table)
             contents[path], n_parts[name] = content, n_parts.get(name, 0) + 1
+            checksums[name] = folder.chained(checksums.get(name, 0), path)
         if self._unsaved_model is not None and time.monotonic() >= self._model_due:
             began = time.thread_time()
             contents[folder.MODEL] = files.dumps(self._unsaved_model, "json")

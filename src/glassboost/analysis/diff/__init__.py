@@ -12,8 +12,8 @@ from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import draws_at_random
 from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.stages import Search
-from glassboost.analysis.diff.wording import counted
 from glassboost.analysis.result import Result
+from glassboost.analysis.wording import counted
 from glassboost.errors import GlassboostError
 from glassboost.trace.reader import Trace, open_trace
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.analysis.classes import class_names
 from glassboost.analysis.diff.sides import Side, are_in_same_order
-from glassboost.analysis.diff.wording import counted, exact
+from glassboost.analysis.wording import counted, exact
 from glassboost.arrays import Array, Longs
 
 
@@ -18,10 +19,12 @@ def changed_cells(a: Side, b: Side, keyword: str, columns: tuple[int, int] | Non
     y = None if x is None else b.array(keyword)
     if y is None or (rows := _counterparts(a, b)) is None:
         return ""
-    if columns is None:
-        return _first_difference(x, y, rows)
-    x, y = _column(x, columns[0]), _column(y, columns[1])
-    names = a.schema.categories.get(columns[0]), b.schema.categories.get(columns[1])
+    names: tuple[Any, Any] = None, None
+    if columns is not None:
+        x, y = _column(x, columns[0]), _column(y, columns[1])
+        names = a.schema.categories.get(columns[0]), b.schema.categories.get(columns[1])
+    elif keyword == "label":
+        names = class_names(a.trace), class_names(b.trace)
     if names[0] and names[1]:
         x, y = _category_names(x, names[0]), _category_names(y, names[1])
     return _first_difference(x, y, rows)
@@ -102,6 +105,7 @@ def _first_difference(x: Array, y: Array, rows: tuple[Longs, Longs]) -> str:
     old, new = (exact(v) if v.dtype.kind == "f" else str(v) for v in (x[cell], y[cell]))
     row = f"row {rows[0][at]}" + (f" (B's row {rows[1][at]})" * bool(rows[0][at] != rows[1][at]))
     values = f"{old} in A and {new} in B" + f" for output {cell[1]}" * (x.shape[1] > 1)
+    fact = f"is drawn only in {'A' if x[cell] else 'B'}" if x.dtype == bool else f"has {values}"
     if len(found) == 1:
-        return f"Only {row} differs: it has {values}."
-    return f"{len(found):,} rows differ. The first, {row}, has {values}."
+        return f"Only {row} differs: it {fact}."
+    return f"{len(found):,} rows differ. The first, {row}, {fact}."

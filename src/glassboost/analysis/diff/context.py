@@ -1,6 +1,7 @@
 """What surrounds the first divergence: causes that hide behind it, its effect, and caveats."""
 
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,8 @@ from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import Changes
 from glassboost.analysis.diff.sides import Side, are_in_same_order
 from glassboost.analysis.diff.stages import ending
-from glassboost.analysis.diff.wording import apart, counted, joined
+from glassboost.analysis.diff.wording import apart, joined
+from glassboost.analysis.wording import counted
 
 
 @dataclass(frozen=True)
@@ -108,10 +110,16 @@ def _harmless_changes(a: Side, b: Side) -> Iterator[str]:
         pairs = ((a.schema.name(at), b.schema.name(at)) for at in range(a.schema.n_columns))
         if renamed := [f"{old} is {new}" for old, new in pairs if old != new]:
             yield f"Columns have other names in B: {joined(renamed)}."
-    recoded = [
-        at for at, known in a.schema.categories.items() if known != b.schema.categories.get(at)
-    ]
-    if recoded:
-        yield f"The categories of {joined([a.schema.name(at) for at in recoded])} have other names."
+    renamed_in: list[str] = []
+    padded_in: list[str] = []
+    for at, known in a.schema.categories.items():
+        theirs = b.schema.categories.get(at, ())
+        if known != theirs:
+            is_padded = known and theirs and all(map(operator.eq, known, theirs))
+            (padded_in if is_padded else renamed_in).append(a.schema.name(at))
+    if renamed_in:
+        yield f"The categories of {joined(renamed_in)} have other names."
+    if padded_in:
+        yield f"In {joined(padded_in)}, one run also lists categories that no row has."
     if not are_in_same_order(a, b):
         yield "B has the same rows in another order."

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.analysis.classes import class_names
 from glassboost.analysis.diff import cells
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.sides import Row, Side, numbers
-from glassboost.analysis.diff.wording import counted, exact, in_each, joined
+from glassboost.analysis.diff.wording import in_each, joined
+from glassboost.analysis.wording import counted, exact
 
 _ROLES = {
     "label": "labels",
@@ -95,10 +97,11 @@ def _layout(a: Side, b: Side, places: dict[int, int]) -> Iterator[Divergence]:
     dropped = [a.schema.name(at) for at in range(a.schema.n_columns) if at not in places]
     added = [b.schema.name(at) for at in range(b.schema.n_columns) if at not in kept]
     if dropped or added:
+        sizes = f"It has {counted(b.schema.n_columns, 'column')}, and A has {a.schema.n_columns:,}."
         yield _input(
             f"B lacks A's {_columns(dropped)}." if dropped else "",
             f"B has the extra {_columns(added)}." if added else "",
-            f"It has {counted(b.schema.n_columns, 'column')}, and A has {a.schema.n_columns:,}.",
+            sizes if len(dropped) != len(added) else "",
             feature=(dropped or added)[0],
         )
     moved = [at for at, due in zip(places, sorted(kept), strict=True) if places[at] != due]
@@ -182,6 +185,7 @@ def _changed_columns(a: Side, b: Side, changed: list[int], there: int) -> Diverg
     at, names = changed[0], [a.schema.name(column) for column in changed]
     x, y = a.profile(at), b.profile(there)
     detail = _categories(a.schema.categories.get(at), b.schema.categories.get(there))
+    detail = detail or _borrowed(a, b, changed, there)
     if not detail:
         is_categorical = a.schema.is_categorical[at] or b.schema.is_categorical[there]
         detail = _missing(a, b, x, y) or ("" if is_categorical else _statistic(a, b, x, y))
@@ -193,15 +197,24 @@ def _changed_columns(a: Side, b: Side, changed: list[int], there: int) -> Diverg
     )
 
 
-def _categories(x: Any, y: Any) -> str:
+def _borrowed(a: Side, b: Side, changed: list[int], there: int) -> str:
+    """Find a column that is filled from another, as when headers and cells are out of step."""
+    of_a, likeness = _likenesses(a), _likenesses(b)[there]
+    sources = [at for at in changed if of_a[at] == likeness]
+    if len(sources) != 1 or sources[0] == changed[0]:
+        return ""
+    return f"B's values are distributed as those of {a.schema.name(sources[0])} are in A"
+
+
+def _categories(x: Any, y: Any, nouns: tuple[str, str] = ("category", "categories")) -> str:
     if not (x and y) or x == y:
         return ""
     parts = [
-        f"only {name} has the {'category' if len(only) == 1 else 'categories'} {joined(only)}"
+        f"only {name} has the {nouns[len(only) > 1]} {joined(only)}"
         for name, own, others in (("A", x, set(y)), ("B", y, set(x)))
         if (only := [repr(category) for category in own if category not in others])
     ]
-    return f"{', and '.join(parts) or 'the categories have another order'}, so the codes shift"
+    return f"{', and '.join(parts) or f'the {nouns[1]} have another order'}, so the codes shift"
 
 
 def _missing(a: Side, b: Side, x: Row, y: Row) -> str:
@@ -246,7 +259,7 @@ def _role(a: Side, b: Side, role: str, same_features: bool) -> Iterator[Divergen
     elif changed := [at for at in range(len(x)) if x[at]["digest"] != y[at]["digest"]]:
         at = changed[0]
         where = f" in their column {at}" * (len(x) > 1)
-        detail = _class_counts(a, b) if role == "label" else ""
+        detail = _classes(a, b) if role == "label" else ""
         detail = detail or _statistic(a, b, x[at], y[at])
         yield _input(
             f"The {title} differ{where}{detail and ': '}{detail}.", cells.changed_cells(a, b, role)
@@ -261,10 +274,13 @@ def _role(a: Side, b: Side, role: str, same_features: bool) -> Iterator[Divergen
         )
 
 
-def _class_counts(a: Side, b: Side) -> str:
+def _classes(a: Side, b: Side) -> str:
     x, y = a.dataset["class_counts"], b.dataset["class_counts"]
+    names, others = class_names(a.trace), class_names(b.trace)
+    if recoded := _categories(names, others, ("class", "classes")):
+        return recoded
     if x and y and x != y and max(len(x), len(y)) <= 10:
-        return f"the rows of each class number {x} in A and {y} in B"
+        return f"the rows of {joined(names, 10) or 'each class'} number {x} in A and {y} in B"
     return ""
 
 

@@ -8,7 +8,8 @@ from glassboost.analysis.diff.parameters import REGULARISERS, Changes
 from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.splits import constrained_above
 from glassboost.analysis.diff.trees import Node, Walk
-from glassboost.analysis.diff.wording import counted, in_each, number
+from glassboost.analysis.diff.wording import in_each, number
+from glassboost.analysis.wording import counted
 
 
 def compare_leaves(a: Side, b: Side, iteration: int, tree: int, walk: Walk) -> Divergence | None:

@@ -42,11 +42,15 @@ class Spread:
 
     def __str__(self) -> str:
         old, new = apart(fmean(self.a), fmean(self.b))
-        verdict = "within seed noise" if self.is_noise else "more than seed noise"
+        size = "within seed noise" if self.is_noise else "more than seed noise"
+        verdict = f"The difference is {size} (p = {self.p_value:.2g})."
+        if math.isnan(self.p_value):
+            verdict = "Some values are not finite, so there is no test."
+        elif len({*self.a}) == len({*self.b}) == 1:
+            verdict = "The seed moves neither run."
         return (
             f"{self.dataset} {self.metric}: A {old} +- {number(_deviation(self.a), 2)}, "
-            f"B {new} +- {number(_deviation(self.b), 2)}. "
-            f"The difference is {verdict} (p = {self.p_value:.2g})."
+            f"B {new} +- {number(_deviation(self.b), 2)}. {verdict}"
         )
 
 
@@ -132,7 +136,7 @@ def study_seeds(a: Recipe, b: Recipe, n_seeds: int) -> SeedStudy:
     for key in shared:
         of_a, of_b = (tuple(float(scores[key]) for scores in side) for side in (x, y))
         p_value = _welch(of_a, of_b)
-        spreads.append(Spread(*key, of_a, of_b, p_value, not p_value < _SIGNIFICANCE))
+        spreads.append(Spread(*key, of_a, of_b, p_value, p_value >= _SIGNIFICANCE))
     return SeedStudy(seeds, tuple(spreads))
 
 

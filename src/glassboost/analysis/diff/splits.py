@@ -1,6 +1,6 @@
 """Stage `split`: why two runs, given the same gradients, treat a node differently."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -143,7 +143,7 @@ def _preference(taker: _Choice, other: _Choice, changes: Changes) -> tuple[tuple
     if any(choice.node["categories"] for choice in (taker, other)):
         suspects += [*_CATEGORY_RULES, "min_child_weight"]
     if not other.node.is_leaf:
-        parts = [f"{taker}, and {other}."]
+        parts = [f"{taker}, and {other}.", *_moved_categories(taker, other)]
         for choice, rival in ((taker, other), (other, taker)):
             if (gain := choice.gain_of(rival.node)) not in (None, rival.node["gain"]):
                 whose = f"In {choice.side.name}, the split of {rival.side.name}"
@@ -164,6 +164,15 @@ def _preference(taker: _Choice, other: _Choice, changes: Changes) -> tuple[tuple
         parts.append("A category below min_child_weight is sorted as if its weight were 0.")
     blamed = blamed or changes.among([*_LIMITS, *_CATEGORY_RULES])
     return blamed, " ".join([*parts, changes.in_b(blamed) or unexplained(a, b)])
+
+
+def _moved_categories(one: _Choice, other: _Choice) -> Iterator[str]:
+    """Long sets are shown cut short, so two splits of one column can look alike."""
+    if one.node["feature"] == other.node["feature"]:
+        for choice, rival in ((one, other), (other, one)):
+            theirs = set(rival.node["categories"])
+            if only := [name for name in choice.node["categories"] if name not in theirs]:
+                yield f"Only the set of {choice.side.name} has {joined(only)}."
 
 
 def _near_tie(one: _Choice, other: _Choice) -> str:

@@ -5,7 +5,8 @@ import numpy as np
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import LOSS, Changes
 from glassboost.analysis.diff.sides import Side
-from glassboost.analysis.diff.wording import counted, exact, in_each
+from glassboost.analysis.diff.wording import in_each
+from glassboost.analysis.wording import counted, exact
 
 
 def compare_intercepts(a: Side, b: Side) -> Divergence | None:

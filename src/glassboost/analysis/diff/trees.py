@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from glassboost.analysis.diff.wording import exact
+from glassboost.analysis.wording import exact
 from glassboost.data.schema import Schema
 from glassboost.model.tree import Tree
 
@@ -92,7 +92,7 @@ class Node:
     def condition(self, goes_left: bool = True) -> str:
         """Return what the rows of one child have in common, such as "age < 41.5"."""
         if names := self["categories"]:
-            shown = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+            shown = ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
             test = f"{'not in' if goes_left else 'in'} {{{shown}}}"
         else:
             test = f"{'<' if goes_left else '>='} {exact(self['threshold'])}"

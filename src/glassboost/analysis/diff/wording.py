@@ -26,17 +26,8 @@ def apart(a: Any, b: Any) -> tuple[str, str]:
     return number(a), number(b)
 
 
-def exact(value: float) -> str:
-    """Show a float32 with the fewest digits that identify it."""
-    return "missing" if value != value else str(np.float32(value)).removesuffix(".0")
-
-
 def in_each(a: Any, b: Any) -> str:
     return "{} in A and {} in B".format(*apart(a, b))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def joined(items: Sequence[str], limit: int = 6) -> str:

@@ -45,7 +45,9 @@ def why(
         return explain_feature(evidence, feature)
     if row is not None:
         return explain_row(evidence, row)
-    iteration = whole_number(iteration, trace.iterations, "round", "The run")
+    start = trace.iterations.start
+    owner = f"The run, which resumed at round {start}," if start else "The run"
+    iteration = whole_number(iteration, trace.iterations, "round", owner)
     trees = range(len(trace.select("trees", iteration=iteration)))
     tree = whole_number(0 if tree is None else tree, trees, "tree", f"Round {iteration}")
     if node is None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glassboost.analysis.classes import tree_classes
 from glassboost.data.meta import Meta
 from glassboost.errors import GlassboostError
 from glassboost.params import Params, resolve
@@ -42,6 +43,16 @@ class Evidence:
         recorded = self.trace.params_at(iteration)
         given = {name: value for name, value in recorded.items() if value not in (None, [])}
         return resolve(given | {"device": "cpu", "nthread": 0} | changes, self.trace.schema)
+
+    def class_of_tree(self, tree: int) -> str | None:
+        names = tree_classes(self.trace)
+        return names[tree] if tree < len(names) else None
+
+    def row_caveats(self) -> list[str]:
+        """Say so if rows' numbers are not those that the trace's own tables use."""
+        if self.trace.is_data_reordered:
+            return ["These are the run's rows in another order. They are numbered as given here."]
+        return []
 
     def caveats(self) -> list[str]:
         """Say what a trace that was not recorded in training does not know for sure."""

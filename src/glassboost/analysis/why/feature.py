@@ -14,7 +14,8 @@ from glassboost.analysis.result import Result
 from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, whole_number
 from glassboost.analysis.why.splits import Split
-from glassboost.analysis.why.wording import counted, number
+from glassboost.analysis.why.wording import number
+from glassboost.analysis.wording import counted
 from glassboost.data.schema import Schema
 from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.trace.reader import Trace
@@ -89,10 +90,12 @@ class FeatureAnswer(Result):
         if self.rounds is None:
             yield f"Feature {self.feature} never won a split."
             return
+        first, last = self.rounds
+        rounds = f"round {first}" if first == last else f"rounds {first} to {last}"
         yield (
-            f"Feature {self.feature} won {counted(self.n_wins, 'split')} in rounds "
-            f"{self.rounds[0]} to {self.rounds[1]}. Its total gain of {number(self.total_gain)} "
-            f"is {self.gain_share:.1%} of the model's, and ranks {self.rank}."
+            f"Feature {self.feature} won {counted(self.n_wins, 'split')} in {rounds}. "
+            f"Its total gain of {number(self.total_gain)} "
+            f"is {self.gain_share:.1%} of the run's, and ranks {self.rank}."
         )
         depths = [f"{count:,} at depth {depth}" for depth, count in self.wins_by_depth.items()]
         yield f"It won {wording.listed(depths)}."
@@ -142,6 +145,8 @@ def explain_feature(evidence: Evidence, feature: str | int) -> FeatureAnswer:
     greatest = wins.sort_by([("gain", "descending")])[:_N_SHOWN]
     losses = _losses(trace, column)
     n_evaluated = len(trace.candidates.group_by(_PLACE).aggregate([]))
+    if start := trace.iterations.start:
+        notes.append(f"The run resumed at round {start}. The model's earlier trees do not count.")
     notes += _handicaps(trace, column)
     at_roots = [] if len(wins) or len(losses) else _at_roots(evidence, column, notes)
     return FeatureAnswer(

@@ -12,7 +12,8 @@ from glassboost.analysis.result import Result
 from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, whole_number
 from glassboost.analysis.why.splits import Split, conditions_of
-from glassboost.analysis.why.wording import counted, number
+from glassboost.analysis.why.wording import number
+from glassboost.analysis.wording import counted
 from glassboost.arrays import Records
 from glassboost.errors import GlassboostError
 
@@ -28,6 +29,7 @@ class NodeAnswer(Result):
     refused : a leaf's best split, if it has one and that is known
     runners_up : the best splits of other features, by gain
     admitted_at : a value of the parameter named in `stop_reason` that lets growth go on
+    class_name : the class that the tree adds to, where each class has its own trees
     """
 
     iteration: int
@@ -46,10 +48,11 @@ class NodeAnswer(Result):
     stop_reason: str
     admitted_at: float | None
     notes: list[str]
+    class_name: str | None
 
     def __str__(self) -> str:
         heading = [
-            f"Round {self.iteration}, tree {self.tree}, node {self.node}: "
+            f"{wording.tree_title(self.iteration, self.tree, self.class_name)}, node {self.node}: "
             f"a {'split' if self.split else 'leaf'} at depth {self.depth} "
             f"with {counted(self.n_rows, 'row')}.",
             *(f"  {'and' if at else 'where':>5} {text}" for at, text in enumerate(self.path)),
@@ -156,6 +159,7 @@ def explain_node(evidence: Evidence, iteration: int, tree: int, node: int) -> No
         reason,
         wording.admitting_value(reason, record["admitted_at"]),
         notes,
+        evidence.class_of_tree(tree),
     )
 
 

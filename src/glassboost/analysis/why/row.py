@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glassboost.analysis.classes import class_names, class_of
 from glassboost.analysis.result import Result
 from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, label_of, whole_number
-from glassboost.analysis.why.wording import counted, number
+from glassboost.analysis.why.wording import number
+from glassboost.analysis.wording import counted, exact
 from glassboost.arrays import Doubles, Ints
 from glassboost.data.schema import Schema
 from glassboost.errors import GlassboostError
@@ -47,6 +49,7 @@ class RowAnswer(Result):
     """`bias` and the contributions, which come greatest first, add up to `margin`.
 
     losses : the weighted loss that each round starts from, and last the final one
+    classes : their names in code order, if the model knows them. `label` is the code.
     """
 
     row: int
@@ -60,15 +63,11 @@ class RowAnswer(Result):
     contributions: list[Contribution]
     n_rounds: int
     notes: list[str]
+    classes: list[str]
 
     def __str__(self) -> str:
-        label = "no label" if self.label is None else f"the label {number(self.label)}"
-        heading = (
-            f"Row {self.row} has {label}. After {counted(self.n_rounds, 'round')} its prediction "
-            f"is {number(self.prediction)}, from a margin of {number(self.margin)}."
-        )
         return wording.paragraphs(
-            [heading],
+            self._heading_lines(),
             self._loss_lines(),
             _tree_lines("Helped most", self.helped),
             _tree_lines("Hurt most", self.hurt),
@@ -77,6 +76,22 @@ class RowAnswer(Result):
         )
 
     __repr__ = __str__
+
+    def _heading_lines(self) -> Iterator[str]:
+        label = "no label"
+        if self.label is not None:
+            label = f"the label {class_of(self.label, self.classes) or number(self.label)}"
+        prediction = number(self.prediction)
+        if self.margin != self.prediction:
+            prediction += f", from a margin of {number(self.margin)}"
+        rounds = counted(self.n_rounds, "round")
+        yield f"Row {self.row} has {label}. After {rounds} its prediction is {prediction}."
+        if np.size(self.margin) == len(self.classes) > 1:
+            likeliest = self.classes[np.argmax(self.margin)]
+            order = wording.listed(self.classes)
+            yield f"The likeliest class is {likeliest}. Lists are in the order {order}."
+        elif len(self.classes) == 2:
+            yield f"Higher values speak for {self.classes[1]}, and lower for {self.classes[0]}."
 
     def _loss_lines(self) -> Iterator[str]:
         if not self.losses:
@@ -111,7 +126,7 @@ class RowAnswer(Result):
 def _cell(value: float | str | None) -> str:
     if value is None:
         return "missing"
-    return value if isinstance(value, str) else wording.exact(value)
+    return value if isinstance(value, str) else exact(value)
 
 
 def _tree_lines(title: str, changes: list[TreeChange]) -> list[str]:
@@ -128,7 +143,7 @@ def _tree_lines(title: str, changes: list[TreeChange]) -> list[str]:
 
 
 def explain_row(evidence: Evidence, row: int) -> RowAnswer:
-    trace, notes = evidence.with_data, evidence.caveats()
+    trace, notes = evidence.with_data, evidence.caveats() + evidence.row_caveats()
     if trace is None or trace.data is None:
         raise GlassboostError(f"This trace does not store the rows. To follow one, {GIVE_DATA}.")
     from glassboost.model.predict import leaf_indices
@@ -170,6 +185,7 @@ def explain_row(evidence: Evidence, row: int) -> RowAnswer:
         _contributions(alone, shares[:, :-1]),
         model.n_rounds,
         notes,
+        class_names(trace),
     )
 
 

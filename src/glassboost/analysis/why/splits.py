@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from glassboost.analysis.why.wording import exact, listed
+from glassboost.analysis.why.wording import listed
+from glassboost.analysis.wording import exact
 from glassboost.arrays import Records
 from glassboost.data.schema import Schema
 

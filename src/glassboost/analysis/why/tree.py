@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glassboost.analysis.classes import class_names, class_of
 from glassboost.analysis.result import Result
 from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, label_of
 from glassboost.analysis.why.splits import Split
-from glassboost.analysis.why.wording import counted, number
+from glassboost.analysis.why.wording import number
+from glassboost.analysis.wording import counted
 from glassboost.arrays import Records
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class RowChange:
     leaf_value: Any
     loss_before: float
     loss_after: float
+    class_name: str | None
 
 
 @dataclass(frozen=True)
@@ -57,12 +60,13 @@ class TreeAnswer(Result):
     stop_reasons: dict[str, int]
     effect: Effect | None
     notes: list[str]
+    class_name: str | None
 
     def __str__(self) -> str:
         heading = (
-            f"Round {self.iteration}, tree {self.tree}: {counted(self.n_leaves, 'leaf', 'leaves')}"
-            f", depth {self.depth}, {counted(self.n_rows, 'row')}, "
-            f"total gain {number(self.total_gain)}."
+            f"{wording.tree_title(self.iteration, self.tree, self.class_name)}: "
+            f"{counted(self.n_leaves, 'leaf', 'leaves')}, depth {self.depth}, "
+            f"{counted(self.n_rows, 'row')}, total gain {number(self.total_gain)}."
         )
         splits = [[split, node, number(split.gain)] for node, split in self.best_splits.items()]
         stops = [
@@ -90,7 +94,7 @@ def _effect_lines(effect: Effect) -> Iterator[list[str]]:
         rows = [
             [
                 f"row {change.row}",
-                number(change.label),
+                change.class_name or number(change.label),
                 change.leaf,
                 number(change.leaf_value, "+.4g"),
                 number(change.loss_before),
@@ -115,6 +119,7 @@ def explain_tree(evidence: Evidence, iteration: int, tree: int) -> TreeAnswer:
         notes.append(f"To see the rows that it helped and hurt most, {GIVE_DATA}.")
     else:
         effect = _effect(evidence, evidence.with_data, iteration, tree, nodes)
+        notes += evidence.row_caveats()
     return TreeAnswer(
         iteration,
         tree,
@@ -126,6 +131,7 @@ def explain_tree(evidence: Evidence, iteration: int, tree: int) -> TreeAnswer:
         dict(Counter(leaves["stop_reason"].tolist()).most_common()),
         effect,
         notes,
+        evidence.class_of_tree(tree),
     )
 
 
@@ -145,7 +151,7 @@ def _effect(
     add_trees(model, trace.data, margin, range(first, first + tree), n_threads)
     before = objective.loss(margin, task)
     add_trees(model, trace.data, margin, range(first + tree, first + tree + 1), n_threads)
-    after = objective.loss(margin, task)
+    after, classes = objective.loss(margin, task), class_names(trace)
 
     def changes(size: Any) -> list[RowChange]:
         rows = np.argsort(-size, kind="stable")[:_N_ROWS]
@@ -157,6 +163,7 @@ def _effect(
                 nodes["leaf_value"][position[row]].tolist(),
                 float(before[row]),
                 float(after[row]),
+                class_of(label_of(task.meta, row), classes),
             )
             for row in rows[size[rows] > 0].tolist()
         ]

@@ -33,11 +33,6 @@ def number(value: Any, form: str = ".5g") -> str:
     return texts[0] if len(texts) == 1 else f"[{listed(texts)}]"
 
 
-def exact(value: float) -> str:
-    """Write a float32 with the fewest digits that tell it from its neighbours."""
-    return str(np.float32(value)).removesuffix(".0")
-
-
 def admitting_value(reason: str, admitted_at: float) -> float | None:
     """Return a short value of the parameter `reason` that still admits the refused split."""
     if reason not in PARAMETERS or not np.isfinite(admitted_at):
@@ -56,8 +51,8 @@ def listed(items: Sequence[Any], room: int = 120) -> str:
     return ", ".join(texts) + (f" and {n_more:,} more" if n_more else "")
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def tree_title(iteration: int, tree: int, class_name: str | None) -> str:
+    return f"Round {iteration}, tree {tree}" + (f" (class {class_name})" if class_name else "")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], alignment: str) -> list[str]:

@@ -1,0 +1,27 @@
+"""The names of a run's classes, which its model has if it was trained on a file."""
+
+from typing import Any
+
+import numpy as np
+
+from glassboost.tables.layout import Layout
+from glassboost.trace.reader import Trace
+
+
+def class_names(trace: Trace) -> list[str]:
+    """Return them in code order, or nothing where labels are used as they are."""
+    return [str(name) for name in Layout.of_model(trace.schema, trace.model.attributes).classes]
+
+
+def class_of(label: Any, names: list[str]) -> str | None:
+    code = np.ravel(label)[0]
+    return names[int(code)] if code in range(len(names)) else None
+
+
+def tree_classes(trace: Trace) -> list[str]:
+    """Return the class that each tree of a round adds to, if each adds to one."""
+    params = trace.params
+    if params["num_class"] < 2 or params["multi_strategy"] != "one_output_per_tree":
+        return []
+    names = class_names(trace) or [str(code) for code in range(params["num_class"])]
+    return [name for name in names for _ in range(params["num_parallel_tree"])]
