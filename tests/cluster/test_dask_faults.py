@@ -78,6 +78,14 @@ def test_a_silent_worker_times_out(client):
     assert_nothing_is_left(client)
 
 
+def test_a_matrix_whose_partitions_are_gone_is_refused(client):
+    features = placed(client, table()[0], workers_of(client, 2))
+    dtrain = gb.dask.DaskDMatrix(client, features)
+    client.cancel(dtrain._fields["data"].futures)
+    with pytest.raises(gb.GlassboostError, match="lost or cancelled"):
+        gb.dask.train(client, {}, dtrain)
+
+
 def test_two_jobs_share_workers_of_one_thread(client):
     params, rows = case("sampling")
     workers = workers_of(client, 3)
@@ -168,8 +176,6 @@ def test_a_killed_worker_is_an_error_and_a_checkpoint_resumes(client, n_workers,
     assert gb.open_trace(tmp_path / "run").manifest["state"] == "failed"
     client.wait_for_workers(4)
     assert_nothing_is_left(client)
-    with pytest.raises(gb.GlassboostError, match="lost or cancelled"):
-        gb.dask.train(client, params, dtrain)
 
     dtrain = on_cluster(client, rows, workers_of(client, 2))
     resumed = gb.dask.train(client, params, dtrain, 3, xgb_model=tmp_path / "model_2.ubj")

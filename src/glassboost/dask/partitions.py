@@ -1,5 +1,6 @@
 """A Dask collection as partitions on the workers, and the dealing of its rows to ranks."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -37,11 +38,15 @@ def delayed_partitions(collection: Any, argument: str) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Partitions:
-    """`starts` is (partitions + 1,): the global number of each partition's first row."""
+    """`starts` is (partitions + 1,): the global number of each partition's first row.
+
+    homes : where each partition first lay. Tasks that use it may leave copies elsewhere.
+    """
 
     futures: Sequence[Future]
     starts: Longs
     n_columns: int
+    homes: Sequence[Sequence[str]]
 
     @classmethod
     def of(cls, client: Client, collections: dict[str, Any]) -> "dict[str, Partitions]":
@@ -49,11 +54,18 @@ class Partitions:
         delayed = {name: delayed_partitions(each, name) for name, each in collections.items()}
         computed = iter(client.compute([part for parts in delayed.values() for part in parts]))
         futures = {name: [next(computed) for _ in parts] for name, parts in delayed.items()}
+        everything = [future for each in futures.values() for future in each]
+        while not all(future.done() for future in everything):
+            if any(future.status == "error" for future in everything):
+                break
+            time.sleep(0.01)
+        places = client.who_has(everything)
         shapes = client.gather({name: client.map(np.shape, each) for name, each in futures.items()})
         found = {}
         for name, each in shapes.items():
             starts = offsets_of(np.array([shape[0] for shape in each]))
-            found[name] = cls(futures[name], starts, max((*shape, 1)[1] for shape in each))
+            homes = [places.get(future.key, ()) for future in futures[name]]
+            found[name] = cls(futures[name], starts, max((*shape, 1)[1] for shape in each), homes)
             if found[name].n_rows != found["data"].n_rows:
                 raise meta_input.length_error(name, found[name].n_rows, found["data"].n_rows)
         return found
@@ -74,9 +86,12 @@ class Partitions:
         return pieces
 
     def holders(self, client: Client) -> list[list[str]]:
-        """Return the addresses of the workers that have each partition."""
+        """Return the addresses of the workers that have each partition, other than as a copy."""
         places = client.who_has(self.futures)
-        return [sorted(places.get(future.key, ())) for future in self.futures]
+        now = [set(places.get(future.key, ())) for future in self.futures]
+        return [
+            sorted(held & set(home) or held) for held, home in zip(now, self.homes, strict=True)
+        ]
 
     def deal(self, holders: list[list[str]], workers: Sequence[str]) -> Longs:
         """Return (workers + 1,): where each rank's rows start.
