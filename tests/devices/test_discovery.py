@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import glassboost as gb
+from glassboost.grow.gpu import discovery, source
 from glassboost.grow.gpu.device import Description
 from glassboost.grow.gpu.discovery import choose, open_device
 from tests.datasets import ROOT, base_data
@@ -59,6 +60,20 @@ def test_an_unfit_device_is_refused_for_what_it_lacks():
         gb.GlassboostError, match=r"opencl:0 \(An old chip\) lacks 64-bit atomics and doubles"
     ):
         choose("opencl:0", [OLD, NEW], {})
+
+
+def test_a_driver_that_rounds_otherwise_is_refused(gpu, monkeypatch):
+    if not open_device(gpu).description.name.startswith("opencl"):
+        pytest.skip("changes how OpenCL compiles")
+    text = source.program(open_device(gpu).local_slots)
+    fused = text.replace(
+        "doubles[a] * doubles[b] - doubles[c]", "fma(doubles[a], doubles[b], -doubles[c])"
+    )
+    monkeypatch.setattr(source, "program", lambda _: fused)
+    monkeypatch.setattr(discovery, "_opened", {})
+    with pytest.raises(gb.GlassboostError, match=r"model: a multiply-add in float64\. Use"):
+        open_device(gpu)
+    assert discovery._opened == {}
 
 
 def test_a_gpu_that_is_only_the_cpu_is_pointed_out():

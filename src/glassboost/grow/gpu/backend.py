@@ -32,7 +32,7 @@ class GpuBackend:
         pages = Pages(device, binned, row_bytes + 8 * math.prod(shape) * self.n_buffers)
         self._row_sets = RowSets(device, pages, binned.n_rows)
         self._histograms = Histograms(device, pages, cuts.slot_offsets, (self.n_buffers, *shape))
-        self._search = Search(device, cuts, pages.slot_offsets, self._histograms.buffers)
+        self._search = Search(device, cuts, pages.slot_offsets)
 
     def start(self, gradients: Gradients) -> Longs:
         arrays = (gradients.pairs, gradients.planes, gradients.scales)
@@ -67,8 +67,8 @@ class GpuBackend:
         vetoes: Array | None,
         explain: bool,
     ) -> Candidates:
-        scales = self._source.scales
-        return self._search.run(nodes.table[batch], scales, rules, monotone, vetoes, explain)
+        table, buffers, scales = nodes.table[batch], self._histograms.buffers, self._source.scales
+        return self._search.run(table, buffers, scales, rules, monotone, vetoes, explain)
 
     def add_leaves(
         self, nodes: Nodes, leaves: Longs, values: Floats, outputs: Longs, margin: Held

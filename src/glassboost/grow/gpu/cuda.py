@@ -68,6 +68,10 @@ class CudaDevice(Device):
             self._module.load(compile_for(f"sm_{card.compute_capability}", self.local_slots))
             self._kernels = {name: self._module.get_function(name) for name in source.group_sizes()}
 
+    def free_bytes(self) -> int:
+        with self._in_use() as card:
+            return int(card.mem_info[0] + self._cupy.get_default_memory_pool().free_bytes())
+
     def allocate(self, n_bytes: int) -> Any:
         with self._in_use():
             return self._cupy.empty(n_bytes, "uint8")

@@ -94,6 +94,10 @@ class Device(ABC):
         if n_groups:
             self.run(kernel, int(n_groups), group_sizes()[kernel], [*map(self._pass, arguments)])
 
+    def free_bytes(self) -> int:
+        """Return the memory that is not in use, or all of it if the runtime does not say."""
+        return self.description.memory_bytes
+
     def out_of_memory(self, cause: str) -> GlassboostError:
         about = self.description
         return GlassboostError(

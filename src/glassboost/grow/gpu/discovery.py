@@ -4,6 +4,7 @@ import threading
 
 from glassboost.errors import GlassboostError, warn
 from glassboost.grow.gpu import cuda, opencl
+from glassboost.grow.gpu.arithmetic import require_exact_arithmetic
 from glassboost.grow.gpu.device import Description, Device
 
 _FINDERS = {"cuda": cuda.find, "opencl": opencl.find}
@@ -32,7 +33,9 @@ def open_device(wanted: str) -> Device:
             if description.name not in _opened:
                 runtime, number = description.name.split(":")
                 kind = cuda.CudaDevice if runtime == "cuda" else opencl.OpenClDevice
-                _opened[description.name] = kind(description, int(number))
+                device = kind(description, int(number))
+                require_exact_arithmetic(device)
+                _opened[description.name] = device
             _opened[wanted] = _opened[description.name]
         _opened[wanted].refuse_fork()
         return _opened[wanted]

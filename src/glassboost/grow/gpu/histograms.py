@@ -24,19 +24,24 @@ class Source(NamedTuple):
 
 
 class Histograms:
-    """`buffers` is int64 (buffers, outputs, slots + 1, 2)."""
+    """`buffers` is int64 (buffers, outputs, slots + 1, 2).
+
+    A card's memory is taken when it is asked for, not when it is touched. So `buffers` starts
+    empty, and grows towards `shape` as the trees need it.
+    """
 
     def __init__(
         self, device: Device, pages: Pages, slot_offsets: Longs, shape: tuple[int, ...]
     ) -> None:
         self._device, self._pages = device, pages
-        self.buffers = device.empty(shape, np.int64)
+        self._most_buffers, self.buffers = shape[0], device.empty((0, *shape[1:]), np.int64)
         edges = feature_blocks(slot_offsets, device.local_slots)
         self._block_edges = device.hold(edges)
         self._n_blocks = len(edges) - 1 if pages.is_dense else 1
 
     def build(self, nodes: Records, edges: Longs, row_sets: RowSets, source: Source) -> None:
         """edges : (nodes, pages, 2, 2), the nodes' part of `RowSets.edges`"""
+        self._reserve(nodes["buffer"])
         self._update(Action.CLEAR, self.buffers, nodes["buffer"], self.buffers, nodes["buffer"])
         pages, (_, n_outputs, n_slots, _) = self._pages, self.buffers.shape
         groups_a_tile = n_outputs * self._n_blocks
@@ -77,8 +82,18 @@ class Histograms:
         return np.asarray(totals)
 
     def write(self, buffers: Longs, histograms: Longs) -> None:
+        self._reserve(buffers)
         copies = self._device.hold(histograms)
         self._update(Action.COPY, self.buffers, buffers, copies, np.arange(len(buffers)))
+
+    def _reserve(self, buffers: Longs) -> None:
+        count, old = int(buffers.max(initial=-1)) + 1, self.buffers
+        if count > len(old):
+            # A half, a quarter, ... of the most, so that each step at least doubles.
+            size = self._most_buffers >> ((self._most_buffers // count).bit_length() - 1)
+            grown, kept = self._device.empty((size, *old.shape[1:]), np.int64), np.arange(len(old))
+            self._update(Action.COPY, grown, kept, old, kept)
+            self.buffers = grown
 
     def _update(
         self,

@@ -3,7 +3,7 @@
 from glassboost.data.binned import BinnedMatrix, DenseBins
 from glassboost.grow.gpu.device import Buffer, Device, in_gibibytes
 
-# Of the memory that is not set aside. The rest is for the driver, scratch space and other users.
+# Of the free memory that is not set aside. The rest is for the driver and scratch space.
 KEPT_SHARE = 0.6
 
 _DENSE, _SPARSE = ("by_row", "by_column"), ("row_ptr", "slots")
@@ -24,7 +24,8 @@ class Pages:
             needed = set_aside + max(sizes, default=0)
             raise device.out_of_memory(f"this training needs {in_gibibytes(needed)} at once")
 
-        budget = room if len(sizes) == 1 else (room - max(sizes, default=0)) * KEPT_SHARE
+        spare = device.free_bytes() - set_aside - max(sizes, default=0)
+        budget = room if len(sizes) == 1 else spare * KEPT_SHARE
         self._kept: dict[tuple[int, str], Buffer] = {}
         for number, size in enumerate(sizes):
             if (budget := budget - size) >= 0:

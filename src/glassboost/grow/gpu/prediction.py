@@ -1,7 +1,7 @@
 """Prediction on the device."""
 
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -64,6 +64,14 @@ class Walker:
                 cells[1:] = hold(indptr), hold(indices)
             self._blocks[block] = cells
         return cells
+
+
+_walkers: WeakValueDictionary[Device, Walker] = WeakValueDictionary()
+
+
+def walker_on(device: Device) -> Walker:
+    """Boosters share one, so that any number of them keep one copy of a matrix."""
+    return _walkers.setdefault(device, Walker(device))
 
 
 def _parts(block: Block, result_width: int) -> Iterator[tuple[slice, Block]]:

@@ -13,7 +13,7 @@ from glassboost.grow.backend import Held
 from glassboost.grow.gpu.backend import GpuBackend
 from glassboost.grow.gpu.device import Device
 from glassboost.grow.gpu.gradients import write_pairs
-from glassboost.grow.gpu.prediction import Walker
+from glassboost.grow.gpu.prediction import walker_on
 from glassboost.grow.gpu.source import tiles_in
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, Task
@@ -21,7 +21,7 @@ from glassboost.objectives import Objective, Task
 
 class GpuProcessor:
     def __init__(self, device: Device) -> None:
-        self._device, self._walker = device, Walker(device)
+        self._device, self._walker = device, walker_on(device)
 
     def backend(self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int) -> GpuBackend:
         if isinstance(binned, ColumnShare):

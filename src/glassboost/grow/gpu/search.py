@@ -17,8 +17,8 @@ _NODE = np.dtype([("buffer", "i8"), ("tree", "i8"), ("lower", "f4"), ("upper", "
 
 
 class Search:
-    def __init__(self, device: Device, cuts: Cuts, slot_offsets: Buffer, buffers: Buffer) -> None:
-        self._device, self._buffers = device, buffers
+    def __init__(self, device: Device, cuts: Cuts, slot_offsets: Buffer) -> None:
+        self._device = device
         self._n_codes = np.diff(cuts.offsets) * cuts.is_categorical
         self._longest_order = int(self._n_codes.max())
         self._order_offsets = offsets_of(self._n_codes)
@@ -30,6 +30,7 @@ class Search:
     def run(
         self,
         table: Records,
+        buffers: Buffer,
         scales: Buffer,
         rules: Rules,
         monotone: Longs,
@@ -39,13 +40,13 @@ class Search:
         """table : the records of the batch's nodes"""
         self._settle(rules, monotone)
         device, n_nodes, n_features = self._device, len(table), len(self._n_codes)
-        n_outputs = self._buffers.shape[1]
-        if len(self._running) < (size := n_nodes * math.prod(self._buffers.shape[1:])):
+        n_outputs = buffers.shape[1]
+        if len(self._running) < (size := n_nodes * math.prod(buffers.shape[1:])):
             self._running = device.empty((size,), np.int64)
         orders = device.empty((n_nodes, self._order_offsets[-1]), np.int32)
         records = device.empty((n_nodes, n_features, 1 + 2 * n_outputs, 2), np.int64)
         common = (
-            device.hold(table[list(_NODE.names or ())].astype(_NODE)), self._rules, self._buffers,
+            device.hold(table[list(_NODE.names or ())].astype(_NODE)), self._rules, buffers,
             scales, *self._offsets, n_features, n_outputs, self._running, orders,
         )  # fmt: skip
         n_sorted, n_cells = len(self._sorted), n_nodes * n_features
