@@ -41,6 +41,18 @@ def test_a_sampled_model_is_no_mismatch_of_its_own_data(share, more, replayed):
     assert "only a sample of these rows" in summary_of(trace)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sample_of_very_uneven_hessians_is_no_mismatch(seed, replayed):
+    X, _ = table()
+    rng = np.random.default_rng(seed)
+    claims = (rng.random(len(X)) < 0.1) * rng.gamma(1, 50, len(X))
+    params = {"objective": "reg:tweedie", "subsample": 0.2, "eta": 0.1, "base_score": None}
+    model, data = trained(params, X, claims)
+
+    assert not replayed(model, data, params)[1]
+    assert replayed(model, gb.DMatrix(X, claims[::-1]), params)[1] == ["data-mismatch"]
+
+
 @pytest.mark.parametrize("claim", [{"subsample": 0.5}, {"objective": "reg:gamma"}], ids=str)
 def test_a_claim_that_the_model_refutes_is_overruled_aloud(claim, replayed):
     trace, warned = replayed(*trained({}, *table()), claim)

@@ -28,6 +28,7 @@ class Measures:
     """The nodes of some trees, tree after tree. Sums and values are (nodes, tree outputs).
 
     left : the left child's place in these arrays, or -1
+    heaviest : (nodes,), about the largest hessian of any row of the node's tree
     """
 
     left: Longs
@@ -38,6 +39,7 @@ class Measures:
     cover: Doubles
     value: Doubles
     base_weight: Doubles
+    heaviest: Doubles
     checks: Records
 
     @cached_property
@@ -91,7 +93,10 @@ def measure(
     for name, stored in (("cover", "cover"), ("gain", "gain"), ("weight", "base_weight")):
         if stored in lacks:
             checks[name] = np.nan
-    return Measures(left, n_rows, grad, hess, own_value, cover, value, base_weight, checks)
+    heaviest = np.broadcast_to(largest, sums.shape)[:, :, 1].sum(axis=1)
+    return Measures(
+        left, n_rows, grad, hess, own_value, cover, value, base_weight, heaviest, checks
+    )
 
 
 def gradients_agree(checks: Records) -> bool:

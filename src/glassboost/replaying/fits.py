@@ -115,7 +115,8 @@ def is_fair_sample(found: Measures, params: Params) -> bool:
         return False
     if params.sampling_method == "uniform" and found.cover.any():
         seen, spread = sampled_share(found), np.sqrt(share * (1 - share) / found.n_rows[0])
-        if seen is None or abs(seen - share) > 8 * spread + 0.005:
+        is_even = seen is not None and abs(seen - share) <= 8 * spread + 0.005
+        if not (is_even or _is_uneven_sample(found, share)):
             return False
     # Even if a tree fits only noise, its sample's part of each leaf shows among all the rows.
     checks = found.checks
@@ -126,6 +127,17 @@ def is_fair_sample(found: Measures, params: Params) -> bool:
         for v in (found.value, found.own_value)
     )
     return bool((n_rows * stored * own).sum() >= 0.4 * share * (n_rows * stored * stored).sum())
+
+
+def _is_uneven_sample(found: Measures, share: float) -> bool:
+    """Where a few rows carry most of the hessian, fair covers stray far from their share."""
+    cover, heaviest = found.cover[found.is_leaf], found.heaviest[found.is_leaf]
+    hess = found.hess.sum(axis=1)[found.is_leaf]
+    if not (hess > 0).all() or (cover > hess * 1.0001).any():
+        return False
+    is_uneven = heaviest.min() > 8 * hess.sum() / found.n_rows[found.is_leaf].sum()
+    greatest_variance = share * (1 - share) * heaviest * hess
+    return bool(is_uneven and np.mean((cover - share * hess) ** 2 / greatest_variance) < 4)
 
 
 def _unclipped(values: Doubles, chosen: Bools) -> tuple[Bools, float]:
