@@ -98,6 +98,11 @@ def letters():
     return healthy("letter", 20_000).keep(lambda own: own["label"] < 4).with_params(num_class=4)
 
 
+def ten_letters():
+    experiment = healthy("letter", 4000).keep(lambda own: own["label"] < 10)
+    return experiment.with_params(num_class=10).for_rounds(3)
+
+
 FAULTS = [
     Fault("splits-blocked", "weight", ADULT, params(min_child_weight=1e4)),
     Fault("splits-blocked", "after-some-splits", SURVIVAL, params(gamma=100)),
@@ -132,6 +137,7 @@ FAULTS = [
     Fault("coarse-bins", "max-bin", HOUSES, params(max_bin=4)),
     Fault("leakage", "regression", HOUSES, column("later", noisy_label)),
     Fault("leakage", "classes", letters, column("later", noisy_label)),
+    Fault("leakage", "many-classes", ten_letters, column("later", noisy_label)),
     Fault("leakage", "counts", CLAIMS, column("claimed", lambda own: own["label"] > 0)),
     Fault("leakage", "survival", SURVIVAL, column("died", lambda own: own["label"] > 0)),
     Fault("feature-shift", "unit", ADULT, column("age", lambda o: o["data"].age * 12, ["valid"])),
@@ -144,6 +150,12 @@ FAULTS = [
         "flipped",
         lambda: MUSHROOMS().alone(),
         labels(some(0.015, lambda y: 1 - y), ["train"]),
+    ),
+    Fault(
+        "suspect-labels",
+        "flipped-among-hard-rows",
+        lambda: ADULT().alone(10),
+        labels(some(0.15, lambda y: 1 - y)),
     ),
     Fault("suspect-labels", "unit", HOUSES, labels(some(0.02, lambda y: y * 1000), ["train"])),
     Fault("suspect-labels", "code", FLIGHTS, labels(some(0.003, lambda _: -9999), ["train"])),

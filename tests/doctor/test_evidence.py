@@ -10,9 +10,13 @@ import numpy as np
 import pytest
 import xgboost
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_breast_cancer, load_diabetes
 
 import glassboost as gb
-from glassboost.analysis.doctor import RULES
+from glassboost import metrics
+from glassboost.analysis.doctor import RULES, curves
+from glassboost.analysis.doctor.case import Case
+from glassboost.analysis.doctor.regions import first_regions
 from glassboost.cli import main
 from tests.datasets import ROOT, base_data
 from tests.doctor import faults
@@ -63,6 +67,66 @@ def test_the_suspect_rows_are_the_flipped_ones(tmp_path):
 
     assert np.isin(named, flipped).mean() > 0.9
     assert np.isin(flipped, named).mean() > 0.8
+
+
+def test_the_first_trees_regions_equal_a_recount(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (2000, 3))
+    y = X[:, 0] ^ (rng.random(2000) < 0.05 + 0.15 * X[:, 0])
+    params = {"objective": "binary:logistic", "base_score": 0.3}
+    trace = Experiment(params, {"data": X, "label": y}, None).alone(1).record(tmp_path)
+    regions = first_regions(Case(trace))
+
+    assert_allclose(regions.n_rows, np.bincount(X[:, 0]), atol=0.01)  # Hessians are float32.
+    assert_allclose(regions.n_errors, np.bincount(X[:, 0], y != X[:, 0]), atol=0.01)
+
+
+@pytest.mark.parametrize("share", [0, 0.05])
+def test_tenfold_labels_are_suspect_in_a_small_set(tmp_path, share):
+    X, y = (part[:330] for part in load_diabetes(return_X_y=True))
+    y[: int(330 * share)] *= 10
+    trace = Experiment({}, {"data": X, "label": y}, None).alone(3).record(tmp_path)
+
+    assert ("suspect-labels" in alarms(gb.doctor(trace))) == (share > 0)
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+def test_a_leak_stands_out_among_strong_honest_features(tmp_path, leaks):
+    X, y = (part[:420] for part in load_breast_cancer(return_X_y=True))
+    leak = y * leaks + np.random.default_rng(0).normal(0, 0.1, len(y))
+    train = {"data": np.c_[X, leak], "label": y}
+    trace = Experiment({"objective": "binary:logistic"}, train, None).alone(3).record(tmp_path)
+
+    assert ("leakage" in alarms(gb.doctor(trace))) == leaks
+
+
+@pytest.mark.parametrize("is_applied", [False, True])
+def test_a_gradient_ignores_its_weights_only_if_it_does_not_use_them(tmp_path, is_applied):
+    X, y = base_data(2000)
+    y = y + 12
+    # Weights of 1 / label leave a correct gradient's size unrelated to them.
+    weight = 12 / (y if is_applied else np.random.default_rng(0).permutation(y))
+
+    def objective(margin, _):
+        return (margin - y) * (weight if is_applied else 1), weight
+
+    experiment = Experiment({}, {"data": X, "label": y, "weight": weight}, None).alone(3)
+    diagnosis = gb.doctor(experiment.with_options(obj=objective).record(tmp_path))
+
+    assert ("weights-ignored" in alarms(diagnosis)) != is_applied
+
+
+@pytest.mark.parametrize("key", ["overfitting:survival", "undertrained:eta", "no-signal:shuffled"])
+def test_the_fit_is_judged_while_xgboost_trains_with_sets_that_it_does_not_show(tmp_path, key):
+    experiment = planted(key)
+    dtrain, dvalid = (xgboost.DMatrix(**own) for own in (experiment.train, experiment.valid))
+    options = {"evals": [(dtrain, "train"), (dvalid, "valid")], "verbose_eval": False}
+    options["callbacks"] = [gb.xgboost.watch(dtrain, gb.Recorder(tmp_path))]
+    xgboost.train(experiment.params | {"nthread": 1}, dtrain, **experiment.options, **options)
+    diagnosis = gb.doctor(tmp_path)
+
+    assert alarms(diagnosis) == [key.partition(":")[0]]
+    assert "only the scores" in diagnosis.not_checked["feature-shift"]
 
 
 def test_stopping_by_the_training_rows_is_misdirected(tmp_path):
@@ -207,9 +271,15 @@ def test_a_features_name_stays_text_in_a_notebook(tmp_path):
     assert "<b>" not in page
 
 
-def test_importing_the_doctor_does_not_import_numba():
-    program = "import sys, glassboost.analysis.doctor; sys.exit('numba' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+def test_a_diagnosis_does_not_import_numba(tmp_path):
+    trace = faults.HIGGS().for_rounds(3).record(tmp_path)
+    program = "import sys, glassboost as gb; gb.doctor(sys.argv[1]); exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program, trace.path], check=False).returncode == 0
+
+
+def test_the_doctor_knows_the_direction_of_every_metric():
+    for name in [*metrics.METRICS, "ndcg@5-", "map-", "error@0.7", "auc_gap"]:
+        assert curves.is_maximized(name) is metrics.is_maximized(name), name
 
 
 def test_the_docs_have_a_row_for_each_code():

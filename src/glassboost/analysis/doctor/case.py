@@ -22,6 +22,7 @@ LOG_LINK = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "surviv
 _NODE_COLUMNS = ("iteration", "tree", "node", "left", "right", "depth", "n_rows", "feature")
 _SPLIT_COLUMNS = ("threshold", "gain", "left_hess", "right_hess", "stop_reason", "admitted_at")
 _NO_ROUND = "the run finished no round"
+_UNSEEN = "the trace has only the scores of its evaluation sets, and not their rows"
 
 
 class Case:
@@ -39,6 +40,8 @@ class Case:
         return {name: _as_array(rows[name]) for name in rows.column_names}
 
     def dataset(self, dataset: str | None = None) -> Row:
+        if dataset in self.unseen:
+            raise NoEvidenceError(_UNSEEN)
         rows = self.trace.select("datasets", dataset=dataset).to_pylist()
         if not rows:
             raise NoEvidenceError("the run ended before its data was described")
@@ -71,8 +74,16 @@ class Case:
             return self.params["num_class"] > 1 or len(self.dataset()["class_counts"]) == 2
         return self.objective in BINARY + MULTICLASS
 
+    @cached_property
+    def unseen(self) -> list[str]:
+        """The evaluation sets that were scored but not described, as when XGBoost trains."""
+        described = self.trace.table("datasets")["dataset"].to_pylist()
+        return [name for name in self.trace.manifest["eval_names"] if name not in described]
+
     def is_training_data(self, name: str) -> bool:
         """Whether every row of an evaluation set, with its label, is a training row."""
+        if name in self.unseen:
+            return "train" in name.lower()
         own, overlap = self.dataset(name), self.trace.select("overlaps", dataset=name).to_pylist()
         if own["row_digest"] == self.dataset()["row_digest"]:
             return True
@@ -81,12 +92,20 @@ class Case:
         )
 
     @cached_property
-    def held_out(self) -> list[str]:
+    def validation_sets(self) -> list[str]:
         """The evaluation sets that are meant to be new to the model, the last one first."""
         names = reversed(self.trace.manifest["eval_names"])
-        return [n for n in names if self.dataset(n)["n_rows"] and not self.is_training_data(n)]
+        filled = [name for name in names if name in self.unseen or self.dataset(name)["n_rows"]]
+        return [name for name in filled if not self.is_training_data(name)]
+
+    @cached_property
+    def held_out(self) -> list[str]:
+        """Those validation sets whose rows are described."""
+        return [name for name in self.validation_sets if name not in self.unseen]
 
     def require_held_out(self) -> list[str]:
+        if self.validation_sets and not self.held_out:
+            raise NoEvidenceError(_UNSEEN)
         if not self.held_out:
             raise NoEvidenceError("the run had no evaluation set apart from its training rows")
         return self.held_out

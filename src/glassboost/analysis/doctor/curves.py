@@ -9,8 +9,14 @@ from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import NoEvidenceError
 from glassboost.arrays import Doubles, Ints
 
+# Named here because the metrics themselves bring Numba along. A test keeps the two in step.
+_LOSSES = (
+    *("rmse", "rmsle", "mae", "mape", "mphe", "quantile", "logloss", "mlogloss", "gamma-deviance"),
+    *(f"{law}-nloglik" for law in ("poisson", "gamma", "tweedie", "cox", "aft")),
+)
 # These count or rank, so they move in jumps and stand still while a model's confidence grows.
-_STEPPED = ("error", "merror", "auc", "aucpr", "ndcg", "map", "pre", "interval-regression-accuracy")
+_ERRORS = ("error", "merror")
+_MERITS = ("auc", "aucpr", "ndcg", "map", "pre", "interval-regression-accuracy")
 
 
 class Curve(NamedTuple):
@@ -33,7 +39,7 @@ class Curve(NamedTuple):
 
     @property
     def is_loss(self) -> bool:
-        return self.maximize is False and self.name.partition("@")[0] not in _STEPPED
+        return self.maximize is False and self.name.partition("@")[0] not in _ERRORS
 
     @property
     def title(self) -> str:
@@ -48,10 +54,14 @@ class Curve(NamedTuple):
         return evidence
 
 
+def is_maximized(metric: str) -> bool | None:
+    """Say whether more is better for a built-in metric. Any other name gives None."""
+    family = metric.partition("@")[0].removesuffix("-")
+    return family in _MERITS if family in _LOSSES + _ERRORS + _MERITS else None
+
+
 def curves_of(case: Case, dataset: str) -> list[Curve]:
     """Return the finite curves of one set, in the order of its metrics."""
-    from glassboost.metrics import is_maximized  # It brings Numba along.
-
     rows, curves = case.columns("metrics", dataset=dataset), []
     for name in dict.fromkeys(rows["name"]):
         iterations, values = (rows[of][rows["name"] == name] for of in ("iteration", "value"))
@@ -62,7 +72,8 @@ def curves_of(case: Case, dataset: str) -> list[Curve]:
 
 def validation_curve(case: Case) -> Curve:
     """Return what best tells the fit on new rows: a loss, or else the last metric."""
-    curves = [curve for name in case.require_held_out() for curve in curves_of(case, name)[::-1]]
+    names = case.validation_sets or case.require_held_out()
+    curves = [curve for name in names for curve in curves_of(case, name)[::-1]]
     if not curves:
         raise NoEvidenceError("no finite metric was recorded for an evaluation set")
     if case.is_custom and case.is_classification and case.params["objective"].startswith("reg:sq"):

@@ -123,14 +123,17 @@ def leakage(case: Case) -> Finding | None:
     if has_classes or case.is_ranking or case.objective in _COARSE_LABELS:
         least = 0.6 if case.gain_shares[feature] > 0.9 else 0.75
     n_isolated = _count_isolated_classes(case, feature)
-    if explained < least and n_isolated < 2:
+    is_telling = n_isolated >= 2 or _orders_many_classes(case, feature, explained)
+    if explained < least and not is_telling:
         return None
     own, rivals = _root_gains(case, iteration, feature)
     twins = [other for other, share in rivals.items() if share > 0.8 * own]
     others = [share / explained for other, share in rivals.items() if other not in twins]
     # An honest feature that strong has strong company, or is one of several like it.
     is_alone = max(others, default=len(twins)) < (0.15 if twins else 0.4)
-    if explained < 0.97 and n_isolated < 2 and not is_alone:
+    # Near perfection, rivals are judged by what they leave: bins and reg_lambda cost a few percent.
+    is_unrivalled = 1 - own < (1 - max(rivals.values(), default=0.0)) / 4
+    if explained < 0.97 and not (is_telling or is_alone or is_unrivalled):
         return None
     names = case.names([feature, *(t for t in twins if is_alone and rivals[t] > 0.97 * own)])
     isolates = f"tells {n_isolated} classes from all others, " if n_isolated > 1 else ""
@@ -165,6 +168,17 @@ def _best_single_feature(case: Case) -> tuple[float, int, int]:
         if share > best[0]:
             best = min(share, 1.0), int(gains.argmax()), iteration
     return best
+
+
+def _orders_many_classes(case: Case, feature: int, explained: float) -> bool:
+    """Whether one feature does most of the work for five classes or more.
+
+    A little noise blurs neighbouring classes of a leak, so it explains far from all. But honest
+    features share so many classes among them.
+    """
+    second, first = np.sort(case.gain_shares)[-2:]
+    is_dominant = case.gain_shares[feature] == first > max(0.5, 5 * second)
+    return bool(case.params["num_class"] >= 5 and explained > 0.25 and is_dominant)
 
 
 def _count_isolated_classes(case: Case, feature: int) -> int:

@@ -49,7 +49,7 @@ def early_stopping_misdirected(case: Case) -> Finding | None:
 
 
 def _watches_training_rows(case: Case, curve: Curve, chosen: int) -> Finding:
-    other = next(iter(case.held_out), None)
+    other = next(iter(case.validation_sets), None)
     return Finding(
         "early-stopping-misdirected",
         "warning",
@@ -66,7 +66,7 @@ def _watches_training_rows(case: Case, curve: Curve, chosen: int) -> Finding:
 def overfitting(case: Case) -> Finding | None:
     curve = curves.validation_curve(case)
     stopping = curves.early_stopping(case)
-    if stopping and stopping.curve.dataset in case.held_out:
+    if stopping and stopping.curve.dataset in case.validation_sets:
         # The rounds that patience ran through are no part of the chosen model.
         n_spent = len(stopping.curve.values) - 1 - stopping.chosen
         if n_spent <= max(100, stopping.chosen):
@@ -152,7 +152,7 @@ def undertrained(case: Case) -> Finding | None:
         f"eta={params['eta']:g}, and {sign}.",
         evidence,
         f"Set {spelled(settings | train)}"
-        + ("." if case.held_out else ", with some rows held out in evals."),
+        + ("." if case.validation_sets else ", with some rows held out in evals."),
         {"params": settings, "train": train} if settings else {"train": train},
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 from glassboost.analysis.doctor import curves
 from glassboost.analysis.doctor.case import BINARY, MULTICLASS, Case, Columns, Row
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError
+from glassboost.analysis.doctor.regions import first_regions
 from glassboost.arrays import Array, Doubles, Longs
 from glassboost.record_types import PERCENTS, PREDICTED_CLASS
 
@@ -31,7 +32,7 @@ def suspect_labels(case: Case) -> Finding | None:
         return None
     sign = _held_out_rows_fit_better(case)
     if case.objective in _LOG_LOSSES and len(case.role("label")) == 1:
-        sign = sign or _confident_errors(case) or _error_floor(case)
+        sign = sign or _confident_errors(case) or _error_floor(case) or _even_impurity(case)
     if sign is None:
         return None
     rows = case.columns("worst_rows", dataset=None)
@@ -106,6 +107,10 @@ def _reach_of_sound_labels(case: Case, label: Row, worst: Doubles, side: int) ->
         levels = -side * case.summary("gradient")["percentiles"][0][::-side].astype(np.float64)
         distances = np.maximum(levels[PERCENTS >= 75] - levels[PERCENTS == 50], spread / 2)
         reach = _first_jump(distances, 4.5 if case.n_rows >= 1000 else 8)
+        # Wrong labels may straddle a percentile. From the 90th to the 99th the yardstick grows 5
+        # times, and the three rows that set the 99th of 300 seldom treble that.
+        if reach is None and case.n_rows >= 300 and distances[-1] > 15 * distances[-3]:
+            reach = _first_jump(distances[-3:], 3)
     elif spread > 0:
         reach = _first_jump(np.array([max(near, spread / 2), far]), 100)
     elif side > 0 and case.objective == "count:poisson":
@@ -257,4 +262,35 @@ def _error_floor(case: Case) -> Sign | None:
         f"surest of, and on {second:.1%} of the next. Such a floor is the mark of labels that are "
         "wrong at random, at about that rate.",
         {"dataset": name, "error_floor": first},
+    )
+
+
+def _even_impurity(case: Case) -> Sign | None:
+    """Find the same floor in the training rows: the first tree's purest regions are all as impure.
+
+    With sound labels, the purest quarter of the rows has at most about half the errors of the next.
+    """
+    # In fewer rows, real slopes do not beat chance, and pruning flattens them.
+    is_legible = case.objective in BINARY[:2] and case.n_rows >= 400
+    regions = first_regions(case) if is_legible else None
+    if regions is None:
+        return None
+    first, second, third, last = errors = regions.by_quarter(regions.n_errors)
+    size, rarer = regions.n_rows.sum() / 4, min(case.dataset()["class_counts"]) / case.n_rows
+    # Under 4%, the rows that one tree's boxes cut wrongly explain it; from 18%, a weak model does.
+    if not (0.04 <= first < 0.18 and first * size >= 8 and errors.mean() < 0.85 * rarer):
+        return None
+    if regions.by_quarter(regions.n_rows * regions.is_even)[:2].mean() < 0.5:
+        return None
+    standard_error = math.sqrt((first * (1 - first) + 0.55**2 * second * (1 - second)) / size)
+    is_half_flat = first - 0.55 * second > 3 * standard_error and second < last / 2
+    # A few errors cannot show the slope within a region, so then the floor must be most of them.
+    is_flat = first >= 0.65 * third and (first * size >= 25 or first >= 0.62 * errors.mean())
+    if not (is_half_flat or is_flat):
+        return None
+    return (
+        f"Even in the purest quarter of the training rows that the first tree finds, {first:.1%} "
+        f"have the other label, and {second:.1%} in the next. No feature tells them apart. Such a "
+        "floor is the mark of labels that are wrong at random, at about that rate.",
+        {"error_floor": first},
     )

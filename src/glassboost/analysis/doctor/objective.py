@@ -9,6 +9,7 @@ import numpy as np
 from glassboost.analysis.doctor.case import LOG_LINK, LOGIT_LINK, Case
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, Severity, rounded, spelled
 from glassboost.analysis.doctor.growth import huber_settings
+from glassboost.arrays import Doubles
 
 # Adding this to a logit or a logarithm multiplies by 2^24, which float32 cannot tell from infinity.
 _SATURATING_STEP = 24 * math.log(2)
@@ -241,10 +242,8 @@ def weights_ignored(case: Case) -> Finding | None:
     gradient, hessian = (case.summary(of)["weight_response"] for of in ("gradient", "hessian"))
     if not np.isfinite(hessian[0]):
         raise NoEvidenceError("the first hessians say nothing of the weights")
-    # 1 means in proportion and 0 unrelated, so a half parts them. Weights that depend on the label
-    # can offset the gradient's own size, but hardly so exactly, and in every round.
-
-    if hessian[0] >= 0.5 and not (np.abs(gradient) < 0.2).all():
+    # 1 means in proportion and 0 unrelated, so a half parts them.
+    if hessian[0] >= 0.5 and not _is_gradient_unweighted(case, gradient):
         return None
     weight = weights[0]
     return Finding(
@@ -258,6 +257,16 @@ def weights_ignored(case: Case) -> Finding | None:
         "Multiply the gradient and the hessian, once each, by dtrain.get_weight().",
         {"apply_weights": True},
     )
+
+
+def _is_gradient_unweighted(case: Case, responses: Doubles) -> bool:
+    """Weights such as 1 / label offset the gradient's own size, so a flat response is not enough.
+
+    They would also bend the first gradient, which for most losses is a straight line in the label.
+    """
+    is_straight = abs(case.summary("gradient")["label_correlation"][0]) > 0.999
+    is_flat = np.abs(responses) < 0.2
+    return bool(is_flat[0] and (is_straight or (case.is_classification and is_flat.all())))
 
 
 def no_ranking_pairs(case: Case) -> Finding | None:
