@@ -242,3 +242,12 @@ def test_a_resumed_run_says_that_earlier_trees_are_left_out(plain, tmp_path):
     assert " in round 4. " in told and "earlier trees do not count" in told
     with pytest.raises(gb.GlassboostError, match="resumed at round 4, has no round 0"):
         gb.why(trace, iteration=0)
+
+
+def test_an_estimators_trace_knows_its_classes(tmp_path):
+    X, y = base_data()
+    sizes = np.array(["small", "medium", "large"])[np.digitize(y, np.quantile(y, [0.3, 0.6]))]
+    gb.XGBClassifier(n_estimators=1, callbacks=[gb.Recorder(tmp_path, "full")]).fit(X, sizes)
+
+    assert f"has the label {sizes[4]}." in str(gb.why(tmp_path, row=4))
+    assert gb.why(tmp_path, iteration=0, tree=2).class_name == "small"

@@ -1,16 +1,26 @@
-"""The names of a run's classes, which its model has if it was trained on a file."""
+"""The names of a run's classes, which its model has if a file or an estimator gave them."""
 
+import json
 from typing import Any
 
 import numpy as np
 
+from glassboost.errors import GlassboostError
+from glassboost.model.ensemble import CLASSES_ATTRIBUTE
 from glassboost.tables.layout import Layout
 from glassboost.trace.reader import Trace
 
 
 def class_names(trace: Trace) -> list[str]:
     """Return them in code order, or nothing where labels are used as they are."""
-    return [str(name) for name in Layout.of_model(trace.schema, trace.model.attributes).classes]
+    attributes = trace.model.attributes
+    from_file = Layout.of_model(trace.schema, attributes).classes
+    try:
+        return [*map(str, from_file or json.loads(attributes.get(CLASSES_ATTRIBUTE, "[]")))]
+    except (ValueError, TypeError) as error:
+        raise GlassboostError(
+            f"The model's attribute {CLASSES_ATTRIBUTE!r} cannot be read: {error}"
+        ) from None
 
 
 def class_of(label: Any, names: list[str]) -> str | None:

@@ -10,6 +10,9 @@ from glassboost.data.schema import Schema
 from glassboost.errors import GlassboostError
 from glassboost.model.tree import Tree
 
+# The attribute in which an estimator lists its classes, as JSON, unless they are 0, 1, 2 and so on.
+CLASSES_ATTRIBUTE = "glassboost_classes"
+
 
 @dataclass(eq=False)
 class Model:

@@ -18,7 +18,7 @@ from glassboost.sklearn import functions
 from glassboost.sklearn.parameters import Parameterized, lists_all_parameters
 from glassboost.training.arguments import WrongTypeError, require_count
 from glassboost.training.booster import Booster
-from glassboost.training.callbacks import EvalsLog
+from glassboost.training.callbacks import EvalsLog, TrainingCallback, listed_callbacks
 from glassboost.training.evaluation import CustomMetric
 from glassboost.training.loop import train
 from glassboost.training.prediction import matrix_to_score
@@ -29,6 +29,17 @@ Rows = dict[str, Any]
 _DEFAULT_ROUNDS = 100
 # Changing one of these would not tune a fitted model, but falsify it.
 _FIXED_BY_FIT = ("objective", "base_score", "num_class", "quantile_alpha")
+
+
+class _Annotator(TrainingCallback):
+    """Sets attributes before the first round, so that traces and checkpoints hold them too."""
+
+    def __init__(self, attributes: dict[str, Any]) -> None:
+        self._attributes = attributes
+
+    def before_training(self, model: Any) -> Any:
+        model.set_attr(**self._attributes)
+        return model
 
 
 @lists_all_parameters
@@ -161,9 +172,8 @@ class XGBModel(Parameterized):
             evals_result=history,
             verbose_eval=verbose,
             xgb_model=earlier,
-            callbacks=self.callbacks,
+            callbacks=[_Annotator(attributes), *listed_callbacks(self.callbacks)],
         )
-        self._Booster.set_attr(**attributes)
         if history:
             self.evals_result_ = history
         elif hasattr(self, "evals_result_"):

@@ -11,13 +11,11 @@ from sklearn.utils import column_or_1d
 
 from glassboost.arrays import Array, Floats, on_host
 from glassboost.errors import GlassboostError
+from glassboost.model.ensemble import CLASSES_ATTRIBUTE
 from glassboost.params import parse
 from glassboost.sklearn.base import Rows, XGBModel
 from glassboost.sklearn.parameters import lists_all_parameters
 from glassboost.training.booster import Booster
-
-# The model attribute that lists the classes, as JSON, unless they are 0, 1, 2 and so on.
-_CLASSES = "glassboost_classes"
 
 
 @lists_all_parameters
@@ -94,7 +92,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         if params["objective"].startswith("multi:"):
             params["num_class"] = len(classes)
         listed = None if _are_codes(classes) else json.dumps(classes.tolist(), default=str)
-        return params, {_CLASSES: listed}
+        return params, {CLASSES_ATTRIBUTE: listed}
 
     def _distinct_labels(self, y: Any) -> Array:
         return distinct_labels(y)
@@ -175,5 +173,5 @@ def _are_codes(classes: Array) -> bool:
 
 
 def _classes_of(booster: Booster) -> Array:
-    listed = booster.attr(_CLASSES)
+    listed = booster.attr(CLASSES_ATTRIBUTE)
     return np.array(json.loads(listed)) if listed else np.arange(max(booster.model.num_class, 2))

@@ -256,6 +256,12 @@ def _rank(model: Any) -> int:
     return model._learner.collective.rank if isinstance(model, Booster) else 0
 
 
+def listed_callbacks(callbacks: Iterable[Any] | None) -> list[Any]:
+    if not isinstance(callbacks, Iterable | None):
+        raise WrongTypeError(f"`callbacks` must be a list, not {callbacks!r}.")
+    return list(callbacks or ())
+
+
 class CallbackList:
     """A run's `callbacks=`, sorted into listeners and hooks, with the log that the hooks read.
 
@@ -264,12 +270,10 @@ class CallbackList:
     """
 
     def __init__(self, callbacks: Iterable[Any] | None) -> None:
-        if not isinstance(callbacks, Iterable | None):
-            raise WrongTypeError(f"`callbacks` must be a list, not {callbacks!r}.")
         self.listeners: list[Listener] = []
         self.hooks: list[Any] = []
         self.history: EvalsLog = {}
-        for callback in {id(callback): callback for callback in callbacks or ()}.values():
+        for callback in {id(each): each for each in listed_callbacks(callbacks)}.values():
             has_hooks = all(hasattr(callback, hook) for hook in _HOOKS)
             if isinstance(callback, type) or not (has_hooks or isinstance(callback, Listener)):
                 raise WrongTypeError(
