@@ -60,6 +60,17 @@ def test_a_regressor_scores_its_evaluation_sets_exactly(client, spread, name):
     assert estimator.evals_result() == expected.evals_result()
 
 
+@pytest.mark.parametrize("name", ["XGBRegressor", "XGBRFClassifier"])
+def test_score_equals_the_plain_estimators(client, spread, name):
+    X, y = frame()
+    labels, weights = pd.Series(np.asarray(y) > 0).astype(int), np.linspace(0.5, 2, N_ROWS)
+    estimator = fitted(client, name, spread(X), spread(labels))
+    expected = getattr(gb, name)(**SETTINGS).fit(X, labels)
+    assert estimator.score(spread(X), labels) == expected.score(X, labels)
+    weighted = estimator.score(spread(X), spread(labels), spread(weights))
+    assert weighted == expected.score(X, labels, weights)
+
+
 def test_a_ranker_takes_its_queries_from_a_column(client, spread):
     _, rows = case("ranking")
     X = pd.DataFrame(rows["data"], columns=list("abcdefg")).assign(qid=rows["qid"])

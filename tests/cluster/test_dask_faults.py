@@ -68,6 +68,14 @@ def test_an_interrupted_client_stops_the_workers(client):
     assert_nothing_is_left(client)
 
 
+def test_a_column_named_like_a_row_keeps_its_name_in_an_error(client):
+    X = pd.DataFrame({"row 1": np.arange(600.0)})
+    X.iloc[485] = np.inf
+    dtrain = on_cluster(client, {"data": X, "label": np.zeros(600)}, workers_of(client, 2))
+    with pytest.raises(gb.GlassboostError, match=r"row 485, column 0 \('row 1'\)"):
+        gb.dask.train(client, {}, dtrain, 1)
+
+
 def test_a_silent_worker_times_out(client):
     params, rows = case("sampling")
     dtrain = on_cluster(client, rows, workers_of(client, 2))
@@ -122,8 +130,8 @@ def test_bad_input_is_refused_by_name(client):
     infinite[485, 2], missing[485] = np.inf, np.nan
     unpicklable = gb.Observer(threading.Lock().acquire)
     for rows, arguments, cause in [
-        ({"data": infinite}, {}, r"row 5, column 2 .*count from row 480"),
-        ({"label": missing}, {}, r"label must be finite.*row 222.*count from row 263"),
+        ({"data": infinite}, {}, r"row 485, column 2 "),
+        ({"label": missing}, {}, r"label must be finite.*row 485 "),
         ({"data": pd.DataFrame(X).astype({0: object}).assign(z=[[1]] * len(X))}, {}, "'z'|'0'"),
         ({"qid": np.arange(len(y)) // 100 % 4}, {}, "qid 0 comes back at row 400"),
         ({}, {"params": {"objective": "survival:cox"}}, "survival:cox cannot be shared"),
@@ -136,7 +144,7 @@ def test_bad_input_is_refused_by_name(client):
         (
             {"label": 2.0 * (np.arange(len(y)) == 485)},
             {"params": {"objective": "binary:logistic"}},
-            r"row 222 has 2.*count from row 263",
+            r"row 485 has 2",
         ),
         ({}, {"params": {"max_dept": 2}}, "max_depth"),
         ({}, {"callbacks": [unpicklable]}, "must pickle"),
@@ -148,7 +156,7 @@ def test_bad_input_is_refused_by_name(client):
             gb.dask.train(client, **{"params": {}, "dtrain": dtrain} | arguments)
     with pytest.raises(gb.GlassboostError, match="matrix is empty"):
         gb.dask.train(client, {}, on_cluster(client, {"data": X, "label": y}, workers, (0, 0, 0)))
-    with pytest.raises(gb.GlassboostError, match="must be a Dask array"):
+    with pytest.raises(gb.GlassboostError, match=r"must be a Dask array.*not a numpy\.ndarray"):
         gb.dask.DaskDMatrix(client, X, y)
     with pytest.raises(gb.GlassboostError, match="label has length 599"):
         gb.dask.DaskDMatrix(client, placed(client, X, workers), placed(client, y[1:], workers))

@@ -159,6 +159,18 @@ def test_bad_requests_are_refused_by_name(spark, tmp_path):
         SparkXGBRegressor(callbacks=[gb.Observer(print)]).save(str(tmp_path / "saved"))
 
 
+def test_data_of_the_wrong_type_is_refused_by_name(spark):
+    data = spark_frame(spark, features=np.eye(2), label=[0, 1], word=["a", "b"], words=[["a"]] * 2)
+    for role in ("label_col", "weight_col", "base_margin_col", "validation_indicator_col"):
+        with pytest.raises(gb.GlassboostError, match="'word' must hold numbers"):
+            SparkXGBClassifier(**{role: "word"}).fit(data)
+    with pytest.raises(gb.GlassboostError, match="'words' must hold numbers"):
+        SparkXGBClassifier(features_col="words").fit(data)
+    for call in (SparkXGBRegressor().fit, SparkXGBRegressorModel().transform):
+        with pytest.raises(gb.GlassboostError, match=r"sql\.DataFrame, not a pandas"):
+            call(frame()[0])
+
+
 @pytest.mark.parametrize("fault", ["error", "death"])
 def test_a_fault_on_one_task_ends_the_job_and_a_checkpoint_resumes_it(spark, fault, tmp_path):
     def strike(event):

@@ -78,9 +78,13 @@ def matrix_of(share: Share, n_threads: int, collective: Collective) -> DMatrix:
 
 
 def counted_from(first_row: int, error: GlassboostError) -> GlassboostError:
-    """Say where a worker's row numbers start."""
-    is_local = first_row and re.search(r"\b[Rr]ow \d", str(error))
-    return GlassboostError(f"{error} (Rows count from row {first_row}.)") if is_local else error
+    """Turn a worker's row numbers into the whole table's. Quoted names are left alone."""
+
+    def shifted(found: re.Match[str]) -> str:
+        return f"{found[2]} {first_row + int(found[3])}" if found[2] else found[0]
+
+    message = re.sub(r"""(?<!\w)(?:(['"]).*?\1|([Rr]ow) (\d+))""", shifted, str(error))
+    return error if message == str(error) else GlassboostError(message)
 
 
 def _read(piece: Any, options: MatrixOptions, n_threads: int, first_row: int) -> Table:

@@ -9,6 +9,8 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 from distributed import Client
+from sklearn.base import is_classifier
+from sklearn.metrics import accuracy_score, r2_score
 
 from glassboost import sklearn
 from glassboost.arrays import Array
@@ -61,6 +63,15 @@ class _OnDask(sklearn.XGBModel):
     def apply(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Any:
         """Return the leaf that each row reaches in each tree, as a Dask array."""
         return self._map("apply", X, None, iteration_range=iteration_range)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return accuracy or R². Predictions, labels and weights come to the client for it."""
+        truth, predicted, weights = (
+            self.client.compute(each, sync=True) if dask.is_dask_collection(each) else each
+            for each in (y, self.predict(X), sample_weight)
+        )
+        measure = accuracy_score if is_classifier(self) else r2_score
+        return float(measure(truth, predicted, sample_weight=weights))
 
     def _map(self, method: str, X: Any, base_margin: Any, **options: Any) -> Any:
         score = partial(_call, self._plain(missing=self.missing, n_jobs=1), method, options)
@@ -175,7 +186,7 @@ class DaskXGBRanker(_OnDask, sklearn.XGBRanker):
         super().__init__(**kwargs)
         self.allow_group_split = allow_group_split
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         raise GlassboostError("DaskXGBRanker has no `score`. Give `fit` an `eval_set`.")
 
     def _matrix(self, rows: Rows) -> Any:

@@ -27,9 +27,11 @@ def delayed_partitions(collection: Any, argument: str) -> list[Any]:
     if isinstance(collection, dd.DataFrame | dd.Series):
         return list(collection.to_delayed())
     if not isinstance(collection, da.Array):
+        kind = type(collection)
         raise WrongTypeError(
             f"`{argument}` must be a Dask array, DataFrame or Series, not a "
-            f"{type(collection).__name__}."
+            f"{kind.__module__}.{kind.__name__}. See dask.array.from_array and "
+            "dask.dataframe.from_pandas."
         )
     if any(count > 1 for count in collection.numblocks[1:]):
         collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))

@@ -14,7 +14,7 @@ from glassboost.errors import GlassboostError
 from glassboost.params import parse
 from glassboost.sklearn import functions
 from glassboost.spark import models
-from glassboost.spark.features import Features, column, numbers
+from glassboost.spark.features import Features, column, flags, numbers, require_frame
 from glassboost.spark.parameters import ESTIMATOR_NAMES, SparkParameters
 from glassboost.spark.training import Task, complete, in_order, refuse_too_many
 from glassboost.training.arguments import require_count
@@ -39,6 +39,7 @@ class _SparkEstimator(Estimator, SparkParameters):
         SparkParameters.__init__(self, **params)
 
     def _fit(self, dataset: DataFrame) -> models.SparkModel:
+        require_frame(dataset)
         n_workers = require_count(self.value("num_workers"), "num_workers", least=1)
         refuse_too_many(dataset, n_workers)
         given = {name: value for name in ESTIMATOR_NAMES if (value := self.value(name)) is not None}
@@ -81,7 +82,7 @@ class _SparkEstimator(Estimator, SparkParameters):
         names = {role: self.value(param) for role, param in roles.items()}
         columns = {role: numbers(dataset, name) for role, name in names.items() if name}
         if name := self.value("validationIndicatorCol"):
-            columns["held_out"] = column(dataset, name).cast("boolean")
+            columns["held_out"] = flags(dataset, name)
         if name := self.value("qid_col"):
             columns["qid"] = column(dataset, name)
         is_ranker = self._plain is sklearn.XGBRanker

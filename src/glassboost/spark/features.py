@@ -10,12 +10,19 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType
+from pyspark.sql.types import ArrayType, BooleanType, DataType, NumericType
 from scipy.sparse import csr_array
 
 from glassboost.data.blocks import concatenated_ranges, offsets_of
 from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.spark.parameters import SparkParameters
+from glassboost.training.arguments import WrongTypeError
+
+
+def require_frame(frame: object) -> None:
+    if not isinstance(frame, DataFrame):
+        given = f"{type(frame).__module__}.{type(frame).__name__}"
+        raise WrongTypeError(f"The data must be a pyspark.sql.DataFrame, not a {given}.")
 
 
 def column(frame: DataFrame, name: str) -> Column:
@@ -30,7 +37,23 @@ def numbers(frame: DataFrame, name: str) -> Column:
     values, kind = column(frame, name), frame.schema[name].dataType
     if isinstance(kind, VectorUDT):
         return vector_to_array(values)
+    _require_numbers(name, kind.elementType if isinstance(kind, ArrayType) else kind)
     return values.cast("array<double>" if isinstance(kind, ArrayType) else "double")
+
+
+def flags(frame: DataFrame, name: str) -> Column:
+    values = column(frame, name)
+    _require_numbers(name, frame.schema[name].dataType)
+    return values.cast("boolean")
+
+
+def _require_numbers(name: str, kind: DataType) -> None:
+    """Spark's own cast would fail in mid-job without naming the column, or yield nulls."""
+    if not isinstance(kind, NumericType | BooleanType):
+        raise GlassboostError(
+            f"Column {name!r} must hold numbers or booleans, not {kind.simpleString()}. Cast it, "
+            "or number its values with a StringIndexer."
+        )
 
 
 def numbers_of(values: pa.Array, role: str) -> Any:

@@ -17,7 +17,7 @@ from scipy.special import softmax
 from glassboost.arrays import Array
 from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError
-from glassboost.spark.features import Features, numbers, numbers_of
+from glassboost.spark.features import Features, numbers, numbers_of, require_frame
 from glassboost.spark.parameters import SparkParameters, booster_of_text, booster_text
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import EvalsLog
@@ -59,6 +59,7 @@ class SparkModel(Model, SparkParameters):
         self._booster, self._history = booster_of_text(state["model"]), state["history"]
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
+        require_frame(dataset)
         features, cells = Features.select(dataset, self)
         inputs = [cells.alias("data")]
         if self.value("base_margin_col"):
