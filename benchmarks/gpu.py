@@ -16,7 +16,11 @@ from benchmarks.measure import print_header, print_row
 from benchmarks.workloads import dense_table
 from glassboost.grow.gpu.discovery import open_device
 
-SUITE = ("tests/devices/test_contract.py", "tests/devices/test_same_bits.py")
+SUITE = (
+    "tests/devices/test_contract.py",
+    "tests/devices/test_same_bits.py",
+    "tests/devices/test_memory.py",
+)
 WARM_UP = 2
 
 

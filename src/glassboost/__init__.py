@@ -67,7 +67,17 @@ _HOMES = {
     "training.cross_validation": ("cv",),
     "training.loop": ("train",),
 }
-_SUBMODULES = ("callback", "config", "core", "dask", "plotting", "sklearn", "spark", "testing", "xgboost")
+_SUBMODULES = (
+    "callback",
+    "config",
+    "core",
+    "dask",
+    "plotting",
+    "sklearn",
+    "spark",
+    "testing",
+    "xgboost",
+)
 
 __all__ = [
     "Booster",

@@ -117,7 +117,7 @@ def test_a_saved_form_gives_the_clean_cells_to_train_on_and_to_score(save, form)
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "mac-roman"])
 def test_another_encoding_is_refused_until_it_is_named(save, encoding):
-    path = save(gzip.compress(CLEAN.encode(encoding)))
+    path = save(gzip.compress(CLEAN.encode(encoding), mtime=0))
 
     with pytest.raises(GlassboostError, match="--encoding"):
         read(path)
@@ -136,7 +136,10 @@ def test_parquet_types_give_the_cells_of_their_text(save, tmp_path):
     frame.set_axis([7, 3, 1, 9]).to_parquet(tmp_path / "data.parquet")
 
     assert cells_of(read(tmp_path / "data.parquet")) == CELLS
-    assert cells_of(read(save(gzip.compress((tmp_path / "data.parquet").read_bytes())))) == CELLS
+    assert (
+        cells_of(read(save(gzip.compress((tmp_path / "data.parquet").read_bytes(), mtime=0))))
+        == CELLS
+    )
 
 
 @pytest.mark.parametrize(
@@ -161,7 +164,7 @@ def test_parquet_types_give_the_cells_of_their_text(save, tmp_path):
         (lines("x,y", "5 kg,1", "7 lb,2"), "'7 lb' and '5 kg' are not in one unit"),
         (lines("x,x,y", "1,2,3"), "columns 1 and 2 are both called 'x'"),
         (lines("y", "1"), "no column left"),
-        (gzip.compress(CLEAN.encode())[:-20], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "damaged gzip"),
         (b"PAR1\0\0 cut short", "damaged Parquet"),
         (b"PK\x03\x04", "Excel workbook"),
     ],

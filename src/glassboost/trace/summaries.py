@@ -58,7 +58,8 @@ class Summarizer:
 
     def summarize(self, quantity: str, values: Array) -> Records:
         """Return one SUMMARY of `values`, (rows,) or (rows, outputs), over all of its cells."""
-        values = (values if values.ndim == 2 else values[:, None]).astype(np.float32, copy=False)
+        with np.errstate(over="ignore"):  # A loss beyond float32 is counted as not finite.
+            values = (values if values.ndim == 2 else values[:, None]).astype("f4", copy=False)
         # The scale of the sums follows from the largest value, which the same pass finds.
         # Last round's scale is nearly always right.
         guess = self._scales.get(quantity, 1.0)

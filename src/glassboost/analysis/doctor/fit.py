@@ -115,6 +115,8 @@ def has_turned_up(case: Case, curve: Curve) -> bool:
 
 
 def undertrained(case: Case) -> Finding | None:
+    if case.trace.provenance("eta") == "unknown":
+        raise NoEvidenceError("the replay could not tell the model's eta")
     training, curve = curves.training_misfit(case), None
     with suppress(NoEvidenceError):
         curve = curves.validation_curve(case)
