@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 import glassboost as gb
 from glassboost import plotting
 from glassboost.errors import GlassboostError
+from tests.datasets import require
 from tests.model.oracle import case, table
 
 
@@ -62,8 +63,8 @@ def test_an_estimator_is_plotted_through_its_booster():
     assert plotting.to_graphviz(estimator).source.strip() == expected
 
 
-@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz's dot program")
 def test_a_tree_is_drawn_on_the_axes():
+    require(shutil.which("dot"), "needs Graphviz's dot program")
     ax = plotting.plot_tree(booster_of("categorical"), ax=Figure().subplots(), tree_idx=1)
     assert ax.images[0].get_array().std() > 0
 

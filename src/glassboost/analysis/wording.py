@@ -1,4 +1,4 @@
-"""How counts and cells read in every analysis."""
+"""How cells read in every analysis."""
 
 import numpy as np
 
@@ -6,7 +6,3 @@ import numpy as np
 def exact(value: float) -> str:
     """Write a float32 with the fewest digits that tell it from its neighbours."""
     return "missing" if value != value else str(np.float32(value)).removesuffix(".0")
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

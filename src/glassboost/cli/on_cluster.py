@@ -19,11 +19,11 @@ from glassboost.cli.runs import LayoutKeeper, recording
 from glassboost.cli.summary import Summary
 from glassboost.cli.task import settle_task
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.errors import GlassboostError, counted, did_you_mean
 from glassboost.events import METRIC, Event, Run
 from glassboost.tables.layout import Layout
 from glassboost.tables.reading import Roles
-from glassboost.tables.source import counted, listed
+from glassboost.tables.source import listed
 from glassboost.tables.table import Table
 from glassboost.trace.reader import open_trace
 from glassboost.trace.recorder import Recorder

@@ -39,9 +39,9 @@ def predict(
 
     import glassboost as gb
     from glassboost.cli.predictions import as_table, write_predictions
+    from glassboost.errors import counted
     from glassboost.tables.layout import Layout, load_spelling
     from glassboost.tables.reading import read_table_like
-    from glassboost.tables.source import counted
 
     booster = gb.Booster(model_file=model_file)
     n_rounds = _chosen_rounds(rounds, booster.model.n_rounds, booster.attr("best_iteration"))

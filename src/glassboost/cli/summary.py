@@ -9,8 +9,8 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from glassboost.cli.messages import show
+from glassboost.errors import counted
 from glassboost.events import Event, Listener, Run
-from glassboost.tables.source import counted
 
 _N_FEATURES = 8
 _BAR_WIDTH = 20

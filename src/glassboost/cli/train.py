@@ -137,7 +137,7 @@ def _fit(
 def _matrix(
     table: "Table", settings: dict[str, Any], stream: bool, cleanup: contextlib.ExitStack
 ) -> "DMatrix":
-    from glassboost.tables.source import counted
+    from glassboost.errors import counted
 
     if settings["objective"] == "survival:aft":
         table = table.with_label_bounds()

@@ -7,9 +7,9 @@ import numpy as np
 
 from glassboost.analysis.why.evidence import GIVE_DATA
 from glassboost.analysis.why.wording import listed
-from glassboost.analysis.wording import counted, exact
+from glassboost.analysis.wording import exact
 from glassboost.arrays import Doubles
-from glassboost.errors import GlassboostError
+from glassboost.errors import GlassboostError, counted
 from glassboost.reporting.features import category_name
 from glassboost.reporting.gains import gain_curve
 from glassboost.reporting.packing import pack, rounded

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from glassboost.analysis.why.splits import Split
 from glassboost.analysis.why.wording import admitting_value, number
-from glassboost.analysis.wording import counted
 from glassboost.data.schema import Schema
+from glassboost.errors import counted
 from glassboost.reporting.packing import pack
 from glassboost.trace.reader import Trace
 

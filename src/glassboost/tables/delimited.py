@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost.errors import GlassboostError
+from glassboost.errors import GlassboostError, counted
 from glassboost.tables import furniture
 from glassboost.tables.cells import tidy
 from glassboost.tables.files import LocalFile
 from glassboost.tables.furniture import Row
 from glassboost.tables.header import filled, find_header, split_rows
 from glassboost.tables.plain import flags
-from glassboost.tables.source import Batch, Source, counted, quoted
+from glassboost.tables.source import Batch, Source, quoted
 
 _HEAD_LINES = 100
 _HEAD_CHARACTERS = 1 << 20

@@ -8,10 +8,11 @@ import numpy as np
 
 from glassboost.arrays import Ints
 from glassboost.data.schema import CategoryNames
+from glassboost.errors import counted
 from glassboost.tables.cells import folded, read_cell, tidy
 from glassboost.tables.furniture import names_a_total
 from glassboost.tables.plain import distinct_texts
-from glassboost.tables.source import Batch, Source, counted, listed, quoted
+from glassboost.tables.source import Batch, Source, listed, quoted
 
 MISSING_CODE, UNSEEN_CODE = -1, -2
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,8})(?:[.,]0{1,2})?")

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from glassboost.data.schema import CategoryNames, Schema
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.errors import GlassboostError, counted, did_you_mean
 from glassboost.tables.cells import tidy
 from glassboost.tables.files import LocalFile, open_file
 from glassboost.tables.layout import Layout
 from glassboost.tables.names import Coder, choose_names, count_names
-from glassboost.tables.source import Source, counted, listed
+from glassboost.tables.source import Source, listed
 from glassboost.tables.survey import Column, Reading, Spelling, Survey
 from glassboost.tables.table import ColumnFeatures, Table
 from glassboost.tables.targets import LabelledRows, read_targets

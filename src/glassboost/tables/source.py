@@ -106,7 +106,3 @@ def quoted(text: object) -> str:
 
 def listed(names: Sequence[object], limit: int = 12) -> str:
     return listing(names, limit, quoted)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

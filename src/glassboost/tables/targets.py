@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost.arrays import Array, Bools
+from glassboost.errors import counted
 from glassboost.tables.layout import Layout
 from glassboost.tables.names import MISSING_CODE, UNSEEN_CODE, Coder
 from glassboost.tables.plain import distinct_texts, plain_values
-from glassboost.tables.source import Batch, Source, counted, listed
+from glassboost.tables.source import Batch, Source, listed
 from glassboost.tables.survey import Column, Reading, Survey, refuse_infinite
 
 _NO_LABEL = "is a missing label. Fill it in, or leave such rows out with --skip-unlabelled."

@@ -10,7 +10,8 @@ from glassboost.analysis.diff import cells
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.sides import Row, Side, numbers
 from glassboost.analysis.diff.wording import in_each, joined
-from glassboost.analysis.wording import counted, exact
+from glassboost.analysis.wording import exact
+from glassboost.errors import counted
 
 _ROLES = {
     "label": "labels",

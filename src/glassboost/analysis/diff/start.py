@@ -6,7 +6,8 @@ from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import LOSS, Changes
 from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.wording import in_each
-from glassboost.analysis.wording import counted, exact
+from glassboost.analysis.wording import exact
+from glassboost.errors import counted
 
 
 def compare_intercepts(a: Side, b: Side) -> Divergence | None:

@@ -15,9 +15,8 @@ from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, whole_number
 from glassboost.analysis.why.splits import Split
 from glassboost.analysis.why.wording import number
-from glassboost.analysis.wording import counted
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.errors import GlassboostError, counted, did_you_mean
 from glassboost.trace.reader import Trace
 
 _N_SHOWN = 5

@@ -13,9 +13,8 @@ from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, whole_number
 from glassboost.analysis.why.splits import Split, conditions_of
 from glassboost.analysis.why.wording import number
-from glassboost.analysis.wording import counted
 from glassboost.arrays import Records
-from glassboost.errors import GlassboostError
+from glassboost.errors import GlassboostError, counted
 
 _MOST_RUNNERS_UP = 7
 

@@ -11,10 +11,10 @@ from glassboost.analysis.result import Result
 from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, label_of, whole_number
 from glassboost.analysis.why.wording import number
-from glassboost.analysis.wording import counted, exact
+from glassboost.analysis.wording import exact
 from glassboost.arrays import Doubles, Ints
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.errors import GlassboostError, counted
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix

@@ -13,8 +13,8 @@ from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, label_of
 from glassboost.analysis.why.splits import Split
 from glassboost.analysis.why.wording import number
-from glassboost.analysis.wording import counted
 from glassboost.arrays import Records
+from glassboost.errors import counted
 
 if TYPE_CHECKING:
     from glassboost.trace.reader import Trace
