@@ -1,8 +1,6 @@
 """Two workers that share no loopback: each lives in a network namespace of this test's making."""
 
-import os
 import secrets
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -11,7 +9,7 @@ import pytest
 
 import glassboost as gb
 from tests.cluster.cases import assert_same_model, case, in_process
-from tests.datasets import ROOT
+from tests.datasets import ROOT, require
 
 # A range that is reserved for documentation. It exists only on the link between the namespaces.
 HOSTS = ("192.0.2.1", "192.0.2.2")
@@ -43,10 +41,8 @@ def namespaces():
             for name in names:
                 ip("netns", "add", name)
                 held.callback(ip, "netns", "delete", name)
-        except (OSError, subprocess.CalledProcessError):
-            if os.environ.get("CI") and os.geteuid() == 0 and shutil.which("ip"):
-                raise
-            pytest.skip("Making a network namespace needs Linux, iproute2 and root.")
+        except (OSError, subprocess.CalledProcessError) as error:
+            require(False, f"needs Linux, iproute2 and root to make a network namespace: {error}")
         peer = ("peer", "name", "wire", "netns", names[1])
         ip("-n", names[0], "link", "add", "wire", "type", "veth", *peer)
         for name, host in zip(names, HOSTS, strict=True):
