@@ -21,6 +21,7 @@ from glassboost.events import read_only
 from glassboost.runtime.hashing import combine
 from glassboost.runtime.intrinsics import bits_of_float, unsigned
 from glassboost.runtime.kernel import inline, kernel
+from glassboost.runtime.sorting import sort_keys
 from glassboost.runtime.threads import run_row_blocks
 
 # A role's place in this tuple salts the hashes of its cells.
@@ -105,7 +106,7 @@ def spread_sample(keys: Hashes, step: int) -> Longs:
     row_bits = np.uint64((1 << len(keys).bit_length()) - 1)
     ranked = keys & ~row_bits
     ranked |= np.arange(len(keys), dtype=np.uint64)
-    ranked.sort()
+    sort_keys(ranked, low_bit=len(keys).bit_length())
     return (ranked[step // 2 :: step] & row_bits).astype(np.int64)
 
 

@@ -30,6 +30,7 @@ from glassboost.record_types import (
 )
 from glassboost.runtime.intrinsics import unsigned
 from glassboost.runtime.kernel import kernel
+from glassboost.runtime.sorting import sort_keys
 from glassboost.runtime.threads import run_tasks
 
 _SAMPLE_CELLS = 1 << 19
@@ -191,7 +192,7 @@ class Profiler:
         out["min"], out["max"] = scan.low, scan.high
         out["digest"], out["paired_digest"] = scan.digest, scan.paired_digest
         cells = np.concatenate(self.collective.allgather(_cells_of_rows(blocks, self._sample)))
-        cells.sort()
+        sort_keys(cells.view(np.uint64), high_bit=32 + len(out).bit_length())
         _describe_sample(cells, out)
 
     def _describe_groups(self, group_ptr: Longs, out: Records) -> None:

@@ -16,6 +16,7 @@ from glassboost.arrays import Array, Bools, Floats, Longs
 from glassboost.data.blocks import Block, offsets_of
 from glassboost.runtime.intrinsics import bits_of_float
 from glassboost.runtime.kernel import inline, kernel, subroutine
+from glassboost.runtime.sorting import sort_keys
 
 Keys = NDArray[np.uint32]
 
@@ -73,12 +74,12 @@ def entries_of(block: Block, weight: Longs) -> tuple[Array, Longs]:
 
 
 def sort_entries(entries: Array, weight: Longs, n_columns: int) -> SortedColumns:
-    """Sort the result of `entries_of`: all columns at once."""
+    """Sort the result of `entries_of`, which may be overwritten: all columns at once."""
     if len(weight):
         order = np.argsort(entries)
         entries, weight = entries[order], weight[order]
     else:
-        entries = np.sort(entries)
+        sort_keys(entries.view(np.uint64), high_bit=32 + n_columns.bit_length())
     bounds = np.searchsorted(entries, np.arange(n_columns + 1, dtype=np.int64) << 32)
     cumulative, totals = UNWEIGHTED, np.diff(bounds)
     if len(weight):

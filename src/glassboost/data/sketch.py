@@ -20,6 +20,7 @@ from glassboost.errors import GlassboostError
 from glassboost.fixed_point import to_fixed
 from glassboost.runtime.intrinsics import unsigned
 from glassboost.runtime.kernel import kernel
+from glassboost.runtime.sorting import sort_keys
 from glassboost.runtime.threads import run_tasks
 
 DEFAULT_MAX_BIN = 256
@@ -152,7 +153,7 @@ def _sorted_keys(values: Floats, n_threads: int) -> Keys:
     def sort_strip(strip: int) -> None:
         first, stop = len(keys) * strip // n_threads, len(keys) * (strip + 1) // n_threads
         _transpose_keys(values, first, keys[first:stop])
-        keys[first:stop].sort(axis=1)
+        sort_keys(keys[first:stop])
 
     run_tasks(sort_strip, n_threads, n_threads)
     return keys
@@ -168,13 +169,13 @@ def _sort_strip(keys: Keys, weight: Longs) -> SortedColumns:
         packed = keys.astype(np.uint64)
         packed <<= np.uint64(32)
         packed |= np.arange(n_rows, dtype=np.uint64)
-        packed.sort(axis=1)
+        sort_keys(packed, low_bit=32)
         np.right_shift(packed, np.uint64(32), out=keys, casting="unsafe")
         packed &= np.uint64(0xFFFFFFFF)
         cumulative = weight[packed.view(np.int64)]
         cumulative = np.cumsum(cumulative, axis=1, out=cumulative).reshape(-1)
     else:
-        keys.sort(axis=1)
+        sort_keys(keys)
     starts = np.arange(n_columns) * n_rows
     totals = np.array([row.searchsorted(np.uint32(NO_KEY)) for row in keys], np.int64)
     stops = starts + totals

@@ -84,7 +84,7 @@ class Prompter:
             slot, feature, tree = int(slots[at]), features[at], nodes.table["tree"][slots[at]]
             codes = self._trees[tree].categories[places[at] - self._starts[tree]]
             codes = codes[codes < self._cuts.offsets[feature + 1] - self._cuts.offsets[feature]]
-            nodes.right_codes[slot], splits["bin"][slot] = codes, len(codes)
+            nodes.set_right_codes(slot, codes)
             candidates.orders[indices[at], candidates.order_offsets[feature] :][: len(codes)] = (
                 codes
             )

@@ -108,7 +108,7 @@ class Forest:
         trees = []
         for span in map(self.span, range(self.nodes.n_trees)):
             categories = {
-                node: self.nodes.right_codes[self.slots[span.start + node]]
+                node: self.nodes.right_codes(self.slots[span.start + node])
                 for node in np.flatnonzero(is_categorical[span]).tolist()
             }
             trees.append(Tree(**{k: v[span] for k, v in arrays.items()}, categories=categories))

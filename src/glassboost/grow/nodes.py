@@ -85,7 +85,7 @@ class Nodes:
 
     scales : (trees, outputs, 2), what gradients and hessians were multiplied by
     sums : (slots, outputs, 2), fixed point
-    splits, split_sums, right_codes : each node's best split, kept or refused
+    splits, split_sums : each node's best split, kept or refused
     """
 
     def __init__(self, scales: Doubles, cuts: Cuts) -> None:
@@ -97,7 +97,9 @@ class Nodes:
         self.sums = np.zeros((capacity, n_outputs, 2), np.int64)
         self.splits = np.zeros(capacity, SPLIT)
         self.split_sums = np.zeros((capacity, 2, n_outputs, 2), np.int64)
-        self.right_codes: dict[int, Ints] = {}
+        # The codes that categorical splits send right: `bin` of them, from a node's start on.
+        self._codes, self._n_codes = np.empty(0, np.int32), 0
+        self._code_starts = np.zeros(capacity, np.int64)
         self.roots = np.arange(self.n_trees)
         self.table[: self.size] = (0, 0, -1, -1, -1, -1, 0, 0, -UNBOUNDED, UNBOUNDED)
         self.table["tree"][: self.size] = self.roots
@@ -106,18 +108,35 @@ class Nodes:
         """Note each node's best candidate or, if none is admitted, the one that came nearest."""
         _choose(batch, candidates.splits, candidates.sums, self.splits, self.split_sums)
         if candidates.orders.size:
-            features = self.splits["feature"][batch]
-            is_categorical = self.cuts.is_categorical[features] & (features >= 0)
-            for index in np.flatnonzero(is_categorical).tolist():
-                self.right_codes[int(batch[index])] = candidates.right_codes(index, features[index])
+            self._reserve_codes(candidates.orders.size)
+            self._n_codes = _keep_codes(
+                batch, self.splits, self.cuts.is_categorical, candidates.orders,
+                candidates.order_offsets, self._codes, self._n_codes, self._code_starts,
+            )  # fmt: skip
+
+    def right_codes(self, slot: int) -> Ints:
+        start = self._code_starts[slot]
+        return np.sort(self._codes[start : start + self.splits["bin"][slot]])
+
+    def set_right_codes(self, slot: int, codes: Ints) -> None:
+        self._reserve_codes(len(codes))
+        start, self._n_codes = self._n_codes, self._n_codes + len(codes)
+        self._codes[start : self._n_codes] = codes
+        self._code_starts[slot], self.splits["bin"][slot] = start, len(codes)
 
     def open(self, batch: Longs, rules: Rules, monotone: Longs) -> Longs:
         """Give each node two children by its best split. Return their slots, shape (nodes, 2)."""
         first, self.size = self.size, self.size + 2 * len(batch)
         if self.size > len(self.table):
-            self.table, self.sums, self.splits, self.split_sums = (
+            self.table, self.sums, self.splits, self.split_sums, self._code_starts = (
                 extended(array, 2 * self.size)
-                for array in (self.table, self.sums, self.splits, self.split_sums)
+                for array in (
+                    self.table,
+                    self.sums,
+                    self.splits,
+                    self.split_sums,
+                    self._code_starts,
+                )
             )
         arrays = (self.table, self.sums, self.splits, self.split_sums, self.scales)
         _open(batch, first, *arrays, rules, monotone)
@@ -125,15 +144,14 @@ class Nodes:
 
     def routes(self, batch: Longs) -> Bools:
         """Return (nodes, codes): whether a row goes left, given its code in the split's feature."""
-        splits = self.splits[batch]
-        offsets, features = self.cuts.offsets, splits["feature"]
-        n_bins = offsets[features + 1] - offsets[features]
-        goes_left = np.arange(n_bins.max() + 1) <= splits["bin"][:, None]
-        if self.right_codes:
-            for index in np.flatnonzero(self.cuts.is_categorical[features]):
-                goes_left[index] = True
-                goes_left[index, self.right_codes[batch[index]]] = False
-        goes_left[np.arange(len(batch)), n_bins] = splits["default_left"]
+        features, offsets = self.splits["feature"][batch], self.cuts.offsets
+        goes_left = np.empty(
+            (len(batch), (offsets[1:][features] - offsets[features]).max() + 1), bool
+        )
+        _route(
+            batch, self.splits, offsets, self.cuts.is_categorical, self._codes, self._code_starts,
+            goes_left,
+        )  # fmt: skip
         return goes_left
 
     def ids(self, slots: Longs) -> Longs:
@@ -148,6 +166,10 @@ class Nodes:
         weights = np.empty((len(slots), self.sums.shape[1]))
         _weigh(slots, self.table, self.sums, self.scales, rules, weights)
         return weights
+
+    def _reserve_codes(self, count: int) -> None:
+        if self._n_codes + count > len(self._codes):
+            self._codes = extended(self._codes[: self._n_codes], 2 * (self._n_codes + count))
 
 
 def extended(array: Array, length: int) -> Array:
@@ -182,6 +204,47 @@ def _choose(
             for part in range(2):
                 split_sums[slot, part, output, 0] = candidate_sums[index, best, part, output, 0]
                 split_sums[slot, part, output, 1] = candidate_sums[index, best, part, output, 1]
+
+
+@kernel
+def _keep_codes(
+    batch: Longs,
+    splits: Records,
+    is_categorical: Bools,
+    orders: Ints,
+    order_offsets: Longs,
+    codes: Ints,
+    n_codes: int,
+    starts: Longs,
+) -> int:
+    for index in range(len(batch)):
+        split = splits[batch[index]]
+        if split.feature >= 0 and is_categorical[split.feature]:
+            starts[batch[index]] = n_codes
+            for i in range(split.bin):
+                codes[n_codes + i] = orders[index, order_offsets[split.feature] + i]
+            n_codes += split.bin
+    return n_codes
+
+
+@kernel
+def _route(
+    batch: Longs,
+    splits: Records,
+    offsets: Longs,
+    is_categorical: Bools,
+    codes: Ints,
+    starts: Longs,
+    goes_left: Bools,
+) -> None:
+    for index in range(len(batch)):
+        split, routes = splits[batch[index]], goes_left[index]
+        is_listed, last_left = is_categorical[split.feature], split.bin
+        for code in range(len(routes)):
+            routes[code] = is_listed | (code <= last_left)
+        for i in range(split.bin if is_listed else 0):
+            routes[codes[starts[batch[index]] + i]] = False
+        routes[offsets[split.feature + 1] - offsets[split.feature]] = split.default_left
 
 
 @inline

@@ -57,7 +57,7 @@ def node_records(forest: Forest, params: Params, schema: Schema) -> Records:
 
     lightest = _describe_splits(
         records, splits, split_sums[:, LEFT], nodes, forest.slots,
-        lambda at: nodes.right_codes[forest.slots[at]], schema,
+        lambda at: nodes.right_codes(forest.slots[at]), schema,
     )  # fmt: skip
     verdicts = splits["verdict"].copy()
     verdicts[is_leaf & (verdicts == rules.ADMITTED)] = rules.MAX_LEAVES

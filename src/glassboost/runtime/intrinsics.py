@@ -13,26 +13,51 @@ from numba.extending import intrinsic
 unsigned: Any = np.uint64
 signed: Any = np.int64
 
-_I32 = ir.IntType(32)
-_PAIR = ir.VectorType(ir.IntType(64), 2)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_TASK = ir.FunctionType(ir.VoidType(), [_I64] * 3)
+_LONGS = ir.VectorType(_I64, 2)
+_FLOATS = ir.VectorType(ir.FloatType(), 2)
+_DOUBLES = ir.VectorType(ir.DoubleType(), 2)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [arguments[1]])
+def _start(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return context.make_array(signature.args[0])(context, builder, arguments[0]).data
+
+
+def _vector(builder: Any, kind: Any, pair: Any) -> Any:
+    vector = ir.Constant(kind, ir.Undefined)
+    for half in range(2):
+        vector = builder.insert_element(vector, builder.extract_value(pair, half), _I32(half))
+    return vector
 
 
 @intrinsic
-def add_pair(_: Any, array: Any, offset: Any, first: Any, second: Any) -> Any:
-    """Add to the int64 cells `offset` and `offset + 1` of a contiguous array in one instruction."""
+def fixed_pair(_: Any, pairs: Any, row: Any, scales: Any) -> Any:
+    """Return `int(pairs[row] * scales)` of a contiguous float32 (rows, 2), both halves at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = builder.bitcast(
+            _start(context, builder, signature, arguments), _FLOATS.as_pointer()
+        )
+        pair = builder.fpext(builder.load(builder.gep(start, [arguments[1]]), align=4), _DOUBLES)
+        fixed = builder.fptosi(builder.fmul(pair, _vector(builder, _DOUBLES, arguments[2])), _LONGS)
+        halves = [builder.extract_element(fixed, _I32(half)) for half in range(2)]
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(types.int64, 2)(pairs, types.int64, scales), generate
+
+
+@intrinsic
+def add_pair(_: Any, slots: Any, first: Any, offset: Any, pair: Any) -> Any:
+    """Add to `slots[first + offset]` of a contiguous int64 (slots, 2) in one instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cell = builder.bitcast(_address(context, builder, signature, arguments), _PAIR.as_pointer())
-        pair = builder.insert_element(ir.Constant(_PAIR, ir.Undefined), arguments[2], _I32(0))
-        pair = builder.insert_element(pair, arguments[3], _I32(1))
-        builder.store(builder.add(builder.load(cell, align=8), pair), cell, align=8)
+        start = builder.bitcast(_start(context, builder, signature, arguments), _LONGS.as_pointer())
+        slot = builder.gep(builder.gep(start, [arguments[1]]), [arguments[2]])
+        total = builder.add(builder.load(slot, align=8), _vector(builder, _LONGS, arguments[3]))
+        builder.store(total, slot, align=8)
 
-    return types.void(array, types.int64, types.int64, types.int64), generate
+    return types.void(slots, types.int64, types.int64, pair), generate
 
 
 @intrinsic
@@ -40,13 +65,77 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to load cell `offset` of a contiguous array into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments)
+        address = builder.gep(_start(context, builder, signature, arguments), [arguments[1]])
         cell = builder.bitcast(address, ir.IntType(8).as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [cell.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [cell, _I32(0), _I32(3), _I32(1)])
 
     return types.void(array, types.int64), generate
+
+
+@intrinsic
+def atomic_read(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cell = builder.gep(_start(context, builder, signature, arguments), [arguments[1]])
+        return builder.load_atomic(cell, "acquire", 8, typ=_I64)
+
+    return types.int64(array, types.int64), generate
+
+
+def _atomic_change(operation: str) -> Callable[[Any, int, int], int]:
+    @intrinsic
+    def change(_: Any, array: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            cell = builder.gep(_start(context, builder, signature, arguments), [arguments[1]])
+            return builder.atomic_rmw(operation, cell, arguments[2], "seq_cst")
+
+        return types.int64(array, types.int64, types.int64), generate
+
+    return change
+
+
+# Each changes a cell of an int64 vector, and returns what it held before.
+atomic_add, atomic_write = _atomic_change("add"), _atomic_change("xchg")
+
+
+def task_addresses(task: Any) -> Callable[[Any], tuple[int, int]]:
+    """Return what gives `call_task` its addresses, from the arguments of the subroutine `task`.
+
+    The arguments lie on the stack, so they last only until the kernel that asked returns.
+    """
+
+    @intrinsic
+    def addresses(_: Any, packed: Any) -> Any:
+        parameters = (types.int64, types.int64, *packed)
+        task.compile(parameters)
+        compiled = task.overloads[parameters]
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            stored = cgutils.alloca_once_value(builder, arguments[0])
+            entry = ir.Function(builder.module, _TASK, "task_entry")
+            entry.linkage = "internal"
+            body, (address, *place) = ir.IRBuilder(entry.append_basic_block()), entry.args
+            values = cgutils.unpack_tuple(body, body.load(body.inttoptr(address, stored.type)))
+            context.add_linking_libs([compiled.library])
+            context.call_internal_no_propagate(
+                body, compiled.fndesc, compiled.signature, [*place, *values]
+            )
+            body.ret_void()
+            both = [builder.ptrtoint(pointer, _I64) for pointer in (entry, stored)]
+            return context.make_tuple(builder, signature.return_type, both)
+
+        return types.UniTuple(types.int64, 2)(packed), generate
+
+    return addresses
+
+
+@intrinsic
+def call_task(_: Any, function: Any, packed: Any, index: Any, seat: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.call(builder.inttoptr(arguments[0], _TASK.as_pointer()), arguments[1:])
+
+    return types.void(*[types.int64] * 4), generate
 
 
 def _reinterpretation(source: Any, target: Any) -> Callable[[Any], Any]:

@@ -41,20 +41,25 @@ def subroutine(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile `function` on its first call from Python, and keep the machine code on disk."""
+    compiled = cast(FunctionType, function)
+    return cast(Function, functools.wraps(function)(cached_kernel(compiled, compiled)))
+
+
+def cached_kernel(function: FunctionType, core: FunctionType) -> Callable[..., Any]:
+    """`core` names the machine code: it is `function`, or what that reaches by address."""
     dispatcher = None
 
-    @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         nonlocal dispatcher
         if dispatcher is None:
             with _setup_lock:
-                dispatcher = dispatcher or _cached_dispatcher(cast(FunctionType, function))
+                dispatcher = dispatcher or _cached_dispatcher(function, core)
         return dispatcher(*arguments)
 
-    return cast(Function, call)
+    return call
 
 
-def _cached_dispatcher(function: FunctionType) -> Any:
+def _cached_dispatcher(function: FunctionType, core: FunctionType) -> Any:
     dispatcher = numba.njit(**_OPTIONS)(function)
     compile_signature = dispatcher.compile
 
@@ -64,7 +69,7 @@ def _cached_dispatcher(function: FunctionType) -> Any:
 
     dispatcher.compile = compile_aloud
     root = numba.config.CACHE_DIR or AppDirs("glassboost", appauthor=False).user_cache_dir
-    folder = Path(root, f"{function.__name__}-{_fingerprint(function)}")
+    folder = Path(root, f"{core.__name__}-{_fingerprint(function, core)}")
     usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -84,11 +89,13 @@ def _cached_dispatcher(function: FunctionType) -> Any:
     return dispatcher
 
 
-def _fingerprint(function: FunctionType) -> str:
+def _fingerprint(*functions: FunctionType) -> str:
     """Hash all that a kernel compiles in. Numba alone misses a change in another file."""
     digest = hashlib.sha256(_source(__file__))
-    for part in _ingredients(function, set()):
-        digest.update(part)
+    seen: set[FunctionType] = set()
+    for function in functions:
+        for part in _ingredients(function, seen) if function not in seen else ():
+            digest.update(part)
     return digest.hexdigest()[:16]
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+import numpy as np
+
 Result = TypeVar("Result")
 
 
@@ -38,7 +40,7 @@ def run_tasks(task: Callable[[int], Result], n_tasks: int, n_threads: int) -> li
     if n_helpers <= 0:
         return [task(index) for index in range(n_tasks)]
     job = _Job(task, n_tasks)
-    _pool.offer(job, n_helpers)
+    pool.offer(job, n_helpers)
     job.work()
     return job.wait()
 
@@ -82,24 +84,30 @@ class _Job:
 
 class _Pool:
     def __init__(self) -> None:
+        # Counts the offers, for threads that are lent out and cannot see the queue.
+        self.calls = np.zeros(1, np.int64)
         self.reset()
 
     def reset(self) -> None:
-        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._work: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._size = 0
 
     def offer(self, job: _Job, n_helpers: int) -> None:
-        while self._size < n_helpers:
+        for _ in range(n_helpers):
+            self.lend(job.work, n_helpers)
+        self.calls[0] += 1
+
+    def lend(self, work: Callable[[], None], least_size: int) -> None:
+        while self._size < least_size:
             self._size += 1
             threading.Thread(target=self._serve, name="glassboost", daemon=True).start()
-        for _ in range(n_helpers):
-            self._jobs.put(job)
+        self._work.put(work)
 
     def _serve(self) -> None:
         while True:
-            self._jobs.get().work()
+            self._work.get()()
 
 
-_pool = _Pool()
+pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.reset)  # Threads do not survive a fork.
+    os.register_at_fork(after_in_child=pool.reset)  # Threads do not survive a fork.

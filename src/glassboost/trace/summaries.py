@@ -4,24 +4,23 @@ This is the recorder's only work per row and round, so each quantity takes one v
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from glassboost.arrays import Array, Doubles, Floats, Hashes, Ints, Records
+from glassboost.arrays import Array, Doubles, Floats, Hashes, Ints, Longs, Records
 from glassboost.collective import ALONE, Collective
 from glassboost.data.fingerprint import floats_of_ranks, rank_of, spread_sample, wrapping_allreduce
 from glassboost.events import read_only
 from glassboost.fixed_point import exact_sum
 from glassboost.record_types import PERCENTS, SUMMARY
 from glassboost.runtime.hashing import hash_of
-from glassboost.runtime.intrinsics import bits_of_double, bits_of_float, unsigned
-from glassboost.runtime.kernel import inline, kernel
-from glassboost.runtime.threads import run_row_blocks
+from glassboost.runtime.intrinsics import bits_of_double, bits_of_float, signed, unsigned
+from glassboost.runtime.kernel import inline
+from glassboost.runtime.team import Team, task_range, team_kernel
 
 _SAMPLE_ROWS = 2048
-_ROWS_A_THREAD = 100_000
+_MIN_TASK_CELLS = 25_000
 _ROWS_A_TILE = 2048
 # Adding this to a double below 2^51 leaves the nearest integer in the low bits of the sum.
 _ROUNDER = 1.5 * 2.0**52
@@ -34,7 +33,7 @@ class Summarizer:
     def __init__(
         self, row_keys: Hashes, n_threads: int = 1, collective: Collective = ALONE
     ) -> None:
-        self.n_threads, self.collective = n_threads, collective
+        self._team, self.collective = Team(n_threads), collective
         self.n_rows = int(collective.allreduce(np.array([len(row_keys)]))[0])
         self._tags = (row_keys >> np.uint64(32)).astype(np.uint32)
         self._sample = spread_sample(row_keys, max(self.n_rows // _SAMPLE_ROWS, 1))
@@ -123,13 +122,10 @@ class Summarizer:
         """Return (nodes,): the sum of the tags of the rows that end in each node."""
         position = read_only(np.ascontiguousarray(position, np.int32))
 
-        def add(start: int, stop: int) -> Hashes:
-            out = np.zeros(n_nodes, np.uint64)
-            _add_tags(position[start:stop], self._tags[start:stop], out)
-            return out
-
-        parts = run_row_blocks(add, len(position), self.n_threads, _ROWS_A_THREAD)
-        return wrapping_allreduce(sum(parts[1:], parts[0]), self.collective)
+        n_tasks = self._team.n_tasks(len(position), _MIN_TASK_CELLS, 2)
+        parts = np.zeros((n_tasks, n_nodes + 8), np.uint64)  # A cache line apart.
+        _add_tags(self._team, n_tasks, position, self._tags, parts)
+        return wrapping_allreduce(parts[:, :n_nodes].sum(axis=0), self.collective)
 
     def _scale_for(self, largest: float, n_outputs: int) -> float:
         exponent = -(-math.frexp(largest)[1] // 4) * 4  # Coarse, so that it seldom changes.
@@ -143,12 +139,11 @@ class Summarizer:
         span = (n_rows - 1) * row_step + (n_outputs - 1) * output_step + 1 if n_rows else 0
         flat = as_strided(values, (span,), (4,), writeable=False)
 
-        def tally(start: int, stop: int) -> tuple[int, ...]:
-            steps, tile = (row_step, output_step), np.empty(_ROWS_A_TILE, np.float32)
-            tags = self._tags[start:stop]
-            return _tally(flat[start * row_step :], steps, n_outputs, tags, scale, tile)
-
-        parts = np.array(run_row_blocks(tally, n_rows, self.n_threads, _ROWS_A_THREAD), np.int64)
+        n_tasks = self._team.n_tasks(values.size, _MIN_TASK_CELLS, 4)
+        parts = np.empty((n_tasks, 6), np.int64)
+        tiles = np.empty((self._team.size, _ROWS_A_TILE), np.float32)
+        layout = (row_step, output_step), n_outputs
+        _tally(self._team, n_tasks, flat, *layout, self._tags, scale, tiles, parts)
         sums = self.collective.allreduce(parts[:, :4].sum(axis=0))
         extremes = self.collective.allreduce(
             np.array([-parts[:, 4].min(), parts[:, 5].max()]), "max"
@@ -200,26 +195,43 @@ def _standardized(columns: Array) -> Doubles:
 
 @inline
 def _copy_strided(values: Floats, step: int, count: int, out: Floats) -> None:
-    """A running index keeps this a plain loop. Given `i * step`, the compiler uses slow gathers."""
-    at = unsigned(0)
-    for i in range(count):
-        out[i] = values[at]
-        at += unsigned(step)
+    """A constant step vectorises. Given `i * step`, the compiler would use slow gathers."""
+    if step == 1:
+        for i in range(count):
+            out[i] = values[i]
+    elif step == 2:
+        for i in range(count):
+            out[i] = values[unsigned(2 * i)]
+    else:
+        at = unsigned(0)
+        for i in range(count):
+            out[i] = values[at]
+            at += unsigned(step)
 
 
-@kernel
+@team_kernel
 def _tally(
-    flat: Floats, steps: tuple[int, int], n_outputs: int, tags: Array, scale: float, tile: Floats
-) -> tuple[Any, ...]:
-    """Return digest, sum, sum of magnitudes, count of negatives, lowest rank and highest rank.
+    task: int,
+    seat: int,
+    flat: Floats,
+    steps: tuple[int, int],
+    n_outputs: int,
+    tags: Array,
+    scale: float,
+    tiles: Floats,
+    out: Longs,
+) -> None:
+    """Find digest, sum, sum of magnitudes, count of negatives, lowest rank and highest rank.
 
     steps : how far apart a row's and an output's values lie in `flat`
-    tile : scratch. Values are gathered here first, so that the main loop reads consecutive ones.
+    tiles : scratch. Values are gathered here first, so that the main loop reads consecutive ones.
+    out : (tasks, 6)
     """
+    (first, last), tile = task_range(task, len(out), len(tags)), tiles[seat]
     digest = total = total_abs = n_negative = np.int64(0)
     low, high = np.int32(2**31 - 1), np.int32(-(2**31))
-    for start in range(0, len(tags), len(tile)):
-        tile_tags = tags[start : start + len(tile)]
+    for start in range(first, last, len(tile)):
+        tile_tags = tags[start : min(start + len(tile), last)]
         for output in range(n_outputs):
             values = flat[start * steps[0] + output * steps[1] :]
             _copy_strided(values, steps[0], len(tile_tags), tile)
@@ -234,12 +246,17 @@ def _tally(
                 total_abs += abs(fixed)
                 n_negative += np.int64(tile[i] < 0)
                 low, high = min(low, rank_of(tile[i])), max(high, rank_of(tile[i]))
-    return digest, total, total_abs, n_negative, np.int64(low), np.int64(high)
+    for place, result in enumerate(
+        (digest, total, total_abs, n_negative, signed(low), signed(high))
+    ):
+        out[task, place] = result
 
 
-@kernel
-def _add_tags(position: Ints, tags: Array, out: Hashes) -> None:
-    for row in range(len(tags)):
+@team_kernel
+def _add_tags(task: int, _seat: int, position: Ints, tags: Array, out: Hashes) -> None:
+    first, last = task_range(task, len(out), len(tags))
+    sums = out[task]
+    for row in range(unsigned(first), unsigned(last)):
         node = unsigned(position[row])
-        if node < unsigned(len(out)):
-            out[node] += unsigned(tags[row])
+        if node < unsigned(len(sums)):
+            sums[node] += unsigned(tags[row])

@@ -21,9 +21,11 @@ from glassboost.trace.stored_arrays import Piece
 from glassboost.trace.tables import Rows, build_table
 
 _SECONDS_BETWEEN_PARTS = 1.0
+# Writing holds the GIL. Where it would take more of a run's time, parts are further apart.
+_PARTS_TIME_SHARE, _MOST_PAUSES = 0.01, 5
 _MAX_WAITING_BYTES = 32 << 20
 # Rewriting a large model may take this share of a run's time. Past that, it is done less often.
-_MODEL_TIME_SHARE = 0.05
+_MODEL_TIME_SHARE = 0.01
 
 # Takes files by their paths within the trace, and makes them appear in that order.
 Publish = Callable[[Mapping[str, bytes]], None]
@@ -41,7 +43,7 @@ class Batch:
 
 
 class Writer:
-    """Claims a folder, then publishes the batches that it is given about once a second."""
+    """Claims a folder, then publishes the batches that it is given every few seconds."""
 
     def __init__(
         self, path: Path, claim: Callable[[], Publish], manifest: dict[str, Any], model: Model
@@ -101,8 +103,12 @@ class Writer:
         )
 
     def _serve(self) -> None:
-        while not self._closing.wait(_SECONDS_BETWEEN_PARTS):
+        pause = 0.0
+        while not self._closing.wait(max(pause, _SECONDS_BETWEEN_PARTS)):
+            began = time.thread_time()
             self._flush()
+            spent = time.thread_time() - began
+            pause = min(spent / _PARTS_TIME_SHARE, _MOST_PAUSES * _SECONDS_BETWEEN_PARTS)
 
     def _flush(self) -> None:
         with self._flushing:

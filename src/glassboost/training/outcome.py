@@ -5,8 +5,10 @@ import numpy as np
 from glassboost.arrays import Array, Doubles, Floats, Longs, Records
 from glassboost.collective import Collective
 from glassboost.data.profile import first_row
+from glassboost.data.quantiles import keys_of, values_of
 from glassboost.fixed_point import to_fixed
 from glassboost.record_types import CALIBRATION, PREDICTED_CLASS, worst_row_dtype
+from glassboost.runtime.sorting import sort_keys
 
 N_CALIBRATION_BINS = 20
 N_WORST_ROWS = 100
@@ -64,7 +66,8 @@ def worst_rows(
 
 def _equal_count_bins(values: Floats, collective: Collective) -> Longs:
     n_rows = int(collective.allreduce(np.array([len(values)]))[0])
-    ascending = np.sort(values)[:: max(n_rows // 10_000, 1)]
+    sort_keys(keys := keys_of(values))
+    ascending = values_of(keys[:: max(n_rows // 10_000, 1)])
     ascending = np.sort(np.concatenate(collective.allgather(ascending)))
     bins = np.zeros(len(values), np.uint8)
     for i in range(1, N_CALIBRATION_BINS if n_rows else 0):

@@ -1,4 +1,4 @@
-"""The `Backend` that runs on the thread pool."""
+"""The `Backend` that runs on a team of threads."""
 
 from glassboost.arrays import Array, Bools, Floats, Ints, Longs
 from glassboost.data.binned import BinnedMatrix
@@ -8,13 +8,15 @@ from glassboost.grow.cpu.rows import RowSets
 from glassboost.grow.cpu.search import Search
 from glassboost.grow.nodes import Candidates, Nodes
 from glassboost.grow.rules import Rules
+from glassboost.runtime.team import Team
 
 
 class CpuBackend:
     def __init__(self, binned: BinnedMatrix, n_tree_outputs: int, n_threads: int) -> None:
-        self._row_sets = RowSets(binned, n_threads)
-        self._histograms = Histograms(binned, n_tree_outputs, n_threads)
-        self._search = Search(binned.cuts, n_tree_outputs, n_threads)
+        team = Team(n_threads)
+        self._row_sets = RowSets(binned, team)
+        self._histograms = Histograms(binned, n_tree_outputs, team)
+        self._search = Search(binned.cuts, n_tree_outputs, team)
         self.n_buffers = self._histograms.n_buffers
 
     def start(self, gradients: Gradients) -> Longs:

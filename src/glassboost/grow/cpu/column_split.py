@@ -76,7 +76,7 @@ class ColumnSplitBackend(CpuBackend):
         splits[places], sums[places] = offers["split"], offers["sums"]
         orders = own.orders
         if self._order_offsets[-1]:
-            orders = np.concatenate(self._peers.allgather(own.orders.T)).T
+            orders = np.concatenate(self._peers.allgather(own.orders.T)).T.copy()
         return Candidates(splits, sums, orders, self._order_offsets)
 
     def _codes(self, feature: int, rows: Array) -> Array:

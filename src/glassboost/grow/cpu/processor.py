@@ -19,6 +19,7 @@ from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, Task
 from glassboost.runtime.hashing import combine, to_uniform
 from glassboost.runtime.kernel import kernel
+from glassboost.runtime.team import Team, task_range, team_kernel
 from glassboost.runtime.threads import run_row_blocks
 
 
@@ -43,12 +44,11 @@ class CpuProcessor:
         objective.gradient(margin, task, iteration, out)
 
     def largest(self, pairs: Floats) -> Array:
-        def largest_in(start: int, stop: int) -> Array:
-            bits = np.empty((len(pairs), 2), np.uint32)
-            _largest_magnitudes(pairs.view(np.uint64), start, stop, bits)
-            return bits
-
-        return np.max(run_row_blocks(largest_in, pairs.shape[1], self.n_threads, 200_000), axis=0)
+        team = Team(self.n_threads)
+        n_tasks = team.n_tasks(pairs.size, 100_000, 2)
+        bits = np.empty((n_tasks, len(pairs), 2), np.uint32)
+        _largest_magnitudes(team, n_tasks, pairs.view(np.uint64), bits)
+        return bits.max(axis=0)
 
     def eligible(self, pairs: Floats, planes: Longs, n_checked: int) -> Bools:
         fitted = np.ones((len(planes), pairs.shape[1]), bool)
@@ -96,13 +96,14 @@ class CpuImportance:
         own[:, mask] /= chances[mask, None]
 
 
-@kernel
-def _largest_magnitudes(pairs: Array, start: int, stop: int, out: Array) -> None:
+@team_kernel
+def _largest_magnitudes(task: int, _seat: int, pairs: Array, out: Array) -> None:
     """Compare as integers, which vectorises, and ranks NaN above all numbers.
 
     pairs : uint64 (planes, rows, 1), a float32 gradient and hessian each
-    out : uint32 (planes, 2), the bits of the largest magnitudes
+    out : uint32 (tasks, planes, 2), the bits of the largest magnitudes
     """
+    start, stop = task_range(task, len(out), pairs.shape[1])
     magnitude = np.uint64(0x7FFFFFFF)
     for plane in range(len(pairs)):
         grad = hess = np.uint64(0)
@@ -110,7 +111,7 @@ def _largest_magnitudes(pairs: Array, start: int, stop: int, out: Array) -> None
         for row in range(len(block)):
             grad = max(grad, block[row, 0] & magnitude)
             hess = max(hess, (block[row, 0] >> np.uint64(32)) & magnitude)
-        out[plane, 0], out[plane, 1] = grad, hess
+        out[task, plane, 0], out[task, plane, 1] = grad, hess
 
 
 @kernel

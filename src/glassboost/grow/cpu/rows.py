@@ -12,8 +12,6 @@ in place and stably, so row numbers ascend and memory is read in one direction:
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import pairwise, product
 
 import numpy as np
 
@@ -21,14 +19,14 @@ from glassboost.arrays import Array, Bools, Floats, Ints, Longs, Records
 from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page
 from glassboost.grow.nodes import Nodes, extended
 from glassboost.runtime.intrinsics import signed, unsigned
-from glassboost.runtime.kernel import inline, kernel
-from glassboost.runtime.threads import run_tasks
+from glassboost.runtime.kernel import inline
+from glassboost.runtime.team import Team, task_range, team_kernel
 
 FITTED, RIDING = 0, 1
-# Below this, waking a thread costs more than it saves.
-_MIN_TASK_ROWS = 32_768
+_MIN_TASK_ROWS = 8_192
 # A shard's margins and often-used columns stay in the cache while all its nodes are visited.
 _MAX_SHARD_ROWS = 65_536
+_MIN_SHARD_ROWS = 8_192
 
 
 class RowSets:
@@ -36,13 +34,13 @@ class RowSets:
     spans : (slots, shards, 2, 2), the start and stop of the FITTED and the RIDING rows
     """
 
-    def __init__(self, binned: BinnedMatrix, n_threads: int) -> None:
-        self._binned, self._n_threads = binned, n_threads
+    def __init__(self, binned: BinnedMatrix, team: Team) -> None:
+        self._binned, self._team = binned, team
         self._page_shards: list[range] = []
         shards: list[tuple[int, int, int]] = []
         for page in binned.pages:
             n_rows = page.stop - page.start
-            n_tasks = max(1, min(n_threads, n_rows // _MIN_TASK_ROWS))
+            n_tasks = team.n_tasks(n_rows, _MIN_SHARD_ROWS, 1)
             count = n_tasks * math.ceil(n_rows / (n_tasks * _MAX_SHARD_ROWS))
             edges = [page.start + n_rows * i // count for i in range(count + 1)]
             self._page_shards.append(range(len(shards), len(shards) + count))
@@ -51,7 +49,7 @@ class RowSets:
         self.rows = np.empty((0, binned.n_rows), np.uint32)
         self.spans = np.zeros((0, len(shards), 2, 2), np.int64)
         longest = int((self._shards[:, 1] - self._shards[:, 0]).max(initial=0))
-        self._spare = np.empty((n_threads, 2, longest + 1), np.uint32)
+        self._spare = np.empty((team.size, 2, longest + 1), np.uint32)
 
     def pages(self) -> Iterator[tuple[Page, range]]:
         return zip(self._binned.pages, self._page_shards, strict=True)
@@ -62,7 +60,7 @@ class RowSets:
         self._reserve(n_trees)
         masks = np.empty((n_trees, 0), bool) if fitted is None else fitted
         self._over_shards(_fill_roots, masks, self.rows)
-        return self._count_fitted(slice(n_trees))
+        return self._count_fitted(0, n_trees)
 
     def members(self, slot: int, tree: int) -> Array:
         """Return a node's rows, fitted or riding."""
@@ -76,7 +74,8 @@ class RowSets:
     def partition_by(self, nodes: Nodes, batch: Longs, went_left: Array) -> Longs:
         """Follow decisions, uint8 (trees, rows) of one page, as if each tree's were a feature."""
         bins, routes = DenseBins(went_left.T, went_left), np.tile([False, True], (len(batch), 1))
-        return self._partition(nodes, batch, nodes.table["tree"][batch], routes, lambda _: bins)
+        trees = nodes.table["tree"][batch].astype(np.int32)
+        return self._partition(nodes, batch, trees, routes, lambda _: bins)
 
     def _partition(
         self,
@@ -87,16 +86,18 @@ class RowSets:
         load: Callable[[Page], Bins],
     ) -> Longs:
         self._reserve(nodes.size)
-        table = nodes.table[batch]
-        jobs = np.stack([batch, table["left"], table["tree"], features], 1)
-        n_threads = max(1, min(self._n_threads, int(table["n_rows"].sum()) // _MIN_TASK_ROWS))
+        n_tasks = self._team.n_tasks(int(nodes.table["n_rows"][batch].sum()), _MIN_TASK_ROWS)
+        jobs = (nodes.table, batch, features, goes_left.view(np.uint8))
         for page, shards in self.pages():
-            n_groups = min(n_threads, len(shards))
-            n_chunks = min(n_threads // n_groups, len(batch))
-            tasks = list(product(_groups(shards, n_groups), range(n_chunks)))
-            task = partial(self._partition_chunk, load(page), tasks, n_chunks, jobs, goes_left)
-            run_tasks(task, len(tasks), n_threads)
-        return self._count_fitted(slice(nodes.size - 2 * len(batch), nodes.size)).reshape(-1, 2)
+            n_chunks = min(math.ceil(n_tasks / len(shards)), len(batch))
+            team = (self._team, len(shards) * n_chunks)
+            work = (shards.start, n_chunks, *jobs, self.rows, self.spans, self._spare)
+            if isinstance(bins := load(page), DenseBins):
+                _partition_dense(*team, bins.by_column, *work)
+            else:
+                cells, offsets = (bins.column_rows, bins.column_bins), self._binned.cuts.offsets
+                _partition_sparse(*team, bins.column_ptr, cells, offsets, *work)
+        return self._count_fitted(nodes.size - 2 * len(batch), nodes.size).reshape(-1, 2)
 
     def add_leaves(
         self, table: Records, leaves: Longs, values: Floats, outputs: Longs, margin: Floats
@@ -110,41 +111,15 @@ class RowSets:
         return positions
 
     def _over_shards(self, job: Callable[..., None], *arguments: Array) -> None:
-        groups = _groups(range(len(self._shards)), min(self._n_threads, len(self._shards)))
-        run_tasks(
-            lambda task: job(self._shards, *groups[task], self.spans, *arguments),
-            len(groups),
-            self._n_threads,
-        )
-
-    def _partition_chunk(
-        self,
-        bins: Bins,
-        tasks: list[tuple[tuple[int, int], int]],
-        n_chunks: int,
-        jobs: Longs,
-        goes_left: Bools,
-        task: int,
-    ) -> None:
-        shards, chunk = tasks[task]
-        work = (jobs, goes_left.view(np.uint8), chunk, n_chunks, *shards, self.rows, self.spans)
-        if isinstance(bins, DenseBins):
-            _partition_dense(bins.by_column, *work, self._spare[task, 0])
-        else:
-            cells, offsets = (bins.column_rows, bins.column_bins), self._binned.cuts.offsets
-            _partition_sparse(bins.column_ptr, cells, offsets, *work, self._spare[task])
+        job(self._team, len(self._shards), self._shards, self.spans, *arguments)
 
     def _reserve(self, n_slots: int) -> None:
         if len(self.spans) < n_slots:
             self.spans = extended(self.spans, 2 * n_slots)
 
-    def _count_fitted(self, slots: slice) -> Longs:
-        spans = self.spans[slots, :, FITTED]
+    def _count_fitted(self, first_slot: int, last_slot: int) -> Longs:
+        spans = self.spans[first_slot:last_slot, :, FITTED]
         return (spans[:, :, 1] - spans[:, :, 0]).sum(axis=1)
-
-
-def _groups(shards: range, count: int) -> list[tuple[int, int]]:
-    return list(pairwise(shards.start + len(shards) * i // max(count, 1) for i in range(count + 1)))
 
 
 @inline
@@ -165,19 +140,18 @@ def _list_rows(fitted: Bools, first: int, out: Array) -> int:
     return n_fitted
 
 
-@kernel
+@team_kernel
 def _fill_roots(
-    shards: Longs, first: int, last: int, spans: Longs, fitted: Bools, rows: Array
+    shard: int, _seat: int, shards: Longs, spans: Longs, fitted: Bools, rows: Array
 ) -> None:
     """`fitted` is (trees, rows), or (trees, 0) when all rows are."""
-    for shard in range(first, last):
-        start, stop, page_start = shards[shard, 0], shards[shard, 1], shards[shard, 2]
-        for tree in range(len(fitted)):
-            middle = start + _list_rows(
-                fitted[tree, start:stop], start - page_start, rows[tree, start:stop]
-            )
-            spans[tree, shard, FITTED, 0], spans[tree, shard, FITTED, 1] = start, middle
-            spans[tree, shard, RIDING, 0], spans[tree, shard, RIDING, 1] = middle, stop
+    start, stop, page_start = shards[shard, 0], shards[shard, 1], shards[shard, 2]
+    for tree in range(len(fitted)):
+        middle = start + _list_rows(
+            fitted[tree, start:stop], start - page_start, rows[tree, start:stop]
+        )
+        spans[tree, shard, FITTED, 0], spans[tree, shard, FITTED, 1] = start, middle
+        spans[tree, shard, RIDING, 0], spans[tree, shard, RIDING, 1] = middle, stop
 
 
 @inline
@@ -202,28 +176,37 @@ def _hand_down(spans: Longs, left: int, shard: int, lane: int, edges: tuple[int,
     spans[left + 1, shard, lane, 0], spans[left + 1, shard, lane, 1] = edges[1], edges[2]
 
 
-@kernel
+@inline
+def _share(task: int, first_shard: int, n_chunks: int, n_nodes: int) -> tuple[int, int, int]:
+    """A task is one shard of a run of the batch's nodes. Return the shard and the run's ends."""
+    shard, chunk = divmod(task, n_chunks)
+    first, last = task_range(chunk, n_chunks, n_nodes)
+    return first_shard + shard, first, last
+
+
+@team_kernel
 def _partition_dense(
+    task: int,
+    seat: int,
     by_column: Array,
-    jobs: Longs,
-    goes_left: Array,
-    first_job: int,
-    step: int,
     first_shard: int,
-    last_shard: int,
+    n_chunks: int,
+    table: Records,
+    batch: Longs,
+    features: Ints,
+    goes_left: Array,
     rows: Array,
     spans: Longs,
     spare: Array,
 ) -> None:
-    """`jobs` is (nodes, 4): slot, left child's slot, tree and feature."""
-    for shard in range(first_shard, last_shard):
-        for job in range(first_job, len(jobs), step):
-            slot, left, tree, feature = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
-            for lane in range(2):
-                start, stop = spans[slot, shard, lane, 0], spans[slot, shard, lane, 1]
-                members = rows[tree, start:stop]
-                n_left = _split_rows(by_column[feature], 0, goes_left[job], members, spare)
-                _hand_down(spans, left, shard, lane, (start, start + n_left, stop))
+    shard, first, last = _share(task, first_shard, n_chunks, len(batch))
+    for i in range(first, last):
+        node, codes = table[batch[i]], by_column[features[i]]
+        for lane in range(2):
+            start, stop = spans[batch[i], shard, lane, 0], spans[batch[i], shard, lane, 1]
+            members = rows[node.tree, start:stop]
+            n_left = _split_rows(codes, 0, goes_left[i], members, spare[seat, 0])
+            _hand_down(spans, node.left, shard, lane, (start, start + n_left, stop))
 
 
 @inline
@@ -255,44 +238,42 @@ def _spread_column(
             codes[unsigned(row - first)] = cell_bins[low] if is_present else missing
 
 
-@kernel
+@team_kernel
 def _partition_sparse(
+    task: int,
+    seat: int,
     column_ptr: Longs,
     cells: tuple[Array, Array],
     bin_offsets: Longs,
-    jobs: Longs,
-    goes_left: Array,
-    first_job: int,
-    step: int,
     first_shard: int,
-    last_shard: int,
+    n_chunks: int,
+    table: Records,
+    batch: Longs,
+    features: Ints,
+    goes_left: Array,
     rows: Array,
     spans: Longs,
     spare: Array,
 ) -> None:
-    column_rows, column_bins = cells
-    for shard in range(first_shard, last_shard):
-        for job in range(first_job, len(jobs), step):
-            slot, left, tree, feature = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
-            low, high = column_ptr[feature], column_ptr[feature + 1]
-            missing = bin_offsets[feature + 1] - bin_offsets[feature]
-            for lane in range(2):
-                start, stop = spans[slot, shard, lane, 0], spans[slot, shard, lane, 1]
-                members, n_left = rows[tree, start:stop], 0
-                if len(members):
-                    codes = spare[1]
-                    _spread_column(
-                        column_rows[low:high], column_bins[low:high], missing, members, codes
-                    )
-                    n_left = _split_rows(codes, members[0], goes_left[job], members, spare[0])
-                _hand_down(spans, left, shard, lane, (start, start + n_left, stop))
+    shard, first, last = _share(task, first_shard, n_chunks, len(batch))
+    for i in range(first, last):
+        node, feature, codes = table[batch[i]], features[i], spare[seat, 1]
+        low, high = column_ptr[feature], column_ptr[feature + 1]
+        missing = bin_offsets[feature + 1] - bin_offsets[feature]
+        for lane in range(2):
+            start, stop = spans[batch[i], shard, lane, 0], spans[batch[i], shard, lane, 1]
+            members, n_left = rows[node.tree, start:stop], 0
+            if len(members):
+                _spread_column(cells[0][low:high], cells[1][low:high], missing, members, codes)
+                n_left = _split_rows(codes, members[0], goes_left[i], members, spare[seat, 0])
+            _hand_down(spans, node.left, shard, lane, (start, start + n_left, stop))
 
 
-@kernel
+@team_kernel
 def _add_leaves(
+    shard: int,
+    _seat: int,
     shards: Longs,
-    first: int,
-    last: int,
     spans: Longs,
     rows: Array,
     leaves: Longs,
@@ -301,30 +282,28 @@ def _add_leaves(
     outputs: Longs,
     margin: Floats,
 ) -> None:
-    for shard in range(first, last):
-        page_margin = margin[shards[shard, 2] :]
-        for i in range(len(leaves)):
-            for span in spans[leaves[i], shard]:
-                for column in range(values.shape[1]):
-                    value, output = values[i, column], unsigned(outputs[trees[i]] + column)
-                    for row in rows[trees[i], span[0] : span[1]]:
-                        page_margin[row, output] += value
+    page_margin = margin[shards[shard, 2] :]
+    for i in range(len(leaves)):
+        for span in spans[leaves[i], shard]:
+            for column in range(values.shape[1]):
+                value, output = values[i, column], unsigned(outputs[trees[i]] + column)
+                for row in rows[trees[i], span[0] : span[1]]:
+                    page_margin[row, output] += value
 
 
-@kernel
+@team_kernel
 def _mark_leaves(
+    shard: int,
+    _seat: int,
     shards: Longs,
-    first: int,
-    last: int,
     spans: Longs,
     rows: Array,
     leaves: Longs,
     ids: Ints,
     out: Ints,
 ) -> None:
-    for shard in range(first, last):
-        page_out = out[shards[shard, 2] :]
-        for i in range(len(leaves)):
-            for span in spans[leaves[i], shard]:
-                for row in rows[span[0] : span[1]]:
-                    page_out[row] = ids[i]
+    page_out = out[shards[shard, 2] :]
+    for i in range(len(leaves)):
+        for span in spans[leaves[i], shard]:
+            for row in rows[span[0] : span[1]]:
+                page_out[row] = ids[i]

@@ -24,12 +24,11 @@ from glassboost.grow.cpu.gains import NO_KEY, clipped_gains, gain_of, plain_gain
 from glassboost.grow.nodes import LEFT, MISSING, SPLIT, Candidates, Nodes
 from glassboost.grow.rules import MIN_GAIN, UNBOUNDED, Limits, Rules, free_weight
 from glassboost.runtime.intrinsics import bits_of_float, signed, unsigned
-from glassboost.runtime.kernel import inline, kernel
-from glassboost.runtime.threads import run_tasks
+from glassboost.runtime.kernel import inline
+from glassboost.runtime.team import Team, task_range, team_kernel
 
 _NUMERIC, _ONE_HOT, _SORTED = range(3)
-# Below this many bins, waking a thread costs more than it saves.
-_MIN_TASK_BINS = 40_000
+_MIN_TASK_BINS = 1_500
 _NO_VETOES = np.empty((0, 0), np.uint8)
 
 
@@ -43,22 +42,19 @@ class _Scratch(NamedTuple):
 
 
 class Search:
-    def __init__(self, cuts: Cuts, n_outputs: int, n_threads: int) -> None:
-        self._cuts, self._n_outputs = cuts, n_outputs
+    def __init__(self, cuts: Cuts, n_outputs: int, team: Team) -> None:
+        self._cuts, self._n_outputs, self._team = cuts, n_outputs, team
         n_bins = np.diff(cuts.offsets)
         self._order_offsets = np.concatenate([[0], np.cumsum(n_bins * cuts.is_categorical)])
-        room = 2 * int(n_bins.max())
-        self._scratch = [
-            _Scratch(
-                np.empty((n_outputs, 2, room), np.int64),
-                np.empty(room, np.int32),
-                np.empty((n_outputs, 2, room), np.int64),
-                np.empty(room, np.int32),
-                np.empty((2, room)),
-                np.empty(room, np.int64),
-            )
-            for _ in range(n_threads)
-        ]
+        room = 2 * int(n_bins.max()) + 32  # Two seats' hot ends must not share a cache line.
+        self._scratch = _Scratch(
+            np.empty((team.size, n_outputs, 2, room), np.int64),
+            np.empty((team.size, room), np.int32),
+            np.empty((team.size, n_outputs, 2, room), np.int64),
+            np.empty((team.size, room), np.int32),
+            np.empty((team.size, 2, room)),
+            np.empty((team.size, room), np.int64),
+        )
 
     def run(
         self,
@@ -77,20 +73,14 @@ class Search:
             np.empty((len(batch), self._order_offsets[-1]), np.int32),
             self._order_offsets,
         )
-        n_tasks = max(
-            1, min(len(self._scratch), len(batch) * buffers[0].size // 2 // _MIN_TASK_BINS)
+        n_tasks = self._team.n_tasks(
+            len(batch) * buffers.shape[1] * buffers.shape[2], _MIN_TASK_BINS
         )
-        n_cells = found.splits.size
-        run_tasks(
-            lambda task: _search(
-                buffers, nodes.table, nodes.scales, batch,
-                self._cuts.slot_offsets, self._order_offsets,
-                rules, monotone, _NO_VETOES if vetoes is None else vetoes, explain,
-                n_cells * task // n_tasks, n_cells * (task + 1) // n_tasks,
-                self._scratch[task], found.splits, found.sums, found.orders,
-            ),
-            n_tasks,
-            n_tasks,
+        _search(
+            self._team, n_tasks, n_tasks, buffers, nodes.table, nodes.scales, batch,
+            self._cuts.slot_offsets, self._order_offsets,
+            rules, monotone, _NO_VETOES if vetoes is None else vetoes, explain,
+            self._scratch, found.splits, found.sums, found.orders,
         )  # fmt: skip
         return found
 
@@ -300,8 +290,11 @@ def _search_feature(
     return _verdict(split, lifted, sums[LEFT], total, rules)
 
 
-@kernel
+@team_kernel
 def _search(
+    task: int,
+    seat: int,
+    n_tasks: int,
     buffers: Longs,
     table: Records,
     scales: Doubles,
@@ -312,14 +305,17 @@ def _search(
     monotone: Longs,
     vetoes: Array,
     explain: bool,
-    first_cell: int,
-    last_cell: int,
-    scratch: _Scratch,
+    scratches: _Scratch,
     splits: Records,
     sums: Longs,
     orders: Ints,
 ) -> None:
-    """Fill the cells `first_cell:last_cell` of the (nodes, features) table of candidates."""
+    """Fill a run of cells of the (nodes, features) table of candidates."""
+    first_cell, last_cell = task_range(task, n_tasks, splits.size)
+    running, occupied, left, keys, scores, sort_keys = scratches
+    scratch = _Scratch(
+        running[seat], occupied[seat], left[seat], keys[seat], scores[seat], sort_keys[seat]
+    )
     n_features = splits.shape[1]
     for index in range(first_cell // n_features, (last_cell + n_features - 1) // n_features):
         node = table[batch[index]]
