@@ -92,6 +92,20 @@ def test_the_histogram_budget_and_tree_grouping_change_nothing(setting, monkeypa
         assert model_bytes(params, data) == expected
 
 
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"subsample": 0.6}, {"max_bin": 300}, {"multi_strategy": "multi_output_tree"}],
+    ids=str,
+)
+def test_summing_by_column_and_by_row_over_many_shards_gives_the_sparse_paths_model(params):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((140_001, 11)).astype(np.float32)  # Beyond the nearest cache.
+    y = np.column_stack([X[:, 0] * X[:, 10] + X[:, 9], X[:, :8].sum(axis=1)])
+    X[rng.random(X.shape) < 0.05] = np.nan
+    runs = [(1, X), (3, X), (1, as_sparse(X))]
+    assert len({model_bytes({**params, "nthread": n}, gb.DMatrix(t, y)) for n, t in runs}) == 1
+
+
 def test_wide_data_cut_into_feature_blocks_gives_the_sparse_paths_model():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((3000, 150)).astype(np.float32)

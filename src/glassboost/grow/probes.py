@@ -40,6 +40,7 @@ class Probes:
         self._iteration, self._trees, self._explain_roots = iteration, trees, explain_roots
         self.follow_nodes = follows_nodes(audience, iteration)
         self._ranks = audience.wants("best_candidates", iteration)
+        self._explains_all = self._ranks or audience.wants("tree", iteration)
         self._shortlist = Shortlist()
         shares = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
         self._notes_draws = min(shares) < 1 and any(
@@ -48,17 +49,12 @@ class Probes:
         self._undrawn: dict[int, tuple[int, int]] = {}
 
     def want_refusals(self, nodes: Nodes, batch: Longs) -> bool:
-        if self._explain_roots and batch[0] < nodes.n_trees:
+        if self._explains_all or (self._explain_roots and batch[0] < nodes.n_trees):
             return True
         return bool(self._audience) and any(
             self._audience.wants(keyword, self._iteration, depth)
             for depth in set(nodes.table["depth"][batch].tolist())
-            for keyword, depth in (
-                ("best_candidates", None),
-                ("tree", None),
-                ("node", depth),
-                ("split_candidates", depth),
-            )
+            for keyword in ("node", "split_candidates")
         )
 
     def tree_begins(self, tree: int, fitted: Callable[[int], Bools], columns: Columns) -> None:

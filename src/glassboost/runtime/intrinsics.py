@@ -16,6 +16,7 @@ signed: Any = np.int64
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _TASK = ir.FunctionType(ir.VoidType(), [_I64] * 3)
 _LONGS = ir.VectorType(_I64, 2)
+_PAIR = types.UniTuple(types.int64, 2)
 _FLOATS = ir.VectorType(ir.FloatType(), 2)
 _DOUBLES = ir.VectorType(ir.DoubleType(), 2)
 
@@ -31,6 +32,11 @@ def _vector(builder: Any, kind: Any, pair: Any) -> Any:
     return vector
 
 
+def _halves(context: Any, builder: Any, vector: Any) -> Any:
+    halves = [builder.extract_element(vector, _I32(half)) for half in range(2)]
+    return context.make_tuple(builder, _PAIR, halves)
+
+
 @intrinsic
 def fixed_pair(_: Any, pairs: Any, row: Any, scales: Any) -> Any:
     """Return `int(pairs[row] * scales)` of a contiguous float32 (rows, 2), both halves at once."""
@@ -41,10 +47,20 @@ def fixed_pair(_: Any, pairs: Any, row: Any, scales: Any) -> Any:
         )
         pair = builder.fpext(builder.load(builder.gep(start, [arguments[1]]), align=4), _DOUBLES)
         fixed = builder.fptosi(builder.fmul(pair, _vector(builder, _DOUBLES, arguments[2])), _LONGS)
-        halves = [builder.extract_element(fixed, _I32(half)) for half in range(2)]
-        return context.make_tuple(builder, signature.return_type, halves)
+        return _halves(context, builder, fixed)
 
-    return types.UniTuple(types.int64, 2)(pairs, types.int64, scales), generate
+    return _PAIR(pairs, types.int64, scales), generate
+
+
+@intrinsic
+def read_pair(_: Any, pairs: Any, row: Any) -> Any:
+    """Return `pairs[row]` of a contiguous int64 (rows, 2) in one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = builder.bitcast(_start(context, builder, signature, arguments), _LONGS.as_pointer())
+        return _halves(context, builder, builder.load(builder.gep(start, [arguments[1]]), align=8))
+
+    return _PAIR(pairs, types.int64), generate
 
 
 @intrinsic
@@ -125,7 +141,7 @@ def task_addresses(task: Any) -> Callable[[Any], tuple[int, int]]:
             both = [builder.ptrtoint(pointer, _I64) for pointer in (entry, stored)]
             return context.make_tuple(builder, signature.return_type, both)
 
-        return types.UniTuple(types.int64, 2)(packed), generate
+        return _PAIR(packed), generate
 
     return addresses
 

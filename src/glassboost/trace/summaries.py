@@ -4,6 +4,8 @@ This is the recorder's only work per row and round, so each quantity takes one v
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -15,13 +17,14 @@ from glassboost.events import read_only
 from glassboost.fixed_point import exact_sum
 from glassboost.record_types import PERCENTS, SUMMARY
 from glassboost.runtime.hashing import hash_of
-from glassboost.runtime.intrinsics import bits_of_double, bits_of_float, signed, unsigned
+from glassboost.runtime.intrinsics import bits_of_double, bits_of_float, unsigned
 from glassboost.runtime.kernel import inline
 from glassboost.runtime.team import Team, task_range, team_kernel
 
 _SAMPLE_ROWS = 2048
 _MIN_TASK_CELLS = 25_000
-_ROWS_A_TILE = 2048
+_ROWS_A_TILE = 1024
+_NOTHING_TALLIED = np.array([0, 0, 0, 0, 2**31 - 1, -(2**31)])
 # Adding this to a double below 2^51 leaves the nearest integer in the low bits of the sum.
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
@@ -59,26 +62,20 @@ class Summarizer:
         """Return one SUMMARY of `values`, (rows,) or (rows, outputs), over all of its cells."""
         with np.errstate(over="ignore"):  # A loss beyond float32 is counted as not finite.
             values = (values if values.ndim == 2 else values[:, None]).astype("f4", copy=False)
+        return self.summarize_together((quantity,), values[:, :, None])
+
+    def summarize_together(self, quantities: Sequence[str], values: Floats) -> Records:
+        """Return a SUMMARY of each quantity in (rows, outputs, quantities), from one pass."""
         # The scale of the sums follows from the largest value, which the same pass finds.
         # Last round's scale is nearly always right.
-        guess = self._scales.get(quantity, 1.0)
-        sums, low, high = self._tally(values, guess)
-        scale = self._scales[quantity] = self._scale_for(max(abs(low), abs(high)), values.shape[1])
-        if scale != guess:
-            sums, low, high = self._tally(values, scale)
-        digest, total, total_abs, n_negative = sums
-        n_cells = self.n_rows * values.shape[1]
-        means, n_non_finite = (total / scale / n_cells, total_abs / scale / n_cells), 0
-        if not (math.isfinite(low) and math.isfinite(high)):
-            counts = self.collective.allreduce(np.array([np.count_nonzero(~np.isfinite(values))]))
-            means, n_non_finite = (math.nan, math.nan), counts[0]
-
-        sample = self._samples[quantity] = self._sampled(values)
-        percentiles = np.sort(sample, axis=None)[(sample.size - 1) * PERCENTS // 100]
-        with np.errstate(all="ignore"):
-            relations = self._label_correlation(sample), self._weight_response(sample)
-        exact = digest % 2**64, *means, low, high, n_negative, n_non_finite
-        return np.array([(quantity, *exact, percentiles, *relations)], SUMMARY)
+        guesses = [self._scales.get(quantity, 1.0) for quantity in quantities]
+        sums, ranges = self._tally(values, guesses)
+        scales = [self._scale_for(max(map(abs, ends)), values.shape[1]) for ends in ranges]
+        self._scales.update(zip(quantities, scales, strict=True))
+        if scales != guesses:
+            sums, ranges = self._tally(values, scales)
+        parts = zip(quantities, values.transpose(2, 0, 1), sums, ranges, strict=True)
+        return np.array([self._summary(*part) for part in parts], SUMMARY)
 
     def end_round(self) -> float:
         """Return how far the gradients moved in the last step, over how far the hessians foretold.
@@ -127,29 +124,44 @@ class Summarizer:
         _add_tags(self._team, n_tasks, position, self._tags, parts)
         return wrapping_allreduce(parts[:, :n_nodes].sum(axis=0), self.collective)
 
+    def _summary(
+        self, quantity: str, values: Floats, sums: list[int], ends: list[float]
+    ) -> tuple[Any, ...]:
+        (low, high), scale = ends, self._scales[quantity]
+        digest, total, total_abs, n_negative = sums
+        n_cells = self.n_rows * values.shape[1]
+        means, n_non_finite = (total / scale / n_cells, total_abs / scale / n_cells), 0
+        if not (math.isfinite(low) and math.isfinite(high)):
+            counts = self.collective.allreduce(np.array([np.count_nonzero(~np.isfinite(values))]))
+            means, n_non_finite = (math.nan, math.nan), counts[0]
+
+        sample = self._samples[quantity] = self._sampled(values)
+        percentiles = np.sort(sample, axis=None)[(sample.size - 1) * PERCENTS // 100]
+        with np.errstate(all="ignore"):
+            relations = self._label_correlation(sample), self._weight_response(sample)
+        exact = digest % 2**64, *means, low, high, n_negative, n_non_finite
+        return quantity, *exact, percentiles, *relations
+
     def _scale_for(self, largest: float, n_outputs: int) -> float:
         exponent = -(-math.frexp(largest)[1] // 4) * 4  # Coarse, so that it seldom changes.
         return 2.0 ** (min(62 - (self.n_rows * n_outputs).bit_length(), 50) - exponent)
 
-    def _tally(self, values: Floats, scale: float) -> tuple[list[int], float, float]:
-        n_rows, n_outputs = values.shape
+    def _tally(self, values: Floats, scales: list[float]) -> tuple[list[Any], list[Any]]:
+        """Return each quantity's four sums, and its lowest and highest value."""
         if any(stride < 0 or stride % 4 for stride in values.strides):
             values = values.copy()
-        row_step, output_step = (stride // 4 for stride in values.strides)
-        span = (n_rows - 1) * row_step + (n_outputs - 1) * output_step + 1 if n_rows else 0
-        flat = as_strided(values, (span,), (4,), writeable=False)
+        steps = tuple(stride // 4 for stride in values.strides)
+        span = sum((n - 1) * step for n, step in zip(values.shape, steps, strict=True)) + 1
+        flat = as_strided(values, (span if values.size else 0,), (4,), writeable=False)
 
         n_tasks = self._team.n_tasks(values.size, _MIN_TASK_CELLS, 4)
-        parts = np.empty((n_tasks, 6), np.int64)
+        parts = np.full((n_tasks, len(scales), 6), _NOTHING_TALLIED)
         tiles = np.empty((self._team.size, _ROWS_A_TILE), np.float32)
-        layout = (row_step, output_step), n_outputs
-        _tally(self._team, n_tasks, flat, *layout, self._tags, scale, tiles, parts)
-        sums = self.collective.allreduce(parts[:, :4].sum(axis=0))
-        extremes = self.collective.allreduce(
-            np.array([-parts[:, 4].min(), parts[:, 5].max()]), "max"
-        )
-        low, high = floats_of_ranks((extremes * (-1, 1)).astype(np.int32)).tolist()
-        return sums.tolist(), low, high
+        source = flat, steps, values.shape[1], self._tags, np.array(scales)
+        _tally(self._team, n_tasks, *source, tiles, parts)
+        sums = self.collective.allreduce(parts[:, :, :4].sum(axis=0))
+        extremes = self.collective.allreduce((parts[:, :, 4:] * (-1, 1)).max(axis=0), "max")
+        return sums.tolist(), floats_of_ranks((extremes * (-1, 1)).astype(np.int32)).tolist()
 
     def _sampled(self, values: Array) -> Doubles:
         return np.concatenate(self.collective.allgather(values[self._sample]), dtype=np.float64)
@@ -209,47 +221,51 @@ def _copy_strided(values: Floats, step: int, count: int, out: Floats) -> None:
             at += unsigned(step)
 
 
+@inline
+def _tally_tile(values: Floats, tags: Array, salt: np.uint32, scale: float, out: Longs) -> None:
+    """Add to digest, sum, sum of magnitudes, count of negatives, lowest rank and highest rank."""
+    digest = total = total_abs = n_negative = np.int64(0)
+    low, high = np.int32(out[4]), np.int32(out[5])
+    for i in range(len(tags)):
+        bits, tag = bits_of_float(values[i]), np.uint32(tags[i] + salt)
+        # One 32 x 32 bit product, as in the NH hash: every CPU has it for vectors.
+        other = np.uint32(np.uint32(bits ^ tag) * np.uint32(0x9E3779B1))
+        digest += np.int64(unsigned(np.uint32(bits + tag)) * unsigned(other))
+        fixed = bits_of_double(np.float64(values[i]) * scale + _ROUNDER) - _ROUNDER_BITS
+        total += fixed
+        total_abs += abs(fixed)
+        n_negative += np.int64(values[i] < 0)
+        low, high = min(low, rank_of(values[i])), max(high, rank_of(values[i]))
+    for place, amount in enumerate((digest, total, total_abs, n_negative)):
+        out[place] += amount
+    out[4], out[5] = low, high
+
+
 @team_kernel
 def _tally(
     task: int,
     seat: int,
     flat: Floats,
-    steps: tuple[int, int],
+    steps: tuple[int, int, int],
     n_outputs: int,
     tags: Array,
-    scale: float,
+    scales: Doubles,
     tiles: Floats,
     out: Longs,
 ) -> None:
-    """Find digest, sum, sum of magnitudes, count of negatives, lowest rank and highest rank.
-
-    steps : how far apart a row's and an output's values lie in `flat`
+    """steps : how far apart a row's, an output's and a quantity's values lie in `flat`
     tiles : scratch. Values are gathered here first, so that the main loop reads consecutive ones.
-    out : (tasks, 6)
+    out : (tasks, quantities, 6)
     """
     (first, last), tile = task_range(task, len(out), len(tags)), tiles[seat]
-    digest = total = total_abs = n_negative = np.int64(0)
-    low, high = np.int32(2**31 - 1), np.int32(-(2**31))
     for start in range(first, last, len(tile)):
         tile_tags = tags[start : min(start + len(tile), last)]
         for output in range(n_outputs):
-            values = flat[start * steps[0] + output * steps[1] :]
-            _copy_strided(values, steps[0], len(tile_tags), tile)
             salt = np.uint32(output * 0x85EBCA6B)
-            for i in range(len(tile_tags)):
-                bits, tag = bits_of_float(tile[i]), np.uint32(tile_tags[i] + salt)
-                # One 32 x 32 bit product, as in the NH hash: every CPU has it for vectors.
-                other = np.uint32(np.uint32(bits ^ tag) * np.uint32(0x9E3779B1))
-                digest += np.int64(unsigned(np.uint32(bits + tag)) * unsigned(other))
-                fixed = bits_of_double(np.float64(tile[i]) * scale + _ROUNDER) - _ROUNDER_BITS
-                total += fixed
-                total_abs += abs(fixed)
-                n_negative += np.int64(tile[i] < 0)
-                low, high = min(low, rank_of(tile[i])), max(high, rank_of(tile[i]))
-    for place, result in enumerate(
-        (digest, total, total_abs, n_negative, signed(low), signed(high))
-    ):
-        out[task, place] = result
+            for quantity in range(len(scales)):
+                values = flat[start * steps[0] + output * steps[1] + quantity * steps[2] :]
+                _copy_strided(values, steps[0], len(tile_tags), tile)
+                _tally_tile(tile, tile_tags, salt, scales[quantity], out[task, quantity])
 
 
 @team_kernel

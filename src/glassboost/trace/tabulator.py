@@ -66,10 +66,11 @@ class Tabulator:
             case "prediction" | "loss":
                 return [self._summary(keyword, array, event)]
             case "gradient_pair":
-                halves = {"gradient": array["grad"], "hessian": array["hess"]}
                 if (event.iteration or 0) - self._run.first_iteration < _ROUNDS_WITH_SCATTER:
                     self._scatter = self._summarizer.scatter(array["grad"], array["hess"])
-                return [self._summary(name, half, event) for name, half in halves.items()]
+                halves = array[:, :, None].view(np.float32)
+                both = self._summarizer.summarize_together(("gradient", "hessian"), halves)
+                return [_rows("summaries", event, both)]
             case "sample":
                 self._of_tree[event.tree, keyword] = self._summarizer.sample_digest(array)
             case "columns":

@@ -1,4 +1,4 @@
-"""Histograms: most of a round's time is spent in `_add_dense_rows`.
+"""Histograms, and how the work on them is shared out.
 
 A batch's rows are laid end to end and cut into a few *parts* for each thread. A part that starts
 inside a node sums into a spare buffer, which is added afterwards. Wide data is cut by feature
@@ -9,22 +9,17 @@ lines and pages of the rows, which a node at a time would fetch from memory once
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats, Longs, Record, Records
+from glassboost.arrays import Longs, Record, Records
 from glassboost.data.binned import BinnedMatrix, DenseBins
 from glassboost.grow.backend import Gradients
 from glassboost.grow.buffers import buffers_within_budget
 from glassboost.grow.cpu.rows import FITTED, RowSets
-from glassboost.runtime.intrinsics import add_pair, fixed_pair, prefetch, signed, unsigned
+from glassboost.grow.cpu.summing import PIECE, sum_dense, sum_sparse
 from glassboost.runtime.kernel import inline, kernel
 from glassboost.runtime.team import Team, task_range, team_kernel
-
-# One buffer is given the rows `start:stop` of a tree, after being cleared if `clear` is set.
-# Pieces take their `turn` in ascending order.
-PIECE = np.dtype([(name, "i8") for name in ("buffer", "tree", "start", "stop", "clear", "turn")])
 
 # 16 bytes each: a block of features fills at most a quarter of a megabyte.
 _BLOCK_SLOTS = 16_500
@@ -32,13 +27,10 @@ _BLOCK_SLOTS = 16_500
 _MIN_TASK_CELLS = 30_000
 # More would even out the threads better, but each part may need a spare buffer.
 _PARTS_A_THREAD = 2
-# Far enough for a row to arrive from memory, near enough for it to stay in the cache.
-_ROWS_AHEAD = 16
+# More slots than this overflow the nearest cache, unless they are filled a few columns at a time.
+_NEAR_SLOTS, _TILE_ROWS = 2048, 2048
 # Coming back to a node fetches its buffer again. A visit sums this many times `node_rows`, or more.
 _VISIT_COSTS = 8
-
-
-Scales = tuple[float, float]
 
 
 class Histograms:
@@ -51,6 +43,10 @@ class Histograms:
         self._max_parts = min(team.size * _PARTS_A_THREAD, 1 + self.n_buffers // 2)
         self.buffers = np.empty((self.n_buffers + self._max_parts - 1, *shape), np.int64)
         self._flat = self.buffers.reshape(len(self.buffers), -1)
+
+        # From disk, reading both layouts would cost more than it saves.
+        by_column = shape[1] > _NEAR_SLOTS and len(binned.pages) == 1
+        self._tiles = np.empty((team.size, _TILE_ROWS * by_column, 2), np.int64)
 
         n_features = binned.cuts.n_features
         n_blocks, self._row_cells = math.ceil(shape[1] / _BLOCK_SLOTS), n_features
@@ -83,10 +79,16 @@ class Histograms:
                 gradients.scales, self.buffers,
             )  # fmt: skip
             if isinstance(bins := page.load(), DenseBins):
-                layout = (bins.by_row, self._slot_offsets, self._block_edges)
-                _sum_dense(self._team, n_parts * n_blocks, *layout, *work)
+                layout = (
+                    bins.by_row,
+                    bins.by_column,
+                    self._tiles,
+                    self._slot_offsets,
+                    self._block_edges,
+                )
+                sum_dense(self._team, n_parts * n_blocks, *layout, *work)
             else:
-                _sum_sparse(self._team, n_parts, bins.row_ptr, bins.slots, *work)
+                sum_sparse(self._team, n_parts, bins.row_ptr, bins.slots, *work)
             if n_spills:
                 self._combine(spills[0, :n_spills], spills[1, :n_spills], 1)
 
@@ -156,125 +158,6 @@ def _plan(
     for later in range(part + 1, len(part_starts)):
         part_starts[later] = count
     return n_spills
-
-
-@inline
-def _clear(slots: Longs) -> None:
-    for slot in range(len(slots)):
-        slots[slot, 0] = slots[slot, 1] = 0
-
-
-@inline
-def _fetch_row(
-    rows: Array, i: Any, codes: Array, width: Any, n_read: int, pairs: Floats, scales: Scales
-) -> tuple[Any, Any]:
-    """Return where `rows[i]` starts in `codes`, and its pair. Send for those of a later row."""
-    ahead = signed(rows[min(i + unsigned(_ROWS_AHEAD), unsigned(len(rows) - 1))])
-    prefetch(codes, ahead * signed(width))
-    prefetch(codes, ahead * signed(width) + n_read - 1)
-    prefetch(pairs, ahead * 2)
-    # Converting here, not in a pass of its own, halves what is read for each row.
-    return rows[i] * width, fixed_pair(pairs, rows[i], scales)
-
-
-@inline
-def _add_fetched(fetched: tuple[Any, ...], codes: Array, starts: Longs, out: Longs) -> None:
-    for feature in range(unsigned(len(starts))):
-        start = starts[feature]
-        for row_start, pair in fetched:
-            add_pair(out, start, codes[row_start + feature], pair)
-
-
-@inline
-def _add_dense_rows(
-    codes: Array, width: int, starts: Longs, rows: Array, pairs: Floats, scales: Scales, out: Longs
-) -> None:
-    """Add the pair of each of `rows` to its slot of each feature. Two rows share each step.
-
-    codes : the first row's, from the first feature on. The next row's lie `width` further.
-    starts : each feature's first slot
-    """
-    source = (codes, unsigned(width), len(starts), pairs, scales)
-    for half in range(len(rows) >> 1):
-        one = _fetch_row(rows, unsigned(2 * half), *source)
-        other = _fetch_row(rows, unsigned(2 * half + 1), *source)
-        _add_fetched((one, other), codes, starts, out)
-    if len(rows) & 1:
-        _add_fetched((_fetch_row(rows, unsigned(len(rows) - 1), *source),), codes, starts, out)
-
-
-@team_kernel
-def _sum_dense(
-    task: int,
-    _seat: int,
-    codes: Array,
-    offsets: Longs,
-    block_edges: Longs,
-    all_pieces: Records,
-    part_starts: Longs,
-    rows: Array,
-    pairs: Floats,
-    first_row: int,
-    planes: Longs,
-    scales: Doubles,
-    buffers: Longs,
-) -> None:
-    part, block = divmod(task, len(block_edges) - 1)
-    first, last = block_edges[block], block_edges[block + 1]
-    pieces = all_pieces[part_starts[part] : part_starts[part + 1]]
-    for index in range(len(pieces)):
-        piece = pieces[index]
-        tree, members = piece.tree, rows[piece.tree, piece.start : piece.stop]
-        is_last = index + 1 == len(pieces) or pieces[index + 1].buffer != piece.buffer
-        for output in range(buffers.shape[1]):
-            out = buffers[piece.buffer, output]
-            if piece.clear:
-                _clear(out[offsets[first] : offsets[last]])
-            plane = pairs[planes[tree] + output, first_row:]
-            scale = (scales[tree, output, 0], scales[tree, output, 1])
-            _add_dense_rows(
-                codes[0, first:], codes.shape[1], offsets[first:last], members, plane, scale, out
-            )
-            if is_last and first == 0:  # Every row is in one slot of feature 0.
-                grad = hess = 0
-                for slot in range(offsets[1]):
-                    grad, hess = grad + out[slot, 0], hess + out[slot, 1]
-                out[-1, 0], out[-1, 1] = grad, hess
-
-
-@team_kernel
-def _sum_sparse(
-    part: int,
-    _seat: int,
-    row_ptr: Longs,
-    slots: Array,
-    pieces: Records,
-    part_starts: Longs,
-    rows: Array,
-    pairs: Floats,
-    first_row: int,
-    planes: Longs,
-    scales: Doubles,
-    buffers: Longs,
-) -> None:
-    for piece in pieces[part_starts[part] : part_starts[part + 1]]:
-        tree, members = piece.tree, rows[piece.tree, piece.start : piece.stop]
-        for output in range(buffers.shape[1]):
-            out = buffers[piece.buffer, output]
-            if piece.clear:
-                _clear(out)
-            plane = pairs[planes[tree] + output, first_row:]
-            scale = (scales[tree, output, 0], scales[tree, output, 1])
-            for i in range(len(members)):
-                ahead = members[unsigned(min(i + _ROWS_AHEAD // 2, len(members) - 1))]
-                prefetch(slots, row_ptr[ahead])
-                prefetch(slots, row_ptr[ahead] + 16)
-                prefetch(plane, np.int64(ahead) * 2)
-                row = members[i]
-                pair = fixed_pair(plane, row, scale)
-                add_pair(out, 0, len(out) - 1, pair)
-                for cell in range(row_ptr[row], row_ptr[unsigned(row) + unsigned(1)]):
-                    add_pair(out, 0, slots[unsigned(cell)], pair)
 
 
 @team_kernel
