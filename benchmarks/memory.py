@@ -1,4 +1,4 @@
-"""Peak resident memory: in memory beside XGBoost, out of core, and on a million columns."""
+"""Peak resident memory: beside the peers, out of core, and on a million columns."""
 
 import tempfile
 import time
@@ -12,10 +12,11 @@ from benchmarks.workloads import LOGISTIC, WORKS, Work, dense_table, sparse_tabl
 
 BATCH_ROWS = 250_000
 ROUNDS = 50
+LIBRARIES = ("glassboost", "XGBoost", "XGBoost, quantile matrix", "LightGBM")
 
 
-def train_dense(library):
-    TRAINERS[library](WORKS["dense"]())
+def train_work(name, library):
+    TRAINERS[library](WORKS[name]())
 
 
 def train_million_columns():
@@ -64,12 +65,15 @@ def train_out_of_core(folder, n_batches):
     return timed(train)
 
 
-def main():
-    print_header("Work", "Seconds", "Peak MB")
-    in_own_process(train_dense, "glassboost")  # So that no later process compiles.
-    for library in ("glassboost", "XGBoost", "XGBoost, quantile matrix", "LightGBM"):
-        print_row(f"dense, {library}", "", round(in_own_process(train_dense, library)[1]))
+def beside_peers():
+    print_header("Peak MB", *LIBRARIES)
+    for name in WORKS:
+        train_work(name, "glassboost")  # So that no later process compiles.
+        print_row(name, *[round(in_own_process(train_work, name, k)[1]) for k in LIBRARIES])
 
+
+def at_scale():
+    print_header("Work", "Seconds", "Peak MB")
     with tempfile.TemporaryDirectory() as folder:
         for index in range(10_000_000 // BATCH_ROWS):
             for name, array in zip("Xy", dense_table(BATCH_ROWS, seed=index), strict=True):
@@ -85,3 +89,8 @@ def main():
 
     seconds, peak = in_own_process(train_million_columns)
     print_row("sparse 100,000 x 1,000,000, 10 rounds", seconds, round(peak))
+
+
+def main():
+    beside_peers()
+    at_scale()

@@ -18,20 +18,25 @@ def main(*names):
         "Work", "glassboost", "XGBoost", "LightGBM", "Faster peer / ours", "Loss / XGBoost's",
         "Ours on 1 thread",
     )  # fmt: skip
-    for name in names or WORKS:
-        work = WORKS[name]()
-        jobs = {k: partial(TRAINERS[k], work) for k in ("glassboost", *XGBOOSTS, "LightGBM")}
-        jobs["one thread"] = partial(TRAINERS["glassboost"], work, 1)
-        TRAINERS["glassboost"](dataclasses.replace(work, rounds=2))  # Compiling is measured apart.
-        seconds, predictors = in_turns(jobs)
-        ours, xgboost = seconds["glassboost"], min(seconds[k] for k in XGBOOSTS)
-        losses = [work.loss(predictors[k](work.X)) for k in ("glassboost", "XGBoost")]
-        print_row(
-            name, ours, xgboost, seconds["LightGBM"], min(xgboost, seconds["LightGBM"]) / ours,
-            f"{losses[0] / losses[1]:.4f}", seconds["one thread"],
-        )  # fmt: skip
-    if not names:
-        predict()
+    for name in names or [*WORKS, "predict"]:
+        if name == "predict":
+            predict()
+        else:
+            train(name)
+
+
+def train(name):
+    work = WORKS[name]()
+    jobs = {k: partial(TRAINERS[k], work) for k in ("glassboost", *XGBOOSTS, "LightGBM")}
+    jobs["one thread"] = partial(TRAINERS["glassboost"], work, 1)
+    TRAINERS["glassboost"](dataclasses.replace(work, rounds=2))  # Compiling is measured apart.
+    seconds, predictors = in_turns(jobs)
+    ours, xgboost = seconds["glassboost"], min(seconds[k] for k in XGBOOSTS)
+    losses = [work.loss(predictors[k](work.X)) for k in ("glassboost", "XGBoost")]
+    print_row(
+        name, ours, xgboost, seconds["LightGBM"], min(xgboost, seconds["LightGBM"]) / ours,
+        f"{losses[0] / losses[1]:.4f}", seconds["one thread"],
+    )  # fmt: skip
 
 
 def predict():

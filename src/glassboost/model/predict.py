@@ -1,8 +1,9 @@
 """Send rows down a model's trees.
 
 A tile of rows takes each tree one level at a time. The rows' steps do not wait for each other and
-have no branch, so the CPU keeps many in flight. A row's leaves are added in the order of the
-trees, in float32, so its margin is the same however rows, trees and threads are divided.
+have no branch, so the CPU keeps many in flight. Near the root it is cheaper still to *sweep*: to
+test every row at every node, a vector of rows at a time. A row's leaves are added in the order of
+the trees, in float32, so its margin is the same however rows, trees and threads are divided.
 """
 
 from typing import Any
@@ -14,7 +15,7 @@ from glassboost.data.blocks import Block, SparseBlock
 from glassboost.errors import GlassboostError
 from glassboost.model.ensemble import Model
 from glassboost.model.forest import forest_for
-from glassboost.runtime.intrinsics import unsigned
+from glassboost.runtime.intrinsics import signed, unsigned
 from glassboost.runtime.kernel import inline, kernel, subroutine
 from glassboost.runtime.threads import run_row_blocks
 
@@ -22,6 +23,10 @@ _TILE_ROWS = 128
 _TILE_CELLS = 2**17  # A tile of wide rows has fewer of them, to stay in the cache.
 # Below this level, rows that have reached a leaf are set aside. Above it, that costs more.
 _LEVELS_IN_STEP = 8
+# A level of more nodes than this is cheaper to walk than to sweep.
+_WIDEST_SWEEP = 8
+# Sweeping needs the tile by column. A tree repays the copy of about this many columns.
+_COLUMNS_A_TREE = 8
 _WALKS_WORTH_A_THREAD = 50_000
 _NO_MARGIN = np.empty((0, 0), np.float32)
 _NO_LEAVES = np.empty((0, 0), np.int32)
@@ -71,15 +76,17 @@ def _run(
     def walk(start: int, stop: int) -> None:
         tile_rows = min(stop - start, _TILE_ROWS, max(16, _TILE_CELLS // max(stride, 1)))
         work = np.empty((2, tile_rows), np.uint32)
+        sweeps = tile_rows >= 32 and stride <= _COLUMNS_A_TREE * len(trees)
+        shared = (np.empty((stride * sweeps, tile_rows), np.float32), *arrays)
         if isinstance(block, SparseBlock):
             tile = np.full(tile_rows * stride, np.nan, np.float32)
             indptr, indices = (
                 _read_only(block.indptr, np.int64),
                 _read_only(block.indices, np.int32),
             )
-            _walk_sparse(indptr, indices, cells, slots, tile, stride, start, stop, work, *arrays)
+            _walk_sparse(indptr, indices, cells, slots, tile, stride, start, stop, work, *shared)
         else:
-            _walk_dense(cells, stride, start, stop, work, *arrays)
+            _walk_dense(cells, stride, start, stop, work, *shared)
 
     min_rows = max(_TILE_ROWS, _WALKS_WORTH_A_THREAD // len(trees))
     run_row_blocks(walk, block.n_rows, n_threads, min_rows)
@@ -151,6 +158,7 @@ def _walk_tile(
     first_row: int,
     n_rows: int,
     work: Array,
+    by_column: Floats,
     trees: Records,
     nodes: Records,
     code_sets: Records,
@@ -163,11 +171,16 @@ def _walk_tile(
     """Write the rows' leaf ids to `leaves` or, if that is empty, add their values to `margin`."""
     places, moving = work[0], work[1]
     rows, width = range(unsigned(n_rows)), unsigned(stride)
+    for row in rows:
+        for column in range(unsigned(len(by_column))):
+            by_column[column, row] = cells[row * width + column]
     for index in range(len(trees)):
-        tree = trees[index]
+        tree, n_swept = trees[index], 0
         for row in rows:
             places[row] = tree.root
-        for _ in range(min(tree.depth, _LEVELS_IN_STEP)):
+        if len(by_column) and not tree.has_categories:
+            n_swept = _sweep_top(by_column, tree, nodes, places[:n_rows])
+        for _ in range(min(tree.depth, _LEVELS_IN_STEP) - n_swept):
             if tree.has_categories:
                 for row in rows:
                     node = nodes[places[row]]
@@ -185,6 +198,24 @@ def _walk_tile(
                 leaves[unsigned(first_row) + row, index] = ids[places[row]]
         else:
             _add_leaves(places[:n_rows], tree, values, margin[first_row:])
+
+
+@inline
+def _sweep_top(by_column: Floats, tree: Any, nodes: Records, places: Array) -> int:
+    """Take the rows down the levels that are narrow, and count those. Levels lie in order."""
+    first, last, n_levels = signed(tree.root), signed(tree.root) + 1, 0
+    while 0 < last - first <= _WIDEST_SWEEP:
+        next_last = last
+        for place in range(first, last):
+            node = nodes[place]
+            child, sign, bound, here = node.first_child, node.sign, node.bound, np.uint32(place)
+            if child != here:
+                values, next_last = by_column[node.column], signed(child) + 2
+                for row in range(len(places)):
+                    below = np.uint32(child + np.uint32(values[row] * sign >= bound))
+                    places[row] = below if places[row] == here else places[row]
+        first, last, n_levels = last, next_last, n_levels + 1
+    return n_levels
 
 
 @inline
