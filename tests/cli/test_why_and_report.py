@@ -93,3 +93,12 @@ def test_why_calls_classes_by_name(cli, penguins):
     assert listed and all(words[2] == penguins.species[int(words[1])] for words in listed)
     assert "tree 4 (class Gentoo), node 0" in cli("why run --round 0 --tree 4 --node 0").out
     assert "speak for male, and lower for female" in cli("why two --row 0 --data p.csv").out
+
+
+def test_a_text_export_may_go_to_standard_output(cli, penguins):
+    cli(f"{TRAIN} --out run")
+    cli("export run --format text --out log.txt --limit 3")
+
+    assert cli("export run --format text --out - --limit 3").out == Path("log.txt").read_text()
+    assert "--format text" in cli("export run --format csv --out -", status=2).err
+    assert not Path("-").exists()

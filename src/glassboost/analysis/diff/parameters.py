@@ -65,6 +65,7 @@ class Changes:
         sides = (self._a, self._b) if side is self._a else (self._b, self._a)
         return "; ".join(
             "{} is {}, not {}".format(_TITLES.get(name, name), *self._shown(name, *sides))
+            + " (inferred)" * any(_is_guessed(name, side) for side in sides)
             for name in names
         )
 
@@ -114,6 +115,11 @@ def draws_at_random(params: dict[str, Any]) -> bool:
 
 def draws_pairs(params: dict[str, Any]) -> bool:
     return params["objective"].startswith("rank:") and params["lambdarank_pair_method"] == "mean"
+
+
+def _is_guessed(name: str, side: Side) -> bool:
+    given = side.trace.manifest["details"].get("replay", {}).get("given", ())
+    return side.trace.provenance(name) == "inferred" and name not in given
 
 
 def _flat(*values: Any) -> list[Any]:

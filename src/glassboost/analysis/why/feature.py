@@ -33,6 +33,7 @@ _LOSSES = {
     "constraint": "a monotone or interaction constraint forbade its split",
     "column_sample": "column sampling left it out",
     "max_leaves": "the tree already had all its leaves",
+    "unknown": "the model made a leaf there, and its file does not say why",
 }
 
 
