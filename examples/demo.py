@@ -107,10 +107,10 @@ def main():
     trace = gb.open_trace(run)
     for show in (show_cuts, show_tree, show_rivals, show_refusal):
         show(trace)
-    heading("Next")
+    heading("Next, after `. .venv/bin/activate`")
     console.print(f"glassboost why {run} --row 0 --data {DATA}", soft_wrap=True)
     console.print(f"glassboost predict {run} {DATA}", soft_wrap=True)
-    console.print(f"duckdb -c \"FROM '{run}/nodes/*.parquet'\"", soft_wrap=True)
+    console.print(f"glassboost export {run} --format csv --out {run}-csv", soft_wrap=True)
     show_findings(trace, run)
 
 

@@ -40,6 +40,36 @@ def test_a_forked_child_trains_after_its_parent_has(expected):
         assert pool.map_async(model_bytes, range(4)).get(120) == expected
 
 
+def test_no_helper_loads_a_kernel_that_training_does_not_wait_for():
+    """A child that was forked meanwhile would inherit the compiler's lock, and hang."""
+    program = """
+import threading, time, numpy as np, glassboost as gb
+from numba.core import event
+
+class Watch(event.Listener):
+    def on_start(self, _):
+        if threading.current_thread() is not threading.main_thread():
+            late.append(1)
+    def on_end(self, _):
+        pass
+
+X, late = np.random.default_rng(0).standard_normal((20_000, 4)), []
+data = gb.DMatrix(X, X[:, 0])
+gb.train({"nthread": 1}, data, 1)
+event.register("numba:compiler_lock", Watch())
+gb.train({"nthread": 2}, data, 1)
+time.sleep(0.5)
+assert not late
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_an_absurd_thread_count_is_cut_down():
+    data = gb.DMatrix(*mixed_table(2000))
+    models = [gb.train({"nthread": n}, data, 2).save_raw() for n in (1, 10**9)]
+    assert models[0] == models[1]
+
+
 def test_joblib_workers_train(expected):
     jobs = [joblib.delayed(model_bytes)(seed) for seed in range(4)]
     assert joblib.Parallel(n_jobs=2)(jobs) == expected

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +103,13 @@ def test_a_text_export_may_go_to_standard_output(cli, penguins):
     assert cli("export run --format text --out - --limit 3").out == Path("log.txt").read_text()
     assert "--format text" in cli("export run --format csv --out -", status=2).err
     assert not Path("-").exists()
+
+
+def test_the_value_that_training_suggests_admits_the_refused_split(cli, penguins):
+    train = "train p.csv --label species --rounds 1 --param max_depth=3 --param max_bin=8"
+    tree, node, advice = re.search(
+        r"tree (\d+), node (\d+)\. (\S+) would admit it", cli(f"{train} --drop year --out a").out
+    ).groups()
+    cli(f"{train} --drop year --out b --param {advice}")
+
+    assert gb.open_trace("b").get("tree", 0, int(tree))[int(node)]["stop_reason"] == ""

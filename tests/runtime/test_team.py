@@ -1,3 +1,4 @@
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,9 +6,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from glassboost.runtime import team as teams
 from glassboost.runtime.intrinsics import atomic_add, atomic_read
 from glassboost.runtime.team import Team, task_range, team_kernel
 from glassboost.runtime.threads import run_tasks
+
+
+@pytest.fixture(autouse=True)
+def eight_cpus(monkeypatch):
+    """So that teams have their full size on any machine."""
+    monkeypatch.setattr(teams, "usable_cpus", lambda: 8)
+    monkeypatch.setattr(teams, "_own", threading.local())
 
 
 @team_kernel
@@ -65,3 +74,10 @@ def test_an_idle_team_soon_uses_no_cpu():
     while board[-2:].any() and time.monotonic() < deadline:
         time.sleep(0.01)
     assert not board[-2:].any()
+
+
+def test_no_more_helpers_wait_than_there_are_cpus(monkeypatch):
+    seats = []
+    monkeypatch.setattr(teams.pool, "lend", lambda work, seat: seats.append(seat))
+    add_many_times(50)  # The caller does it all, as no helper comes.
+    assert seats == list(range(1, 8))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 
+from glassboost.analysis.why.wording import admitting_value
 from glassboost.cli.messages import show
 from glassboost.errors import counted
 from glassboost.events import Event, Listener, Run
@@ -54,11 +55,12 @@ class Summary(Listener):
         if len(refused) and refused["gain"].max() > (self._refusal or (0.0,))[0]:
             leaf = refused[refused["gain"].argmax()]
             name = self._run.model.schema.name(int(leaf["feature"]))
+            value = admitting_value(leaf["stop_reason"], leaf["admitted_at"])
             self._refusal = (
                 float(leaf["gain"]),
                 f"Best refused split: on {name}, gain {leaf['gain']:.4g}, at round "
                 f"{event.iteration}, tree {event.tree}, node {leaf['node']}. "
-                f"{leaf['stop_reason']}={leaf['admitted_at']:.4g} would admit it.",
+                f"{leaf['stop_reason']}={value:g} would admit it.",
             )
 
     def show(self, out: Path) -> None:

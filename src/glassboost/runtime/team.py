@@ -27,7 +27,7 @@ from glassboost.runtime.intrinsics import (
     task_addresses,
 )
 from glassboost.runtime.kernel import cached_kernel, inline, kernel, subroutine
-from glassboost.runtime.threads import pool
+from glassboost.runtime.threads import pool, usable_cpus
 
 # The board's cells. From _SEATS on, each says whether a helper has that seat. The caller's is 0.
 _FUNCTION, _ARGUMENTS, _UNTAKEN, _FIRST, _LAST, _UNFINISHED, _SEATS = range(7)
@@ -46,7 +46,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Team:
-    """Up to `size` threads, the caller included."""
+    """Up to `size` threads, the caller included, and no more than there are CPUs."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -57,11 +57,16 @@ class Team:
 
     def board_for(self, n_tasks: int) -> Longs:
         """Return the calling thread's board, after sending for the helpers that it lacks."""
-        board: Longs | None = getattr(_own, "board", None)
-        if board is None or len(board) != _SEATS + self.size:
-            pool.calls[0] += 1  # Frees those who watch the old one.
-            board = _own.board = np.zeros(_SEATS + self.size, np.int64)
-        for seat in range(1, min(n_tasks, self.size)):
+        if getattr(_own, "size", None) != self.size:
+            pool.calls[0] += 1  # Frees those who watch the old board.
+            # More would only take CPUs from those who have tasks.
+            board = np.zeros(_SEATS + min(self.size, usable_cpus()), np.int64)
+            if len(board) > _SEATS + 1:
+                # Were a helper to load this, a `fork` could catch it with the compiler's lock.
+                _serve(board, 1, pool.calls, -1)
+            _own.board, _own.size = board, self.size
+        board = _own.board
+        for seat in range(1, min(n_tasks, len(board) - _SEATS)):
             if not board[_SEATS + seat]:
                 board[_SEATS + seat] = 1
                 pool.lend(functools.partial(_serve, board, seat, pool.calls, pool.calls[0]), seat)

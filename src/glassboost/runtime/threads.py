@@ -31,7 +31,10 @@ def usable_cpus() -> int:
 
 def thread_count(nthread: int | None) -> int:
     """Read XGBoost's `nthread`, where None, 0 and negative numbers mean all CPUs."""
-    return nthread if nthread is not None and nthread > 0 else usable_cpus()
+    if nthread is None or nthread <= 0:
+        return usable_cpus()
+    # Each thread has scratch arrays, so a stray large number would exhaust the memory.
+    return nthread if nthread <= 64 else min(nthread, max(usable_cpus(), 64))
 
 
 def run_tasks(task: Callable[[int], Result], n_tasks: int, n_threads: int) -> list[Result]:
