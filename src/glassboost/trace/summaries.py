@@ -13,12 +13,14 @@ from numpy.lib.stride_tricks import as_strided
 from glassboost.arrays import Array, Doubles, Floats, Hashes, Ints, Longs, Records
 from glassboost.collective import ALONE, Collective
 from glassboost.data.fingerprint import floats_of_ranks, rank_of, spread_sample, wrapping_allreduce
+from glassboost.data.quantiles import keys_of, values_of
 from glassboost.events import read_only
 from glassboost.fixed_point import exact_sum
 from glassboost.record_types import PERCENTS, SUMMARY
 from glassboost.runtime.hashing import hash_of
 from glassboost.runtime.intrinsics import bits_of_double, bits_of_float, unsigned
 from glassboost.runtime.kernel import inline
+from glassboost.runtime.sorting import sort_keys
 from glassboost.runtime.team import Team, task_range, team_kernel
 
 _SAMPLE_ROWS = 2048
@@ -136,7 +138,9 @@ class Summarizer:
             means, n_non_finite = (math.nan, math.nan), counts[0]
 
         sample = self._samples[quantity] = self._sampled(values)
-        percentiles = np.sort(sample, axis=None)[(sample.size - 1) * PERCENTS // 100]
+        # NaN of either sign sorts last.
+        sort_keys(keys := keys_of(np.where(sample == sample, sample, np.nan).astype("f4").ravel()))
+        percentiles = values_of(keys[(sample.size - 1) * PERCENTS // 100])
         with np.errstate(all="ignore"):
             relations = self._label_correlation(sample), self._weight_response(sample)
         exact = digest % 2**64, *means, low, high, n_negative, n_non_finite

@@ -26,9 +26,9 @@ _BLOCK_SLOTS = 16_500
 # Below this many cell updates, a task's data takes longer to reach another core than to add.
 _MIN_TASK_CELLS = 30_000
 # More would even out the threads better, but each part may need a spare buffer.
-_PARTS_A_THREAD = 2
+_PARTS_A_THREAD = 4
 # More slots than this overflow the nearest cache, unless they are filled a few columns at a time.
-_NEAR_SLOTS, _TILE_ROWS = 2048, 2048
+_NEAR_SLOTS, _TILE_ROWS = 2048, 4096
 # Coming back to a node fetches its buffer again. A visit sums this many times `node_rows`, or more.
 _VISIT_COSTS = 8
 
