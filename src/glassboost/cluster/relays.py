@@ -6,6 +6,7 @@ them. A message is a line of JSON and then raw bytes.
 
 import copy
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -80,14 +81,14 @@ class Relays:
             relay.finish(error)
 
 
-class _Relay:
-    def maker(self) -> Callable[[Send], Any]:
-        raise NotImplementedError
+class _Relay(ABC):
+    @abstractmethod
+    def maker(self) -> Callable[[Send], Any]: ...
 
-    def act(self, note: Any, payload: bytes) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def act(self, note: Any, payload: bytes) -> None: ...
 
-    def finish(self, error: BaseException | None) -> None:
+    def finish(self, error: BaseException | None) -> None:  # noqa: B027
         pass
 
 

@@ -18,7 +18,7 @@ class DenseBins:
     Both arrays are C-contiguous, in the narrowest of uint8, uint16 and uint32 that fits.
 
     by_row : (rows, features), for histograms
-    by_column : (features, rows), for partitions
+    by_column : (features, rows), for partitions and the histograms of crowded nodes
     """
 
     by_row: Array

@@ -21,8 +21,11 @@ _FLOATS = ir.VectorType(ir.FloatType(), 2)
 _DOUBLES = ir.VectorType(ir.DoubleType(), 2)
 
 
-def _start(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return context.make_array(signature.args[0])(context, builder, arguments[0]).data
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any = None) -> Any:
+    """Point to item `arguments[1]` of the array `arguments[0]`, seen as items of `kind`."""
+    start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    start = start if kind is None else builder.bitcast(start, kind.as_pointer())
+    return builder.gep(start, [arguments[1]])
 
 
 def _vector(builder: Any, kind: Any, pair: Any) -> Any:
@@ -42,10 +45,8 @@ def fixed_pair(_: Any, pairs: Any, row: Any, scales: Any) -> Any:
     """Return `int(pairs[row] * scales)` of a contiguous float32 (rows, 2), both halves at once."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = builder.bitcast(
-            _start(context, builder, signature, arguments), _FLOATS.as_pointer()
-        )
-        pair = builder.fpext(builder.load(builder.gep(start, [arguments[1]]), align=4), _DOUBLES)
+        address = _address(context, builder, signature, arguments, _FLOATS)
+        pair = builder.fpext(builder.load(address, align=4), _DOUBLES)
         fixed = builder.fptosi(builder.fmul(pair, _vector(builder, _DOUBLES, arguments[2])), _LONGS)
         return _halves(context, builder, fixed)
 
@@ -57,8 +58,8 @@ def read_pair(_: Any, pairs: Any, row: Any) -> Any:
     """Return `pairs[row]` of a contiguous int64 (rows, 2) in one instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = builder.bitcast(_start(context, builder, signature, arguments), _LONGS.as_pointer())
-        return _halves(context, builder, builder.load(builder.gep(start, [arguments[1]]), align=8))
+        address = _address(context, builder, signature, arguments, _LONGS)
+        return _halves(context, builder, builder.load(address, align=8))
 
     return _PAIR(pairs, types.int64), generate
 
@@ -68,8 +69,7 @@ def add_pair(_: Any, slots: Any, first: Any, offset: Any, pair: Any) -> Any:
     """Add to `slots[first + offset]` of a contiguous int64 (slots, 2) in one instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start = builder.bitcast(_start(context, builder, signature, arguments), _LONGS.as_pointer())
-        slot = builder.gep(builder.gep(start, [arguments[1]]), [arguments[2]])
+        slot = builder.gep(_address(context, builder, signature, arguments, _LONGS), [arguments[2]])
         total = builder.add(builder.load(slot, align=8), _vector(builder, _LONGS, arguments[3]))
         builder.store(total, slot, align=8)
 
@@ -81,7 +81,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to load cell `offset` of a contiguous array into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.gep(_start(context, builder, signature, arguments), [arguments[1]])
+        address = _address(context, builder, signature, arguments)
         cell = builder.bitcast(address, ir.IntType(8).as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [cell.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -93,7 +93,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def atomic_read(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        cell = builder.gep(_start(context, builder, signature, arguments), [arguments[1]])
+        cell = _address(context, builder, signature, arguments)
         return builder.load_atomic(cell, "acquire", 8, typ=_I64)
 
     return types.int64(array, types.int64), generate
@@ -103,7 +103,7 @@ def _atomic_change(operation: str) -> Callable[[Any, int, int], int]:
     @intrinsic
     def change(_: Any, array: Any, index: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            cell = builder.gep(_start(context, builder, signature, arguments), [arguments[1]])
+            cell = _address(context, builder, signature, arguments)
             return builder.atomic_rmw(operation, cell, arguments[2], "seq_cst")
 
         return types.int64(array, types.int64, types.int64), generate

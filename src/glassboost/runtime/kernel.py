@@ -92,9 +92,8 @@ def _cached_dispatcher(function: FunctionType, core: FunctionType) -> Any:
 def _fingerprint(*functions: FunctionType) -> str:
     """Hash all that a kernel compiles in. Numba alone misses a change in another file."""
     digest = hashlib.sha256(_source(__file__))
-    seen: set[FunctionType] = set()
-    for function in functions:
-        for part in _ingredients(function, seen) if function not in seen else ():
+    for function in dict.fromkeys(functions):
+        for part in _ingredients(function, set()):
             digest.update(part)
     return digest.hexdigest()[:16]
 

@@ -1,6 +1,6 @@
-"""A radix sort, for the long sorts before training.
+"""A radix sort, for long runs of integer keys.
 
-NumPy's own is as fast on most CPUs, but 5 times slower on Zen 4, and 10 times without AVX2.
+NumPy's own is about as fast with AVX2, but with AVX-512 on Zen 4 it is 5 times slower.
 """
 
 import numpy as np

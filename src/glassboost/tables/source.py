@@ -1,6 +1,7 @@
 """A table in a file, as batches of cells that have no meaning yet."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -26,7 +27,7 @@ class Batch:
     parsed: dict[tuple[int, str], Doubles | None] = field(default_factory=dict)
 
 
-class Source:
+class Source(ABC):
     """The base of the formats that have columns. It can be read any number of times."""
 
     separator = ""
@@ -44,9 +45,9 @@ class Source:
         self._kept: list[Batch] = []
         self._said: set[str] = set()
 
+    @abstractmethod
     def read(self) -> Iterator[Batch]:
         """Read the file again."""
-        raise NotImplementedError
 
     def place(self, row: int) -> str:
         """Say where a batch's row is in the file. This may be slow, so it is for errors."""
