@@ -85,7 +85,9 @@ def test_memory_follows_the_page_and_not_the_matrix(monkeypatch):
         return peak
 
     peak_bytes(1)  # This loads the kernels.
-    assert peak_bytes(100) < 10 * batch.nbytes
+    # Naming a page may make Python rebuild its table of interned strings, megabytes at once.
+    # That leaves the table with room to spare, so it cannot happen in both runs.
+    assert min(peak_bytes(100), peak_bytes(100)) < 10 * batch.nbytes
 
 
 def test_all_pages_have_one_code_width_and_the_type_of_arrays_in_memory():
