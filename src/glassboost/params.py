@@ -21,6 +21,7 @@ class Params:
     """Every parameter that glassboost implements, under its canonical name."""
 
     objective: str = "reg:squarederror"
+    formulas: str = "3.2"
     eval_metric: tuple[str, ...] = ()
     disable_default_eval_metric: bool = False
     base_score: tuple[float, ...] | None = None
@@ -69,6 +70,21 @@ class Params:
     ndcg_exp_gain: bool = True
 
 
+# The XGBoost release from which an objective has other gradients or hessians than in 3.2.
+REVISIONS = {
+    **dict.fromkeys(("reg:absoluteerror", "reg:quantileerror"), "3.4"),
+    **dict.fromkeys(("reg:pseudohubererror", "multi:softprob", "multi:softmax"), "3.5"),
+    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), "3.5"),
+}
+
+
+def formulas_in(release: Iterable[int | str], objective: str) -> str:
+    """Name the formulas by which a release trains `objective`: the release that brought them."""
+    revision = REVISIONS.get(objective, Params.formulas)
+    is_revised = [*map(int, release)] >= [*map(int, revision.split("."))]
+    return revision if is_revised else Params.formulas
+
+
 class Columns(Protocol):
     """What constraints need of a `data.schema.Schema`, which lies in a layer above."""
 
@@ -90,7 +106,9 @@ def resolve(raw: RawParams, schema: Columns | None = None) -> Params:
         values["interaction_constraints"] = tuple(tuple(map(find, group)) for group in groups)
     if given.get("num_class", 0) > 1:
         values.setdefault("objective", "multi:softmax")
-    if given.get("objective") == "count:poisson":
+    objective, release = values.get("objective", ""), given.get("formulas", Params.formulas)
+    values["formulas"] = formulas_in(release.split("."), objective)
+    if (objective, values["formulas"]) == ("count:poisson", Params.formulas):
         values.setdefault("max_delta_step", 0.7)
     if not given.get("boost_from_average", True):
         values.setdefault("base_score", (0.5,))
@@ -217,6 +235,10 @@ def _read_name(value: Any) -> str:
     return _provided(value, isinstance(value, str))
 
 
+def _read_release(value: Any) -> str:
+    return _provided(str(value), bool(re.fullmatch(r"3\.[2-5]", str(value))))
+
+
 def _read_device(value: Any) -> str:
     pattern = r"cpu|(cuda|opencl|gpu|sycl(:cpu|:gpu)?)(:[0-9]{1,9})?"
     return _provided(value, bool(re.fullmatch(pattern, value)))
@@ -292,6 +314,7 @@ _ZERO_TO_ONE = _real("from 0 to 1", lambda x: 0 <= x <= 1)
 
 _KINDS = {
     "objective": _Kind("an objective's name (pass a function as `obj=`)", _read_name),
+    "formulas": _Kind("an XGBoost release from '3.2' to '3.5'", _read_release),
     "eval_metric": _Kind(
         "a metric's name or a list of names (pass a function as `custom_metric=`)",
         lambda value: tuple(map(_read_name, _items(value))),
@@ -316,7 +339,7 @@ _KINDS = {
     "max_leaves": _whole(0),
     "max_bin": _whole(2),
     "grow_policy": _choice("depthwise", "lossguide"),
-    "max_cat_to_onehot": _whole(1),
+    "max_cat_to_onehot": _whole(1, 2**32 - 1),
     "max_cat_threshold": _whole(1),
     "monotone_constraints": _Kind("a list, or a dict by feature, of -1, 0 and 1", _read_monotone),
     "interaction_constraints": _Kind("a list of lists of features", _read_interactions),
@@ -407,6 +430,8 @@ _REFUSED_NAMES = {
         "Weight the rows, with `sample_weight=` in `fit` or `weight=` in `DMatrix`. For two "
         "classes there is also `scale_pos_weight`.",
     ),
+    "expectile_alpha": "The nearest is `quantile_alpha`, with objective='reg:quantileerror'.",
+    "multi_projection_ratio": "Vector trees always search on all of their outputs.",
     "sketch_eps": "Use `max_bin`.",
     "gpu_id": "Use device='cuda:N'.",
 }

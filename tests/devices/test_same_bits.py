@@ -37,6 +37,8 @@ SETTINGS = {
         "min_child_weight": 30,
     },
     "quantile": {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.7], "subsample": 0.8},
+    "later formulas": {**CLASSES, "formulas": "3.5"},
+    "smoothed": {"objective": "reg:absoluteerror", "formulas": "3.4"},
     "columns": {"colsample_bytree": 0.9, "colsample_bylevel": 0.8, "colsample_bynode": 0.7},
     "forest": {**CLASSES, "subsample": 0.7, "num_parallel_tree": 2, "max_depth": 3},
     "by gradient": {**BY_GRADIENT, "seed": -5},

@@ -7,7 +7,7 @@ import xgboost as xgb
 
 from glassboost.data.meta import Meta
 from glassboost.objectives import Task, make_objective
-from glassboost.params import Params
+from glassboost.params import REVISIONS, Params
 
 SETTINGS = [
     {"objective": "reg:squarederror"},
@@ -48,6 +48,10 @@ SAMPLED_PAIRS = {
     "lambdarank_pair_method": "mean",
     "lambdarank_num_pair_per_sample": 2,
 }
+# Not in SETTINGS, since the wheel that the tests install has no such formulas.
+REVISED = [
+    s | {"formulas": REVISIONS[s["objective"]]} for s in SETTINGS if s["objective"] in REVISIONS
+]
 
 
 def name_of(setting):

@@ -61,6 +61,19 @@ def test_a_claim_that_the_model_refutes_is_overruled_aloud(claim, replayed):
     assert (trace.params["subsample"], trace.params["objective"]) == (1, "reg:squarederror")
 
 
+def test_a_schedule_of_eta_is_followed(replayed):
+    X, y = table()
+    schedule = xgb.callback.LearningRateScheduler([0.25, 0.2, 0.1, 0.1])
+    model = xgb.train(BASE, xgb.DMatrix(X, y), 4, callbacks=[schedule])
+
+    trace, warned = replayed(bytes(model.save_raw("json")), gb.DMatrix(X, y))
+
+    assert is_verified(trace)
+    assert not warned
+    assert [trace.params_at(i)["eta"] for i in range(4)] == [0.3, 0.25, 0.2, 0.1]
+    assert "eta by round" in summary_of(trace)
+
+
 def squared_error(label, margin):
     return margin - label, np.ones_like(label)
 

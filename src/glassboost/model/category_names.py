@@ -70,7 +70,8 @@ def _integer_names(entry: Fields) -> CategoryNames:
 
 
 def _text_names(entry: Fields) -> CategoryNames | None:
-    offsets, data = entry.integers("offsets"), entry.integers("values").astype(np.uint8).tobytes()
+    offsets, key = entry.integers("offsets"), "utf8_bytes" if "utf8_bytes" in entry else "values"
+    data = entry.integers(key).astype(np.uint8).tobytes()
     if (offsets < 0).any() or (offsets > len(data)).any() or (np.diff(offsets) < 0).any():
         raise entry.error("offsets", f"must ascend from 0 to {len(data)}")
     try:

@@ -9,6 +9,7 @@ from glassboost.arrays import Floats
 from glassboost.data.schema import Schema
 from glassboost.errors import GlassboostError
 from glassboost.model.tree import Tree
+from glassboost.params import Params
 
 # The attribute in which an estimator lists its classes, as JSON, unless they are 0, 1, 2 and so on.
 CLASSES_ATTRIBUTE = "glassboost_classes"
@@ -23,6 +24,7 @@ class Model:
     num_class : 0 unless the objective is multiclass
     tree_outputs : the output that each tree adds to; 0 for a tree with vector leaves
     iteration_indptr : where each round's trees start
+    formulas : the XGBoost release whose gradients fitted it, which its file names as the writer
     writer_version : the XGBoost release named in the file that this was read from, if any
     lacks : the fields of `Model` and `Tree` that the file did not hold, which have stand-ins here
     """
@@ -37,6 +39,7 @@ class Model:
     tree_outputs: list[int] = field(default_factory=list)
     iteration_indptr: list[int] = field(default_factory=lambda: [0])
     attributes: dict[str, str] = field(default_factory=dict)
+    formulas: str = Params.formulas
     writer_version: tuple[int, ...] | None = None
     lacks: frozenset[str] = frozenset()
 

@@ -28,7 +28,7 @@ def dumps(model: Model, raw_format: str) -> bytes:
 
 
 def loads(data: bytes | bytearray | memoryview, supplied: Mapping[str, Any] | None = None) -> Model:
-    """Read a model of XGBoost 1.0 to 3.4, or a JSON dump. The content tells the format.
+    """Read a model of XGBoost 1.0 to 3.5, or a JSON dump. The content tells the format.
 
     supplied : what the file may lack. A dump takes `objective`, `base_score`, `num_class`,
         `num_parallel_tree`, `num_feature` and `feature_names`. What a file does hold prevails,

@@ -1,4 +1,4 @@
-"""The document that any XGBoost from 1.0 to 3.4 saves, as a model."""
+"""The document that any XGBoost from 1.0 to 3.5 saves, as a model."""
 
 import math
 import re
@@ -16,6 +16,7 @@ from glassboost.model.category_names import read_category_names
 from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields
 from glassboost.model.tree_reader import MAX_INDEX, read_tree
+from glassboost.params import formulas_in
 
 MAX_OUTPUTS = 2**20
 _MAX_CATEGORY_BITS = 2**32  # Prediction keeps a bit for each code up to a split's largest.
@@ -43,6 +44,7 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
         num_class=num_class,
         boost_from_average=bool(sizes.count("boost_from_average", 1, default=0)),
         attributes={key: attributes.get(key, str) for key in attributes.values},
+        formulas=formulas_in(version or versions.WRITTEN, objective["name"]),
         writer_version=version,
     )
     _read_trees(model, contents, weights)

@@ -7,8 +7,10 @@ Most changes of layout show in the file itself, and the reader goes by what it f
     dart's weights    beside `gbtree`; in 3.3 beside `model`; from 3.4 inside `model`
     vector leaves     in `base_weights`, with no covers or gains; from 3.2 in `leaf_weights`
     rounds            implied by `tree_info`; from 2.0 listed in `iteration_indptr`
+    category names    signed bytes in `values`; from 3.5 unsigned ones in `utf8_bytes`
 
-`RULES` holds the changes of meaning, which only the version number reveals.
+`RULES` holds the changes of meaning, which only the version number reveals. Changes of gradients
+are in `params.REVISIONS`, since training can ask for them too.
 """
 
 from typing import NamedTuple
@@ -17,7 +19,7 @@ Version = tuple[int, ...]
 
 WRITTEN: Version = (3, 2, 0)
 DUMP: Version = (0, 90, 0)  # A dump names no release. This is the last that had no other JSON.
-NEWEST_KNOWN: Version = (3, 4)
+NEWEST_KNOWN: Version = (3, 5)
 
 
 class Releases(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from glassboost.arrays import Floats
-from glassboost.model import versions
 from glassboost.model.category_names import write_category_names
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
@@ -30,7 +29,7 @@ def write_document(model: Model) -> dict[str, Any]:
         },
         "objective": model.objective,
     }
-    return {"learner": learner, "version": list(versions.WRITTEN)}
+    return {"learner": learner, "version": [*map(int, model.formulas.split(".")), 0]}
 
 
 def _number_list(values: Floats) -> str:

@@ -1,6 +1,7 @@
 """The losses that training minimises, by XGBoost's names."""
 
 from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.objectives import revised
 from glassboost.objectives.aft import AcceleratedFailureTime
 from glassboost.objectives.base import Objective
 from glassboost.objectives.binary import Hinge, Logistic, LogisticRegression, LogitRaw
@@ -38,12 +39,19 @@ _KINDS: tuple[type[Objective], ...] = (
     RankMAP,
 )
 OBJECTIVES = {kind.name: kind for kind in _KINDS}
+_REVISED = {kind.name: kind for kind in revised.KINDS}
+_LACKING = {
+    "reg:expectileerror": "The nearest is 'reg:quantileerror'.",
+    "reg:normal": "The nearest is 'reg:squarederror', which gives the mean alone.",
+}
 
 
 def make_objective(params: Params) -> Objective:
     """Return the objective that `params.objective` names."""
     name = ALIASES.get(params.objective, params.objective)
+    if name in _LACKING:
+        raise GlassboostError(f"XGBoost's objective {name!r} is not supported. {_LACKING[name]}")
     if name not in OBJECTIVES:
         hint = did_you_mean(name, OBJECTIVES) or f" Choose from {', '.join(OBJECTIVES)}."
         raise GlassboostError(f"Unknown objective {name!r}.{hint}")
-    return OBJECTIVES[name](params)
+    return (OBJECTIVES if params.formulas == Params.formulas else _REVISED)[name](params)

@@ -42,6 +42,14 @@ def from_inner_weights(found: Measures, params: Params) -> Settings:
     return fitted
 
 
+def rescheduled_eta(found: Measures, eta: float) -> float | None:
+    """Return the rate of a round whose sums agree and whose leaves do not. One leaf fits any."""
+    own, stored = (v[found.is_leaf].astype(np.float64) for v in (found.own_value, found.value))
+    if found.agrees("leaf") or not found.agrees("cover", "gain") or np.count_nonzero(own) < 2:
+        return None
+    return _rounded(eta=eta * (own * stored).sum() / (own * own).sum())["eta"] or None
+
+
 def from_the_file_alone(found: Measures, params: Params) -> Settings:
     """Whatever the rows were, a parent's weight x (cover + lambda) is the sum of its children's."""
     parents = np.flatnonzero(~found.is_leaf)

@@ -12,7 +12,7 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError, GlassboostWarning, warn
 from glassboost.model.ensemble import Model
 from glassboost.objectives import make_objective
-from glassboost.params import Params, Settings, resolve
+from glassboost.params import REVISIONS, Params, Settings, resolve
 from glassboost.replaying import dart, fits
 from glassboost.replaying.checks import Measures, gradients_agree
 from glassboost.replaying.claims import Claims
@@ -67,6 +67,10 @@ class Account:
 def params_of(model: Model, settings: Settings) -> Params:
     """What the file holds prevails. Unbiased ranking is replayed as plain, and so unverified."""
     held = settings_of_model(model) | {"lambdarank_unbiased": False}
+    # A file names the release that saved it, which need not be the one that trained it.
+    held["formulas"] = settings.get("formulas", model.formulas)
+    if held.get("multi_strategy") == "multi_output_tree":  # The grower bounds only scalars.
+        held["monotone_constraints"] = ()
     return resolve(settings | held, model.schema)
 
 
@@ -207,6 +211,8 @@ def _other_readings(model: Model, data: DMatrix, claims: Claims) -> Iterator[Mod
         yield replace(model, schema=replace(schema, categories={**schema.categories, **as_codes}))
     if "objective" in model.lacks and "objective" not in claims.settings:
         yield replace(model, objective={"name": "binary:logistic"})
+    if revision := REVISIONS.get(model.objective["name"]):
+        yield replace(model, formulas=revision if model.formulas != revision else Params.formulas)
     # Releases have read one stored intercept as a margin, as a mean and as a probability.
     link, score = make_objective(params_of(model, {})).link_function, model.base_score
     with np.errstate(all="ignore"):
@@ -222,6 +228,8 @@ def _other_readings(model: Model, data: DMatrix, claims: Claims) -> Iterator[Mod
 def _differences(model: Model, stated: Model) -> Settings:
     if model.objective != stated.objective:
         return {"objective": model.objective["name"]}
+    if model.formulas != stated.formulas:
+        return {"formulas": model.formulas}
     if not np.array_equal(model.base_score, stated.base_score):
         return {"base_score": tuple(model.base_score.tolist())}
     return {}

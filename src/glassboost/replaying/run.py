@@ -96,7 +96,7 @@ def play(
 ) -> None:
     """Deliver the events of the whole model. `scored` has the trainer's own scores, by round."""
     model = account.model
-    session = Session(model, data, account.params, account.cuts, first_round)
+    session = Session(model, data, account.params, account.cuts, first_round, follows_schedule=True)
     trainer, scorer = session.trainer, _Scorer(session.trainer, evals)
     ledger, given = Ledger(account, listeners, origin), iter(scored)
     with session.watched_by(listeners, evals, tuple(scored[0]) if scored else ()):

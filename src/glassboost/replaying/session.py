@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Event, Listener, Run
@@ -13,17 +15,28 @@ from glassboost.model.tree import Tree
 from glassboost.params import Params
 from glassboost.replaying.checks import Measures, measure
 from glassboost.replaying.dart import Drop
+from glassboost.replaying.fits import rescheduled_eta
 from glassboost.runtime.threads import thread_count
 from glassboost.training.arguments import Evals
 from glassboost.training.trainer import Trainer
 
 
 class Session:
-    """Goes on from the first `first_round` rounds of `model`, on `cuts`."""
+    """Goes on from the first `first_round` rounds of `model`, on `cuts`.
+
+    follows_schedule : change `eta` in a round whose leaves are all off by one factor
+    """
 
     def __init__(
-        self, model: Model, data: DMatrix, params: Params, cuts: Cuts, first_round: int = 0
+        self,
+        model: Model,
+        data: DMatrix,
+        params: Params,
+        cuts: Cuts,
+        first_round: int = 0,
+        follows_schedule: bool = False,
     ) -> None:
+        self._follows_schedule = follows_schedule
         start = replace(model.select_rounds(range(first_round)), attributes=dict(model.attributes))
         self.trainer = Trainer(params, data, start, cuts=cuts)
 
@@ -52,7 +65,15 @@ class Session:
             else None
         )
         trainer.follow(dictation, seen)
-        return measure(dictation, iteration, trainer.params.reg_lambda, trainer.model.lacks)
+        found = measure(dictation, iteration, trainer.params.reg_lambda, trainer.model.lacks)
+        if self._follows_schedule and (eta := rescheduled_eta(found, trainer.params.eta)):
+            factor = np.float32(eta / trainer.params.eta)
+            dictation.grown = [replace(f, values=f.values * factor) for f in dictation.grown]
+            again = measure(dictation, iteration, trainer.params.reg_lambda, trainer.model.lacks)
+            if again.agrees("leaf"):
+                trainer.reconfigure(replace(trainer.params, eta=eta))
+                return again
+        return found
 
 
 def trees_of(model: Model, iteration: int) -> list[Tree]:

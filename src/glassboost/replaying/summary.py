@@ -37,8 +37,11 @@ def summary_of(trace: Trace) -> str:
     known = defaultdict(list)
     for name, title in _QUANTITIES.items():
         known[trace.provenance(name)].append(title)
+    rates = [trace.params_at(iteration)["eta"] for iteration in trace.iterations]
     for name in dict.fromkeys([*_PARAMETERS, *notes["inferred"]]):
-        if name in notes["given"] and trace.provenance(name) == "inferred":
+        if name == "eta" and len(set(rates)) > 1:
+            known[trace.provenance(name)].append(f"eta by round ({rates[0]} to {rates[-1]})")
+        elif name in notes["given"] and trace.provenance(name) == "inferred":
             known["given"].append(f"{name}={trace.params[name]}")
         elif trace.provenance(name) == "unknown" and name != "tree_method":
             known["unknown"].append(name)

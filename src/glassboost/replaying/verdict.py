@@ -23,7 +23,7 @@ _COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 # The stored numbers that depend on each parameter, and so confirm it by agreeing.
 _CONFIRMED = {
     "eta": "leaf",
-    "subsample": "cover",
+    **dict.fromkeys(("subsample", "formulas"), "cover"),
     **dict.fromkeys(("objective", "reg_lambda", "reg_alpha", "max_delta_step"), "gain"),
 }
 
@@ -173,8 +173,10 @@ def _of_parameters(account: Account, checks: Records, fits: bool) -> dict[str, s
         some = model.trees[:: max(1, len(model.trees) // 20)]
         if np.mean([depth_of([tree]) == account.inferred["max_depth"] for tree in some]) < 0.5:
             known["max_depth"] = "unknown"
-    if "base_score" not in account.claims.settings.keys() | account.inferred.keys():
-        known["base_score"] = "unknown"
+    for name in ("base_score", "formulas"):
+        known[name] = (
+            "inferred" if name in account.claims.settings | account.inferred else "unknown"
+        )
     for name, witness in _CONFIRMED.items() if fits else ():
         distances = checks["leaf" if witness in model.lacks else witness]
         if (distances <= 1).any() and not (distances > 1).any():

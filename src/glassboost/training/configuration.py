@@ -74,6 +74,8 @@ def settings_of_model(model: Model) -> Settings:
         "num_class": model.num_class,
         "num_parallel_tree": model.num_parallel_tree,
     }
+    if model.formulas != Params.formulas:
+        implied["formulas"] = model.formulas
     if model.trees:
         has_vectors = model.trees[-1].value.shape[1] > 1
         implied["multi_strategy"] = "multi_output_tree" if has_vectors else "one_output_per_tree"
@@ -104,6 +106,9 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
         "updater": [{"name": _UPDATER, "hist_train_param": {"debug_synchronize": "0"}}],
     }
     machinery = {"fail_on_invalid_gpu_id": "0", "seed_per_iteration": "0"}
+    learner_param = _section(params, _LEARNER) | {"booster": "gbtree"}
+    if params.formulas != Params.formulas:
+        learner_param["formulas"] = params.formulas
     learner = {
         "generic_param": _section(params, _GENERIC) | machinery | {"validate_parameters": "1"},
         "gradient_booster": gradient_booster,
@@ -114,7 +119,7 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
             "num_feature": str(model.schema.n_columns),
             "num_target": str(1 if model.num_class else model.n_outputs),
         },
-        "learner_train_param": _section(params, _LEARNER) | {"booster": "gbtree"},
+        "learner_train_param": learner_param,
         "metrics": [block_of(name, _METRIC_SECTIONS.get(name), params) for name in metric_names],
         "objective": model.objective,
     }
@@ -137,6 +142,7 @@ def read_config(config: str) -> Settings:
             },
             **{name: learner["generic_param"].get(name) for name in _GENERIC},
             **{name: learner["learner_train_param"].get(name) for name in _LEARNER},
+            "formulas": learner["learner_train_param"].get("formulas"),
             **{name: trees["tree_train_param"].get(name) for name in _TREE},
             "negative_hessian": trees["tree_train_param"].get("negative_hessian", "keep"),
             "num_parallel_tree": trees["gbtree_model_param"]["num_parallel_tree"],

@@ -32,13 +32,19 @@ def first_model(
         num_class=params.num_class,
         boost_from_average=params.base_score is None,
         num_parallel_tree=params.num_parallel_tree,
+        formulas=params.formulas,
     )
 
 
 def tree_outputs(params: Params, model: Model) -> int:
-    """Return how many outputs each new tree has, and refuse what vector leaves cannot do."""
-    if params.multi_strategy != "multi_output_tree" or model.n_outputs == 1:
-        return 1
+    """Return how many outputs each new tree has."""
+    return model.n_outputs if params.multi_strategy == "multi_output_tree" else 1
+
+
+def check_vector_leaves(params: Params, model: Model) -> None:
+    """Refuse what vector leaves cannot be trained with. A replay may follow such trees."""
+    if tree_outputs(params, model) == 1:
+        return
     unsupported = {
         "categorical features": model.schema.is_categorical.any(),
         "`monotone_constraints`": any(params.monotone_constraints),
@@ -49,4 +55,3 @@ def tree_outputs(params: Params, model: Model) -> int:
                 f"multi_strategy='multi_output_tree' does not support {name}. "
                 "Use multi_strategy='one_output_per_tree'."
             )
-    return model.n_outputs

@@ -32,6 +32,7 @@ from glassboost.training.evaluation import (
     custom_scores,
     metric_names,
 )
+from glassboost.training.first_model import check_vector_leaves
 from glassboost.training.margins import MarginCache
 from glassboost.training.prediction import Predictor, chosen_rounds, squeezed
 from glassboost.training.trainer import Trainer
@@ -101,7 +102,7 @@ class Learner:
                 self._shape_stand_in(params)
             if params_of_block(objective.block()) != params_of_block(self.model.objective):
                 self.model.objective, self._margins = objective.block(), None
-            self._settled = params, objective
+            self.model.formulas, self._settled = params.formulas, (params, objective)
         return self._settled
 
     def expect(self, data: DMatrix) -> None:
@@ -114,7 +115,8 @@ class Learner:
         """Return the trainer of `dtrain`, with the present parameters."""
         trainer = self._trainer
         if trainer and trainer.dtrain is dtrain and self._trainer_is_custom == custom_objective:
-            trainer.reconfigure(self.settle()[0])
+            check_vector_leaves(params := self.settle()[0], self.model)
+            trainer.reconfigure(params)
             return trainer
         self._trainer = None
         self.expect(dtrain)
@@ -135,6 +137,7 @@ class Learner:
             collective=self.collective,
         )
         _check_shape(trainer.model, self.settings)
+        check_vector_leaves(params, trainer.model)
         trainer.model.attributes |= self.model.attributes
         self.model, self.blank = trainer.model, False
         if not self.model.schema.names and dtrain.schema.n_columns == self.model.schema.n_columns:

@@ -2,7 +2,7 @@
 
 from glassboost.analysis.diff import cells
 from glassboost.analysis.diff.divergence import Divergence
-from glassboost.analysis.diff.parameters import LOSS, Changes, draws_pairs
+from glassboost.analysis.diff.parameters import GRADIENTS, Changes, draws_pairs
 from glassboost.analysis.diff.sides import Row, Side, are_in_same_order
 from glassboost.analysis.diff.wording import in_each
 from glassboost.errors import counted
@@ -18,10 +18,12 @@ def compare_gradients(a: Side, b: Side, iteration: int) -> Divergence | None:
     if not changed:
         return None
     changes, params = Changes(a, b, iteration), [a.params(iteration), b.params(iteration)]
-    suspects = list(LOSS)
+    suspects = list(GRADIENTS)
     if any(map(draws_pairs, params)):
         suspects.append("seed")
-    if all(each["objective"] == "count:poisson" for each in params):
+    if all(
+        each["objective"] == "count:poisson" and each.get("formulas") != "3.5" for each in params
+    ):
         suspects.append("max_delta_step")
     blamed = changes.among(suspects)
     if not blamed and params[0]["objective"] == "survival:cox" and not are_in_same_order(a, b):

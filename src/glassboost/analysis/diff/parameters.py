@@ -23,6 +23,7 @@ _OF_OBJECTIVES = {
     "ndcg_exp_gain": ("rank:ndcg",),
 }
 LOSS = ("objective", "num_class", *_OF_OBJECTIVES)
+GRADIENTS = (*LOSS, "formulas")
 COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 # These enter every weight, and so every gain.
 REGULARISERS = ("reg_lambda", "reg_alpha", "max_delta_step", "monotone_constraints")
@@ -34,7 +35,7 @@ _NO_PART_OF_TRAINING = (
     "eval_metric",
     "disable_default_eval_metric",
 )
-_TITLES = {"eta": "eta (learning_rate)"}
+_TITLES = {"eta": "eta (learning_rate)", "formulas": "formulas (XGBoost's, by release)"}
 
 
 class Changes:
@@ -97,6 +98,9 @@ class Changes:
         match name:
             case "seed":
                 return draws_at_random(params)
+            case "formulas":  # At this power, both of Tweedie's hessians are one.
+                is_tweedie = params["objective"] == "reg:tweedie"
+                return not is_tweedie or params["tweedie_variance_power"] != 1.5
             case "sampling_method":
                 return params["subsample"] < 1
             case "max_cat_to_onehot" | "max_cat_threshold":

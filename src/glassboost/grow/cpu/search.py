@@ -256,6 +256,7 @@ def _search_feature(
         return verdicts.NO_CANDIDATE
     kind = _NUMERIC if not len(order) else _ONE_HOT if n_bins < rules.max_cat_to_onehot else _SORTED
     if kind == _SORTED:
+        # Vectors, which meet categories only in a replay, go by their first output.
         _sort_codes(histogram[0, first:], scales[0], rules, scratch.sort_keys, order)
 
     best, lifted = NO_KEY, verdicts.ADMITTED
@@ -268,13 +269,13 @@ def _search_feature(
             count = _count_candidates(kind, scan, n_bins, n_occupied, has_missing, rules)
             if count <= 0:
                 continue
-            if kind == _NUMERIC:
-                for output in range(len(total)):
-                    running, missing = scratch.running[output], sums[MISSING, output]
-                    _list_numeric(running, missing, scan, count, scratch.left[output])
-            else:
-                bins, left = histogram[0, first : first + n_bins], scratch.left[0, :, :count]
-                _list_categorical(bins, total[0], sums[MISSING, 0], kind, scan, order, left)
+            for output in range(len(total)):
+                missing, left = sums[MISSING, output], scratch.left[output]
+                if kind == _NUMERIC:
+                    _list_numeric(scratch.running[output], missing, scan, count, left)
+                else:
+                    bins, whole = histogram[output, first : first + n_bins], total[output]
+                    _list_categorical(bins, whole, missing, kind, scan, order, left[:, :count])
             key = _best_key(total, scales, limits, rules, count, scratch)
             if key > best:
                 best, i = key, 0

@@ -7,6 +7,7 @@ from glassboost.grow.gpu.source import Loss, tiles_in
 from glassboost.objectives import Objective, Task
 from glassboost.objectives.multiclass import Softprob
 from glassboost.objectives.pointwise import Pointwise
+from glassboost.params import Params
 
 # Each objective's formula, and the parameter that it takes.
 _POINTWISE = {
@@ -26,10 +27,11 @@ def write_pairs(
 ) -> None:
     n_rows, n_outputs = margin.shape
     task.require_shape(margin, objective.n_outputs(task.meta), objective.name)  # type: ignore[arg-type]
-    if isinstance(objective, Softprob):
+    has_kernel = objective.params.formulas == Params.formulas
+    if has_kernel and isinstance(objective, Softprob):
         held = task.remember((device, "classes"), lambda: _hold(device, task.label, task.weight))
         device.launch("softmax_pairs", tiles_in(n_rows), margin, n_rows, n_outputs, *held, out)
-    elif isinstance(objective, Pointwise) and objective.name in _POINTWISE:
+    elif has_kernel and isinstance(objective, Pointwise) and objective.name in _POINTWISE:
         key = (device, objective.section, objective.params.scale_pos_weight)
         held = task.remember(key, lambda: _hold_columns(device, objective, task))
         loss, parameter = _POINTWISE[objective.name]

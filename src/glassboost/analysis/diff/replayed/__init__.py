@@ -54,7 +54,7 @@ def _on_equal_input(a: Witness, b: Witness) -> list[Divergence | None]:
     are_recorded = a.has_true_cuts and b.has_true_cuts
     cuts = compare_cuts(a, b) if are_recorded else other_candidates(a, b) or clashing_cuts(a, b)
     if intercept := _compare_intercepts(a, b):
-        return [intercept, cuts]
+        return [intercept, cuts, _compare_formulas(a, b)]
     n_rounds = min(side.trace.model.n_rounds for side in (a, b))
     n_rounds = min(n_rounds, a.trace.iterations.stop, b.trace.iterations.stop)
     start = max(a.trace.iterations.start, b.trace.iterations.start)
@@ -79,6 +79,14 @@ def _compare_intercepts(a: Witness, b: Witness) -> Divergence | None:
         elif side.trace.model.boost_from_average and (side.trace.model.base_score != 0.5).any():
             parts.append(f"{side.name} estimated its own from the labels.")
     return Divergence("intercept", cause=" ".join(parts), parameters=("base_score",))
+
+
+def _compare_formulas(a: Witness, b: Witness) -> Divergence | None:
+    """Behind other intercepts no gradients compare, but each model has borne out its formulas."""
+    changes = Changes(a, b)
+    if "formulas" not in changes or "objective" in changes:
+        return None
+    return Divergence("gradient", cause=changes.in_b(["formulas"]), parameters=("formulas",))
 
 
 def _in_round(a: Witness, b: Witness, iteration: int) -> Divergence | None:

@@ -9,6 +9,7 @@ from glassboost.analysis.diff.replayed.candidates import draws_columns
 from glassboost.analysis.diff.replayed.witness import Witness
 
 _NO_WAY_BACK = "No parameter brings the old behaviour back: pin the release, or tune again."
+_OLD_START = "Pass the old model's base_score to start as before."
 
 
 class _Change(NamedTuple):
@@ -29,6 +30,11 @@ def _method(*methods: str | None) -> Callable[[Witness], bool]:
     return lambda old: old.method in methods
 
 
+def _clips_under_alpha(old: Witness) -> object:
+    params = old.params()
+    return params["reg_alpha"] and (params["max_delta_step"] or any(params["monotone_constraints"]))
+
+
 # fmt: off
 _CHANGES = (
     _Change("intercept", (1, 0), (1, 3), _objective("binary:logitraw"),
@@ -38,6 +44,10 @@ _CHANGES = (
     _Change("intercept", (3, 1), (3, 2), _objective("multi:"),
             "the classes' starting margins became the logarithms of their frequencies. Pass the "
             "old intercept as base_margin to start as before."),
+    _Change("intercept", (3, 3), (3, 4), _objective("reg:absoluteerror"),
+            f"absolute error came to start from one smoothed step from the mean. {_OLD_START}"),
+    _Change("intercept", (3, 4), (3, 5), lambda old: old.trace.model.boost_from_average,
+            f"the intercept came to be estimated otherwise for several objectives. {_OLD_START}"),
     _Change("cuts", (1, 7), (2, 0), _method("exact"),
             "the default tree_method became hist. Set tree_method=exact to search as before."),
     _Change("cuts", (1, 5), (1, 6), _method("approx"),
@@ -53,8 +63,13 @@ _CHANGES = (
             "rows with tied times came to be sorted stably. Without ties the releases agree."),
     _Change("gradient", (1, 7), (2, 0), _objective("rank:"),
             f"the ranking objectives were rewritten. {_NO_WAY_BACK}"),
-    _Change("gradient", (3, 3), (3, 4), _objective("reg:absoluteerror"),
-            f"absolute error came to be trained on a smoothed loss. {_NO_WAY_BACK}"),
+    _Change("gradient", (3, 3), (3, 4), _objective("reg:absoluteerror", "reg:quantileerror"),
+            f"absolute and quantile error came to be trained on a smoothed loss. {_NO_WAY_BACK}"),
+    _Change("gradient", (3, 4), (3, 5), _objective("multi:"),
+            f"the classes' hessians went from 2p(1 - p) to |p - y|. {_NO_WAY_BACK}"),
+    _Change("gradient", (3, 4), (3, 5),
+            _objective("count:poisson", "reg:gamma", "reg:tweedie", "reg:pseudohuber"),
+            f"this objective got a hessian that bounds each step. {_NO_WAY_BACK}"),
     _Change("split", (1, 5), (1, 7), lambda old: old.method == "hist" and old.params()["gamma"],
             "hist came to stop at a weak split, not to prune it later. tree_method=exact still "
             "prunes."),
@@ -64,6 +79,14 @@ _CHANGES = (
     _Change("split", (3, 3), (3, 4), lambda old: old.trace.model.trees[0].n_outputs > 1,
             "min_child_weight came to refuse a vector split, not to zero a light output. With "
             "min_child_weight=0 the releases agree."),
+    _Change("split", (3, 3), (3, 4), _clips_under_alpha,
+            f"gains came to treat alpha otherwise where steps are clipped. {_NO_WAY_BACK}"),
+    _Change("split", (3, 4), (3, 5), lambda old: old.schema.is_categorical.any(),
+            "a split came to take one category at a time by default. Set max_cat_to_onehot=4 to "
+            "search as before."),
+    _Change("leaf", (3, 4), (3, 5), lambda old: len(set(old.schedule.values())) > 1,
+            "LearningRateScheduler came to set each rate one round earlier. Put eta in front of "
+            "the rates to train as before."),
     _Change("leaf", (1, 7), (2, 0), _objective("reg:absoluteerror"),
             "absolute error's leaves came to be multiplied by eta. eta=1 gives the old model."),
     _Change("leaf", (0, 90), (1, 0), lambda old: old.params()["eta"] == 0.1,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glassboost.analysis.diff.divergence import Divergence
-from glassboost.analysis.diff.parameters import LOSS, REGULARISERS, Changes
+from glassboost.analysis.diff.parameters import GRADIENTS, REGULARISERS, Changes
 from glassboost.analysis.diff.replayed.witness import ROUNDING, Witness
 from glassboost.analysis.diff.trees import Node, Pair, Walk
 from glassboost.analysis.diff.wording import in_each
@@ -41,18 +41,15 @@ def compare_sums(a: Witness, b: Witness, iteration: int, walks: list[Walk]) -> D
 
 
 def _recomputed_difference(a: Witness, b: Witness, iteration: int) -> str:
-    if not (
-        Changes(a, b, iteration).among(LOSS)
-        or a.drops_trees
-        or b.drops_trees
-        or a.is_custom
-        or b.is_custom
-    ):
+    titles = {"mean_abs": "mean magnitude", "mean": "mean"}
+    if Changes(a, b, iteration).among(GRADIENTS):  # At the intercept, two formulas' means may meet.
+        titles |= {"min": "least value", "max": "greatest value"}
+    elif not any(side.drops_trees or side.is_custom for side in (a, b)):
         return ""  # Then both are one formula at one margin.
     for quantity in ("gradient", "hessian"):
         x, y = a.summary(iteration, quantity), b.summary(iteration, quantity)
-        noise = ROUNDING * x["mean_abs"] + a.margin_noise(iteration)
-        for name, title in (("mean_abs", "mean magnitude"), ("mean", "mean")):
+        for name, title in titles.items():
+            noise = ROUNDING * np.maximum(x["mean_abs"], abs(x[name])) + a.margin_noise(iteration)
             if (np.abs(x[name] - y[name]) > noise).any():
                 return f"The {quantity}s' {title} is {in_each(x[name], y[name])}."
     return ""
@@ -146,7 +143,7 @@ def _lone_misfit(a: Witness, b: Witness, iteration: int, found: Walk) -> str:
 
 def _explain(a: Witness, b: Witness, iteration: int, found: _Mismatch) -> Divergence:
     changes = Changes(a, b, iteration)
-    stage, blamed = "gradient", changes.among(LOSS)
+    stage, blamed = "gradient", changes.among(GRADIENTS)
     shares = [side.params(iteration)["subsample"] for side in (a, b)]
     if iteration and (a.drops_trees or b.drops_trees):
         stage, blamed, why = "sampling", changes.among(["seed"]), _of_drops(a, b, iteration)
