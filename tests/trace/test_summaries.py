@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from glassboost.data.fingerprint import spread_sample
 from glassboost.runtime.hashing import hash_of
 from glassboost.trace.summaries import PERCENTS, Summarizer
 from tests.workers import on_workers
@@ -83,6 +84,16 @@ def test_percentiles_hold_when_nearly_all_rows_are_repeats():
     values = np.repeat(np.arange(4, dtype=np.float32), [10_000, 70_000, 10_000, 10_000])
     (found,) = Summarizer(hash_of(values.astype(int))).summarize("loss", values)
     assert found["percentiles"][np.isin(PERCENTS, [5, 15, 75, 85, 95])].tolist() == [0, 1, 1, 2, 3]
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 2, 9, 5000, 70_000])
+@pytest.mark.parametrize("n_distinct", [1, 7, 10**6])
+@pytest.mark.parametrize("step", [1, 2, 53])
+def test_a_spread_sample_is_every_few_rows_of_a_sort(n_rows, n_distinct, step):
+    keys = hash_of(np.arange(n_rows) % n_distinct)
+
+    expected = np.argsort(keys, kind="stable")[step // 2 :: step]
+    assert spread_sample(keys, step).tolist() == expected.tolist()
 
 
 def test_values_that_are_not_finite_are_counted():

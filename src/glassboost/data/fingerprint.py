@@ -103,11 +103,40 @@ def spread_sample(keys: Hashes, step: int) -> Longs:
 
     A threshold on the key would take all copies of a repeated row or none of them.
     """
-    row_bits = np.uint64((1 << len(keys).bit_length()) - 1)
-    ranked = keys & ~row_bits
-    ranked |= np.arange(len(keys), dtype=np.uint64)
-    sort_keys(ranked, low_bit=len(keys).bit_length())
-    return (ranked[step // 2 :: step] & row_bits).astype(np.int64)
+    # Only the buckets of keys that hold a wanted rank are sorted: a few percent of a large set.
+    n_bits = len(keys).bit_length()
+    buckets, ranked = np.zeros(1 << max(n_bits - 3, 1), np.int64), np.empty_like(keys)
+    places = np.empty(len(range(step // 2, len(keys), step)), np.int64)
+    ranked = ranked[: _keep_buckets(read_only(keys), n_bits, step, buckets, ranked, places)]
+    sort_keys(ranked, low_bit=n_bits)
+    return (ranked[places] & np.uint64((1 << n_bits) - 1)).astype(np.int64)
+
+
+@kernel
+def _keep_buckets(
+    keys: Hashes, n_bits: int, step: int, buckets: Longs, out: Hashes, places: Longs
+) -> int:
+    """List and count the keys that share their first bits with one of every `step`th rank.
+
+    out : those keys, with the row's number in the last `n_bits`
+    places : out, where the wanted ranks will be in `out` once it is sorted
+    """
+    shift = unsigned(64 - max(n_bits - 3, 1))
+    for row in range(len(keys)):
+        buckets[keys[row] >> shift] += 1
+    rank, wanted, n_found, n_skipped = 0, step // 2, 0, 0
+    for bucket in range(len(buckets)):
+        rank += buckets[bucket]
+        if wanted >= rank:
+            n_skipped, buckets[bucket] = n_skipped + buckets[bucket], 0
+        while wanted < rank:
+            places[n_found] = wanted - n_skipped
+            wanted, n_found = wanted + step, n_found + 1
+    count = 0
+    for row in range(len(keys)):
+        out[count] = keys[row] >> unsigned(n_bits) << unsigned(n_bits) | unsigned(row)
+        count += buckets[keys[row] >> shift] > 0
+    return count
 
 
 @inline

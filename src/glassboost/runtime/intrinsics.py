@@ -77,6 +77,26 @@ def add_pair(_: Any, slots: Any, first: Any, offset: Any, pair: Any) -> Any:
 
 
 @intrinsic
+def copy_every_other(_: Any, source: Any, first: Any, out: Any, place: Any) -> Any:
+    """Do `out[place : place + 8] = source[first : first + 16 : 2]` on contiguous float32.
+
+    Left to itself, the compiler may use a gather, which is several times slower.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def vector_at(index: int, width: int) -> Any:
+            array = context.make_array(signature.args[index])(context, builder, arguments[index])
+            kind = ir.VectorType(ir.FloatType(), width).as_pointer()
+            return builder.bitcast(builder.gep(array.data, [arguments[index + 1]]), kind)
+
+        both = builder.load(vector_at(0, 16), align=4)
+        evens = ir.Constant(ir.VectorType(_I32, 8), list(range(0, 16, 2)))
+        builder.store(builder.shuffle_vector(both, both, evens), vector_at(2, 8), align=4)
+
+    return types.void(source, types.int64, out, types.int64), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to load cell `offset` of a contiguous array into the cache."""
 

@@ -1,35 +1,25 @@
-"""Digests and summaries of per-row quantities, none of which depends on the order of the rows.
-
-This is the recorder's only work per row and round, so each quantity takes one vectorised pass.
-"""
+"""Digests and summaries of per-row quantities, none of which depends on the order of the rows."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from glassboost.arrays import Array, Doubles, Floats, Hashes, Ints, Longs, Records
+from glassboost.arrays import Array, Doubles, Floats, Hashes, Ints, Records
 from glassboost.collective import ALONE, Collective
-from glassboost.data.fingerprint import floats_of_ranks, rank_of, spread_sample, wrapping_allreduce
+from glassboost.data.fingerprint import spread_sample, wrapping_allreduce
 from glassboost.data.quantiles import keys_of, values_of
-from glassboost.events import read_only
 from glassboost.fixed_point import exact_sum
 from glassboost.record_types import PERCENTS, SUMMARY
-from glassboost.runtime.hashing import hash_of
-from glassboost.runtime.intrinsics import bits_of_double, bits_of_float, unsigned
-from glassboost.runtime.kernel import inline
+from glassboost.runtime.hashing import combine, hash_of
+from glassboost.runtime.intrinsics import unsigned
+from glassboost.runtime.kernel import kernel
 from glassboost.runtime.sorting import sort_keys
-from glassboost.runtime.team import Team, task_range, team_kernel
+from glassboost.runtime.team import Team
+from glassboost.trace.tallies import tags_by_node, tally
 
 _SAMPLE_ROWS = 2048
-_MIN_TASK_CELLS = 25_000
-_ROWS_A_TILE = 1024
-_NOTHING_TALLIED = np.array([0, 0, 0, 0, 2**31 - 1, -(2**31)])
-# Adding this to a double below 2^51 leaves the nearest integer in the low bits of the sum.
-_ROUNDER = 1.5 * 2.0**52
-_ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 
 
 class Summarizer:
@@ -71,11 +61,11 @@ class Summarizer:
         # The scale of the sums follows from the largest value, which the same pass finds.
         # Last round's scale is nearly always right.
         guesses = [self._scales.get(quantity, 1.0) for quantity in quantities]
-        sums, ranges = self._tally(values, guesses)
+        sums, ranges = tally(values, self._tags, guesses, self._team, self.collective)
         scales = [self._scale_for(max(map(abs, ends)), values.shape[1]) for ends in ranges]
         self._scales.update(zip(quantities, scales, strict=True))
         if scales != guesses:
-            sums, ranges = self._tally(values, scales)
+            sums, ranges = tally(values, self._tags, scales, self._team, self.collective)
         parts = zip(quantities, values.transpose(2, 0, 1), sums, ranges, strict=True)
         return np.array([self._summary(*part) for part in parts], SUMMARY)
 
@@ -119,12 +109,7 @@ class Summarizer:
 
     def sums_by_leaf(self, position: Ints, n_nodes: int) -> Hashes:
         """Return (nodes,): the sum of the tags of the rows that end in each node."""
-        position = read_only(np.ascontiguousarray(position, np.int32))
-
-        n_tasks = self._team.n_tasks(len(position), _MIN_TASK_CELLS, 2)
-        parts = np.zeros((n_tasks, n_nodes + 8), np.uint64)  # A cache line apart.
-        _add_tags(self._team, n_tasks, position, self._tags, parts)
-        return wrapping_allreduce(parts[:, :n_nodes].sum(axis=0), self.collective)
+        return tags_by_node(position, n_nodes, self._tags, self._team, self.collective)
 
     def _summary(
         self, quantity: str, values: Floats, sums: list[int], ends: list[float]
@@ -150,23 +135,6 @@ class Summarizer:
         exponent = -(-math.frexp(largest)[1] // 4) * 4  # Coarse, so that it seldom changes.
         return 2.0 ** (min(62 - (self.n_rows * n_outputs).bit_length(), 50) - exponent)
 
-    def _tally(self, values: Floats, scales: list[float]) -> tuple[list[Any], list[Any]]:
-        """Return each quantity's four sums, and its lowest and highest value."""
-        if any(stride < 0 or stride % 4 for stride in values.strides):
-            values = values.copy()
-        steps = tuple(stride // 4 for stride in values.strides)
-        span = sum((n - 1) * step for n, step in zip(values.shape, steps, strict=True)) + 1
-        flat = as_strided(values, (span if values.size else 0,), (4,), writeable=False)
-
-        n_tasks = self._team.n_tasks(values.size, _MIN_TASK_CELLS, 4)
-        parts = np.full((n_tasks, len(scales), 6), _NOTHING_TALLIED)
-        tiles = np.empty((self._team.size, _ROWS_A_TILE), np.float32)
-        source = flat, steps, values.shape[1], self._tags, np.array(scales)
-        _tally(self._team, n_tasks, *source, tiles, parts)
-        sums = self.collective.allreduce(parts[:, :, :4].sum(axis=0))
-        extremes = self.collective.allreduce((parts[:, :, 4:] * (-1, 1)).max(axis=0), "max")
-        return sums.tolist(), floats_of_ranks((extremes * (-1, 1)).astype(np.int32)).tolist()
-
     def _sampled(self, values: Array) -> Doubles:
         return np.concatenate(self.collective.allgather(values[self._sample]), dtype=np.float64)
 
@@ -184,7 +152,7 @@ class Summarizer:
 
 
 def position_digest(sums_by_leaf: Hashes) -> int:
-    return int(hash_of(np.arange(len(sums_by_leaf)), sums_by_leaf).sum())
+    return int(_hash_sums(sums_by_leaf))
 
 
 def columns_digest(columns: Ints) -> int:
@@ -196,11 +164,9 @@ def row_digests(nodes: Records, sums_by_leaf: Hashes) -> Array:
 
     Sums are hashed and cut short, or a parent less one child would give away the other's rows.
     """
-    sums, parents = sums_by_leaf.tolist(), nodes["parent"].tolist()
-    for node in np.argsort(-nodes["depth"], kind="stable").tolist():
-        if 0 <= parents[node] < len(sums):
-            sums[parents[node]] = (sums[parents[node]] + sums[node]) % 2**64
-    return (hash_of(np.array(sums, np.uint64)) >> np.uint64(32)).astype(np.uint32)
+    out = np.zeros(len(nodes), np.uint64)
+    _hash_subtrees(nodes["parent"].copy(), sums_by_leaf, out)
+    return out.astype(np.uint32)
 
 
 def _standardized(columns: Array) -> Doubles:
@@ -209,74 +175,20 @@ def _standardized(columns: Array) -> Doubles:
     return centred / np.sqrt(np.square(centred).sum(axis=0) / len(columns) + 1e-300)
 
 
-@inline
-def _copy_strided(values: Floats, step: int, count: int, out: Floats) -> None:
-    """A constant step vectorises. Given `i * step`, the compiler would use slow gathers."""
-    if step == 1:
-        for i in range(count):
-            out[i] = values[i]
-    elif step == 2:
-        for i in range(count):
-            out[i] = values[unsigned(2 * i)]
-    else:
-        at = unsigned(0)
-        for i in range(count):
-            out[i] = values[at]
-            at += unsigned(step)
+@kernel
+def _hash_sums(sums: Hashes) -> np.uint64:
+    total = unsigned(0)
+    for node in range(len(sums)):
+        total += combine(combine(0, node), sums[node])
+    return total
 
 
-@inline
-def _tally_tile(values: Floats, tags: Array, salt: np.uint32, scale: float, out: Longs) -> None:
-    """Add to digest, sum, sum of magnitudes, count of negatives, lowest rank and highest rank."""
-    digest = total = total_abs = n_negative = np.int64(0)
-    low, high = np.int32(out[4]), np.int32(out[5])
-    for i in range(len(tags)):
-        bits, tag = bits_of_float(values[i]), np.uint32(tags[i] + salt)
-        # One 32 x 32 bit product, as in the NH hash: every CPU has it for vectors.
-        other = np.uint32(np.uint32(bits ^ tag) * np.uint32(0x9E3779B1))
-        digest += np.int64(unsigned(np.uint32(bits + tag)) * unsigned(other))
-        fixed = bits_of_double(np.float64(values[i]) * scale + _ROUNDER) - _ROUNDER_BITS
-        total += fixed
-        total_abs += abs(fixed)
-        n_negative += np.int64(values[i] < 0)
-        low, high = min(low, rank_of(values[i])), max(high, rank_of(values[i]))
-    for place, amount in enumerate((digest, total, total_abs, n_negative)):
-        out[place] += amount
-    out[4], out[5] = low, high
-
-
-@team_kernel
-def _tally(
-    task: int,
-    seat: int,
-    flat: Floats,
-    steps: tuple[int, int, int],
-    n_outputs: int,
-    tags: Array,
-    scales: Doubles,
-    tiles: Floats,
-    out: Longs,
-) -> None:
-    """steps : how far apart a row's, an output's and a quantity's values lie in `flat`
-    tiles : scratch. Values are gathered here first, so that the main loop reads consecutive ones.
-    out : (tasks, quantities, 6)
-    """
-    (first, last), tile = task_range(task, len(out), len(tags)), tiles[seat]
-    for start in range(first, last, len(tile)):
-        tile_tags = tags[start : min(start + len(tile), last)]
-        for output in range(n_outputs):
-            salt = np.uint32(output * 0x85EBCA6B)
-            for quantity in range(len(scales)):
-                values = flat[start * steps[0] + output * steps[1] + quantity * steps[2] :]
-                _copy_strided(values, steps[0], len(tile_tags), tile)
-                _tally_tile(tile, tile_tags, salt, scales[quantity], out[task, quantity])
-
-
-@team_kernel
-def _add_tags(task: int, _seat: int, position: Ints, tags: Array, out: Hashes) -> None:
-    first, last = task_range(task, len(out), len(tags))
-    sums = out[task]
-    for row in range(unsigned(first), unsigned(last)):
-        node = unsigned(position[row])
-        if node < unsigned(len(sums)):
-            sums[node] += unsigned(tags[row])
+@kernel
+def _hash_subtrees(parents: Ints, sums_by_leaf: Hashes, out: Hashes) -> None:
+    for leaf in range(len(out)):
+        node = leaf if sums_by_leaf[leaf] else -1
+        while 0 <= node < len(out):
+            out[node] += sums_by_leaf[leaf]
+            node = parents[node]
+    for node in range(len(out)):
+        out[node] = combine(0, out[node]) >> unsigned(32)

@@ -52,7 +52,7 @@ class Tabulator:
         self._changed_params = {key: new for key, new in params.items() if new != first.get(key)}
 
     def rows_of(self, event: Event) -> list[Rows]:
-        """Return the rows that `event` completes. They share no memory with it."""
+        """Return the rows that `event` completes. They share no memory that the trainer reuses."""
         keyword, array = event.keyword, event.array
         match keyword:
             case "label":
@@ -78,13 +78,13 @@ class Tabulator:
                 digest = summaries.columns_digest(array)
                 self._of_tree[event.tree, keyword] = len(array), digest, listed
             case "tree":
-                self._of_tree[event.tree, keyword] = array.copy()
+                self._of_tree[event.tree, keyword] = array
             case "position":
                 return self._finish_tree(event)
             case _:
                 if keyword == "meta_profile" and event.dataset is None:
                     self._mean_weight = next(iter(array["mean"][array["role"] == "weight"]), 1.0)
-                return [_rows(tables.TABLE_OF[keyword], event, array.copy().reshape(-1))]
+                return [_rows(tables.TABLE_OF[keyword], event, array.reshape(-1))]
         return []
 
     def end_round(self, iteration: int) -> Rows:

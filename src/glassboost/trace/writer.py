@@ -22,7 +22,7 @@ from glassboost.trace.tables import Rows, build_table
 
 _SECONDS_BETWEEN_PARTS = 1.0
 # Writing holds the GIL. Where it would take more of a run's time, parts are further apart.
-_PARTS_TIME_SHARE, _MOST_PAUSES = 0.01, 5
+_PARTS_TIME_SHARE, _MOST_PAUSES = 0.005, 5
 _MAX_WAITING_BYTES = 32 << 20
 # Rewriting a large model may take this share of a run's time. Past that, it is done less often.
 _MODEL_TIME_SHARE = 0.01

@@ -18,7 +18,7 @@ import numpy as np
 from glassboost.arrays import Array, Bools, Floats, Ints, Longs, Records
 from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page
 from glassboost.grow.nodes import Nodes, extended
-from glassboost.runtime.intrinsics import signed, unsigned
+from glassboost.runtime.intrinsics import prefetch, signed, unsigned
 from glassboost.runtime.kernel import inline
 from glassboost.runtime.team import Team, task_range, team_kernel
 
@@ -303,6 +303,8 @@ def _mark_leaves(
     out: Ints,
 ) -> None:
     page_out = out[shards[shard, 2] :]
+    for row in range(shards[shard, 0], shards[shard, 1], 16):  # In order, memory is much faster.
+        prefetch(out, row)
     for i in range(len(leaves)):
         for span in spans[leaves[i], shard]:
             for row in rows[span[0] : span[1]]:
