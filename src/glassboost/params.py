@@ -76,6 +76,8 @@ REVISIONS = {
     **dict.fromkeys(("reg:pseudohubererror", "multi:softprob", "multi:softmax"), "3.5"),
     **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), "3.5"),
 }
+# The default `max_delta_step` of "count:poisson" before its revision.
+POISSON_STEP = 0.7
 
 
 def formulas_in(release: Iterable[int | str], objective: str) -> str:
@@ -109,7 +111,7 @@ def resolve(raw: RawParams, schema: Columns | None = None) -> Params:
     objective, release = values.get("objective", ""), given.get("formulas", Params.formulas)
     values["formulas"] = formulas_in(release.split("."), objective)
     if (objective, values["formulas"]) == ("count:poisson", Params.formulas):
-        values.setdefault("max_delta_step", 0.7)
+        values.setdefault("max_delta_step", POISSON_STEP)
     if not given.get("boost_from_average", True):
         values.setdefault("base_score", (0.5,))
     return Params(**values)

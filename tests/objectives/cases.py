@@ -52,6 +52,7 @@ SAMPLED_PAIRS = {
 REVISED = [
     s | {"formulas": REVISIONS[s["objective"]]} for s in SETTINGS if s["objective"] in REVISIONS
 ]
+NEWER = {"objective": "reg:squaredlog1perror", "targets": 2}
 
 
 def name_of(setting):

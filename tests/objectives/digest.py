@@ -6,11 +6,19 @@ import numpy as np
 
 from glassboost.metrics import make_metric
 from glassboost.objectives import Task
-from tests.objectives.cases import REVISED, SAMPLED_PAIRS, SETTINGS, name_of, pairs_at, problem
+from tests.objectives.cases import (
+    NEWER,
+    REVISED,
+    SAMPLED_PAIRS,
+    SETTINGS,
+    name_of,
+    pairs_at,
+    problem,
+)
 
 
 def digests():
-    for setting in [*SETTINGS, SAMPLED_PAIRS, *REVISED]:
+    for setting in [*SETTINGS, NEWER, SAMPLED_PAIRS, *REVISED]:
         objective, meta, margin = problem(setting, weighted=True, n_rows=2000)
         task, digest = Task(meta), hashlib.sha256()
         for result in (

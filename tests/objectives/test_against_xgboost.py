@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from glassboost.data.meta import Meta
 from glassboost.objectives import OBJECTIVES, Task, params_of_block
 from tests.objectives.cases import (
+    NEWER,
     SAMPLED_PAIRS,
     SETTINGS,
     column,
@@ -29,7 +30,7 @@ def saved(booster):
 
 
 def test_every_objective_has_a_case():
-    assert {setting["objective"] for setting in SETTINGS} == set(OBJECTIVES)
+    assert {setting["objective"] for setting in [*SETTINGS, NEWER]} == set(OBJECTIVES)
 
 
 @with_and_without_weights

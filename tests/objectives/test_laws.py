@@ -11,6 +11,7 @@ from glassboost.data.meta import Meta
 from glassboost.objectives import Task
 from tests.datasets import ROOT
 from tests.objectives.cases import (
+    NEWER,
     REVISED,
     SAMPLED_PAIRS,
     SETTINGS,
@@ -25,7 +26,7 @@ from tests.objectives.cases import (
 from tests.objectives.digest import digests
 from tests.workers import on_workers
 
-ALL_SETTINGS = [*SETTINGS, SAMPLED_PAIRS, *REVISED]
+ALL_SETTINGS = [*SETTINGS, NEWER, SAMPLED_PAIRS, *REVISED]
 UNNORMALISED = {"lambdarank_normalization": False, "lambdarank_score_normalization": False}
 # XGBoost's hessian over the true second derivative. None where it is a stand-in.
 HESSIAN_FACTOR = {
@@ -36,7 +37,7 @@ HESSIAN_FACTOR = {
 }
 
 
-@pytest.mark.parametrize("setting", [*SETTINGS, SAMPLED_PAIRS], ids=name_of)
+@pytest.mark.parametrize("setting", [*SETTINGS, NEWER, SAMPLED_PAIRS], ids=name_of)
 def test_gradient_and_hessian_are_derivatives_of_the_total_loss(setting):
     if setting["objective"].startswith("rank:"):
         setting = setting | UNNORMALISED

@@ -26,13 +26,21 @@ CASES = {
     "softmax": CLASSES | {"objective": "multi:softmax"},
     "categories": {"max_cat_to_onehot": 1},
     "vector categories": CLASSES | {"multi_strategy": "multi_output_tree"},
+    "light root": {"min_child_weight": 10**6, "base_score": 3.0},
+    "dart": CLASSES | {"rate_drop": 0.6, "one_drop": True},
+}
+OF_NEWEST = {
+    "log1p": {"objective": "reg:squaredlog1perror", "base_score": None},
+    "single categories": {},
 }
 
 
 def params_of(case):
     # With few bins and a given start, releases differ only in their formulas.
-    start = {} if "num_class" in CASES[case] else {"base_score": 1.0}
-    return {"max_depth": 2, "nthread": 1} | start | CASES[case]
+    own = (CASES | OF_NEWEST)[case]
+    return (
+        {"max_depth": 2, "nthread": 1} | ({} if "num_class" in own else {"base_score": 1.0}) | own
+    )
 
 
 def matrix_of(case, library):
@@ -42,7 +50,7 @@ def matrix_of(case, library):
     if "categories" in case:
         towns = np.array(["Bern", "Oslo", "Graz", "Riga", "Rome"])
         X = X.assign(f0=pd.Categorical(towns[np.digitize(rows.f0, [-1, -0.3, 0.3, 1])]))
-    if "num_class" in CASES[case]:
+    if "num_class" in params_of(case):
         y = np.digitize(y, [0.8, 1.3])
     return library.DMatrix(X, y, weight=1 + np.arange(N_ROWS) % 3, enable_categorical=True)
 
@@ -61,5 +69,6 @@ def _entry(case):
 
 
 if __name__ == "__main__":
-    text = json.dumps({case: _entry(case) for case in CASES}, separators=(",", ":"))
+    cases = CASES | (OF_NEWEST if xgb.__version__ >= "3.5" else {})
+    text = json.dumps({case: _entry(case) for case in cases}, separators=(",", ":"))
     (FIXTURES / f"xgboost-{xgb.__version__}.json").write_text(text + "\n")

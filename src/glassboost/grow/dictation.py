@@ -96,10 +96,17 @@ class Prompter:
         candidates.splits[indices, candidates.column(features)] = splits[slots]
         candidates.sums[indices, candidates.column(features)] = nodes.split_sums[slots]
 
-    def give_values(self, forest: Forest) -> tuple[Forest, Floats]:
+    def give_values(self, forest: Forest, eta: np.float32) -> tuple[Forest, Floats]:
         """Return the forest with the model's leaf values, and what each adds to the margin."""
-        self._dictation.grown.append(forest)
         values = np.concatenate([tree.value for tree in self._trees])
+        # From XGBoost 3.4 on, `min_child_weight` does not zero the step of a root that it stops.
+        stumps = forest.starts[:-1][np.diff(forest.starts) == 1]
+        stepped = stumps[values[stumps].any(axis=1) & ~forest.values[stumps].any(axis=1)]
+        if len(stepped):
+            unlimited = self._rules._replace(min_child_weight=0.0)
+            forest.weights[stepped] = forest.nodes.weights(forest.slots[stepped], unlimited)
+            forest.values[stepped] = forest.weights[stepped] * eta
+        self._dictation.grown.append(forest)
         added = np.concatenate([tree.weighted_value for tree in self._trees])
         return replace(forest, values=values), added
 

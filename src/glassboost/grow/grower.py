@@ -121,7 +121,7 @@ class Grower:
                 self._refit(forest, tree, output, fitted(tree), round_.refit, eta)
 
         if prompter:
-            forest, added = prompter.give_values(forest)
+            forest, added = prompter.give_values(forest, eta)
         else:
             added = forest.values
             round_.trees += forest.trees(eta)

@@ -51,11 +51,14 @@ def read_dump(dump: list[Any], supplied: Mapping[str, Any]) -> Model:
     objective = _objective(given)
     if objective["name"].startswith("multi:") and num_class < 2:
         raise GlassboostError(f"a dump of {objective['name']} needs num_class to be supplied")
-    if len(trees) % (n_parallel * max(num_class, 1)):
-        raise GlassboostError(f"its {len(trees)} trees do not make whole rounds of these classes")
+    n_quantiles = np.size(given.values.get("quantile_alpha", 0.5))
+    n_targets = max(n_quantiles, 1) if objective["name"] == "reg:quantileerror" else 1
+    n_outputs = max(num_class, n_targets)
+    if len(trees) % (n_parallel * n_outputs):
+        raise GlassboostError(f"its {len(trees)} trees do not make whole rounds of these outputs")
     contents = {
         "gbtree_model_param": {"num_trees": len(trees)},
-        "tree_info": [index // n_parallel % max(num_class, 1) for index in range(len(trees))],
+        "tree_info": [index // n_parallel % n_outputs for index in range(len(trees))],
         "trees": trees,
     }
     base_score = np.ravel(given.get("base_score", default=_DEFAULTS["base_score"]))
@@ -65,6 +68,7 @@ def read_dump(dump: list[Any], supplied: Mapping[str, Any]) -> Model:
         "learner_model_param": {
             "base_score": ",".join(map(str, base_score)),
             "num_class": num_class,
+            "num_target": n_targets,
             "num_feature": given.get("num_feature", default=len(names) or n_used),
         },
         "objective": objective,

@@ -13,6 +13,7 @@ Most changes of layout show in the file itself, and the reader goes by what it f
 are in `params.REVISIONS`, since training can ask for them too.
 """
 
+import sys
 from typing import NamedTuple
 
 Version = tuple[int, ...]
@@ -32,6 +33,8 @@ RULES = {
     "logitraw_base_score_is_a_probability": Releases((0,), (1, 3, 1)),
     # Names from pandas are measured in characters but stored in bytes, so the last ones are lost.
     "non_ascii_category_names_are_cut_short": Releases((3, 1), (3, 4)),
+    # Unless `max_cat_to_onehot` says otherwise, a split takes one category.
+    "one_hot_by_default": Releases((3, 5), (sys.maxsize,)),
 }
 
 

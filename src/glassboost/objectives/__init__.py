@@ -11,7 +11,12 @@ from glassboost.objectives.log_linear import Gamma, Poisson, Tweedie
 from glassboost.objectives.multiclass import Softmax, Softprob
 from glassboost.objectives.quantile import AbsoluteError, QuantileError
 from glassboost.objectives.ranking import RankMAP, RankNDCG, RankPairwise
-from glassboost.objectives.regression import PseudoHuber, SquaredError, SquaredLogError
+from glassboost.objectives.regression import (
+    PseudoHuber,
+    SquaredError,
+    SquaredLog1pError,
+    SquaredLogError,
+)
 from glassboost.objectives.task import Task
 from glassboost.params import Params
 
@@ -20,6 +25,7 @@ __all__ = ["OBJECTIVES", "Objective", "Task", "make_objective", "params_of_block
 _KINDS: tuple[type[Objective], ...] = (
     SquaredError,
     SquaredLogError,
+    SquaredLog1pError,
     PseudoHuber,
     AbsoluteError,
     QuantileError,

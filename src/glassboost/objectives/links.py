@@ -7,7 +7,7 @@ import numpy as np
 from glassboost.arrays import Bools, Floats
 from glassboost.objectives.task import read_only, run_chunks
 from glassboost.runtime.kernel import kernel
-from glassboost.runtime.portable_math import exp, log, scalar_sigmoid32
+from glassboost.runtime.portable_math import exp, log, log1p, scalar_sigmoid32
 
 # How near an intercept may come to a value whose margin is infinite. XGBoost's choice.
 EPSILON = np.float32(1e-6)
@@ -73,6 +73,20 @@ class Log(Link):
 
     def _invert(self, margin: Floats, out: Floats) -> None:
         out[:] = exp(margin)
+
+
+class LogOfOnePlus(Link):
+    domain = "above -1"
+
+    def allows(self, prediction: Floats) -> Bools:
+        return prediction > -1
+
+    def to_margin(self, prediction: Floats) -> Floats:
+        return log1p(prediction)
+
+    def _invert(self, margin: Floats, out: Floats) -> None:
+        wide = margin.astype(np.float64)
+        out[:] = np.where(np.abs(wide) < 1e-8, wide, exp(wide) - 1)
 
 
 @kernel

@@ -4,6 +4,7 @@ import numpy as np
 
 from glassboost.arrays import Bools, Doubles, Floats
 from glassboost.errors import GlassboostError
+from glassboost.objectives import links
 from glassboost.objectives.base import store_pairs
 from glassboost.objectives.pointwise import Pointwise, kernel_weight, weight_at
 from glassboost.objectives.task import Task
@@ -65,9 +66,36 @@ class SquaredLogError(Pointwise):
         return 0.5 * np.square(log1p(wide) - log1p(label.astype(np.float64)))
 
     def estimate_base_score(self, task: Task) -> Floats:
-        totals = [task.weighted_total(log1p(y.astype(np.float64))) for y in task.label_columns]
-        minimiser = exp(np.array(totals) / task.total_weight) - 1
-        return self._newton_unless_worse(task, minimiser.astype(np.float32))
+        return self._newton_unless_worse(task, _mean_of_logs(task))
+
+
+class SquaredLog1pError(Pointwise):
+    """(margin - ln(1 + label))^2 / 2. It predicts e^margin - 1. XGBoost has it from 3.5."""
+
+    name = "reg:squaredlog1perror"
+    default_metric = "rmsle"
+    label_domain = "above -1"
+    link_function = links.LogOfOnePlus()
+
+    def _allows(self, label: Floats) -> Bools:
+        return label > -1
+
+    def _write_pairs(
+        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
+    ) -> None:
+        store_pairs(margin - log1p(label), 1, weight, out)
+
+    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
+        return 0.5 * np.square(margin - log1p(label.astype(np.float64)))
+
+    def estimate_base_score(self, task: Task) -> Floats:
+        return _mean_of_logs(task)
+
+
+def _mean_of_logs(task: Task) -> Floats:
+    """Return, for each output, the label whose ln(1 + label) is the weighted mean of all."""
+    totals = [task.weighted_total(log1p(y.astype(np.float64))) for y in task.label_columns]
+    return (exp(np.array(totals) / task.total_weight) - 1).astype(np.float32)
 
 
 class PseudoHuber(Pointwise):

@@ -44,14 +44,17 @@ def histories(
 ) -> Iterator[tuple[list[Drop], Floats]]:
     """Yield each plausible history of drops, with the weights that it ends in."""
     stored, seen = np.array([tree.weight for tree in model.trees]), set()
-    for a_tree, a_round, at_first in product(range(_MOST_SPENT_A_TREE + 1), (0, 1), (0, 1, 2)):
+    # Releases share `eta` out among all of a round's trees, those of one output, or not at all.
+    sharers = dict.fromkeys((model.iteration_indptr[1], model.num_parallel_tree, 1))
+    expenses = range(_MOST_SPENT_A_TREE + 1), (0, 1), (0, 1, 2)
+    for n_sharers, a_tree, a_round, at_first in product(sharers, *expenses):
         stream, weights, drops = _Stream(params.seed), np.empty(0, np.float32), []
         stream.words(at_first)
         for n_trees in np.diff(model.iteration_indptr).tolist():
             drops.append(Drop(_draw(stream, weights, settings), weights))
-            weights = _normalized(drops[-1], n_trees, params.eta, settings)
+            weights = _normalized(drops[-1], n_trees, params.eta / n_sharers, settings)
             stream.words(a_tree * n_trees + a_round)
-        history = tuple(drop.dropped for drop in drops)
+        history = n_sharers, *(drop.dropped for drop in drops)
         if history not in seen and (
             "weight" in model.lacks or np.allclose(weights, stored, 1e-4, 0)
         ):
@@ -89,9 +92,9 @@ def _draw(stream: _Stream, weights: Floats, settings: Mapping[str, Any]) -> tupl
     return (int(np.cumsum(shares)[:-1].searchsorted(stream.uniform(1)[0])) if n_trees > 1 else 0,)
 
 
-def _normalized(drop: Drop, n_new: int, eta: float, settings: Mapping[str, Any]) -> Floats:
+def _normalized(drop: Drop, n_new: int, rate: float, settings: Mapping[str, Any]) -> Floats:
     """Return all weights after a round: the new trees take a share from those that were dropped."""
-    weights, count, rate = drop.weights.copy(), len(drop.dropped), eta / n_new
+    weights, count = drop.weights.copy(), len(drop.dropped)
     if not count:
         kept = new = 1.0
     elif settings.get("normalize_type") == "forest":

@@ -1,6 +1,7 @@
 """The parameters to replay with: those claimed, unless the model's first rounds show better."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import GlassboostError, GlassboostWarning, warn
+from glassboost.model import versions
 from glassboost.model.ensemble import Model
 from glassboost.objectives import make_objective
-from glassboost.params import REVISIONS, Params, Settings, resolve
+from glassboost.params import POISSON_STEP, REVISIONS, Params, Settings, formulas_in, resolve
 from glassboost.replaying import dart, fits
 from glassboost.replaying.checks import Measures, gradients_agree
 from glassboost.replaying.claims import Claims
@@ -26,6 +28,7 @@ from glassboost.training.configuration import settings_of_model
 _ENOUGH_NODES, _ENOUGH_ROUNDS = 60, 6
 _ROUNDS_OF_DROPS = 10
 _MOST_CODES = 2**16
+_TELLING_CATEGORIES, _ALWAYS_ONE_HOT = 5, 2**32 - 1
 _SYNONYMS = {"reg:linear", "reg:squarederror"}
 
 
@@ -35,6 +38,7 @@ class Account:
 
     inferred : the parameters that were read off the model, which prevail over `claims`
     drops : what dart did in each round, if that could be rebuilt
+    later : the parameters that change in the course of training, by the round in which they do
     """
 
     model: Model
@@ -42,6 +46,7 @@ class Account:
     claims: Claims
     inferred: dict[str, Any] = field(default_factory=dict)
     drops: list[dart.Drop] | None = None
+    later: dict[int, Settings] = field(default_factory=dict)
 
     @property
     def params(self) -> Params:
@@ -66,9 +71,11 @@ class Account:
 
 def params_of(model: Model, settings: Settings) -> Params:
     """What the file holds prevails. Unbiased ranking is replayed as plain, and so unverified."""
-    held = settings_of_model(model) | {"lambdarank_unbiased": False}
+    held: Settings = settings_of_model(model) | {"lambdarank_unbiased": False}
     # A file names the release that saved it, which need not be the one that trained it.
     held["formulas"] = settings.get("formulas", model.formulas)
+    if formulas_in(held["formulas"].split("."), held["objective"]) != model.formulas:
+        held.pop("max_delta_step", None)  # Poisson's, which goes with the formulas.
     if held.get("multi_strategy") == "multi_output_tree":  # The grower bounds only scalars.
         held["monotone_constraints"] = ()
     return resolve(settings | held, model.schema)
@@ -80,7 +87,7 @@ def settle(model: Model, data: DMatrix, claims: Claims) -> Account:
         warnings.simplefilter("ignore", GlassboostWarning)  # The replay itself will say it all.
         account, found = _fitted(_claimed(model, data, claims), data)
         if not gradients_agree(found.checks):
-            account = _explain_misfit(account, found, data)
+            account = _by_other_formulas(account, data) or _explain_misfit(account, found, data)
         else:
             account = _without_sampling(account, found)
         if account.drops_trees:
@@ -124,32 +131,78 @@ def _claimed(model: Model, data: DMatrix, claims: Claims) -> Account:
         below_roots = [tree.cover[1:] for tree in trees]
         if np.concatenate(below_roots).min(initial=np.inf) < 0.999 * params.min_child_weight:
             inferred["min_child_weight"] = 0.0
+    if "max_cat_to_onehot" not in claims.settings and _takes_single_categories(model):
+        inferred["max_cat_to_onehot"] = _ALWAYS_ONE_HOT
     if "tree_method" not in claims.foreign and lie_between_values(trees, own, data):
         inferred["tree_method"] = "exact"
     return Account(model, stand_in_cuts(own, trees, data), claims, inferred)
 
 
-def _rehearse(account: Account, data: DMatrix) -> Measures:
+def _takes_single_categories(model: Model) -> bool:
+    """Whether no split takes several categories, although so many could have, or by default."""
+    splits = [(t.feature[n], codes) for t in model.trees for n, codes in t.categories.items()]
+    if any(len(codes) > 1 for _, codes in splits):
+        return False
+    if versions.applies("one_hot_by_default", model.writer_version):
+        return bool(model.schema.is_categorical.any())
+    seen = Counter(feature for feature, _ in {(feature, *codes) for feature, codes in splits})
+    return max(seen.values(), default=0) >= _TELLING_CATEGORIES
+
+
+def _rehearse(account: Account, data: DMatrix, most_rounds: int) -> Measures:
     """Replay the first rounds. Dart may drop a tree from the second on."""
     session, parts = Session(account.model, data, account.params, account.cuts), list[Measures]()
-    n_rounds = 1 if account.drops_trees else min(account.model.n_rounds, _ENOUGH_ROUNDS)
+    n_rounds = 1 if account.drops_trees else min(account.model.n_rounds, most_rounds)
     while len(parts) < n_rounds and sum(len(part.left) for part in parts) < _ENOUGH_NODES:
         parts.append(session.follow(trees_of(account.model, len(parts))))
     return Measures.join(parts)
 
 
-def _fitted(account: Account, data: DMatrix) -> tuple[Account, Measures]:
+def _fitted(
+    account: Account, data: DMatrix, n_rounds: int = _ENOUGH_ROUNDS
+) -> tuple[Account, Measures]:
     """If covers agree but leaves or gains do not, look for the parameters at which they do."""
-    found = _rehearse(account, data)
+    found = _rehearse(account, data, n_rounds)
     if found.agrees("leaf", "gain") or not found.agrees("cover"):
         return account, found
     for fit in (fits.from_leaves, fits.from_inner_weights):
         if changes := _changes(fit(found, account.params), account.params):
             other = account.with_inferred(changes)
-            retried = _rehearse(other, data)
+            retried = _rehearse(other, data, n_rounds)
             if retried.agrees("leaf") or (retried.agrees("gain") and not found.agrees("gain")):
                 return other, retried
     return account, found
+
+
+def _by_other_formulas(account: Account, data: DMatrix) -> Account | None:
+    """A model may have been saved, or trained further, by a later release than began it."""
+    stated = account.params
+    if stated.objective not in REVISIONS or stated.subsample < 1:
+        return None
+    is_later = stated.formulas != Params.formulas
+    changes: Settings = {"formulas": Params.formulas if is_later else REVISIONS[stated.objective]}
+    if stated.objective == "count:poisson" and stated.max_delta_step in (0, POISSON_STEP):
+        changes["max_delta_step"] = POISSON_STEP * is_later
+    other, found = _fitted(account.with_inferred(changes), data, n_rounds=1)
+    if not gradients_agree(found.checks):
+        return None
+    other = _fitted(other, data)[0]
+    if is_later and not other.drops_trees:
+        later = {name: getattr(stated, name) for name in changes}
+        other.later = _first_round_of(later, other, data)
+    return other
+
+
+def _first_round_of(changes: Settings, account: Account, data: DMatrix) -> dict[int, Settings]:
+    """Return `changes` under the first round that contradicts `account`, if they explain it."""
+    model, params = account.model, account.params
+    session = Session(model, data, params, account.cuts)
+    for at in range(model.n_rounds):
+        if not gradients_agree(session.follow(trees_of(model, at)).checks):
+            again = Session(model, data, replace(params, **changes), account.cuts, at)
+            is_explained = gradients_agree(again.follow(trees_of(model, at)).checks)
+            return {at: changes} if is_explained else {}
+    return {}
 
 
 def _explain_misfit(account: Account, found: Measures, data: DMatrix) -> Account:
@@ -211,8 +264,6 @@ def _other_readings(model: Model, data: DMatrix, claims: Claims) -> Iterator[Mod
         yield replace(model, schema=replace(schema, categories={**schema.categories, **as_codes}))
     if "objective" in model.lacks and "objective" not in claims.settings:
         yield replace(model, objective={"name": "binary:logistic"})
-    if revision := REVISIONS.get(model.objective["name"]):
-        yield replace(model, formulas=revision if model.formulas != revision else Params.formulas)
     # Releases have read one stored intercept as a margin, as a mean and as a probability.
     link, score = make_objective(params_of(model, {})).link_function, model.base_score
     with np.errstate(all="ignore"):
@@ -228,8 +279,6 @@ def _other_readings(model: Model, data: DMatrix, claims: Claims) -> Iterator[Mod
 def _differences(model: Model, stated: Model) -> Settings:
     if model.objective != stated.objective:
         return {"objective": model.objective["name"]}
-    if model.formulas != stated.formulas:
-        return {"formulas": model.formulas}
     if not np.array_equal(model.base_score, stated.base_score):
         return {"base_score": tuple(model.base_score.tolist())}
     return {}

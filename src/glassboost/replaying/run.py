@@ -101,6 +101,8 @@ def play(
     ledger, given = Ledger(account, listeners, origin), iter(scored)
     with session.watched_by(listeners, evals, tuple(scored[0]) if scored else ()):
         for iteration in range(first_round, model.n_rounds):
+            if changes := account.later.get(iteration):
+                trainer.reconfigure(replace(trainer.params, **changes))
             drop = account.drops[iteration] if account.drops else None
             ledger.add(session.follow(trees_of(model, iteration), drop))
             trainer.end_round({**next(given, {}), **scorer.scores()})

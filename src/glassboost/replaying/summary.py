@@ -33,14 +33,16 @@ def summary_of(trace: Trace) -> str:
     if trace.params["subsample"] < 1 and trace.provenance("gradient") == "inferred":
         lines.append("That is as expected of trees that each saw only a sample of these rows.")
     elif notes["drops_trees"] and not notes["drops"]:
-        lines.append("Dart's drops could not be rebuilt. They need the training's config.")
+        need = " They need the training's config." * ("rate_drop" not in notes["given"])
+        lines.append(f"Dart's drops could not be rebuilt.{need}")
     known = defaultdict(list)
     for name, title in _QUANTITIES.items():
         known[trace.provenance(name)].append(title)
-    rates = [trace.params_at(iteration)["eta"] for iteration in trace.iterations]
+    by_round = [trace.params_at(iteration) for iteration in trace.iterations]
     for name in dict.fromkeys([*_PARAMETERS, *notes["inferred"]]):
-        if name == "eta" and len(set(rates)) > 1:
-            known[trace.provenance(name)].append(f"eta by round ({rates[0]} to {rates[-1]})")
+        values = [params.get(name) for params in by_round]
+        if any(value != values[0] for value in values):
+            known[trace.provenance(name)].append(f"{name} by round ({values[0]} to {values[-1]})")
         elif name in notes["given"] and trace.provenance(name) == "inferred":
             known["given"].append(f"{name}={trace.params[name]}")
         elif trace.provenance(name) == "unknown" and name != "tree_method":

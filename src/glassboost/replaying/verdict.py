@@ -47,9 +47,13 @@ def annotate(
         "agreement": agreement(checks),
         "first_disagreement": first_disagreement(checks),
     }
-    known = _of_parameters(account, checks, fits) | _of_events(
-        account, spans, fits, is_sampled, has_true_cuts
-    )
+    known = _of_parameters(account, checks, fits)
+    # The covers of some rounds, or of a fair sample, bear out the formulas of the file's release.
+    if known["formulas"] == "unknown" and (
+        spans or (is_sampled and "objective" not in model.lacks)
+    ):
+        known["formulas"] = "inferred"
+    known |= _of_events(account, spans, fits, is_sampled, has_true_cuts)
     recorder.annotate(provenance=known, details={"replay": details})
     if len(checks):
         columns = {

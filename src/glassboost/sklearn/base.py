@@ -28,7 +28,7 @@ Rows = dict[str, Any]
 
 _DEFAULT_ROUNDS = 100
 # Changing one of these would not tune a fitted model, but falsify it.
-_FIXED_BY_FIT = ("objective", "base_score", "num_class", "quantile_alpha")
+_FIXED_BY_FIT = ("objective", "formulas", "base_score", "num_class", "quantile_alpha")
 
 
 class _Annotator(TrainingCallback):

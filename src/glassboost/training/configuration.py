@@ -8,7 +8,7 @@ import numpy as np
 from glassboost.errors import GlassboostError, warn
 from glassboost.model.ensemble import Model
 from glassboost.objectives.block import block_of, params_of_block
-from glassboost.params import ALIASES, Params, Settings, parse
+from glassboost.params import ALIASES, Params, Settings, formulas_in, parse
 
 _XGBOOST_VERSION = [3, 2, 0]
 _UPDATER = "grow_quantile_histmaker"
@@ -129,7 +129,9 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
 def read_config(config: str) -> Settings:
     """Return the parameters in a configuration that either library wrote."""
     try:
-        learner = json.loads(config)["learner"]
+        document = json.loads(config)
+        learner, release = document["learner"], document.get("version", _XGBOOST_VERSION)
+        formulas = formulas_in(release, learner["objective"]["name"])
         trees, model_param = learner["gradient_booster"], learner["learner_model_param"]
         # Comes first, to refuse by name the boosters whose sections differ.
         parse({"booster": trees["name"]})
@@ -142,7 +144,7 @@ def read_config(config: str) -> Settings:
             },
             **{name: learner["generic_param"].get(name) for name in _GENERIC},
             **{name: learner["learner_train_param"].get(name) for name in _LEARNER},
-            "formulas": learner["learner_train_param"].get("formulas"),
+            "formulas": learner["learner_train_param"].get("formulas", formulas),
             **{name: trees["tree_train_param"].get(name) for name in _TREE},
             "negative_hessian": trees["tree_train_param"].get("negative_hessian", "keep"),
             "num_parallel_tree": trees["gbtree_model_param"]["num_parallel_tree"],

@@ -19,7 +19,7 @@ from glassboost.grow.processors import processor_to_predict
 from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, make_objective, params_of_block
-from glassboost.params import Params, Settings, resolve
+from glassboost.params import POISSON_STEP, Params, Settings, resolve
 from glassboost.runtime.threads import thread_count
 from glassboost.training import provenance
 from glassboost.training.arguments import Evals
@@ -77,6 +77,8 @@ class Learner:
     def load(self, model: Model) -> None:
         kept = {name: value for name, value in self.settings.items() if name not in _OF_ONE_MODEL}
         self.settings = kept | settings_of_model(model)
+        if model.formulas == Params.formulas and _has_poissons_default_step(model):
+            del self.settings["max_delta_step"]  # As a default, it gives way to other `formulas`.
         self.model, self.blank = model, False
         self.release()
 
@@ -236,6 +238,10 @@ class Learner:
         if not np.array_equal(base_score, self.model.base_score):
             self.model.base_score, self.model.boost_from_average = base_score, False
             self.release()  # Every cached margin starts from the old intercept.
+
+
+def _has_poissons_default_step(model: Model) -> bool:
+    return params_of_block(model.objective).get("max_delta_step") == POISSON_STEP
 
 
 def _check_shape(model: Model, settings: Settings) -> None:

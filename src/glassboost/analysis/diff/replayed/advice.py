@@ -70,6 +70,8 @@ _CHANGES = (
     _Change("gradient", (3, 4), (3, 5),
             _objective("count:poisson", "reg:gamma", "reg:tweedie", "reg:pseudohuber"),
             f"this objective got a hessian that bounds each step. {_NO_WAY_BACK}"),
+    _Change("sampling", (3, 3), (3, 4), lambda old: old.drops_trees and len(old.model_trees(0)) > 1,
+            f"dart's weights ceased to divide eta by a round's trees. {_NO_WAY_BACK}"),
     _Change("split", (1, 5), (1, 7), lambda old: old.method == "hist" and old.params()["gamma"],
             "hist came to stop at a weak split, not to prune it later. tree_method=exact still "
             "prunes."),
@@ -84,6 +86,9 @@ _CHANGES = (
     _Change("split", (3, 4), (3, 5), lambda old: old.schema.is_categorical.any(),
             "a split came to take one category at a time by default. Set max_cat_to_onehot=4 to "
             "search as before."),
+    _Change("leaf", (3, 3), (3, 4), lambda old: any(t.n_nodes == 1 for t in old.trace.model.trees),
+            "a root whose hessian sum is below min_child_weight came to take its step, not 0. "
+            "max_delta_step limits it."),
     _Change("leaf", (3, 4), (3, 5), lambda old: len(set(old.schedule.values())) > 1,
             "LearningRateScheduler came to set each rate one round earlier. Put eta in front of "
             "the rates to train as before."),

@@ -127,6 +127,9 @@ def _by_rule(contest: _Contest, iteration: int) -> _Finding | None:
         ]
         why = f"They search the categories differently: {' and '.join(sizes)} go right."
         return _Finding("split", why)
+    if len(taken["categories"]) > 1 and "max_cat_to_onehot" in passer.notes.get("inferred", ()):
+        why = f"No split of {passer.name} takes several categories: see max_cat_to_onehot."
+        return _Finding("split", why)
     return None
 
 
