@@ -78,13 +78,18 @@ REVISIONS = {
 }
 # The default `max_delta_step` of "count:poisson" before its revision.
 POISSON_STEP = 0.7
+# The largest `max_cat_to_onehot`, which is the default of XGBoost 3.5.
+ALWAYS_ONE_HOT = 2**32 - 1
 
 
-def formulas_in(release: Iterable[int | str], objective: str) -> str:
+def release_of(formulas: str) -> tuple[int, ...]:
+    return tuple(map(int, formulas.split(".")))
+
+
+def formulas_in(release: Iterable[int], objective: str) -> str:
     """Name the formulas by which a release trains `objective`: the release that brought them."""
     revision = REVISIONS.get(objective, Params.formulas)
-    is_revised = [*map(int, release)] >= [*map(int, revision.split("."))]
-    return revision if is_revised else Params.formulas
+    return revision if tuple(release) >= release_of(revision) else Params.formulas
 
 
 class Columns(Protocol):
@@ -109,7 +114,7 @@ def resolve(raw: RawParams, schema: Columns | None = None) -> Params:
     if given.get("num_class", 0) > 1:
         values.setdefault("objective", "multi:softmax")
     objective, release = values.get("objective", ""), given.get("formulas", Params.formulas)
-    values["formulas"] = formulas_in(release.split("."), objective)
+    values["formulas"] = formulas_in(release_of(release), objective)
     if (objective, values["formulas"]) == ("count:poisson", Params.formulas):
         values.setdefault("max_delta_step", POISSON_STEP)
     if not given.get("boost_from_average", True):
@@ -341,7 +346,7 @@ _KINDS = {
     "max_leaves": _whole(0),
     "max_bin": _whole(2),
     "grow_policy": _choice("depthwise", "lossguide"),
-    "max_cat_to_onehot": _whole(1, 2**32 - 1),
+    "max_cat_to_onehot": _whole(1, ALWAYS_ONE_HOT),
     "max_cat_threshold": _whole(1),
     "monotone_constraints": _Kind("a list, or a dict by feature, of -1, 0 and 1", _read_monotone),
     "interaction_constraints": _Kind("a list of lists of features", _read_interactions),

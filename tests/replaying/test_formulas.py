@@ -168,6 +168,14 @@ def test_a_config_brings_its_formulas_and_a_fitted_estimator_keeps_its_own():
     assert json.loads(estimator.get_booster().save_raw("json"))["version"] == [3, 2, 0]
 
 
+def test_a_config_with_a_damaged_version_is_refused():
+    booster = ours("gamma", "3.2")
+    config = json.loads(booster.save_config()) | {"version": ["x"]}
+
+    with pytest.raises(gb.GlassboostError, match="not a configuration"):
+        booster.load_config(json.dumps(config))
+
+
 @pytest.mark.parametrize("case", ["quantiles", "poisson", "softprob"])
 def test_a_saved_model_goes_on_by_its_own_formulas(case):
     start, whole, data = ours(case, "3.5", 1), ours(case, "3.5"), matrix_of(case, gb)

@@ -18,12 +18,13 @@ from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields
 from glassboost.model.reader import MAX_OUTPUTS, read_document
 from glassboost.model.tree_reader import MAX_INDEX
+from glassboost.params import POISSON_STEP
 
 _NEVER_HELD = {"base_score", "objective", "num_class", "tree_outputs", "schema", "weight"}
 _DEFAULTS = {"objective": "reg:squarederror", "base_score": 0.5}
 # The settings without which XGBoost refuses to load an objective, with their defaults.
 _REQUIRED_SETTINGS: dict[str, tuple[str, dict[str, float]]] = {
-    "count:poisson": ("poisson_regression_param", {"max_delta_step": 0.7}),
+    "count:poisson": ("poisson_regression_param", {"max_delta_step": POISSON_STEP}),
     "reg:tweedie": ("tweedie_regression_param", {"tweedie_variance_power": 1.5}),
     "multi:softmax": ("softmax_multiclass_param", {"num_class": 0}),
     "multi:softprob": ("softmax_multiclass_param", {"num_class": 0}),

@@ -9,6 +9,7 @@ from glassboost.arrays import Floats
 from glassboost.model.category_names import write_category_names
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
+from glassboost.params import release_of
 
 _NO_NODE = 2**31 - 1
 _NO_THRESHOLD = np.float32(1e-45)
@@ -29,7 +30,7 @@ def write_document(model: Model) -> dict[str, Any]:
         },
         "objective": model.objective,
     }
-    return {"learner": learner, "version": [*map(int, model.formulas.split(".")), 0]}
+    return {"learner": learner, "version": [*release_of(model.formulas), 0]}
 
 
 def _number_list(values: Floats) -> str:

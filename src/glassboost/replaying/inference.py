@@ -14,7 +14,16 @@ from glassboost.errors import GlassboostError, GlassboostWarning, warn
 from glassboost.model import versions
 from glassboost.model.ensemble import Model
 from glassboost.objectives import make_objective
-from glassboost.params import POISSON_STEP, REVISIONS, Params, Settings, formulas_in, resolve
+from glassboost.params import (
+    ALWAYS_ONE_HOT,
+    POISSON_STEP,
+    REVISIONS,
+    Params,
+    Settings,
+    formulas_in,
+    release_of,
+    resolve,
+)
 from glassboost.replaying import dart, fits
 from glassboost.replaying.checks import Measures, gradients_agree
 from glassboost.replaying.claims import Claims
@@ -28,7 +37,7 @@ from glassboost.training.configuration import settings_of_model
 _ENOUGH_NODES, _ENOUGH_ROUNDS = 60, 6
 _ROUNDS_OF_DROPS = 10
 _MOST_CODES = 2**16
-_TELLING_CATEGORIES, _ALWAYS_ONE_HOT = 5, 2**32 - 1
+_TELLING_CATEGORIES = 5
 _SYNONYMS = {"reg:linear", "reg:squarederror"}
 
 
@@ -74,7 +83,7 @@ def params_of(model: Model, settings: Settings) -> Params:
     held: Settings = settings_of_model(model) | {"lambdarank_unbiased": False}
     # A file names the release that saved it, which need not be the one that trained it.
     held["formulas"] = settings.get("formulas", model.formulas)
-    if formulas_in(held["formulas"].split("."), held["objective"]) != model.formulas:
+    if formulas_in(release_of(held["formulas"]), held["objective"]) != model.formulas:
         held.pop("max_delta_step", None)  # Poisson's, which goes with the formulas.
     if held.get("multi_strategy") == "multi_output_tree":  # The grower bounds only scalars.
         held["monotone_constraints"] = ()
@@ -132,7 +141,7 @@ def _claimed(model: Model, data: DMatrix, claims: Claims) -> Account:
         if np.concatenate(below_roots).min(initial=np.inf) < 0.999 * params.min_child_weight:
             inferred["min_child_weight"] = 0.0
     if "max_cat_to_onehot" not in claims.settings and _takes_single_categories(model):
-        inferred["max_cat_to_onehot"] = _ALWAYS_ONE_HOT
+        inferred["max_cat_to_onehot"] = ALWAYS_ONE_HOT
     if "tree_method" not in claims.foreign and lie_between_values(trees, own, data):
         inferred["tree_method"] = "exact"
     return Account(model, stand_in_cuts(own, trees, data), claims, inferred)

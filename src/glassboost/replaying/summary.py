@@ -1,5 +1,6 @@
 """What a replay established, in a few lines."""
 
+import json
 from collections import defaultdict
 
 from glassboost.trace.reader import Trace
@@ -38,7 +39,8 @@ def summary_of(trace: Trace) -> str:
     known = defaultdict(list)
     for name, title in _QUANTITIES.items():
         known[trace.provenance(name)].append(title)
-    by_round = [trace.params_at(iteration) for iteration in trace.iterations]
+    changes = trace.table("rounds")["changed_params"].to_pylist()
+    by_round = [trace.params | json.loads(text) for text in changes]
     for name in dict.fromkeys([*_PARAMETERS, *notes["inferred"]]):
         values = [params.get(name) for params in by_round]
         if any(value != values[0] for value in values):

@@ -47,12 +47,9 @@ def annotate(
         "agreement": agreement(checks),
         "first_disagreement": first_disagreement(checks),
     }
-    known = _of_parameters(account, checks, fits)
     # The covers of some rounds, or of a fair sample, bear out the formulas of the file's release.
-    if known["formulas"] == "unknown" and (
-        spans or (is_sampled and "objective" not in model.lacks)
-    ):
-        known["formulas"] = "inferred"
+    fits_formulas = bool(spans) or (is_sampled and "objective" not in model.lacks)
+    known = _of_parameters(account, checks, fits, fits_formulas)
     known |= _of_events(account, spans, fits, is_sampled, has_true_cuts)
     recorder.annotate(provenance=known, details={"replay": details})
     if len(checks):
@@ -161,7 +158,9 @@ def _of_events(
     }
 
 
-def _of_parameters(account: Account, checks: Records, fits: bool) -> dict[str, str]:
+def _of_parameters(
+    account: Account, checks: Records, fits: bool, fits_formulas: bool
+) -> dict[str, str]:
     """Most only ever rule a split out, so no stored number can confirm them."""
     model, is_told = account.model, bool(account.claims.settings)
     # Whoever gives the parameters of a training leaves out those that kept their defaults.
@@ -177,10 +176,10 @@ def _of_parameters(account: Account, checks: Records, fits: bool) -> dict[str, s
         some = model.trees[:: max(1, len(model.trees) // 20)]
         if np.mean([depth_of([tree]) == account.inferred["max_depth"] for tree in some]) < 0.5:
             known["max_depth"] = "unknown"
-    for name in ("base_score", "formulas"):
-        known[name] = (
-            "inferred" if name in account.claims.settings | account.inferred else "unknown"
-        )
+    stated = account.claims.settings | account.inferred
+    if "base_score" not in stated:
+        known["base_score"] = "unknown"
+    known["formulas"] = "inferred" if fits_formulas or "formulas" in stated else "unknown"
     for name, witness in _CONFIRMED.items() if fits else ():
         distances = checks["leaf" if witness in model.lacks else witness]
         if (distances <= 1).any() and not (distances > 1).any():

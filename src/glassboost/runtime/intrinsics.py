@@ -21,11 +21,13 @@ _FLOATS = ir.VectorType(ir.FloatType(), 2)
 _DOUBLES = ir.VectorType(ir.DoubleType(), 2)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any = None) -> Any:
-    """Point to item `arguments[1]` of the array `arguments[0]`, seen as items of `kind`."""
-    start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+def _address(
+    context: Any, builder: Any, signature: Any, arguments: Any, kind: Any = None, at: int = 0
+) -> Any:
+    """Point to item `arguments[at + 1]` of the array `arguments[at]`, seen as items of `kind`."""
+    start = context.make_array(signature.args[at])(context, builder, arguments[at]).data
     start = start if kind is None else builder.bitcast(start, kind.as_pointer())
-    return builder.gep(start, [arguments[1]])
+    return builder.gep(start, [arguments[at + 1]])
 
 
 def _vector(builder: Any, kind: Any, pair: Any) -> Any:
@@ -84,10 +86,9 @@ def copy_every_other(_: Any, source: Any, first: Any, out: Any, place: Any) -> A
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def vector_at(index: int, width: int) -> Any:
-            array = context.make_array(signature.args[index])(context, builder, arguments[index])
-            kind = ir.VectorType(ir.FloatType(), width).as_pointer()
-            return builder.bitcast(builder.gep(array.data, [arguments[index + 1]]), kind)
+        def vector_at(at: int, width: int) -> Any:
+            address = _address(context, builder, signature, arguments, at=at)
+            return builder.bitcast(address, ir.VectorType(ir.FloatType(), width).as_pointer())
 
         both = builder.load(vector_at(0, 16), align=4)
         evens = ir.Constant(ir.VectorType(_I32, 8), list(range(0, 16, 2)))
