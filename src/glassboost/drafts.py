@@ -4,23 +4,31 @@ import glob
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self, TypeVar
+
+Result = TypeVar("Result")
 
 # Leaves room for the rest of a draft's name within 255 bytes.
 _STEM_LETTERS = 56
+_PAUSES = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5)
 
 
 class Drafts:
     """Files that take their names, in order, when the block ends well. Else they are deleted.
 
     Errors pass as `OSError`, for the caller to explain. A link is replaced, not followed.
+
+    may_be_open : targets that are left as they are, and listed in `blocked`, if they are in use
     """
 
-    def __init__(self) -> None:
+    def __init__(self, may_be_open: Container[Path] = ()) -> None:
         self._targets: dict[Path, Path] = {}
+        self._may_be_open = may_be_open
+        self.blocked: list[Path] = []
 
     def __enter__(self) -> Self:
         return self
@@ -28,12 +36,20 @@ class Drafts:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             for draft, target in list(self._targets.items()) if kind is None else ():
-                draft.replace(target)
-                del self._targets[draft]
+                self._rename(draft, target)
         finally:
             for draft in self._targets:
                 if os.path.lexists(draft):
                     draft.unlink()
+
+    def _rename(self, draft: Path, target: Path) -> None:
+        if target not in self._may_be_open:
+            when_free(draft.replace, target)
+            return
+        try:
+            draft.replace(target)
+        except PermissionError:
+            self.blocked.append(target)
 
     @contextmanager
     def open(self, target: Path) -> Iterator[IO[bytes]]:
@@ -53,6 +69,15 @@ def replacing(target: Path) -> Iterator[IO[bytes]]:
     """Yield a file that becomes `target` when the block ends well."""
     with Drafts() as drafts, drafts.open(target) as file:
         yield file
+
+
+def when_free(action: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+    """Call `action`, for up to a second: Windows refuses a file that another program has open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return action(*arguments, **options)
+        time.sleep(pause)
+    return action(*arguments, **options)
 
 
 def abandoned_drafts(target: Path) -> list[Path]:

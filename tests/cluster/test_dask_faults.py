@@ -20,6 +20,7 @@ from tests.cluster.cases import (
     table,
     workers_of,
 )
+from tests.trace.test_durability import contents
 
 
 def assert_nothing_is_left(client):
@@ -52,6 +53,28 @@ def test_an_error_on_one_rank_is_raised_as_it_is(client, mode, tmp_path):
     assert (trace.complete, trace.n_iterations) == (False, 2)
     assert trace.manifest["error"] == "KeyError: 'spanner'"
     assert_nothing_is_left(client)
+
+
+def test_an_old_trace_stays_until_a_job_is_complete_and_a_live_one_is_refused(client, tmp_path):
+    def train(n_rounds, *watchers):
+        recorder = gb.Recorder(tmp_path, overwrite=True)
+        gb.dask.train(client, params, dtrain, n_rounds, callbacks=[recorder, *watchers])
+
+    def intrude(_):
+        with pytest.raises(gb.GlassboostError, match="Another run is recording"):
+            train(1)
+
+    params, rows = case("sampling")
+    dtrain = on_cluster(client, rows, workers_of(client, 2))
+    watchers = [gb.Recorder(tmp_path), gb.Observer(intrude, "tree", 1)]
+    gb.train(params, in_process(rows), 2, callbacks=watchers)
+    before = contents(tmp_path)
+
+    with pytest.raises(ZeroDivisionError):
+        train(5, gb.Observer(lambda _: 1 / 0, "tree", 3))
+    assert contents(tmp_path) == before
+    train(4)
+    assert (gb.open_trace(tmp_path).n_iterations, list(tmp_path.glob(".*"))) == (4, [])
 
 
 def test_an_interrupted_client_stops_the_workers(client):

@@ -26,7 +26,6 @@ from glassboost.tables.reading import Roles
 from glassboost.tables.source import listed
 from glassboost.tables.table import Table
 from glassboost.trace.reader import open_trace
-from glassboost.trace.recorder import Recorder
 from glassboost.training.callbacks import EvalsLog, EvaluationMonitor
 
 # The objective is inferred from each partition's most extreme labels, each with a few of its rows.
@@ -61,7 +60,7 @@ def train_on_cluster(
             say(f"The workers read {n_rows} and {n_features} from {paths[name]}.")
             evals.append((matrix, name))
         progress = EvaluationMonitor(period=max(1, rounds // 10), logger=lambda x: say(x.strip()))
-        with recording(out, overwrite) as folder:
+        with recording(out, level, overwrite) as recorder:
             result = on_dask.train(
                 client,
                 settings,
@@ -70,7 +69,7 @@ def train_on_cluster(
                 evals=evals,
                 early_stopping_rounds=patience,
                 verbose_eval=False,
-                callbacks=[LayoutKeeper(layout), Recorder(folder, level), progress],
+                callbacks=[LayoutKeeper(layout), recorder, progress],
             )
     _summarize(out, result["history"])
 

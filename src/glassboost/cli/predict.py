@@ -55,9 +55,11 @@ def predict(
 
 
 def _model_file(model: Path) -> Path:
+    from glassboost.trace.destination import settled
+
     if not model.exists():
         raise GlassboostError(f"No such run or model file: {model}")
-    if model.is_dir() and not (model / "model.json").is_file():
+    if model.is_dir() and not (settled(model) / "model.json").is_file():
         raise GlassboostError(f"{model} is not a run: it has no model.json.")
     return model / "model.json" if model.is_dir() else model
 

@@ -49,10 +49,11 @@ def replay(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Grow a finished model again on its data, check it, and record what happens inside."""
-    from glassboost.cli.runs import check_destination, recording
+    from glassboost.cli.runs import recording
     from glassboost.replaying.claims import gather
-    from glassboost.tables.layout import ATTRIBUTE, save_spelling
+    from glassboost.tables.layout import ATTRIBUTE
     from glassboost.tables.reading import Roles, read_table_like, read_training_table
+    from glassboost.trace.destination import check_destination
 
     pairs = [*options.parameter_pairs(param), *([("objective", objective)] if objective else [])]
     claims = gather(None, pairs, config)
@@ -66,7 +67,6 @@ def replay(
     from glassboost.replaying.run import record
     from glassboost.replaying.source import load_model
     from glassboost.replaying.summary import summary_of
-    from glassboost.trace.recorder import Recorder
 
     loaded = load_model(model, claims.settings, table.layout.schema)
     table = _with_coded_label(_in_model_order(table, loaded, data, how), loaded)
@@ -76,11 +76,9 @@ def replay(
         tables["valid"] = read_table_like(valid, table.layout, how, table.spelling, labelled=True)
     is_interval = loaded.objective["name"] == "survival:aft"
     evals = [((t.with_label_bounds() if is_interval else t).matrix(), n) for n, t in tables.items()]
-    with recording(out, overwrite) as folder:
-        trace = record(loaded, evals[0][0], claims, Recorder(folder, level.value), evals)
-        save_spelling(table.spelling, folder)
-        summary = summary_of(trace)
-    show(f"{summary}\nTrace: {out}")
+    with recording(out, level.value, overwrite, table.spelling) as recorder:
+        trace = record(loaded, evals[0][0], claims, recorder, evals)
+    show(f"{summary_of(trace)}\nTrace: {out}")
 
 
 def _in_model_order(table: "Table", model: "Model", path: str, how: "FileOptions") -> "Table":

@@ -61,9 +61,9 @@ def train(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train on a file, and record what happens inside."""
-    from glassboost.cli.runs import check_destination
     from glassboost.cli.task import settle_task
     from glassboost.tables.reading import Roles, read_table_like, read_training_table
+    from glassboost.trace.destination import check_destination
 
     settings = options.parse_parameters(param, objective)
     if early_stopping and valid is None:
@@ -116,11 +116,10 @@ def _fit(
         from glassboost.cli.progress import Progress
         from glassboost.cli.runs import LayoutKeeper, recording
         from glassboost.cli.summary import Summary
-        from glassboost.tables.layout import save_spelling
 
         summary = Summary()
-        with recording(out, overwrite) as folder:
-            watchers = [LayoutKeeper(layout), gb.Recorder(folder, level), Progress(rounds), summary]
+        with recording(out, level, overwrite, spelling) as recorder:
+            watchers = [LayoutKeeper(layout), recorder, Progress(rounds), summary]
             gb.train(
                 settings,
                 evals[0][0],
@@ -130,7 +129,6 @@ def _fit(
                 verbose_eval=False,
                 callbacks=watchers,
             )
-            save_spelling(spelling, folder)
     summary.show(out)
 
 

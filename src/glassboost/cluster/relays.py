@@ -16,8 +16,9 @@ from glassboost.errors import GlassboostError
 from glassboost.events import state_after
 from glassboost.observers.text_observer import TextObserver
 from glassboost.trace import folder
+from glassboost.trace.destination import Destination
 from glassboost.trace.recorder import Recorder
-from glassboost.trace.writer import Publish, manifest_bytes
+from glassboost.trace.writer import manifest_bytes
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import (
     EvalsLog,
@@ -77,8 +78,9 @@ class Relays:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        for relay in self._relays.values():
-            relay.finish(error)
+        with ExitStack() as finishing:  # Each gets to finish, even if another one raises.
+            for relay in self._relays.values():
+                finishing.callback(relay.finish, error)
 
 
 class _Relay(ABC):
@@ -108,36 +110,54 @@ def _relay_of(callback: Any, booster: Booster) -> _Relay | None:
 class _TraceRelay(_Relay):
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._publish: Publish | None = None
+        self._destination: Destination | None = None
         self._manifest = b""
+        self._has_failed = False
 
     def maker(self) -> Callable[[Send], Any]:
         return partial(_posting_recorder, self._recorder)
 
     def act(self, note: Any, payload: bytes) -> None:
+        if self._has_failed:  # Later messages build on the one that was lost.
+            return
         files, start = {}, 0
         for name, length in note:
             files[name], start = payload[start : start + length], start + length
-        self._publish = self._publish or self._recorder.claim()
-        self._publish(files)
-        self._manifest = files[folder.MANIFEST]
+        self._has_failed = True
+        self._destination = self._destination or self._recorder.claim()
+        self._destination.publish(files)
+        self._manifest, self._has_failed = files[folder.MANIFEST], False
 
     def finish(self, error: BaseException | None) -> None:
         """The worker that records may be the one that was lost, or may not know the cause."""
-        if error is not None and self._publish and self._manifest:
-            cause = "" if self._recorder.level == "private" or not str(error) else f": {error}"
-            ending = {"state": state_after(error), "error": type(error).__name__ + cause}
-            with suppress(OSError):
-                last = manifest_bytes(json.loads(self._manifest) | ending)
-                self._publish({folder.MANIFEST: last})
+        if self._destination is None:
+            return
+        manifest = json.loads(self._manifest or "{}")
+        try:
+            if error is not None and manifest:
+                cause = "" if self._recorder.level == "private" or not str(error) else f": {error}"
+                manifest |= {"state": state_after(error), "error": type(error).__name__ + cause}
+                with suppress(OSError):
+                    self._destination.publish({folder.MANIFEST: manifest_bytes(manifest)})
+        finally:
+            self._destination.close(manifest.get("state") == "complete", error)
+
+
+class _PostingDestination:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+
+    def publish(self, files: Mapping[str, bytes]) -> None:
+        sizes = [(name, len(content)) for name, content in files.items()]
+        self._send(sizes, b"".join(files.values()))
+
+    def close(self, is_complete: bool, error: BaseException | None = None) -> None:
+        """The client closes the folder, when it knows how every worker ended."""
 
 
 def _posting_recorder(recorder: Recorder, send: Send) -> Recorder:
-    def publish(files: Mapping[str, bytes]) -> None:
-        send([(name, len(content)) for name, content in files.items()], b"".join(files.values()))
-
     twin = copy.copy(recorder)
-    twin.claim = lambda: publish  # type: ignore[method-assign]
+    twin.claim = lambda: _PostingDestination(send)  # type: ignore[method-assign]
     return twin
 
 

@@ -13,9 +13,9 @@ from filelock import FileLock, Timeout
 from glassboost.errors import GlassboostError
 from glassboost.events import KEYWORDS, Listener
 from glassboost.observers.text_observer import TextObserver, open_log
+from glassboost.trace.destination import Destination
 from glassboost.trace.folder import new_run_folder
 from glassboost.trace.recorder import Recorder
-from glassboost.trace.writer import Publish
 
 _LIMIT = 10
 # An event for each node would slow the run down, and `gradient_pair` says nothing new.
@@ -31,7 +31,7 @@ def make_listeners(folder: str, log: str) -> list[Listener]:
 class _NumberedRecorder(Recorder):
     """Records one run to the next free `run-NNNN` under its path."""
 
-    def claim(self) -> Publish:
+    def claim(self) -> Destination:
         try:
             self.path = new_run_folder(self.path)
         except OSError as error:

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from glassboost.data.schema import CategoryNames, Schema
-from glassboost.drafts import replacing
 from glassboost.errors import GlassboostError
 from glassboost.tables.survey import CONVENTIONS, Reading, Spelling
+from glassboost.trace.folder import SPELLING
 
 ATTRIBUTE = "glassboost_columns"
 _VERSION = 1
-_SPELLING_FILE = "spelling.json"
 
 
 @dataclass(frozen=True)
@@ -78,15 +77,14 @@ _COLUMNS = ("weight", "qid", "base_margin")
 _KINDS = ("number", "date", "time", "missing")
 
 
-def save_spelling(spelling: Spelling, run: Path) -> None:
+def spelling_bytes(spelling: Spelling) -> bytes:
     """Keep it beside the model, not inside: one table gives one model file, however it is spelt."""
     stored = {"version": _VERSION, "separator": spelling.separator, **spelling.conventions}
-    with replacing(run / _SPELLING_FILE) as file:
-        file.write(json.dumps(stored).encode())
+    return json.dumps(stored).encode()
 
 
 def load_spelling(run: Path) -> Spelling:
-    path = run / _SPELLING_FILE
+    path = run / SPELLING
     if not path.is_file():
         return Spelling()
     try:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from glassboost.errors import GlassboostError
 from glassboost.testing import assert_same_training
 from glassboost.testing.plugin import UPDATE_FLAG
 from glassboost.trace import folder
+from glassboost.trace.destination import Claim
 from glassboost.trace.reader import Trace, open_trace
 from glassboost.trace.recorder import Recorder
 
@@ -52,7 +52,7 @@ class TrainingBaseline:
         trace, baseline = trace if isinstance(trace, Trace) else open_trace(trace), self.path(name)
         if self._update:
             _store(trace, baseline)
-        elif not baseline.exists():
+        elif not (baseline / folder.MANIFEST).exists():
             _store(trace, baseline)
             # Passing would let a baseline that was never committed guard nothing, unnoticed.
             raise AssertionError(
@@ -72,13 +72,18 @@ class TrainingBaseline:
 def _store(trace: Trace, baseline: Path) -> None:
     if not trace.complete:
         raise GlassboostError(f"The run in {trace.path} is not complete, so it is no baseline.")
-    baseline.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".next-", dir=baseline.parent) as scratch:
-        draft = Path(scratch, "new")
-        for table in trace.manifest["parts"]:
-            shutil.copytree(trace.path / table, draft / table)
-        for file in (folder.MANIFEST, folder.MODEL):
-            shutil.copyfile(trace.path / file, draft / file)
-        if baseline.exists():
-            baseline.rename(Path(scratch, "old"))
-        draft.rename(baseline)
+    claim, is_whole = Claim(baseline.absolute(), overwrite=True), False
+    try:
+        claim.publish({name: (trace.path / name).read_bytes() for name in _files_of(trace)})
+        is_whole = True
+    finally:
+        claim.close(is_whole)
+
+
+def _files_of(trace: Trace) -> list[str]:
+    parts = [
+        f"{table}/{part.name}"
+        for table, n_parts in trace.manifest["parts"].items()
+        for part in folder.find_parts(trace.path, table, n_parts)
+    ]
+    return [*parts, folder.MODEL, folder.MANIFEST]

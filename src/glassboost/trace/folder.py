@@ -7,7 +7,7 @@ manifest describes whole files. A part's name holds its checksum.
 import json
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -16,44 +16,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from glassboost.drafts import Drafts, abandoned_drafts
+from glassboost.drafts import abandoned_drafts, when_free
 from glassboost.errors import GlassboostError
 
 FORMAT = "glassboost-trace"
 MANIFEST = "manifest.json"
 MODEL = "model.json"
+# How the training file wrote its numbers and dates. Only the command line's runs have one.
+SPELLING = "spelling.json"
 
 TABLE_NAME = re.compile(r"[a-z][a-z0-9_]*")
 _PART = re.compile(r"(?P<table>\w+)-(?P<number>\d{6,})-(?P<checksum>[0-9a-f]{8})\.parquet")
 # Tables that count through the features, of which there may be millions.
 _BY_FEATURE = ("profiles", "bin_counts", "cuts")
-
-
-def claim(folder: Path, overwrite: bool) -> None:
-    """Make `folder` ready for a new trace. Nothing is deleted that is not part of an old one."""
-    if folder.exists() and not folder.is_dir():
-        raise GlassboostError(f"Cannot record to {folder}: it is a file, and a trace is a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    is_trace = _holds_trace(folder)
-    if not overwrite and any(folder.iterdir()):
-        raise GlassboostError(
-            f"{folder} already {'holds a run' if is_trace else 'exists and is not empty'}. "
-            "Choose another folder, or ask to overwrite it."
-        )
-    if is_trace:
-        (folder / MANIFEST).unlink()  # First, so that no reader meets half a run.
-        _delete_trace(folder)
-    for name in (MANIFEST, MODEL):
-        if (folder / name).exists():
-            raise GlassboostError(
-                f"{folder / name} is not part of a trace, so it is not overwritten. "
-                "Choose another folder."
-            )
-    try:
-        # Of two runs that start at once, only one can make this folder.
-        (folder / "nodes").mkdir(exist_ok=overwrite)
-    except FileExistsError:
-        raise GlassboostError(f"Another run has just begun to record to {folder}.") from None
 
 
 def new_run_folder(parent: Path) -> Path:
@@ -91,20 +66,11 @@ def encode_part(name: str, number: int, table: pa.Table) -> tuple[str, bytes]:
     return f"{name}/{Path(name).name}-{number:06}-{zlib.crc32(content):08x}.parquet", content
 
 
-def publish(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write all `files` under temporary names, then rename them in order."""
-    with Drafts() as drafts:
-        for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with drafts.open(folder / name) as file:
-                file.write(content)
-
-
 def read_manifest(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise GlassboostError(f"There is no trace at {folder}: it is not a folder.")
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads(when_free((folder / MANIFEST).read_bytes))
     except FileNotFoundError:
         raise GlassboostError(f"{folder} is not a trace: it has no {MANIFEST}.") from None
     except (OSError, ValueError, RecursionError) as error:
@@ -141,33 +107,44 @@ def read_part(path: Path) -> pa.Table:
         if not path.stem.endswith(f"{zlib.crc32(content):08x}"):
             raise GlassboostError("its content does not match the checksum in its name")
         return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    except FileNotFoundError:
+        raise GlassboostError(
+            f"The trace's part {path} is gone. If a new run has replaced this one, open it again."
+        ) from None
     except (OSError, ValueError, pa.ArrowException) as error:
         raise GlassboostError(f"The trace's part {path} is damaged: {error}.") from None
+
+
+def holds_trace(folder: Path) -> bool:
+    """A trace whose manifest is lost or damaged is known by its first table."""
+    try:
+        return bool(read_manifest(folder))
+    except GlassboostError:
+        return any(_parts_in(folder / "datasets"))
+
+
+def drafts_in(folder: Path) -> list[Path]:
+    """Return what killed writers left of the files beside the tables."""
+    return [
+        path for name in (MANIFEST, MODEL, SPELLING) for path in abandoned_drafts(folder / name)
+    ]
+
+
+def delete_parts(folder: Path) -> None:
+    """Delete every table's parts, and its folder unless that holds other files."""
+    for table in [*folder.glob("arrays/*"), *folder.iterdir()]:
+        if table.is_dir() and not table.is_symlink():
+            parts = [*(path for path, _ in _parts_in(table)), *abandoned_drafts(table / table.name)]
+            for path in parts:
+                when_free(path.unlink)
+            if parts or table.name == "arrays":
+                with suppress(OSError):
+                    table.rmdir()
 
 
 def _numbered_runs(parent: Path) -> dict[int, Path]:
     paths = parent.glob("run-*")
     return {int(path.name[4:]): path for path in paths if path.name[4:].isdecimal()}
-
-
-def _holds_trace(folder: Path) -> bool:
-    try:
-        return bool(read_manifest(folder))
-    except GlassboostError:
-        return False
-
-
-def _delete_trace(folder: Path) -> None:
-    drafts = abandoned_drafts(folder / MODEL) + abandoned_drafts(folder / MANIFEST)
-    for path in (folder / MODEL, *drafts):
-        path.unlink(missing_ok=True)
-    for table in [*folder.glob("arrays/*"), *folder.iterdir()]:
-        if table.is_dir() and not table.is_symlink():
-            parts = [path for path, _ in _parts_in(table)]
-            for path in [*parts, *abandoned_drafts(table / table.name)]:
-                path.unlink()
-            if (parts or table.name == "arrays") and not any(table.iterdir()):
-                table.rmdir()
 
 
 def _parts_in(table: Path) -> Iterator[tuple[Path, re.Match[str]]]:

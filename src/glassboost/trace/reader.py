@@ -20,6 +20,7 @@ from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.trace import folder, manifest, stored_arrays, tables
+from glassboost.trace.destination import settled
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
@@ -42,6 +43,21 @@ def open_trace(
     return Trace(path, data, evals, obj)
 
 
+def _snapshot(path: Path) -> tuple[dict[str, Any], dict[str, list[Path]]]:
+    """Return the manifest and each table's parts, all of one run, even as a new one swaps in."""
+    while True:
+        found = folder.read_manifest(settled(path))
+        checksums = manifest.checked(found, path).get("checksums", {})
+        try:
+            return found, {
+                name: folder.find_parts(path, name, n_parts, checksums.get(name))
+                for name, n_parts in found["parts"].items()
+            }
+        except GlassboostError:
+            if folder.read_manifest(settled(path)).get("checksums", {}) == checksums:
+                raise
+
+
 class Trace:
     """Tables load on first use. In their `dataset` columns, null means the training rows."""
 
@@ -53,16 +69,11 @@ class Trace:
         obj: Callable[..., Any] | None = None,
     ) -> None:
         self.path = folder.locate(Path(path).expanduser().absolute())
-        self.manifest = manifest.checked(folder.read_manifest(self.path), self.path)
+        self.manifest, self._parts = _snapshot(self.path)
         self.schema: Schema = manifest.schema_of(self.manifest)
         self.level: str = self.manifest["level"]
         self.params: dict[str, Any] = self.manifest["params"]
         self.n_iterations: int = self.manifest["n_iterations"]
-        checksums = self.manifest.get("checksums", {})
-        self._parts = {
-            name: folder.find_parts(self.path, name, n_parts, checksums.get(name))
-            for name, n_parts in self.manifest["parts"].items()
-        }
         self._tables: dict[str, pa.Table] = {}
         self._read_part = lru_cache(maxsize=1)(folder.read_part)
         self.data, self.evals, self.obj = data, evals, obj

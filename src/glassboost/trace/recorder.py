@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,9 @@ from glassboost import events
 from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.events import Event, Listener, Run
 from glassboost.trace import folder, manifest, privacy, stored_arrays, tables, tabulator
+from glassboost.trace.destination import Claim, Destination
 from glassboost.trace.gathering import of_all_rows
-from glassboost.trace.writer import Batch, Publish, Writer
+from glassboost.trace.writer import Batch, Writer
 
 LEVELS = ("summary", "full", "private")
 ORIGINS = ("training", "replay", "xgboost")
@@ -26,7 +26,7 @@ class Recorder(Listener):
 
     level : "summary"; "full", which adds whole arrays; or "private", which tells of no single row
     keywords, iterations : the arrays that "full" stores. None chooses all.
-    overwrite : replace a trace in `path`. Other files there are left alone.
+    overwrite : replace a trace in `path`, once this run is complete. Other files there stay.
     """
 
     keeps_arrays = False
@@ -50,6 +50,8 @@ class Recorder(Listener):
         self.iterations = events.chosen_numbers(iterations, "iterations")
         self._notes: dict[str, Any] = {"origin": "training", "provenance": {}, "details": {}}
         self._recording: _Recording | None = None
+        # Files that belong to the run, by name. They are written as it starts.
+        self._attached: dict[str, bytes] = {}
 
     def annotate(
         self,
@@ -91,10 +93,9 @@ class Recorder(Listener):
             or self._stores(keyword, iteration)
         )
 
-    def claim(self) -> Publish:
-        """Make the folder ready, and return what writes to it. A cluster's client calls this."""
-        folder.claim(path := self.path.absolute(), self.overwrite)
-        return partial(folder.publish, path)
+    def claim(self) -> Destination:
+        """Take the folder for one run. A cluster's client calls this."""
+        return Claim(self.path.absolute(), self.overwrite)
 
     def start(self, run: Run) -> None:
         if self._recording is not None:
@@ -104,7 +105,7 @@ class Recorder(Listener):
         writer = None
         if run.collective.rank == 0:
             first = manifest.first_manifest(run, self.level) | self._notes
-            writer = Writer(self.path.absolute(), self.claim, first, run.model)
+            writer = Writer(self.path.absolute(), self.claim, first, run.model, self._attached)
         self._recording = _Recording(run, writer, self.level == "private")
 
     def reconfigure(self, params: Mapping[str, Any]) -> None:
@@ -184,7 +185,7 @@ class _Recording:
             ending["error"] = name if self._is_private or not str(error) else f"{name}: {error}"
         # Of a round that broke off, the summaries stay: they may show why it did.
         evidence = [rows for rows in self._rows_of_round if rows.table == "summaries"]
-        self._writer.close(Batch(evidence, manifest=ending, model=self._run.model))
+        self._writer.close(Batch(evidence, manifest=ending, model=self._run.model), error)
         if error is None:
             self._writer.raise_any_failure()
 

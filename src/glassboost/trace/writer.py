@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from glassboost.errors import GlassboostError
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.trace import folder, stored_arrays
+from glassboost.trace.destination import Destination
 from glassboost.trace.stored_arrays import Piece
 from glassboost.trace.tables import Rows, build_table
 
@@ -26,9 +27,6 @@ _PARTS_TIME_SHARE, _MOST_PAUSES = 0.005, 5
 _MAX_WAITING_BYTES = 32 << 20
 # Rewriting a large model may take this share of a run's time. Past that, it is done less often.
 _MODEL_TIME_SHARE = 0.01
-
-# Takes files by their paths within the trace, and makes them appear in that order.
-Publish = Callable[[Mapping[str, bytes]], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +44,12 @@ class Writer:
     """Claims a folder, then publishes the batches that it is given every few seconds."""
 
     def __init__(
-        self, path: Path, claim: Callable[[], Publish], manifest: dict[str, Any], model: Model
+        self,
+        path: Path,
+        claim: Callable[[], Destination],
+        manifest: dict[str, Any],
+        model: Model,
+        attached: Mapping[str, bytes],
     ) -> None:
         self._path = path
         self._manifest: dict[str, Any] = manifest | {"parts": {}, "checksums": {}}
@@ -57,18 +60,22 @@ class Writer:
         self._model_due = 0.0
         self._failure: BaseException | None = None
         self._flushing, self._closing = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="glassboost-trace", daemon=True)
+        # The manifest comes first: with it, the folder is a trace that may be overwritten.
+        first = {
+            folder.MANIFEST: manifest_bytes(self._manifest),
+            **attached,
+            folder.MODEL: files.dumps(model, "json"),
+        }
         try:
-            self._store = claim()
-            # The manifest comes first: with it, the folder is a trace that may be overwritten.
-            first = {
-                folder.MANIFEST: manifest_bytes(self._manifest),
-                folder.MODEL: files.dumps(model, "json"),
-            }
-            self._store(first)
+            with ExitStack() as on_failure:
+                self._destination = claim()
+                on_failure.callback(self._destination.close, False)
+                self._destination.publish(first)
+                self._thread.start()
+                on_failure.pop_all()
         except OSError as error:
             raise self._explained(error) from error
-        self._thread = threading.Thread(target=self._serve, name="glassboost-trace", daemon=True)
-        self._thread.start()
 
     def put(self, batch: Batch) -> None:
         """Queue `batch`, and raise if writing has failed."""
@@ -79,17 +86,26 @@ class Writer:
             self._flush()
         self.raise_any_failure()
 
-    def close(self, last: Batch) -> None:
+    def close(self, last: Batch, error: BaseException | None) -> None:
         """Publish all that waits. If that fails, the trace stays as it was, marked as failed."""
-        self._closing.set()
-        self._thread.join()
-        self._waiting.append(last)
-        self._model_due = 0.0
-        self._flush()
-        if self._failure is not None:
-            ending = {"state": "failed", "error": type(self._failure).__name__}
-            with suppress(OSError):
-                self._store({folder.MANIFEST: manifest_bytes(self._manifest | ending)})
+        try:
+            self._closing.set()
+            self._thread.join()
+            self._waiting.append(last)
+            self._model_due = 0.0
+            self._flush()
+            if self._failure is not None:
+                ending = {"state": "failed", "error": type(self._failure).__name__}
+                with suppress(OSError):
+                    marked = manifest_bytes(self._manifest | ending)
+                    self._destination.publish({folder.MANIFEST: marked})
+        finally:
+            try:
+                with self._flushing:  # After Ctrl-C, the thread may still be writing.
+                    self._waiting.clear()
+                    self._destination.close(self._manifest["state"] == "complete", error)
+            except OSError as failure:
+                self._failure = self._failure or failure
 
     def raise_any_failure(self) -> None:
         if isinstance(self._failure, OSError):
@@ -136,7 +152,7 @@ class Writer:
             contents[folder.MODEL] = files.dumps(self._unsaved_model, "json")
             self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE
             self._unsaved_model = None
-        self._store(contents | {folder.MANIFEST: manifest_bytes(manifest)})
+        self._destination.publish(contents | {folder.MANIFEST: manifest_bytes(manifest)})
         self._manifest = manifest
 
     def _tables_of(self, batches: Sequence[Batch]) -> list[tuple[str, pa.Table]]:
