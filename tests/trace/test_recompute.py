@@ -1,8 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 import glassboost as gb
+from glassboost.trace import read_ahead
+from glassboost.training.trainer import Trainer
 from tests.datasets import base_data
 from tests.trace.runs import CASES, SAMPLING, assert_same_bits, case, frame, get, matrix, record
 
@@ -22,6 +26,46 @@ def test_every_event_is_recomputed_bit_for_bit(tmp_path, name):
 
     seen.sort(key=lambda event: (event.keyword, (1, 0, 2)[event.iteration or 0]))
     assert_recomputes(gb.open_trace(tmp_path, case(name)[1], evals), seen)
+
+
+def test_one_histogram_of_a_deep_tree_takes_no_more_memory_than_training(tmp_path):
+    def peak_of(work):
+        tracemalloc.start()
+        try:
+            return work(), tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    X = np.random.default_rng(0).normal(size=(2000, 30))
+    dtrain, deep = gb.DMatrix(X, X.sum(axis=1)), PLAIN | {"max_depth": 20, "lambda": 0}
+    seen = []
+    record(tmp_path, deep, dtrain, 1, callbacks=[gb.Observer(seen.append, "histogram", depths=0)])
+    trace = gb.open_trace(tmp_path, dtrain)
+    gb.open_trace(tmp_path, dtrain).get("gradient", 0)  # So that no kernel loads while measuring.
+
+    histogram, peak = peak_of(lambda: trace.get("histogram", 0))
+    assert_same_bits(histogram, seen[0].array)
+    assert len(trace.nodes) * histogram.nbytes > 400e6
+    assert peak < peak_of(lambda: gb.train(deep, dtrain, 1))[1] + 20e6
+
+
+@pytest.mark.parametrize("keyword", ["histogram", "split_candidates", "sample", "columns"])
+@pytest.mark.parametrize("order", ["by tree", "by node", "backwards"])
+def test_arrays_are_right_and_share_regrowths_when_only_some_can_be_kept(
+    tmp_path, monkeypatch, keyword, order
+):
+    seen, (params, dtrain) = [], case("multiclass")
+    observer = gb.Observer(seen.append, keyword, 1)
+    record(tmp_path, params, dtrain, 2, callbacks=[observer])
+    monkeypatch.setattr(read_ahead, "_FIRST_BYTES", 0)
+    monkeypatch.setattr(read_ahead, "_LATER_BYTES", 12 * seen[0].array.nbytes)
+    regrowths, boost = [], Trainer.boost
+    monkeypatch.setattr(Trainer, "boost", lambda trainer: regrowths.append(boost(trainer)))
+
+    if order == "by node":
+        seen.sort(key=lambda event: (event.node or 0, event.tree))
+    assert_recomputes(gb.open_trace(tmp_path, dtrain), seen[:: -1 if order == "backwards" else 1])
+    assert len(regrowths) <= 2 + len(seen) // 4
 
 
 def test_a_resumed_run_with_a_schedule_is_recomputed(tmp_path):

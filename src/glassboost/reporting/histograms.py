@@ -15,7 +15,7 @@ from glassboost.reporting.gains import gain_curve
 from glassboost.reporting.packing import pack, rounded
 from glassboost.trace.reader import Trace
 
-# Recomputing a round costs as much as training it, and holds all of its histograms at once.
+# Recomputing a round costs as much as training it, again for every few of its histograms.
 _RECOMPUTED_ROWS = 2_000_000
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 30
 _MOST_CELLS_A_ROUND = 50_000_000
@@ -68,14 +68,15 @@ def _of_round(
     features: dict[tuple[int, int], list[int]] = {}
     for row in offers.select(["tree", "node", "feature"]).to_pylist():
         features.setdefault((row["tree"], row["node"]), []).append(row["feature"])
-    if not is_stored and len(features) * len(cuts.values) > _MOST_CELLS_A_ROUND:
+    n_affordable = len(features) if is_stored else _MOST_CELLS_A_ROUND // max(len(cuts.values), 1)
+    if features and not n_affordable:
         raise GlassboostError(f"With {len(cuts.values):,} bins they are too large to recompute.")
 
     records = trace.select("nodes", iteration=iteration).select(["tree", "node", "grad", "hess"])
     totals = {(row["tree"], row["node"]): (row["grad"], row["hess"]) for row in records.to_pylist()}
     trees: dict[int, dict[str, Any]] = {}
     # The roots of all trees come before the depths of any.
-    for tree, node in sorted(features, key=lambda place: place[::-1]):
+    for tree, node in sorted(features, key=lambda place: place[::-1])[:n_affordable]:
         if room <= 0:
             break
         histogram = trace.get("histogram", iteration, tree, node)

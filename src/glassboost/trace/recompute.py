@@ -23,8 +23,10 @@ from glassboost.params import Params, resolve
 from glassboost.runtime.threads import thread_count
 from glassboost.trace import summaries
 from glassboost.trace.data_check import check_data
+from glassboost.trace.read_ahead import Slot, slots_to_keep
 from glassboost.trace.summaries import Summarizer
 from glassboost.training.data_events import announce_given
+from glassboost.training.first_model import tree_outputs
 from glassboost.training.margins import MarginCache
 from glassboost.training.trainer import Trainer
 
@@ -54,7 +56,8 @@ class Recomputer:
         self._margins: MarginCache | None = None
         self._model = trace.model.select_rounds(range(0))
         self._trainer: Trainer | None = None
-        self._last_grown: tuple[tuple[str, int], list[Event]] | None = None
+        self._last_grown: _Witness | None = None
+        self._last_asked: Slot | None = None
 
     @property
     def is_reordered(self) -> bool:
@@ -76,10 +79,8 @@ class Recomputer:
                 return self._position(place["iteration"], place["tree"])
             case "output":
                 return self._output(place["iteration"], place["dataset"])
-        for event in self._grown(keyword, place["iteration"]):
-            if all(getattr(event, name) == value for name, value in place.items()):
-                return event.array
-        return None
+        slot = (place["tree"], place.get("node")) if "tree" in place else None
+        return self._grown(keyword, place["iteration"], slot)
 
     def _given(self, keyword: str) -> Any:
         if keyword == "row_key":
@@ -150,19 +151,41 @@ class Recomputer:
 
     # What takes the trainer.
 
-    def _grown(self, keyword: str, iteration: int) -> list[Event]:
-        """Return a round's events of one keyword. The last answer is kept, for its other nodes."""
-        if self._last_grown is None or self._last_grown[0] != (keyword, iteration):
+    def _grown(self, keyword: str, iteration: int, slot: Slot | None) -> Any:
+        """Return one of a round's arrays. `slot` is None for an array of the whole round."""
+        witness = self._last_grown
+        if witness is not None and (witness.keyword, witness.iteration) != (keyword, iteration):
+            witness = self._last_asked = None
+        if witness is None or (slot is not None and slot not in witness.depths):
             self._refuse_what_is_unknown(keyword)
-            trainer, self._trainer = self._trainer, None  # An error leaves none half advanced.
-            witness = _Witness(self, keyword, iteration)
+            depths = {} if slot is None else self._slots_to_keep(keyword, iteration, slot)
+            if slot is not None and not depths:
+                return None
+            witness = _Witness(self, keyword, iteration, depths)
+            # An error leaves no trainer half advanced.
+            trainer, self._trainer, self._last_grown = self._trainer, None, None
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", GlassboostWarning)  # The run has said all that.
+                if trainer is not None and trainer.model.n_rounds > iteration:
+                    trainer = None  # Its buffers go before a new one takes its own.
                 trainer = self._trainer_at(iteration, trainer)
                 with trainer.watched_by([witness]):
                     self._boost(trainer)
-            self._trainer, self._last_grown = trainer, ((keyword, iteration), witness.events)
-        return self._last_grown[1]
+            self._trainer, self._last_grown = trainer, witness
+        self._last_asked = slot
+        return witness.arrays.get(slot)
+
+    def _slots_to_keep(self, keyword: str, iteration: int, slot: Slot) -> dict[Slot, int | None]:
+        trace = self._trace
+        n_outputs = tree_outputs(self._params(iteration), trace.model)
+        bytes_each = {
+            "histogram": 16 * n_outputs * len(trace.cuts.values),
+            "split_candidates": events.CANDIDATE.itemsize * trace.schema.n_columns,
+            "columns": 4 * trace.schema.n_columns,
+            "sample": self._data.num_row(),
+        }[keyword]
+        nodes = trace.select("nodes", iteration=iteration)
+        return slots_to_keep(nodes, slot, self._last_asked, bytes_each)
 
     def _refuse_what_is_unknown(self, keyword: str) -> None:
         if any(tree.weight != 1 for tree in self._trace.model.trees):
@@ -186,7 +209,7 @@ class Recomputer:
     def _trainer_at(self, iteration: int, trainer: Trainer | None) -> Trainer:
         trace = self._trace
         known = min(iteration, trace.model.n_rounds)
-        if trainer is None or trainer.model.n_rounds > iteration:
+        if trainer is None:
             trainer = Trainer(
                 self._params(iteration),
                 self._data,
@@ -270,22 +293,33 @@ class Recomputer:
 
 
 class _Witness(Listener):
-    """Keeps one keyword's events, and verifies all that they rest on."""
+    """Keeps one keyword's arrays at the slots in `depths`, and verifies all that they rest on."""
 
-    def __init__(self, recomputer: Recomputer, keyword: str, iteration: int) -> None:
-        self.events: list[Event] = []
-        self._recomputer, self._keyword, self._iteration = recomputer, keyword, iteration
+    def __init__(
+        self,
+        recomputer: Recomputer,
+        keyword: str,
+        iteration: int,
+        depths: Mapping[Slot, int | None],
+    ) -> None:
+        self.keyword, self.iteration, self.depths = keyword, iteration, depths
+        self.arrays: dict[Slot | None, Any] = {}
+        self._recomputer, self._wanted_depths = recomputer, set(depths.values())
         self._verified = ["prediction", "gradient", "hessian"]
         if keyword in events.TREE_KEYWORDS:
             self._verified += [*filter(recomputer.knows_draw, ("sample", "columns")), "position"]
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
-        return keyword == self._keyword or keyword in self._verified
+        return keyword == self.keyword or keyword in self._verified
+
+    def wants_depth(self, depth: int) -> bool:
+        return depth in self._wanted_depths
 
     def handle(self, event: Event) -> None:
         if event.keyword in self._verified and event.tree is None:
-            self._recomputer.verify(event.keyword, event.array, self._iteration)
+            self._recomputer.verify(event.keyword, event.array, self.iteration)
         elif event.keyword in self._verified:
-            self._recomputer.verify_tree(event.keyword, event.array, self._iteration, event.tree)
-        if event.keyword == self._keyword:
-            self.events.append(event)
+            self._recomputer.verify_tree(event.keyword, event.array, self.iteration, event.tree)
+        slot = None if event.tree is None else (event.tree, event.node)
+        if event.keyword == self.keyword and (slot is None or slot in self.depths):
+            self.arrays[slot] = event.array

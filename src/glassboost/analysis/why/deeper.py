@@ -1,6 +1,7 @@
 """A leaf at `max_depth`, evaluated by growing its round again."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 from glassboost.analysis.why.evidence import Evidence
@@ -33,13 +34,16 @@ def evaluate_leaf(
         pairs = pairs[0] * inside, pairs[1] * inside
         turns, changes = [], _BY_LEVEL | _NO_DRAWS
 
-    grown, candidates = _grow(evidence, trace, iteration, tree, pairs, len(turns), changes)
+    grow = partial(_grow, evidence, trace, iteration, tree, pairs, len(turns), changes)
+    # A tree that grew level by level keeps its node numbers. Another has to be grown twice.
+    guess = leaf if turns else 0
+    grown, candidates = grow(guess)
     twin = 0
     for _, left in turns:
         twin = int(grown["left" if left else "right"][twin])
     if turns and (twin < 0 or grown["n_rows"][twin] != nodes["n_rows"][leaf]):
         raise GlassboostError(f"Round {iteration} does not grow again as the trace records it.")
-    return grown[twin], candidates[twin]
+    return grown[twin], candidates if twin == guess else grow(twin)[1]
 
 
 def _grow(
@@ -50,14 +54,15 @@ def _grow(
     pairs: tuple[Floats, Floats],
     depth: int,
     changes: dict[str, Any],
-) -> tuple[Records, dict[int | None, Records]]:
-    """Return a tree that is evaluated down to `depth`, and that level's candidates by node."""
+    node: int,
+) -> tuple[Records, Any]:
+    """Return a tree that is evaluated down to `depth`, and the candidates of `node` there."""
     assert trace.data is not None
-    seen: list[Event] = []
+    seen: dict[str, Records] = {}
 
     def keep(event: Event) -> None:
-        if event.tree == tree:
-            seen.append(event)
+        if event.tree == tree and event.node in (node, None):
+            seen[event.keyword] = event.array
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GlassboostWarning)  # The run has said all that.
@@ -70,5 +75,4 @@ def _grow(
         )
         with trainer.watched_by([Observer(keep, ("split_candidates", "tree"), depths=depth)]):
             trainer.boost(pairs)
-    *level, whole = seen
-    return whole.array, {event.node: event.array for event in level}
+    return seen["tree"], seen.get("split_candidates")
