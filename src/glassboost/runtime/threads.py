@@ -6,33 +6,23 @@ helper has already begun, so calls may nest and may come from many threads.
 """
 
 import itertools
-import math
 import os
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
 
+from glassboost.runtime.cpus import default_threads, usable_cpus
+
 Result = TypeVar("Result")
 
 
-def usable_cpus() -> int:
-    """Count the CPUs that this process may use, given its affinity and its container's quota."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cpus, math.ceil(int(quota) / int(period))))
-    except (OSError, ValueError):  # No cgroup, or a quota of "max".
-        return cpus
-
-
 def thread_count(nthread: int | None) -> int:
-    """Read XGBoost's `nthread`, where None, 0 and negative numbers mean all CPUs."""
+    """Read XGBoost's `nthread`, where None, 0 and negative numbers mean the default."""
     if nthread is None or nthread <= 0:
-        return usable_cpus()
+        return default_threads()
     # Each thread has scratch arrays, so a stray large number would exhaust the memory.
     return nthread if nthread <= 64 else min(nthread, max(usable_cpus(), 64))
 
