@@ -1,6 +1,7 @@
 """On real worker processes, the model, the scores and the trace are those of one process."""
 
 import io
+import time
 
 import dask.array as da
 import numpy as np
@@ -63,6 +64,15 @@ def assert_same_run(client, name, n_workers, folder, level="summary", **options)
 def test_row_split_gives_the_run_of_one_process(client, name, n_workers, tmp_path):
     _, many, _, _ = assert_same_run(client, name, n_workers, tmp_path)
     assert many.manifest["n_workers"] == n_workers
+
+
+def test_rows_stay_where_a_test_puts_them_while_those_workers_are_slow(client):
+    workers = workers_of(client, 3)
+    # Longer than the second after which Dask looks for tasks to steal.
+    busy = [client.submit(time.sleep, 2.5, workers=[worker], pure=False) for worker in workers]
+    dtrain = on_cluster(client, case("sparse")[1], workers)
+    client.gather(busy)
+    assert {worker for held in dtrain._holders(client) for worker in held} == set(workers)
 
 
 @pytest.mark.parametrize("name", CASES)
