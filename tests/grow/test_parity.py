@@ -116,8 +116,11 @@ def test_we_grow_xgboosts_trees_and_models_cross_load(case, tmp_path):
         expected = writer.predict((gb if writer is ours else xgb).DMatrix(X, **extra))
         for raw_format in ("json", "ubj"):
             loaded = reader.Booster(model_file=writer.save_raw(raw_format))
+            found = loaded.predict(reader.DMatrix(X, **extra))
+            if case == "quantiles":  # XGBoost sorts them only from 3.4.
+                (found if reader is xgb else expected).sort()
             # Margins are equal; the output transforms may round their last bits apart.
-            np.testing.assert_allclose(loaded.predict(reader.DMatrix(X, **extra)), expected, 1e-6)
+            np.testing.assert_allclose(found, expected, 1e-6)
     if ours.model.schema.categories:  # treelite has no place for names, whoever wrote them.
         with pytest.raises(treelite.TreeliteError, match="category_container"):
             treelite.frontend.from_xgboost(theirs)

@@ -66,6 +66,8 @@ def test_metric_equals_the_wheels(setting, name, weighted, tied):
     objective, meta, margin = problem(setting, weighted)
     if tied:
         margin = np.round(margin * 2) / 2
+    if objective.name == "reg:quantileerror":  # XGBoost sorts them itself only from 3.4.
+        margin = np.sort(margin)
     if tied and objective.name == "survival:cox":
         meta = replace(meta, label=np.round(meta.label / 20))
     matrix, log = wheel_matrix(meta, margin), {}

@@ -88,6 +88,8 @@ def test_intercept_link_and_output_are_the_wheels(setting, weighted):
     start = booster.predict(wheel_matrix(meta), output_margin=True, strict_shape=True)[0]
     assert_allclose(objective.link(theirs), start, rtol=2e-7)
     output = booster.predict(wheel_matrix(meta, margin), strict_shape=True)
+    if objective.name == "reg:quantileerror":  # XGBoost sorts them from 3.4.
+        output = np.sort(output)
     assert_allclose(objective.transform(margin), output, rtol=3e-7, strict=True)
 
 

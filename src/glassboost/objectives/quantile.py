@@ -82,6 +82,13 @@ class QuantileError(_Refitted):
     def _level(self, output: int) -> float:
         return float(self._levels[output])
 
+    def transform(self, margin: Floats, n_threads: int = 1) -> Floats:
+        """Sort each row's quantiles: the lowest level gets the lowest value, wherever it is."""
+        if margin.shape[1] != len(self._levels):  # A custom objective may have other outputs.
+            return margin.copy()
+        ranks = np.argsort(np.argsort(self._levels, kind="stable"))
+        return np.sort(margin, axis=1).take(ranks, axis=1)
+
     def columns(self, task: Task) -> list[tuple[Floats, Floats | None]]:
         task.require_one_label(self.name)
         return super().columns(task) * len(self._levels)

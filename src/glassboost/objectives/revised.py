@@ -33,7 +33,7 @@ class SmoothedAbsoluteError(AbsoluteError):
 
 
 class SmoothedQuantileError(QuantileError):
-    """The pinball loss with its kink rounded by tanh. Predicted quantiles never cross."""
+    """The pinball loss with its kink rounded by tanh."""
 
     refits_leaves = False
 
@@ -50,9 +50,6 @@ class SmoothedQuantileError(QuantileError):
             grad = scale / 2 * (np.sign(residual) * tanh + 1 - 2 * self._level(output))
             hess = np.maximum(tanh / distance, _LEAST_CURVATURE) / (2 * _BEND)
             store_pairs(grad, hess, weight, out[output])
-
-    def transform(self, margin: Floats, n_threads: int = 1) -> Floats:
-        return np.sort(margin, axis=1)
 
 
 def _residuals(margin: Floats, label: Floats, task: Task) -> tuple[Doubles, float]:
