@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -54,13 +55,18 @@ def model_bytes(params, data, callbacks=None):
     return bytes(gb.train(params, data, 3, callbacks=callbacks).save_raw("json"))
 
 
+def tree_bytes(params, data):
+    """The model without its attributes, which say whether training was sparse."""
+    return dumps(replace(gb.train(params, data, 3).model, attributes={}), "json")
+
+
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_threads_and_sparsity_change_nothing(setting):
     params = SETTINGS[setting]
     # Enough rows for each step to be shared out among threads.
     dense, thin = (matrix(params, 150_000, container=c) for c in (np.asarray, as_sparse))
     runs = [(1, dense), (2, dense), (7, dense), (3, thin)]
-    assert len({model_bytes({**params, "nthread": n}, data) for n, data in runs}) == 1
+    assert len({tree_bytes({**params, "nthread": n}, data) for n, data in runs}) == 1
 
 
 @pytest.mark.parametrize("setting", UNSAMPLED)
@@ -103,7 +109,7 @@ def test_summing_by_column_and_by_row_over_many_shards_gives_the_sparse_paths_mo
     y = np.column_stack([X[:, 0] * X[:, 10] + X[:, 9], X[:, :8].sum(axis=1)])
     X[rng.random(X.shape) < 0.05] = np.nan
     runs = [(1, X), (3, X), (1, as_sparse(X))]
-    assert len({model_bytes({**params, "nthread": n}, gb.DMatrix(t, y)) for n, t in runs}) == 1
+    assert len({tree_bytes({**params, "nthread": n}, gb.DMatrix(t, y)) for n, t in runs}) == 1
 
 
 def test_wide_data_cut_into_feature_blocks_gives_the_sparse_paths_model():

@@ -211,7 +211,7 @@ def test_slices_keep_the_intercept_and_attributes_but_not_the_best_round():
     assert_allclose(sum(part.predict(data) for part in parts), booster.predict(data), atol=1e-6)
     with pytest.raises(IndexError):
         booster[2:5]
-    for rounds in (-1, slice(3, 1), slice(2, 2), slice(0, 3, 0), (0, 1)):
+    for rounds in (-1, slice(3, 1), slice(3, 0), slice(0), slice(2, 2), slice(0, 3, 0), (0, 1)):
         with pytest.raises(gb.GlassboostError):
             booster[rounds]
 

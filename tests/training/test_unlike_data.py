@@ -49,41 +49,39 @@ JOURNEYS = {
 everywhere = pytest.mark.parametrize("use", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
 
 
+def storing_zeros():
+    """A sparse matrix that tells 0 from absent. Only its first column lacks entries."""
+    rows, columns = np.nonzero((X != 1) | (np.arange(3) > 0))
+    return sparse.csr_array((X[rows, columns], (rows, columns)))
+
+
 @everywhere
 @pytest.mark.parametrize("journey", JOURNEYS.values(), ids=JOURNEYS)
-def test_absent_entries_are_warned_of_where_training_saw_none_missing(use, journey):
-    booster = journey(gb.train(PARAMS, matrix(X, None), 3))
-    use(booster, X, None)
-    with pytest.warns(gb.GlassboostWarning, match="'f0', 'f1', 'f2'.*sparse-zero-mismatch"):
+def test_absent_entries_are_warned_of_where_training_stored_its_zeros(use, journey):
+    booster = journey(gb.train(PARAMS, matrix(storing_zeros(), None), 3))
+    use(booster, storing_zeros(), None)
+    with pytest.warns(gb.GlassboostWarning, match="from 'f1', 'f2', .*sparse-zero-mismatch"):
         use(booster, sparse.csr_array(X), None)
 
 
 @everywhere
-def test_absent_entries_are_fine_where_training_saw_some(use):
-    use(gb.train(PARAMS, matrix(sparse.csr_array(X), None), 3), sparse.csc_matrix(X), None)
+@pytest.mark.parametrize("trained", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("given", [np.asarray, sparse.csc_matrix])
+def test_nothing_is_warned_of_where_training_settles_what_zero_means(use, trained, given):
+    use(gb.train(PARAMS, matrix(trained(X), None), 3), given(X), None)
 
 
 @everywhere
-def test_dense_zeros_are_warned_of_where_training_saw_them_absent(use):
-    booster = JOURNEYS["json"](gb.train(PARAMS, matrix(sparse.csr_array(X), None), 3))
+@pytest.mark.parametrize("holed", [np.where(X == 0, np.nan, X), storing_zeros()], ids=range(2))
+def test_dense_zeros_are_warned_of_where_they_may_stand_for_missing_values(use, holed):
+    booster = JOURNEYS["json"](gb.train(PARAMS, matrix(holed, None), 3))
     use(booster, np.where(X == 0, np.nan, X), None)
-    with pytest.warns(gb.GlassboostWarning, match="never a 0.*sparse-zero-mismatch"):
+    with pytest.warns(gb.GlassboostWarning, match="made dense.*sparse-zero-mismatch"):
         use(booster, X, None)
 
 
 def test_dense_zeros_are_fine_where_training_saw_zeros_beside_missing_values():
     gb.train(PARAMS, matrix(np.where(X == 1, np.nan, X), None), 3).inplace_predict(X)
-
-
-def test_absent_means_missing_and_only_the_complete_columns_are_named():
-    holed = np.where(X == 0, np.nan, X)
-    booster = gb.train(PARAMS, matrix(np.column_stack([holed[:, :2], X[:, 2]]), None), 3)
-    with pytest.warns(gb.GlassboostWarning, match="absent from 'f2', where"):
-        assert_array_equal(
-            booster.inplace_predict(sparse.csr_array(X)), booster.inplace_predict(holed)
-        )
-    with pytest.warns(gb.GlassboostWarning, match="absent from 'f2', where"):
-        booster.predict(gb.DMatrix(sparse.csr_array(X[:, :2])))
 
 
 @everywhere
@@ -119,14 +117,15 @@ def test_nothing_is_claimed_about_a_model_that_xgboost_trained(use):
     use(booster, sparse.csr_array(X), OFFSET)
 
 
-def test_the_memory_is_hidden_and_the_same_for_any_container_and_row_order():
-    holed = np.column_stack([np.where(X[:, 0] == 0, np.nan, X[:, 0]), X[:, 1:] + 2])
-    dense = gb.train(PARAMS, gb.DMatrix(holed, Y), 2)
-    other = gb.train(PARAMS, gb.DMatrix(sparse.csr_array(np.nan_to_num(holed[::-1])), Y[::-1]), 2)
-    assert dense.save_raw("json") == other.save_raw("json")
-    assert dense.attributes() == {}
-    assert dense.model.attributes == {
-        "glassboost": '{"version":1,"base_margin":false,"complete":[[1,3]],"zero_free":true}'
+def test_the_facts_are_hidden_and_the_same_for_any_row_order():
+    holed = np.column_stack([np.where(X[:, 0] == 0, -9, X[:, 0]), X[:, 1:] + 2])
+    booster = gb.train(PARAMS, gb.DMatrix(holed, Y, missing=-9), 2)
+    other = gb.train(PARAMS, gb.DMatrix(holed[::-1], Y[::-1], missing=-9), 2)
+    assert booster.save_raw("json") == other.save_raw("json")
+    assert booster.attributes() == {}
+    assert booster.model.attributes == {
+        "glassboost": '{"version":2,"base_margin":false,"markers":["-9.0"],"complete":[[1,3]],'
+        '"zero_free":true,"container":"dense"}'
     }
 
 

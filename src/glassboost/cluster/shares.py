@@ -112,20 +112,32 @@ def _common_schema(own: list[Schema], collective: Collective) -> Schema:
 
 
 def _to_json(schema: Schema) -> list[Any]:
-    columns = [schema.n_columns, schema.names, schema.types, list(schema.categories.items())]
-    return [*columns, schema.open_ended, sorted(schema.blank)]
+    by_column = schema.categories, schema.integer_types, schema.declared
+    columns = [schema.n_columns, schema.names, schema.types, [[*m.items()] for m in by_column]]
+    return [*columns, schema.open_ended, sorted(schema.blank), schema.marker]
 
 
 def _from_json(
-    n_columns: int, names: Any, types: Any, categories: Any, open_ended: bool, blank: Any
+    n_columns: int, names: Any, types: Any, by_column: Any, is_sparse: bool, blank: Any, marker: Any
 ) -> Schema:
-    known = {column: tuple(listed) for column, listed in categories}
-    names, types = names and tuple(names), types and tuple(types)
-    return Schema(n_columns, names, types, known, open_ended, frozenset(blank))
+    categories, integer_types, declared = by_column
+    return Schema(
+        n_columns,
+        names and tuple(names),
+        types and tuple(types),
+        {column: tuple(listed) for column, listed in categories},
+        is_sparse,
+        frozenset(blank),
+        dict(integer_types),
+        {column: tuple(listed) for column, listed in declared},
+        marker,
+    )
 
 
 def _joined(tables: list[Table], schema: Schema) -> Block:
-    blocks = [table.block.to_sparse() if schema.open_ended else table.block for table in tables]
+    blocks = [
+        each.block.to_sparse_with_gaps() if schema.open_ended else each.block for each in tables
+    ]
     if blocks:
         pairs = zip(blocks, tables, strict=True)
         return concatenate([recode(block, table.schema, schema) for block, table in pairs])

@@ -20,6 +20,7 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.errors import diverted_warnings
 from glassboost.training.arguments import WrongTypeError
 from glassboost.training.booster import Booster
+from glassboost.training.prediction import marker_to_read
 
 # (booster, features, base margin or None) -> one prediction a row
 Scorer = Callable[[Booster, Any, Any], Array]
@@ -163,7 +164,7 @@ def _predict(
     matrix = DMatrix(
         part,
         base_margin=margin,
-        missing=options.missing,
+        missing=marker_to_read(options.missing, booster.model),
         feature_names=options.feature_names,
         feature_types=options.feature_types,
         enable_categorical=True,

@@ -9,10 +9,12 @@ the rest  a NumPy .npz archive of arrays, whose member `schema` is JSON text
 import hashlib
 import io
 import json
+import math
 import os
 import struct
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +23,8 @@ import numpy as np
 from glassboost.arrays import Array, Records
 from glassboost.data import meta_input
 from glassboost.data.adapters import read_table
-from glassboost.data.blocks import Block, DenseBlock
-from glassboost.data.categories import count_codes, sorted_names
+from glassboost.data.blocks import Block, DenseBlock, SparseBlock
+from glassboost.data.categories import INTEGER_TYPES, count_codes, sorted_names
 from glassboost.data.cuts import Cuts
 from glassboost.data.merges import FLOAT32_MERGE
 from glassboost.data.meta import Meta
@@ -109,6 +111,9 @@ def _to_arrays(saved: Saved) -> dict[str, Any]:
         "types": schema.types,
         "categories": sorted(schema.categories.items()),
         "blank": sorted(schema.blank),
+        "integer_types": sorted(schema.integer_types.items()),
+        "declared": sorted(schema.declared.items()),
+        "marker": None if schema.marker is None else repr(schema.marker),
     }
     arrays: dict[str, Array | None] = {
         "schema": np.frombuffer(json.dumps(description).encode(), np.uint8),
@@ -118,7 +123,7 @@ def _to_arrays(saved: Saved) -> dict[str, Any]:
         **{name: getattr(meta, name) for name in meta_input.FLOAT_FIELDS},
     }
     if not isinstance(block, DenseBlock):
-        arrays |= {"indptr": block.indptr, "indices": block.indices}
+        arrays |= {"indptr": block.indptr, "indices": block.indices, "gaps": block.gaps}
     if cuts is not None:
         arrays["cut_indptr"], arrays["cut_values"] = cuts.to_xgboost()
     return {name: array for name, array in arrays.items() if array is not None}
@@ -146,6 +151,9 @@ def _from_arrays(arrays: Mapping[str, Array]) -> Saved:
         categories[column] = tuple(names)
     blank = frozenset(description["blank"])
     schema = Schema(plain.n_columns, plain.names, plain.types, categories, plain.open_ended, blank)
+    schema = _with_origin(schema, description)
+    if isinstance(block, SparseBlock) and "gaps" in arrays:
+        block = _with_gaps(block, arrays["gaps"])
 
     info = {name: arrays[name] for name in meta_input.INFO_FIELDS if name in arrays}
     meta = meta_input.updated(Meta(block.n_rows), block.n_columns, info)
@@ -156,3 +164,27 @@ def _from_arrays(arrays: Mapping[str, Array]) -> Saved:
     if ((merges["feature"] < 0) | (merges["feature"] >= block.n_columns)).any():
         raise ValueError("float32_merges names a column that does not exist.")
     return Saved(block, schema, meta, cuts, merges)
+
+
+def _with_origin(schema: Schema, description: dict[str, Any]) -> Schema:
+    """Add how the table was given. A file may leave that out."""
+    integer_types, marker = dict(description.get("integer_types", ())), description.get("marker")
+    declared = {column: tuple(names) for column, names in description.get("declared", ())}
+    for column, names in declared.items():
+        if len(sorted_names(names, str(column))) != len(names):
+            raise ValueError(f"the declared categories of column {column} repeat.")
+    if any(kind not in INTEGER_TYPES for kind in integer_types.values()):
+        raise ValueError("the type of some categories is unknown.")
+    if marker is not None and math.isnan(marker := float(marker)):
+        raise ValueError("the marker of missing values is NaN.")
+    return replace(schema, integer_types=integer_types, declared=declared, marker=marker)
+
+
+def _with_gaps(block: SparseBlock, gaps: Array) -> SparseBlock:
+    gaps = gaps.astype(np.int32, casting="safe").reshape(-1, 2)
+    if len(gaps):
+        cells = np.ravel_multi_index(tuple(gaps.T), (block.n_rows, block.n_columns))
+        stored = block.entry_rows() * block.n_columns + block.indices
+        if (np.diff(cells) <= 0).any() or np.isin(cells, stored).any():
+            raise ValueError("its missing cells are out of order, or hold values.")
+    return replace(block, gaps=gaps)

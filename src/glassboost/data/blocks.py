@@ -1,7 +1,7 @@
 """Feature values in canonical form: float32, finite, with no -0.0, and categories as codes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,10 @@ class DenseBlock:
     def column_range(self, start: int, stop: int) -> "DenseBlock":
         return DenseBlock(self.values[:, start:stop].copy())
 
+    def to_sparse_with_gaps(self) -> "SparseBlock":
+        gaps = np.argwhere(np.isnan(self.values)).astype(np.int32, order="C")
+        return replace(self.to_sparse(), gaps=gaps)
+
     def to_sparse(self) -> "SparseBlock":
         present = ~np.isnan(self.values)
         indices = np.nonzero(present)[1].astype(np.int32)
@@ -58,12 +62,17 @@ class DenseBlock:
 
 @dataclass(frozen=True, eq=False)
 class SparseBlock:
-    """Consecutive rows as CSR. A row's `indices` ascend strictly, and only absence is missing."""
+    """Consecutive rows as CSR. A row's `indices` ascend strictly, and only absence is missing.
+
+    gaps : (gaps, 2), in order, the row and column of each absent cell that was given as NaN or as
+        the marker. These stay missing where a model takes the other absent cells for zeros
+    """
 
     indptr: Longs
     indices: Ints
     values: Floats
     n_columns: int
+    gaps: Ints = field(default_factory=lambda: np.empty((0, 2), np.int32))
 
     @property
     def n_rows(self) -> int:
@@ -80,27 +89,54 @@ class SparseBlock:
     def row_of(self, entry: int) -> int:
         return int(np.searchsorted(self.indptr, entry, "right")) - 1
 
+    def entry_rows(self) -> Longs:
+        return np.repeat(np.arange(self.n_rows), np.diff(self.indptr))
+
+    def absent_values(self, columns: Array) -> Floats:
+        """Return what an absent entry stands for in each of these columns."""
+        return np.full(len(columns), np.nan, np.float32)
+
     def take_rows(self, rows: Array) -> "SparseBlock":
         lengths = np.diff(self.indptr)[rows]
         entries = concatenated_ranges(self.indptr[rows], lengths)
-        return SparseBlock(
-            offsets_of(lengths), self.indices[entries], self.values[entries], self.n_columns
-        )
+        starts, stops = np.searchsorted(self.gaps[:, 0], [rows, rows + 1])
+        gaps = self.gaps[concatenated_ranges(starts, stops - starts)]
+        gaps[:, 0] = np.repeat(np.arange(len(rows)), stops - starts)
+        return self._with(offsets_of(lengths), entries, gaps)
 
     def row_range(self, start: int, stop: int) -> "SparseBlock":
         indptr = self.indptr[start : stop + 1]
-        span = slice(indptr[0], indptr[-1])
-        return SparseBlock(
-            indptr - indptr[0], self.indices[span], self.values[span], self.n_columns
-        )
+        first, last = np.searchsorted(self.gaps[:, 0], [start, stop])
+        gaps = self.gaps[first:last] - np.array([start, 0], np.int32)
+        return self._with(indptr - indptr[0], slice(indptr[0], indptr[-1]), gaps)
 
     def column_range(self, start: int, stop: int) -> "SparseBlock":
         kept = self.take_entries((self.indices >= start) & (self.indices < stop))
-        return SparseBlock(kept.indptr, kept.indices - np.int32(start), kept.values, stop - start)
+        gaps = self.gaps[(self.gaps[:, 1] >= start) & (self.gaps[:, 1] < stop)]
+        gaps[:, 1] -= start
+        indices = kept.indices - np.int32(start)
+        return SparseBlock(kept.indptr, indices, kept.values, stop - start, gaps)
 
     def take_entries(self, keep: Array) -> "SparseBlock":
-        indptr = offsets_of(keep)[self.indptr]
-        return SparseBlock(indptr, self.indices[keep], self.values[keep], self.n_columns)
+        return self._with(offsets_of(keep)[self.indptr], keep, self.gaps)
+
+    def without_nan(self) -> "SparseBlock":
+        """Turn the entries that hold NaN into gaps."""
+        is_nan = np.isnan(self.values)
+        if not is_nan.any():
+            return self
+        rows = np.searchsorted(self.indptr, np.flatnonzero(is_nan), "right") - 1
+        gaps = np.column_stack([rows.astype(np.int32), self.indices[is_nan]])
+        if len(self.gaps):
+            gaps = np.unique(np.concatenate([self.gaps, gaps]), axis=0)
+        return replace(self.take_entries(~is_nan), gaps=gaps)
+
+    def _with(self, indptr: Longs, entries: Array | slice, gaps: Ints) -> "SparseBlock":
+        indices, values = self.indices[entries], self.values[entries]
+        return replace(self, indptr=indptr, indices=indices, values=values, gaps=gaps)
+
+    def to_sparse_with_gaps(self) -> "SparseBlock":
+        return self
 
     def to_sparse(self) -> "SparseBlock":
         return self
@@ -122,12 +158,15 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         return blocks[0]
     if all(isinstance(block, DenseBlock) for block in blocks):
         return DenseBlock(np.concatenate([block.values for block in blocks]))
-    parts = [block.to_sparse() for block in blocks]
+    parts = [block.to_sparse_with_gaps() for block in blocks]
+    starts = offsets_of(np.array([part.n_rows for part in parts]))
+    gaps = [p.gaps + np.array([at, 0], np.int32) for p, at in zip(parts, starts, strict=False)]
     return SparseBlock(
         offsets_of(np.concatenate([np.diff(part.indptr) for part in parts])),
         np.concatenate([part.indices for part in parts]),
         np.concatenate([part.values for part in parts]),
         parts[0].n_columns,
+        np.concatenate(gaps),
     )
 
 

@@ -1,11 +1,13 @@
 """Category names and their codes.
 
 Codes break ties between splits, and every container numbers categories its own way. So a named
-category's code is its place among the sorted names, and tables meet models by name.
+category's code is its place among the sorted names, and tables meet models by name. Where a
+model has no names for a column, the container's own codes are used, as in XGBoost.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,6 +18,8 @@ from glassboost.data.blocks import Block, DenseBlock, SparseBlock
 from glassboost.data.limits import MAX_CATEGORIES, check_limit
 from glassboost.data.schema import CategoryNames, Schema, listing, require_unicode
 from glassboost.errors import GlassboostError
+
+INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 
 
 class Categories:
@@ -34,8 +38,22 @@ class Categories:
         """Pair each feature's name with an Arrow array of its categories, or with None."""
         import pyarrow as pa
 
-        arrays = {column: pa.array(names) for column, names in self.schema.categories.items()}
+        arrays = {
+            column: pa.array(names, integer_type(self.schema, column))
+            for column, names in self.schema.categories.items()
+        }
         return [(self.schema.name(at), arrays.get(at)) for at in range(self.schema.n_columns)]
+
+
+def integer_type(schema: Schema, column: int) -> str | None:
+    """Return the type that a column's names came in, if it holds them all, or None for text."""
+    names: Any = schema.categories.get(column)
+    if not names or isinstance(names[0], str):
+        return None
+    kinds = schema.integer_types.get(column, "int64"), "int64"
+    low, high = min(names), max(names)
+    fitting = (kind for kind in kinds if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max)
+    return next(fitting, "uint64")
 
 
 def sorted_codes(declared: Sequence[Any], column: str) -> tuple[CategoryNames, Floats]:
@@ -55,6 +73,8 @@ def sorted_names(names: Iterable[Any], column: str) -> CategoryNames:
     if len(set(map(type, distinct))) > 1:
         raise GlassboostError(f"Column {column!r} mixes text and numbers as category names.")
     ordered = tuple(sorted(distinct))
+    if ordered and isinstance(ordered[0], int) and ordered[0] < 0 and ordered[-1] >= 2**63:
+        raise GlassboostError(f"The categories of column {column!r} fit no one 64-bit type.")
     require_unicode(ordered, f"In column {column!r}, the category")
     return ordered
 
@@ -65,7 +85,7 @@ def _plain_name(name: Any, column: str) -> str | int | None:
     if not isinstance(name, Real):
         return str(name)  # Intervals and dates.
     # An integer column with a gap turns to floats in pandas, so whole floats are names too.
-    if (isinstance(name, Integral) or float(name).is_integer()) and -(2**63) <= name < 2**63:  # type: ignore[operator]
+    if (isinstance(name, Integral) or float(name).is_integer()) and -(2**63) <= name < 2**64:  # type: ignore[operator]
         return int(name)  # type: ignore[call-overload]
     raise GlassboostError(
         f"Column {column!r} has the category {name!r}. Names must be text or 64-bit integers."
@@ -75,6 +95,44 @@ def _plain_name(name: Any, column: str) -> str | int | None:
 def _codes_among(names: Sequence[Any], known: CategoryNames) -> Floats:
     code_of = {name: code for code, name in enumerate(known)}
     return np.array([*(code_of.get(name, np.nan) for name in names), np.nan], np.float32)
+
+
+def share_codes(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    """Whether one list of names starts with the other, so that no code has two meanings."""
+    return one[: len(other)] == other[: len(one)]
+
+
+def names_in_model_codes(given: Schema, model: Schema) -> Schema:
+    """Return `model`, with the names that the table `given` has for its codes where it has none."""
+    borrowed = {}
+    for column, names in given.categories.items():
+        declared, known = given.declared.get(column), model.categories.get(column)
+        if known is not None:
+            if declared and known != names and _were_cut_short(known, declared):
+                borrowed[column] = declared
+        elif declared is not None:
+            borrowed[column] = declared
+        elif names and column not in given.blank:
+            raise GlassboostError(
+                f"The model has no category names for column {given.name(column)!r}, only codes, "
+                "and this column has no one numbering of its own: it is plain text, or its parts "
+                "declare different categories. Give it the training data's categories in their "
+                "order, as a pandas Categorical or a Polars Enum, or give the codes as numbers."
+            )
+    return replace(model, categories={**model.categories, **borrowed}) if borrowed else model
+
+
+def _were_cut_short(known: Sequence[Any], declared: Sequence[Any]) -> bool:
+    """Whether `known` is `declared` after each name's length was counted in characters, not bytes.
+
+    Some writers of model files do that. What is left may be valid text, so a file cannot show it.
+    """
+    if len(known) != len(declared) or {type(known[0]), type(declared[0])} != {str}:
+        return False
+    if (text := "".join(declared)).isascii():
+        return False
+    data, spans = text.encode(), pairwise(accumulate(map(len, declared), initial=0))
+    return all(name.encode() == data[a:b] for name, (a, b) in zip(known, spans, strict=True))
 
 
 def columns_to_recode(given: Schema, target: Schema) -> list[int]:
@@ -98,19 +156,51 @@ def recode(block: Block, given: Schema, target: Schema, unseen_is_missing: bool 
             names = [given.categories[column][code] for code in unseen]
             raise GlassboostError(
                 f"Column {given.name(column)!r} holds a category that is not in the training "
-                f"data: {listing(names)}."
+                f"data: {listing(names)}. To score such rows, make those cells missing (NaN or "
+                "null), as pandas' `.cat.set_categories(known)` does. The model's "
+                "`get_categories().to_arrow()` lists the known ones."
             )
         values[cells] = new
     if isinstance(block, DenseBlock):
         return DenseBlock(values) if columns else block
     wide = replace(block, values=values, n_columns=max(block.n_columns, target.n_columns))
-    return wide.take_entries(~np.isnan(values)) if columns else wide
+    return wide.without_nan() if columns else wide
 
 
 def with_categories_of(given: Schema, target: Schema) -> Schema:
     """Return the schema of a block after `recode`."""
     adopted = {at: target.categories[at] for at in columns_to_recode(given, target)}
-    return replace(given, categories={**given.categories, **adopted})
+    shared = given.categories.keys() & target.categories.keys()
+    return replace(
+        given,
+        categories={**given.categories, **adopted},
+        declared={
+            **given.declared,
+            **{at: target.declared[at] for at in shared & {*target.declared}},
+        },
+    )
+
+
+def united_categories(earlier: Schema, batch: Schema) -> Schema:
+    """Return `earlier`, with the category names of `batch` too."""
+    categories, declared = dict(earlier.categories), dict(earlier.declared)
+    integer_types = dict(earlier.integer_types)
+    for column, names in batch.categories.items():
+        if not earlier.types or earlier.types[column] != "c":
+            continue
+        known = categories.get(column, ())
+        if names != known or not known:
+            categories[column] = sorted_names((*known, *names), earlier.name(column))
+        if not names:
+            continue
+        old, new = declared.pop(column, None), batch.declared.get(column)
+        old = old if known else ()
+        if old is not None and new is not None and share_codes(old, new):
+            declared[column] = max(old, new, key=len)
+        if kind := batch.integer_types.get(column):
+            integer_types[column] = np.promote_types(kind, integer_types.get(column, kind)).name
+    integer_types = {at: kind for at, kind in integer_types.items() if kind in INTEGER_TYPES}
+    return replace(earlier, categories=categories, declared=declared, integer_types=integer_types)
 
 
 def count_codes(block: Block, schema: Schema, first_row: int = 0) -> Longs:

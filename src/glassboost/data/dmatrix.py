@@ -13,12 +13,11 @@ import numpy as np
 
 from glassboost.arrays import Array, Bools, Floats, Longs, Records
 from glassboost.collective import ALONE, Collective
-from glassboost.data import binary, sketch
+from glassboost.data import binary, scoring, sketch
 from glassboost.data.adapters import read_table
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.binning import bin_blocks
 from glassboost.data.blocks import Block, DenseBlock, concatenate
-from glassboost.data.categories import columns_to_recode, recode
 from glassboost.data.cuts import Cuts
 from glassboost.data.info import MatrixInfo
 from glassboost.data.iterator import Batches, DataIter
@@ -187,6 +186,13 @@ class DMatrix(MatrixInfo):
         """Which columns lack a value in some row."""
         return self._n_present < self.num_row()
 
+    def has_missing_for(self, schema: Schema | None) -> Bools:
+        """`has_missing` of `blocks(schema)`."""
+        if schema is None or not any(scoring.rules_to_apply(self.schema, schema)):
+            return self.has_missing
+        none = np.zeros(schema.n_columns, np.int64)
+        return sum((block.count_present() for block in self.blocks(schema)), none) < self.num_row()
+
     def num_nonmissing(self) -> int:
         return int(self._n_present.sum())
 
@@ -194,9 +200,15 @@ class DMatrix(MatrixInfo):
         return self._split_mode
 
     def blocks(self, schema: Schema | None = None) -> Iterator[Block]:
-        """Yield the features, page by page. Given a model's schema, they use its codes."""
+        """Yield the features, page by page. Given a model's schema, they are as it reads them."""
+        if schema is None:
+            return self._stored_blocks()
+        return map(scoring.canonical, self.blocks_to_score(schema))
+
+    def blocks_to_score(self, schema: Schema) -> Iterator[Block]:
+        """Like `blocks`, for prediction alone: sparse rows always stay sparse."""
         for block in self._stored_blocks():
-            yield block if schema is None else recode(block, self.schema, schema)
+            yield scoring.as_model_reads(block, self.schema, schema)
 
     def get_data(self) -> Any:
         """Return the present values as a SciPy CSR matrix. Categories appear as their codes."""
@@ -235,7 +247,7 @@ class DMatrix(MatrixInfo):
 
     def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
         """Bin by any cuts. Nothing is cached."""
-        return bin_blocks(self.blocks(schema), cuts, self.has_missing, n_threads)
+        return bin_blocks(self.blocks(schema), cuts, self.has_missing_for(schema), n_threads)
 
     def _is_current(self, cached: _Quantized) -> bool:
         same_rows = cached.weight is self.meta.weight and cached.group_ptr is self.meta.group_ptr
@@ -252,8 +264,8 @@ class DMatrix(MatrixInfo):
         if max_bin is None:
             max_bin = self.max_bin or sketch.DEFAULT_MAX_BIN
         check_features(schema, self.schema, names=False)
-        codes = [(at, schema.categories[at]) for at in columns_to_recode(self.schema, schema)]
-        key = (self.schema.types, max_bin, collective, schema.is_categorical.tobytes(), codes)
+        changes = scoring.changes_key(self.schema, schema)
+        key = (self.schema.types, max_bin, collective, schema.is_categorical.tobytes(), changes)
         cached = self._quantized
         if cached is None or cached.key != key or not self._is_current(cached):
             cached = self._quantized = None  # The old bins go before the new ones come.

@@ -76,7 +76,9 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
 
     def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
         spool = self._spool.inner("bins")
-        return bin_blocks(self.blocks(schema), cuts, self.has_missing, n_threads, spool.keep)
+        return bin_blocks(
+            self.blocks(schema), cuts, self.has_missing_for(schema), n_threads, spool.keep
+        )
 
     def close(self) -> None:
         """Remove the pages now."""

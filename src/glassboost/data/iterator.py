@@ -13,7 +13,7 @@ from glassboost.arrays import Array
 from glassboost.data import meta_input
 from glassboost.data.adapters import Table, read_table
 from glassboost.data.blocks import Block
-from glassboost.data.categories import recode, sorted_names
+from glassboost.data.categories import recode, united_categories
 from glassboost.data.limits import check_shape
 from glassboost.data.merges import MergeWatch
 from glassboost.data.meta import ROW_FIELDS, Meta
@@ -113,7 +113,7 @@ class Batches:
             if batch.digest() != self._digests[index]:
                 raise _changed("this batch held other data in the first pass")
             block = batch.table.block
-            block = block.to_sparse() if self.schema.open_ended else block
+            block = block.to_sparse_with_gaps() if self.schema.open_ended else block
             consume(recode(block, batch.table.schema, self.schema))
 
         if (n_batches := self._run(check_and_consume)) < len(self._digests):
@@ -209,14 +209,8 @@ def united(earlier: Schema, batch: Schema) -> Schema:
         check_features(earlier, replace(batch, names=batch.names or earlier.names))
     except GlassboostError as error:
         raise GlassboostError(f"its columns differ from the earlier batches'. {error}") from None
-    categories = dict(earlier.categories)
-    for column, names in batch.categories.items():
-        if earlier.types and earlier.types[column] == "c" and names != categories.get(column):
-            known = categories.get(column, ())
-            categories[column] = sorted_names((*known, *names), earlier.name(column))
     return replace(
-        earlier,
-        categories=categories,
+        united_categories(earlier, batch),
         open_ended=earlier.open_ended or batch.open_ended,
         blank=earlier.blank & batch.blank,
     )

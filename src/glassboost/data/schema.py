@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Bools
+from glassboost.arrays import Array, Bools
 from glassboost.errors import GlassboostError
 
 CategoryNames = tuple[str, ...] | tuple[int, ...]
@@ -18,15 +18,39 @@ FEATURE_TYPES = ("float", "int", "i", "q", "c")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
+class MissingRules(NamedTuple):
+    """What "missing" meant in a model's training, and so means in every table that it reads.
+
+    markers : the values that are missing, as NaN is
+    zero_edges : start, stop, start, ... of the runs of columns in which an absent entry is 0
+    zero_is_absent : in all other columns a 0 is missing, as an absent entry is
+    """
+
+    markers: tuple[float, ...] = ()
+    zero_edges: tuple[int, ...] = ()
+    zero_is_absent: bool = False
+
+
+def lie_in_runs(columns: Array, edges: Sequence[int]) -> Bools:
+    """`edges` ascend, and are the start and the stop of each run in turn."""
+    return np.searchsorted(edges, columns, "right") % 2 == 1
+
+
 @dataclass(frozen=True)
 class Schema:
     """`types` uses XGBoost's words: "float", "int", "i" (bool), "q" and "c" (categorical).
 
     `categories` maps a column to its names in code order. A column of plain codes has none.
 
-    Two fields say what a table leaves open, and are no part of a model. An `open_ended` table is
-    sparse, so it may stop short of its last, empty columns. A frame's `blank` columns hold no
-    value, so their type means nothing.
+    `integer_types` has the NumPy type of the names that are integers, since XGBoost insists on it.
+    `missing` holds a model's rules. A table has them only once they have been applied to it.
+
+    The other fields describe a table, and are no part of a model:
+
+    open_ended : it is sparse, so it may stop short of its last, empty columns
+    blank : the columns of a frame that hold no value, so that their type means nothing
+    declared : a column's names in the order of its container's own codes. Plain text has none
+    marker : the value that was given as `missing`, unless that is NaN
     """
 
     n_columns: int
@@ -35,6 +59,14 @@ class Schema:
     categories: Mapping[int, CategoryNames] = field(default_factory=dict)
     open_ended: bool = field(default=False, compare=False, repr=False)
     blank: frozenset[int] = field(default=frozenset(), compare=False, repr=False)
+    integer_types: Mapping[int, str] = field(default_factory=dict, compare=False, repr=False)
+    declared: Mapping[int, CategoryNames] = field(default_factory=dict, compare=False, repr=False)
+    marker: float | None = field(default=None, compare=False, repr=False)
+    missing: MissingRules = field(default=MissingRules(), compare=False, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An estimator's pickle may hold a schema that has fewer fields, in its `feature_types`.
+        vars(self).update(vars(Schema(0)) | state)
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"f{column}"
@@ -72,13 +104,20 @@ class Schema:
 
     def column_range(self, start: int, stop: int) -> "Schema":
         columns = range(start, stop)
+
+        def shifted(by_column: Mapping[int, Any]) -> dict[int, Any]:
+            return {at - start: entry for at, entry in by_column.items() if at in columns}
+
         return Schema(
             len(columns),
             (self.names or ())[start:stop] or None,
             (self.types or ())[start:stop] or None,
-            {at - start: names for at, names in self.categories.items() if at in columns},
+            shifted(self.categories),
             self.open_ended,
             frozenset(at - start for at in self.blank if at in columns),
+            shifted(self.integer_types),
+            shifted(self.declared),
+            self.marker,
         )
 
     def _one_a_column(self, words: Any, argument: str) -> tuple[str, ...]:

@@ -12,11 +12,11 @@ from glassboost.collective import ALONE, Collective
 from glassboost.data.binned import BinnedMatrix, Bins, ColumnShare, Page
 from glassboost.data.binning import bin_blocks
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate, offsets_of
-from glassboost.data.categories import recode
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DataSplitMode, DMatrix
 from glassboost.data.meta import ROW_FIELDS
 from glassboost.data.schema import Schema
+from glassboost.data.scoring import as_model_reads, canonical
 
 _PAGE_CELLS = 2**22
 
@@ -72,11 +72,11 @@ class SpreadMatrix(DMatrix):
         return ColumnShare(cuts, pages, own, start, self.peers)
 
     def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
-        has_missing = self.has_missing
+        has_missing = self.has_missing_for(schema)
 
         def load(start: int, stop: int) -> Bins:
-            block = recode(self._rows(start, stop), self.schema, schema or self.schema)
-            return bin_blocks([block], cuts, has_missing, n_threads).pages[0].load()
+            block = as_model_reads(self._rows(start, stop), self.schema, schema or self.schema)
+            return bin_blocks([canonical(block)], cuts, has_missing, n_threads).pages[0].load()
 
         return BinnedMatrix(cuts, [Page(*span, partial(load, *span)) for span in self._spans()])
 
@@ -99,4 +99,5 @@ class SpreadMatrix(DMatrix):
             return DenseBlock(self.gather(mine.values))
         indptr = offsets_of(self.gather(np.diff(mine.indptr)))
         entries = self.gather(mine.indices), self.gather(mine.values)
-        return SparseBlock(indptr, *entries, mine.n_columns)
+        first_row = np.array([max(self.own_rows.start - start, 0), 0], np.int32)
+        return SparseBlock(indptr, *entries, mine.n_columns, self.gather(mine.gaps + first_row))

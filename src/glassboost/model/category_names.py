@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.data.categories import INTEGER_TYPES, integer_type
 from glassboost.data.schema import CategoryNames, Schema
 from glassboost.model import versions
 from glassboost.model.fields import Fields
 
-_INT64, _UINT64 = 15, 16
-_UNSIGNED_BITS = {10: 8, 12: 16, 14: 32, _UINT64: 64}
+# XGBoost's number for each type of integer names.
+_TYPE_CODES = dict(zip(INTEGER_TYPES, range(9, 17), strict=True))
+_TYPE_NAMES = {code: kind for kind, code in _TYPE_CODES.items()}
 # XGBoost compares names as signed bytes.
 _SIGNED_ORDER = bytes(byte ^ 0x80 for byte in range(256))
 
@@ -20,7 +22,7 @@ def write_category_names(schema: Schema) -> dict[str, Any]:
     entries, segments, order = [], [0] if columns else [], []
     for column in columns:
         names = schema.categories.get(column, ())
-        entry, keys = _entry(names)
+        entry, keys = _entry(names, integer_type(schema, column))
         entries.append(entry)
         segments.append(segments[-1] + len(names))
         order += sorted(range(len(keys)), key=keys.__getitem__)
@@ -31,11 +33,13 @@ def write_category_names(schema: Schema) -> dict[str, Any]:
     }
 
 
-def _entry(names: Any) -> tuple[dict[str, Any], list[Any]]:
+def _entry(names: Any, kind: str | None) -> tuple[dict[str, Any], list[Any]]:
     """Return one column's entry, and the keys that its names sort by."""
-    if names and not isinstance(names[0], str):
-        kind, dtype = (_UINT64, "u8") if max(names) >= 2**63 else (_INT64, "i8")
-        return {"type": kind, "values": np.array(names, dtype).view(np.int64)}, list(names)
+    if kind is not None:
+        values: Any = np.array(names, kind)
+        if kind in ("uint16", "uint32", "uint64"):  # UBJSON has no typed array of these.
+            values = values.astype(np.int64).tolist()
+        return {"type": _TYPE_CODES[kind], "values": values}, list(names)
     encoded = [name.encode() for name in names]
     entry = {
         "offsets": np.cumsum([0, *map(len, encoded)] if names else [], dtype=np.int32),
@@ -46,12 +50,12 @@ def _entry(names: Any) -> tuple[dict[str, Any], list[Any]]:
 
 def read_category_names(
     cats: Fields, n_columns: int, version: versions.Version | None
-) -> tuple[dict[int, CategoryNames], list[int]]:
-    """Return the names by column, and the columns whose names their writer cut short."""
+) -> tuple[Schema, list[int]]:
+    """Return a schema of the names, and the columns whose names their writer cut short."""
     entries = cats.children("enc", [])
     if entries and len(entries) != n_columns:
         raise cats.error("enc", f"has {len(entries)} entries, but should have {n_columns}")
-    categories, lost = {}, []
+    categories, integer_types, lost = {}, {}, []
     for column, entry in enumerate(entries):
         names = _text_names(entry) if "offsets" in entry else _integer_names(entry)
         if names is None or len(set(names)) < len(names):
@@ -61,12 +65,19 @@ def read_category_names(
             lost.append(column)
         elif names:
             categories[column] = names
-    return categories, lost
+            if "offsets" not in entry:
+                integer_types[column] = _integer_type(entry)
+    return Schema(n_columns, categories=categories, integer_types=integer_types), lost
 
 
 def _integer_names(entry: Fields) -> CategoryNames:
-    bits = _UNSIGNED_BITS.get(entry.count("type", _UINT64))
-    return tuple(value % 2**bits if bits else value for value in entry.integers("values").tolist())
+    kind, values = _integer_type(entry), entry.integers("values")
+    # Unsigned names may be stored as the signed numbers that have the same bits.
+    return tuple((values.astype(kind) if kind.startswith("u") else values).tolist())
+
+
+def _integer_type(entry: Fields) -> str:
+    return _TYPE_NAMES.get(entry.count("type", max(_TYPE_NAMES)), "int64")
 
 
 def _text_names(entry: Fields) -> CategoryNames | None:

@@ -71,7 +71,8 @@ def _run(
     trees = flat.trees[tree_range.start : tree_range.stop]
     arrays = (trees, flat.nodes, flat.code_sets, flat.bits, flat.values, flat.ids, margin, leaves)
     cells = _read_only(block.values, np.float32)
-    stride = len(forest.columns) if isinstance(block, SparseBlock) else block.n_columns
+    columns = forest.columns
+    stride = len(columns) if isinstance(block, SparseBlock) else block.n_columns
 
     def walk(start: int, stop: int) -> None:
         tile_rows = min(stop - start, _TILE_ROWS, max(16, _TILE_CELLS // max(stride, 1)))
@@ -79,12 +80,13 @@ def _run(
         sweeps = tile_rows >= 32 and stride <= _COLUMNS_A_TREE * len(trees)
         shared = (np.empty((stride * sweeps, tile_rows), np.float32), *arrays)
         if isinstance(block, SparseBlock):
-            tile = np.full(tile_rows * stride, np.nan, np.float32)
+            blank = block.absent_values(columns)
+            tile = np.tile(blank, tile_rows)
             indptr, indices = (
                 _read_only(block.indptr, np.int64),
                 _read_only(block.indices, np.int32),
             )
-            _walk_sparse(indptr, indices, cells, slots, tile, stride, start, stop, work, *shared)
+            _walk_sparse(indptr, indices, cells, slots, tile, blank, start, stop, work, *shared)
         else:
             _walk_dense(cells, stride, start, stop, work, *shared)
 
@@ -108,33 +110,35 @@ def _walk_sparse(
     cells: Floats,
     slots: Ints,
     tile: Floats,
-    stride: int,
+    blank: Floats,
     start: int,
     stop: int,
     work: Array,
     *arrays: Any,
 ) -> None:
-    """Spread each tile's entries over `tile`, which is all NaN before and after."""
+    """Spread each tile's entries over `tile`, whose rows are `blank` before and after."""
+    stride = len(blank)
     for first in range(start, stop, work.shape[1]):
         n_rows = min(work.shape[1], stop - first)
         for row in range(n_rows):
             out = tile[row * stride : (row + 1) * stride]
-            _spread_row(indptr, indices, cells, slots, first + row, out, False)
+            _spread_row(indptr, indices, cells, slots, first + row, out, blank[:0])
         _walk_tile(tile, stride, first, n_rows, work, *arrays)
         for row in range(n_rows):
             out = tile[row * stride : (row + 1) * stride]
-            _spread_row(indptr, indices, cells, slots, first + row, out, True)
+            _spread_row(indptr, indices, cells, slots, first + row, out, blank)
 
 
 @inline
 def _spread_row(
-    indptr: Longs, indices: Ints, cells: Floats, slots: Ints, row: int, out: Floats, erase: bool
+    indptr: Longs, indices: Ints, cells: Floats, slots: Ints, row: int, out: Floats, blank: Floats
 ) -> None:
-    """Write a sparse row's entries to their slots of `out`, or set those slots back to NaN."""
+    """Write a sparse row's entries to their slots of `out`, or `blank`'s if that is not empty."""
     for entry in range(unsigned(indptr[row]), unsigned(indptr[row + 1])):
         column = unsigned(indices[entry])
         if column < unsigned(len(slots)) and slots[column] < len(out):
-            out[unsigned(slots[column])] = np.float32(np.nan) if erase else cells[entry]
+            slot = unsigned(slots[column])
+            out[slot] = blank[slot] if len(blank) else cells[entry]
 
 
 @inline

@@ -4,6 +4,7 @@ import math
 import re
 import reprlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from glassboost.model import versions
 from glassboost.model.category_names import read_category_names
 from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields
+from glassboost.model.training_facts import read_facts
 from glassboost.model.tree_reader import MAX_INDEX, read_tree
 from glassboost.params import formulas_in
 
@@ -47,6 +49,8 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
         formulas=formulas_in(version or versions.WRITTEN, objective["name"]),
         writer_version=version,
     )
+    if facts := read_facts(model.attributes, schema.n_columns):
+        model.schema = replace(schema, missing=facts.rules)
     _read_trees(model, contents, weights)
     _read_rounds(model, contents, Fields(dict(supplied)))
     model.lacks = _lacks(model, contents) | ({"categories"} if unnamed else set())
@@ -55,7 +59,7 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
             "category-names-lost",
             f"XGBoost cut short the non-ASCII category names of {', '.join(unnamed)} when it saved "
             "this model. Without them categories are matched by code, so give the same "
-            "categories as in training.",
+            "categories as in training, in the same order.",
         )
     if version and version[:2] > versions.NEWEST_KNOWN:
         warn(
@@ -122,8 +126,8 @@ def _schema(
     for key, entries in (("feature_names", names), ("feature_types", types)):
         if entries and len(entries) != n_columns:
             raise learner.error(key, f"has {len(entries)} entries, but should have {n_columns}")
-    categories, lost = read_category_names(contents.child("cats", {}), n_columns, version)
-    schema = Schema(n_columns, names or None, types or None, categories)
+    schema, lost = read_category_names(contents.child("cats", {}), n_columns, version)
+    schema = replace(schema, names=names or None, types=types or None)
     return schema, [repr(schema.name(column)) for column in lost]
 
 

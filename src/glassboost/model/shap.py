@@ -131,7 +131,7 @@ def _tiles(block: Block, forest: Forest) -> tuple[Array, Callable[[slice], Float
         owners = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
         slots = forest.slots.take(block.indices[entries], mode="clip")
         known = slots < len(columns)
-        tile = np.full((len(columns), len(indptr) - 1), np.nan, np.float32)
+        tile = np.repeat(block.absent_values(columns)[:, None], len(indptr) - 1, axis=1)
         tile[slots[known], owners[known]] = block.values[entries][known]
         return tile
 

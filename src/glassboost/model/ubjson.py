@@ -52,7 +52,8 @@ def _encode(value: Any, parts: list[bytes]) -> None:
     elif isinstance(value, float):
         parts += (b"d", struct.pack(">f", value))
     else:
-        marker = next(m for m in b"iIlL" if abs(value) < 2 ** (8 * _NUMBERS[m].size - 1))
+        size = min(abs(value), 2**63 - 1)  # The lowest int64 is an int64 too.
+        marker = next(m for m in b"iIlL" if size < 2 ** (8 * _NUMBERS[m].size - 1))
         parts += (bytes([marker]), _NUMBERS[marker].pack(value))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.arrays import Longs
+from glassboost.data.categories import names_in_model_codes
 from glassboost.data.schema import Schema, check_features
 from glassboost.errors import GlassboostError
 from glassboost.model import files
@@ -109,7 +110,9 @@ def _joint_schema(model: Model, given: Schema) -> Schema:
         types[column] = "c"
     for column in by_threshold:
         types[column] = "float" if types[column] == "c" else types[column]
-    names = {**given.categories, **own.categories}
+    # Plain text has no codes of its own. Sorted ones are tried, and the replay checks them.
+    numbered = replace(given, declared={**given.categories, **given.declared})
+    names = dict(names_in_model_codes(numbered, own).categories)
     for column, known in given.categories.items():
         if {*map(type, known)} == {int} and {*map(type, names[column])} == {str}:
             names[column] = tuple(range(len(names[column])))  # The data has the names' codes.
@@ -118,4 +121,6 @@ def _joint_schema(model: Model, given: Schema) -> Schema:
         own.names or (None if padding else given.names),
         tuple(types) if own.types or given.types or by_set else None,
         {column: known for column, known in names.items() if types[column] == "c"},
+        integer_types={**given.integer_types, **own.integer_types},
+        missing=own.missing,
     )

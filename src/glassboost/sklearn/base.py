@@ -238,7 +238,9 @@ class XGBModel(Parameterized):
         booster = self.get_booster()
         start, stop = (0, 0) if iteration_range is None else iteration_range
         with _in_scikit_learns_terms(X):
-            data = matrix_to_score(self._features(X), self.missing, base_margin, self.n_jobs)
+            data = matrix_to_score(
+                booster.model, self._features(X), self.missing, base_margin, self.n_jobs
+            )
         if validate_features and not data.schema.names and data.num_col() != self.n_features_in_:
             raise GlassboostError(
                 f"Feature shape mismatch: X has {data.num_col()} features, but "

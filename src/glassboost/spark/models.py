@@ -113,7 +113,8 @@ class _Scorer:
         for batch in batches:
             data, *margin = batch.flatten()
             offsets = numbers_of(margin[0], "base margins") if margin else None
-            matrix = matrix_to_score(self.features.read(data), self.missing, offsets, n_threads)
+            rows = self.features.read(data)
+            matrix = matrix_to_score(booster.model, rows, self.missing, offsets, n_threads)
             columns = self._columns(booster, matrix)
             arrays = [_to_arrow(columns[output]) for output in self.outputs]
             yield pa.StructArray.from_arrays(arrays, self.outputs)

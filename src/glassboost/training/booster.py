@@ -14,7 +14,7 @@ from glassboost.data.categories import Categories
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
 from glassboost.errors import GlassboostError, warn
-from glassboost.model import dump, files
+from glassboost.model import dump, files, training_facts
 from glassboost.model.ensemble import Model
 from glassboost.model.importance import importance
 from glassboost.params import RawParams, parse
@@ -196,7 +196,8 @@ class Booster:
             raise GlassboostError(f"`predict_type` is 'value' or 'margin', not {predict_type!r}.")
         if isinstance(data := on_host(data), np.ndarray) and data.ndim == 1:
             data = data[:, None]
-        matrix = matrix_to_score(data, missing, base_margin, self._learner.settle()[0].nthread)
+        nthread = self._learner.settle()[0].nthread
+        matrix = matrix_to_score(self.model, data, missing, base_margin, nthread)
         return self.predict(
             matrix,
             output_margin=predict_type == "margin",
@@ -260,8 +261,10 @@ class Booster:
             rounds = slice(None)
         elif not isinstance(rounds, slice):
             raise WrongTypeError(f"Index a booster with a round or a slice, not {rounds!r}.")
-        start, stop = (0 if end in (None, ...) else end for end in (rounds.start, rounds.stop))
-        stop, step = stop or n_rounds, 1 if rounds.step is None else rounds.step
+        given = zip((rounds.start, rounds.stop, rounds.step), (0, n_rounds, 1), strict=True)
+        start, stop, step = (default if end in (None, ...) else end for end, default in given)
+        if not all(isinstance(end, Integral) for end in (start, stop, step)):
+            raise WrongTypeError(f"A slice of a booster takes whole numbers, unlike {rounds}.")
         if stop > n_rounds or start > n_rounds:
             raise IndexError(f"Rounds {start} to {stop} are out of range: there are {n_rounds}.")
         if not 0 <= start < stop or step < 1:
@@ -286,12 +289,12 @@ class Booster:
     def attributes(self) -> dict[str, str]:
         """Return the text attributes that are saved with the model."""
         stored = sorted(self.model.attributes.items())
-        return {key: value for key, value in stored if key != provenance.ATTRIBUTE}
+        return {key: value for key, value in stored if key != training_facts.ATTRIBUTE}
 
     def set_attr(self, **kwargs: Any) -> None:
         """Store each value as text. None removes the attribute."""
-        if provenance.ATTRIBUTE in kwargs:
-            raise GlassboostError(f"The attribute name {provenance.ATTRIBUTE!r} is reserved.")
+        if training_facts.ATTRIBUTE in kwargs:
+            raise GlassboostError(f"The attribute name {training_facts.ATTRIBUTE!r} is reserved.")
         for key, value in kwargs.items():
             if value is None:
                 self.model.attributes.pop(key, None)

@@ -45,7 +45,7 @@ def add_trees(
         margin[:] = data.gather(margin[data.own_rows])
         return
     processor, start = processor or CpuProcessor(n_threads), 0
-    for block in data.blocks(model.schema):
+    for block in data.blocks_to_score(model.schema):
         processor.add_margin(model, block, margin[start : start + block.n_rows], trees)
         start += block.n_rows
 

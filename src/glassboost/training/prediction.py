@@ -80,15 +80,25 @@ class Predictor:
     def _by_block(self, compute: Callable[..., Array], data: DMatrix, *options: int) -> Floats:
         parts = [
             compute(self.model, block, self._trees, *options)
-            for block in data.blocks(self.model.schema)
+            for block in data.blocks_to_score(self.model.schema)
         ]
         whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return whole.astype(np.float32, copy=False)
 
 
-def matrix_to_score(data: Any, missing: float, base_margin: Any, nthread: int | None) -> DMatrix:
+def marker_to_read(missing: Any, model: Model) -> Any:
+    """Return `missing`, or in place of NaN a marker of the model's that no matrix could hold."""
+    if not model.schema.missing.markers or (missing is not None and missing == missing):
+        return missing
+    largest = float(np.finfo(np.float32).max)
+    return next((each for each in model.schema.missing.markers if abs(each) > largest), missing)
+
+
+def matrix_to_score(
+    model: Model, data: Any, missing: float, base_margin: Any, nthread: int | None
+) -> DMatrix:
     """Read a table without the work that only training needs."""
-    n_threads = thread_count(nthread)
+    n_threads, missing = thread_count(nthread), marker_to_read(missing, model)
     block, schema, _ = read_table(data, missing, enable_categorical=True, n_threads=n_threads)
     matrix = DMatrix.from_block(block, schema)
     matrix.set_base_margin(base_margin)

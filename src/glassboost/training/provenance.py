@@ -1,76 +1,75 @@
-"""What a model remembers of its training data, so that it can warn of data that is unlike it.
+"""Note what a model is trained on, and warn of data that is unlike it in an unsettled way."""
 
-The memory is one model attribute, so it survives saving, slicing and a trip through XGBoost. It
-depends on the values alone, not on their container or order:
-
-    {"version":1,"base_margin":false,"complete":[[0,3],[5,9]],"zero_free":false}
-
-complete : half-open ranges of the columns that had no missing value
-zero_free : values were missing and none was 0, as in a typical sparse matrix
-"""
-
-import json
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from glassboost.arrays import Bools
 from glassboost.collective import Collective
 from glassboost.data.dmatrix import DMatrix
-from glassboost.data.schema import listing
+from glassboost.data.schema import lie_in_runs, listing
+from glassboost.data.scoring import rules_to_apply
 from glassboost.errors import warn
 from glassboost.model.ensemble import Model
-
-ATTRIBUTE = "glassboost"
-_VERSION = 1
-
-
-class _Memory(NamedTuple):
-    base_margin: bool
-    complete: Bools
-    zero_free: bool
+from glassboost.model.training_facts import ATTRIBUTE, TrainingFacts, read_facts
 
 
 def remember(model: Model, dtrain: DMatrix, collective: Collective) -> None:
-    """Note the data that `model` is about to be trained on, beside any that it has seen."""
+    """Note the data that `model` is about to be trained on, beside any that it has seen.
 
-    def on_any_worker(facts: object) -> Bools:
-        return collective.allreduce(np.array(facts, np.int64, ndmin=1), "max") > 0
-
-    complete = ~on_any_worker(_has_missing(dtrain, model))
-    base_margin = on_any_worker(dtrain.meta.base_margin is not None)[0]
-    zero_free = not complete.all() and not on_any_worker(_has_zero(dtrain))[0]
-    if model.n_rounds:
-        earlier = _recall(model)
-        if earlier is None:  # Nothing is known of what the first trees saw.
+    The model reads `dtrain` after this as it did before.
+    """
+    earlier = read_facts(model.attributes, model.schema.n_columns)
+    markers = () if dtrain.schema.marker is None else (dtrain.schema.marker,)
+    if earlier is None and model.n_rounds:  # Nothing is known of what the first trees saw.
+        if not markers:
             return
-        complete, zero_free = complete & earlier.complete, zero_free and earlier.zero_free
-    edges = np.flatnonzero(np.diff(complete, prepend=False, append=False))
-    memory = {
-        "version": _VERSION,
-        "base_margin": bool(base_margin),
-        "complete": edges.reshape(-1, 2).tolist(),
-        "zero_free": zero_free,
-    }
-    model.attributes[ATTRIBUTE] = json.dumps(memory, separators=(",", ":"))
+        earlier = TrainingFacts(False)
+    complete = ~_on_any_worker(_has_missing(dtrain, model), collective)
+    base_margin = bool(_on_any_worker(dtrain.meta.base_margin is not None, collective)[0])
+    zero_free = not complete.all() and not _on_any_worker(_has_zero(dtrain), collective)[0]
+    # A sparse matrix that stores every cell is the same table as a dense one.
+    container = "sparse" if dtrain.is_sparse and not complete.all() else "dense"
+    facts = TrainingFacts(base_margin, markers, _runs_of(complete), zero_free, container)
+    if earlier is not None:
+        facts = _joined(earlier, facts, dtrain, model)
+    model.attributes[ATTRIBUTE] = facts.to_attribute()
+    model.schema = replace(model.schema, missing=facts.rules)
+
+
+def _joined(
+    earlier: TrainingFacts, new: TrainingFacts, dtrain: DMatrix, model: Model
+) -> TrainingFacts:
+    """The first training settles the form, and later ones add their markers."""
+    markers = tuple(sorted({*earlier.markers, *new.markers}))
+    joined = earlier._replace(base_margin=new.base_margin, markers=markers)
+    rules = rules_to_apply(dtrain.schema, model.schema)
+    if rules.zero_edges or earlier.rules.zero_is_absent:  # `dtrain` is read by these facts.
+        return joined
+    complete = _complete_columns(earlier, model) & _complete_columns(new, model)
+    return joined._replace(
+        complete=_runs_of(complete), zero_free=earlier.zero_free and new.zero_free
+    )
 
 
 def warn_if_unlike(model: Model, data: DMatrix, subject: str, uses_margin: bool = True) -> None:
     """Warn where `data` would be scored in a way that training never saw."""
-    memory = _recall(model)
-    if memory is None or not data.meta.n_rows:
+    facts = read_facts(model.attributes, model.schema.n_columns)
+    if facts is None or not data.meta.n_rows:
         return
+    is_settled = facts.rules.zero_is_absent or 0 in (*facts.markers, data.schema.marker)
     if data.is_sparse:
-        _warn_of_absent_entries(model, data, memory.complete, subject)
-    elif memory.zero_free and not data.has_missing.any():
-        _warn_of_zeros(data, memory.complete, subject)
-    if uses_margin and memory.base_margin and data.meta.base_margin is None:
+        if facts.complete and not (is_settled or facts.container == "dense"):
+            _warn_of_absent_entries(model, data, _complete_columns(facts, model), subject)
+    elif not is_settled and (facts.zero_free or facts.container == "sparse"):
+        _warn_of_zeros(model, data, _complete_columns(facts, model), subject)
+    if uses_margin and facts.base_margin and data.meta.base_margin is None:
         warn(
             "offset-mismatch",
             f"The model was trained with a base_margin, but {subject} has none, so its margins "
             "start from the intercept instead. Give it the same kind of base_margin.",
         )
-    elif uses_margin and not memory.base_margin and data.meta.base_margin is not None:
+    elif uses_margin and not facts.base_margin and data.meta.base_margin is not None:
         warn(
             "offset-mismatch",
             f"The model was trained without a base_margin, but {subject} has one, which replaces "
@@ -88,33 +87,36 @@ def _warn_of_absent_entries(model: Model, data: DMatrix, complete: Bools, subjec
         )
 
 
-def _warn_of_zeros(data: DMatrix, complete: Bools, subject: str) -> None:
+def _warn_of_zeros(model: Model, data: DMatrix, complete: Bools, subject: str) -> None:
+    if data.has_missing_for(model.schema).any():
+        return
     if any((~block.values.all(axis=0) & ~complete).any() for block in data.blocks()):
         warn(
             "sparse-zero-mismatch",
-            f"Training saw missing values but never a 0, as in a sparse matrix, while {subject} "
-            "is dense, with zeros and nothing missing. A 0 and a missing value take different "
-            "branches: pass a sparse matrix, or missing=0.",
+            f"Training saw missing values where {subject} has zeros and nothing missing, as if it "
+            "were a sparse matrix made dense. A 0 and a missing value take different branches: "
+            "pass the sparse matrix, or NaN for its absent entries.",
         )
+
+
+def _on_any_worker(facts: object, collective: Collective) -> Bools:
+    return collective.allreduce(np.array(facts, np.int64, ndmin=1), "max") > 0
+
+
+def _complete_columns(facts: TrainingFacts, model: Model) -> Bools:
+    return lie_in_runs(np.arange(model.schema.n_columns), facts.complete)
+
+
+def _runs_of(columns: Bools) -> tuple[int, ...]:
+    return tuple(np.flatnonzero(np.diff(columns, prepend=False, append=False)).tolist())
 
 
 def _has_missing(data: DMatrix, model: Model) -> Bools:
     has_missing = np.ones(model.schema.n_columns, bool)  # A sparse matrix may be narrower.
-    has_missing[: data.schema.n_columns] = data.has_missing
+    found = data.has_missing_for(model.schema)
+    has_missing[: len(found)] = found
     return has_missing & (data.meta.n_rows > 0)
 
 
 def _has_zero(data: DMatrix) -> bool:
     return any(not block.values.all() for block in data.blocks())
-
-
-def _recall(model: Model) -> _Memory | None:
-    try:
-        stored = json.loads(model.attributes[ATTRIBUTE])
-        complete = np.zeros(model.schema.n_columns, bool)
-        for start, stop in stored["complete"]:
-            complete[start:stop] = True
-        memory = _Memory(bool(stored["base_margin"]), complete, bool(stored["zero_free"]))
-        return memory if stored["version"] == _VERSION else None
-    except (KeyError, TypeError, ValueError):  # Another library trained it.
-        return None

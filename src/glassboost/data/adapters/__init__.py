@@ -1,6 +1,7 @@
 """One way in for every container: `read_table`."""
 
 import sys
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -30,6 +31,8 @@ def read_table(
         raise GlassboostError(f"missing must be a number, not {missing!r}.")
     marker = np.nan if missing is None else float(missing)
     table = _adapt(on_host(data), Options(marker, enable_categorical, feature_names, n_threads))
+    if marker == marker:
+        table = table._replace(schema=replace(table.schema, marker=marker + 0.0))  # Not -0.0.
     if feature_types is None:
         return table
     if not isinstance(feature_types, Categories):

@@ -11,6 +11,7 @@ from glassboost.data.adapters.columns import (
     require_categorical,
 )
 from glassboost.data.adapters.table import Options, Table
+from glassboost.data.categories import share_codes
 from glassboost.errors import GlassboostError
 
 
@@ -32,7 +33,8 @@ def arrow_column(name: str, array: Any, options: Options) -> Column:
     kind, types = array.type, pa.types
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         require_categorical(name, kind, options)
-        return _dictionary_column(name, array.cast(pa.large_string()).dictionary_encode())
+        column = _dictionary_column(name, array.cast(pa.large_string()).dictionary_encode())
+        return column._replace(declared=None)  # That order is the rows', and means nothing.
     if types.is_dictionary(kind):
         require_categorical(name, "category", options)
         return _dictionary_column(name, array)
@@ -51,14 +53,19 @@ def _dictionary_column(name: str, array: Any) -> Column:
 
     declared: list[Any] = []
     codes = [np.empty(0, np.int64)]
-    dictionary, offset = None, 0
+    dictionary, offset, is_renumbered = None, 0, False
     for chunk in array.chunks if isinstance(array, pa.ChunkedArray) else [array]:
         if dictionary is None or not chunk.dictionary.equals(dictionary):
-            dictionary, offset = chunk.dictionary, len(declared)
-            declared += dictionary.to_pylist()
+            dictionary, names = chunk.dictionary, chunk.dictionary.to_pylist()
+            offset = 0 if share_codes(declared, names) else len(declared)
+            declared += names[len(declared) - offset :]
+            is_renumbered |= offset > 0
         own = np.asarray(chunk.indices.cast(pa.int64()).fill_null(-1))
         codes.append(np.where(own < 0, -1, own + offset))
-    return categorical_column(name, declared, np.concatenate(codes))
+    kind = array.type.value_type
+    dtype = np.dtype(str(kind)) if pa.types.is_integer(kind) else None
+    column = categorical_column(name, declared, np.concatenate(codes), dtype)
+    return column._replace(declared=None) if is_renumbered else column
 
 
 def unsupported_type(name: str, dtype: Any) -> GlassboostError:

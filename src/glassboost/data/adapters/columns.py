@@ -20,21 +20,30 @@ _TILE_ROWS = 16_384
 
 
 class Column(NamedTuple):
-    """Numbers with an optional mask, or the canonical codes of named categories."""
+    """Numbers with an optional mask, or the canonical codes of named categories.
+
+    declared, integer_type : as in `Schema`
+    """
 
     values: Array
     absent: Bools | None = None
     categories: CategoryNames | None = None
+    declared: CategoryNames | None = None
+    integer_type: str | None = None
 
     @property
     def type(self) -> str:
         return TYPE_OF_KIND[self.values.dtype.kind] if self.categories is None else "c"
 
 
-def categorical_column(name: str, declared: Sequence[Any], codes: Array) -> Column:
-    """`codes` index `declared`, with -1 for missing."""
+def categorical_column(name: str, declared: Sequence[Any], codes: Array, dtype: Any) -> Column:
+    """`codes` index `declared`, with -1 for missing. `dtype` is the NumPy type of `declared`."""
     names, canonical = sorted_codes(declared, name)
-    return Column(canonical[codes], categories=names)
+    in_own_order: Any = None
+    if len(names) == len(declared):  # No name is null or repeats, so each has one code.
+        in_own_order = tuple(names[code] for code in canonical[:-1].astype(np.int64).tolist())
+    integer_type = dtype.name if isinstance(dtype, np.dtype) and dtype.kind in "iu" else None
+    return Column(canonical[codes], None, names, in_own_order, integer_type)
 
 
 def require_categorical(name: str, dtype: Any, options: Options) -> None:
@@ -51,7 +60,10 @@ def read_columns(
     check_shape(n_rows, len(columns))
     categories = {at: c.categories for at, c in enumerate(columns) if c.categories is not None}
     types = tuple(column.type for column in columns) or None
-    schema = options.named(Schema(len(columns), None, types, categories), names)
+    declared = {at: c.declared for at, c in enumerate(columns) if c.declared is not None}
+    widths = {at: c.integer_type for at, c in enumerate(columns) if c.integer_type}
+    schema = Schema(len(columns), None, types, categories, integer_types=widths, declared=declared)
+    schema = options.named(schema, names)
     values = np.empty((n_rows, len(columns)), np.float32)
 
     def convert(first: int, stop: int) -> tuple[int, int] | None:

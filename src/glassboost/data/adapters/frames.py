@@ -50,7 +50,9 @@ def _pandas_column(name: str, series: Any, options: Options) -> Column:
         return Column(series.to_numpy())
     if isinstance(series.dtype, pd.CategoricalDtype):
         require_categorical(name, "category", options)
-        return categorical_column(name, series.array.categories.tolist(), series.array.codes)
+        declared = series.array.categories
+        dtype = getattr(declared.dtype, "numpy_dtype", declared.dtype)  # Nullable, or Arrow's.
+        return categorical_column(name, declared.tolist(), series.array.codes, dtype)
     if series.dtype.kind in "cmM":
         raise unsupported_type(name, series.dtype)
 

@@ -32,7 +32,7 @@ def read_sparse(data: Any, options: Options) -> Table:
         raise infinity_error(source[entry], block.row_of(entry), block.indices[entry], schema)
     present = ~np.isnan(block.values)
     if not present.all():
-        block, source = block.take_entries(present), source[present]
+        block, source = block.without_nan(), source[present]
 
     def originals(wanted: Bools) -> Iterator[tuple[int, Array]]:
         if may_round(source.dtype):

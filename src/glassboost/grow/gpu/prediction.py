@@ -43,14 +43,15 @@ class Walker:
         forest = forest_for(model, block, trees)
         if not trees:
             return
-        flat = forest.flat
+        flat, columns = forest.flat, forest.columns
+        absent = block.absent_values(columns) if isinstance(block, SparseBlock) else None
         headers = flat.trees[trees.start : trees.stop]
         first, last = headers[0], headers[-1]
         nodes = slice(first["root"], last["root"] + last["n_nodes"])
         values = slice(first["first_value"], last["first_value"] + last["n_nodes"] * last["width"])
         self._device.launch(
             "walk_trees", -(-block.n_rows // THREADS), *self._cells(block),
-            block.n_rows, block.n_columns, forest.columns, headers, len(headers),
+            block.n_rows, block.n_columns, columns, absent, headers, len(headers),
             flat.nodes[nodes], flat.code_sets[nodes], flat.bits, flat.values[values],
             flat.ids[nodes], margin, model.n_outputs, leaves,
         )  # fmt: skip

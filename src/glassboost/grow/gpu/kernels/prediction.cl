@@ -15,12 +15,13 @@ typedef struct {
 } FlatTree;
 
 // Dense `cells` are (n_rows, n_columns). Sparse ones are CSR with `indptr` and `indices`, and
-// `columns` gives the column of each number that a node names.
+// `columns` gives the column of each number that a node names, and `absent` the value of an absent
+// entry there.
 // The arrays of nodes and of values start at those of the first of `trees`.
 // The leaves' ids go to `leaves` (n_rows, n_trees) or, if that is null, their values to `margin`.
 KERNEL(THREADS) walk_trees(
     GLOBAL const float* cells, GLOBAL const i64* indptr, GLOBAL const u32* indices,
-    i64 n_rows, i64 n_columns, GLOBAL const i64* columns,
+    i64 n_rows, i64 n_columns, GLOBAL const i64* columns, GLOBAL const float* absent,
     GLOBAL const FlatTree* trees, i64 n_trees, GLOBAL const FlatNode* nodes,
     GLOBAL const CodeSet* code_sets, GLOBAL const u8* bits, GLOBAL const float* values,
     GLOBAL const int* ids, GLOBAL float* margin, i64 n_outputs, GLOBAL int* leaves) {
@@ -35,7 +36,7 @@ KERNEL(THREADS) walk_trees(
       if (indptr) {
         i64 column = columns[node.column], end = indptr[row + 1];
         i64 cell = first_from(indices, indptr[row], end, column);
-        value = cell < end && indices[cell] == column ? cells[cell] : FLOAT_OF_BITS(0x7FC00000);
+        value = cell < end && indices[cell] == column ? cells[cell] : absent[node.column];
       } else {
         value = cells[row * n_columns + node.column];
       }
