@@ -1,7 +1,9 @@
-"""Peak resident memory: beside the peers, out of core, and on a million columns."""
+"""Peak resident memory: beside the peers, from an iterator, out of core, and on wide data."""
 
+import importlib
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -41,16 +43,14 @@ def train_in_memory(folder, n_batches):
     return timed(TRAINERS["glassboost"], work)
 
 
-def train_out_of_core(folder, n_batches):
-    import glassboost as gb
-
-    class Batches(gb.DataIter):
+def iterator_of(library, n_batches, load, **options):
+    class Batches(library.DataIter):
         index = 0
 
         def next(self, input_data):
             if self.index == n_batches:
                 return False
-            X, y = load_batch(folder, self.index)
+            X, y = load(self.index)
             input_data(data=X, label=y)
             self.index += 1
             return True
@@ -58,8 +58,29 @@ def train_out_of_core(folder, n_batches):
         def reset(self):
             self.index = 0
 
+    return Batches(**options)
+
+
+def train_from_iterator(module, missing_share, n_batches=20):
+    def load(index):
+        rng = np.random.default_rng(index)
+        X = rng.random((100_000, 100), np.float32)
+        y = X[:, :5].sum(axis=1)
+        X[rng.random(X.shape, np.float32) < missing_share] = np.nan
+        return X, y
+
+    library = importlib.import_module(module)
+    data = library.QuantileDMatrix(iterator_of(library, n_batches, load), nthread=THREADS)
+    library.train({"nthread": THREADS}, data, 10)
+
+
+def train_out_of_core(folder, n_batches):
+    import glassboost as gb
+
     def train():
-        data = gb.ExtMemQuantileDMatrix(Batches(cache_prefix=f"{folder}/pages"), nthread=THREADS)
+        load = partial(load_batch, folder)
+        batches = iterator_of(gb, n_batches, load, cache_prefix=f"{folder}/pages")
+        data = gb.ExtMemQuantileDMatrix(batches, nthread=THREADS)
         gb.train(xgboost_params(Work(None, None, LOGISTIC, ROUNDS)), data, ROUNDS)
 
     return timed(train)
@@ -70,6 +91,16 @@ def beside_peers():
     for name in WORKS:
         train_work(name, "glassboost")  # So that no later process compiles.
         print_row(name, *[round(in_own_process(train_work, name, k)[1]) for k in LIBRARIES])
+
+
+def from_iterator():
+    print_header("Peak MB, `QuantileDMatrix` from an iterator of 2M x 100", "glassboost", "XGBoost")
+    for share in (0, 0.1, 0.9):
+        train_from_iterator("glassboost", share, n_batches=2)  # So that no later process compiles.
+        peaks = [
+            in_own_process(train_from_iterator, k, share)[1] for k in ("glassboost", "xgboost")
+        ]
+        print_row(f"{share:.0%} missing", *map(round, peaks))
 
 
 def at_scale():
@@ -93,4 +124,5 @@ def at_scale():
 
 def main():
     beside_peers()
+    from_iterator()
     at_scale()

@@ -1,6 +1,3 @@
-import gc
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
@@ -8,13 +5,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from glassboost.data import external, selection
+from glassboost.data import paging, selection
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
 from glassboost.data.external import ExtMemQuantileDMatrix
 from glassboost.errors import GlassboostError
 from tests.data import naive
 from tests.data.naive import Batches, as_csr, awkward_table, cells, in_batches
-from tests.datasets import ROOT
 
 X = awkward_table(600)
 INFO = {
@@ -67,7 +63,7 @@ def test_batches_of_a_frame_give_the_schema_of_the_whole():
 
 @pytest.mark.parametrize("batch_rows", [1, 600])
 def test_pages_have_a_sensible_size_whatever_the_batches(batch_rows, monkeypatch):
-    monkeypatch.setattr(external, "PAGE_BYTES", X[:100].nbytes)
+    monkeypatch.setattr(paging, "PAGE_BYTES", X[:100].nbytes)
     matrix = ExtMemQuantileDMatrix(Batches(in_batches(batch_rows, data=X)))
     assert [page.start for page in matrix.binned(None, 1).pages] == list(range(0, 600, 100))
 
@@ -85,9 +81,7 @@ def test_memory_follows_the_page_and_not_the_matrix(monkeypatch):
         return peak
 
     peak_bytes(1)  # This loads the kernels.
-    # Naming a page may make Python rebuild its table of interned strings, megabytes at once.
-    # That leaves the table with room to spare, so it cannot happen in both runs.
-    assert min(peak_bytes(100), peak_bytes(100)) < 10 * batch.nbytes
+    assert peak_bytes(100) < 10 * batch.nbytes
 
 
 def test_all_pages_have_one_code_width_and_the_type_of_arrays_in_memory():
@@ -115,13 +109,11 @@ A, B = ({"data": X[rows], "label": np.arange(600)[rows]} for rows in (np.s_[:300
     ],
     ids=["shorter", "spent", "longer", "shuffled", "other features", "other labels"],
 )
-def test_an_iterator_that_changes_is_refused_and_leaves_no_file(kind, second_pass, tmp_path):
-    batches = Batches([A, B], second_pass, cache_prefix=tmp_path / "cache", min_cache_page_bytes=0)
+def test_an_iterator_that_changes_is_refused(kind, second_pass):
+    batches = Batches([A, B], second_pass, min_cache_page_bytes=0)
 
-    with pytest.raises(GlassboostError, match="iterator changed between passes") as held:
+    with pytest.raises(GlassboostError, match="iterator changed between passes"):
         kind(batches)
-
-    assert held.traceback and list(tmp_path.iterdir()) == []
 
 
 @each_kind
@@ -142,57 +134,6 @@ def test_an_iterator_that_changes_is_refused_and_leaves_no_file(kind, second_pas
 def test_batches_that_do_not_fit_together_are_refused(kind, batches, message):
     with pytest.raises(GlassboostError, match=message):
         kind(Batches(batches))
-
-
-def test_the_iterators_own_error_comes_through_and_leaves_no_file(tmp_path):
-    class Failing(Batches):
-        def next(self, input_data):
-            if len(self.passes) == 1 and self.at == 1:
-                raise KeyError("mine")
-            return super().next(input_data)
-
-    batches = Failing([A, B], [A, B], cache_prefix=tmp_path / "cache", min_cache_page_bytes=0)
-    with pytest.raises(KeyError, match="mine"):
-        ExtMemQuantileDMatrix(batches)
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_pages_last_as_long_as_their_last_user(tmp_path):
-    matrix = ExtMemQuantileDMatrix(Batches([A, B], cache_prefix=tmp_path / "cache"))
-    binned = matrix.binned(None, 1)
-
-    del matrix
-    gc.collect()
-    assert len(naive.unpack(binned)) == 600
-    del binned
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_closing_removes_the_pages_at_once(tmp_path):
-    with ExtMemQuantileDMatrix(Batches([A], cache_prefix=tmp_path / "cache")) as matrix:
-        assert matrix.binned(None, 1).pages and list(tmp_path.iterdir())
-
-    assert list(tmp_path.iterdir()) == []
-    with pytest.raises(GlassboostError, match="closed"):
-        matrix.binned(None, 1)
-
-
-def test_pages_go_when_the_process_dies_of_an_error(tmp_path):
-    script = (
-        "import sys; from tests.data.naive import Batches;"
-        "from glassboost.data.external import ExtMemQuantileDMatrix as Matrix;"
-        "kept = Matrix(Batches([{'data': [[1]]}], cache_prefix=sys.argv[1])); 1 / 0"
-    )
-    command = [sys.executable, "-c", script, tmp_path / "cache"]
-    assert b"ZeroDivisionError" in subprocess.run(command, cwd=ROOT, capture_output=True).stderr
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_a_page_that_was_cut_short_is_an_error_and_no_crash(tmp_path):
-    matrix = ExtMemQuantileDMatrix(Batches([A], cache_prefix=tmp_path / "cache"))
-    next(tmp_path.rglob("*values")).write_bytes(b"1234")
-    with pytest.raises(GlassboostError, match="cut short"):
-        matrix.binned(None, 1)
 
 
 def test_what_needs_all_rows_in_memory_is_refused():

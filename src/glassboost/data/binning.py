@@ -21,6 +21,12 @@ def in_memory(bins: Bins) -> Callable[[], Bins]:
     return lambda: bins
 
 
+def code_type_for(cuts: Cuts, has_missing: Bools) -> np.dtype[Any]:
+    """Only a column with missing values needs room for the missing code."""
+    n_codes = np.diff(cuts.offsets)[: len(has_missing)] + has_missing
+    return np.min_scalar_type((n_codes - 1).max(initial=0))
+
+
 def bin_blocks(
     blocks: Iterable[Block],
     cuts: Cuts,
@@ -30,10 +36,10 @@ def bin_blocks(
 ) -> BinnedMatrix:
     """Make a page of each block. `keep` stores a page's bins, and returns what loads them.
 
-    has_missing : (columns,), over all blocks. Only such a column needs room for the missing code.
+    has_missing : (columns,), over all blocks
     """
     n_bins = np.diff(cuts.offsets)
-    code_type = np.min_scalar_type((n_bins[: len(has_missing)] - 1 + has_missing).max(initial=0))
+    code_type = code_type_for(cuts, has_missing)
     # Code c lies in bin c, which for the search is the bin that ends at c + 1.
     edges = cuts.values + np.repeat(cuts.is_categorical, n_bins)
     pages, start = [], 0

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.arrays import Array, Floats, Ints, Longs
+from glassboost.errors import GlassboostError
 
 # NumPy passes over this many cells at a time, so that temporaries stay in the cache.
 CHUNK_CELLS = 2**17
@@ -168,6 +169,18 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         parts[0].n_columns,
         np.concatenate(gaps),
     )
+
+
+def row_numbers(rindex: Any, n_rows: int) -> Longs:
+    """Check what a user gave `slice`."""
+    rows = np.asarray(rindex)
+    if rows.dtype == bool and rows.shape == (n_rows,):
+        return np.flatnonzero(rows)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise GlassboostError("slice takes a list of row numbers, or one bool a row.")
+    if len(outside := rows[(rows < 0) | (rows >= n_rows)]):
+        raise GlassboostError(f"There is no row {outside[0]}: the matrix has {n_rows} rows.")
+    return rows.astype(np.int64)
 
 
 def rows_in_chunk(n_columns: int) -> int:

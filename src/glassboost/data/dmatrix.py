@@ -17,13 +17,15 @@ from glassboost.data import binary, scoring, sketch
 from glassboost.data.adapters import read_table
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.binning import bin_blocks
-from glassboost.data.blocks import Block, DenseBlock, concatenate
+from glassboost.data.blocks import Block, SparseBlock, concatenate, row_numbers
 from glassboost.data.cuts import Cuts
 from glassboost.data.info import MatrixInfo
 from glassboost.data.iterator import Batches, DataIter
 from glassboost.data.merges import FLOAT32_MERGE, MergeWatch, warn_of_merges
 from glassboost.data.meta import Meta
+from glassboost.data.paging import Pages, bin_pages, is_worth_paging
 from glassboost.data.schema import Schema, check_features
+from glassboost.data.spool import Spool
 from glassboost.errors import GlassboostError, warn
 from glassboost.runtime.threads import thread_count
 
@@ -56,11 +58,10 @@ class DMatrix(MatrixInfo):
     cuts : (indptr, values) in the layout of `get_quantile_cut`, to use in place of our own
     """
 
-    out_of_core = False
     # The one `max_bin` that a quantile matrix serves.
     max_bin: int | None = None
     float32_merges: Records = np.empty(0, FLOAT32_MERGE)
-    _block: Block
+    _block: Block | Pages
     _n_threads = 1
     _split_mode = DataSplitMode.ROW
     _given_cuts: Cuts | None = None
@@ -165,14 +166,19 @@ class DMatrix(MatrixInfo):
         self._block = concatenate(blocks)
 
     def _stored_blocks(self) -> Iterator[Block]:
-        yield self._block
+        return iter(self._block if isinstance(self._block, Pages) else [self._block])
 
     def _check_codes(self, schema: Schema) -> None:
         sketch.global_code_counts(self._stored_blocks, schema, ALONE)
 
     @property
+    def out_of_core(self) -> bool:
+        """Whether the values come in pages, each in memory only while it is used."""
+        return isinstance(self._block, Pages)
+
+    @property
     def is_sparse(self) -> bool:
-        return not isinstance(self._block, DenseBlock)
+        return self.schema.open_ended if self.out_of_core else isinstance(self._block, SparseBlock)
 
     @cached_property
     def _n_present(self) -> Longs:
@@ -188,10 +194,13 @@ class DMatrix(MatrixInfo):
 
     def has_missing_for(self, schema: Schema | None) -> Bools:
         """`has_missing` of `blocks(schema)`."""
+        return self._n_present_for(schema) < self.num_row()
+
+    def _n_present_for(self, schema: Schema | None) -> Longs:
         if schema is None or not any(scoring.rules_to_apply(self.schema, schema)):
-            return self.has_missing
+            return self._n_present
         none = np.zeros(schema.n_columns, np.int64)
-        return sum((block.count_present() for block in self.blocks(schema)), none) < self.num_row()
+        return sum((block.count_present() for block in self.blocks(schema)), none)
 
     def num_nonmissing(self) -> int:
         return int(self._n_present.sum())
@@ -247,6 +256,9 @@ class DMatrix(MatrixInfo):
 
     def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
         """Bin by any cuts. Nothing is cached."""
+        if isinstance(self._block, Pages):
+            counts = self._n_present_for(schema), self.num_row()
+            return bin_pages(self.blocks(schema), cuts, *counts, n_threads, self._block.spool)
         return bin_blocks(self.blocks(schema), cuts, self.has_missing_for(schema), n_threads)
 
     def _is_current(self, cached: _Quantized) -> bool:
@@ -302,7 +314,7 @@ class DMatrix(MatrixInfo):
             raise GlassboostError(
                 "This matrix has query groups, which a slice may cut. Pass allow_groups=True."
             )
-        rows = _row_numbers(rindex, self.num_row())
+        rows = row_numbers(rindex, self.num_row())
         meta = self.meta.take_rows(rows)
         if self.meta.group_ptr is not None and meta.group_ptr is None:
             warn(
@@ -345,10 +357,11 @@ class DMatrix(MatrixInfo):
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads. The format is ours, not XGBoost's."""
         block = self._whole_block("save_binary")
+        block = concatenate(list(block)) if isinstance(block, Pages) else block
         saved = binary.Saved(block, self.schema, self.meta, self._given_cuts, self.float32_merges)
         binary.save(saved, fname)
 
-    def _whole_block(self, operation: str) -> Block:
+    def _whole_block(self, operation: str) -> Block | Pages:
         return self._block
 
     def __getstate__(self) -> dict[str, Any]:
@@ -360,6 +373,8 @@ class DMatrix(MatrixInfo):
 
 class QuantileDMatrix(DMatrix):
     """A `DMatrix` for one `max_bin`. It keeps its values, so it predicts and slices like one.
+
+    From a large `DataIter`, the values go to a temporary file, and only bins stay in memory.
 
     ref : a matrix whose cuts to use
     max_quantile_batches : accepted for XGBoost's sake. Our cuts are exact for any batches.
@@ -413,6 +428,12 @@ class QuantileDMatrix(DMatrix):
             check_features(ref.schema, self.schema, names=both_named)
             self._ref = ref
 
+    def _store(self, batches: Batches, iterator: DataIter) -> None:
+        if is_worth_paging(batches.n_bytes):
+            self._block = Pages(batches.replay, Spool(iterator.cache_prefix))
+        else:
+            super()._store(batches, iterator)
+
     def _set_max_bin(self, max_bin: int | None, ref: DMatrix | None, has_cuts: bool) -> None:
         if ref is not None and not isinstance(ref, DMatrix):
             raise GlassboostError(f"ref must be a DMatrix, not a {type(ref).__name__}.")
@@ -425,14 +446,3 @@ class QuantileDMatrix(DMatrix):
         self.max_bin = sketch.checked_max_bin(max_bin)
         if inherited not in (None, self.max_bin):
             raise GlassboostError(f"Inconsistent max_bin: {max_bin}, but ref has {inherited}.")
-
-
-def _row_numbers(rindex: Any, n_rows: int) -> Longs:
-    rows = np.asarray(rindex)
-    if rows.dtype == bool and rows.shape == (n_rows,):
-        return np.flatnonzero(rows)
-    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
-        raise GlassboostError("slice takes a list of row numbers, or one bool a row.")
-    if len(outside := rows[(rows < 0) | (rows >= n_rows)]):
-        raise GlassboostError(f"There is no row {outside[0]}: the matrix has {n_rows} rows.")
-    return rows.astype(np.int64)

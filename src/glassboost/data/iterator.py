@@ -26,8 +26,8 @@ _BATCH_ARGUMENTS = ("data", "feature_names", "feature_types", *meta_input.INFO_F
 class DataIter(ABC):
     """Feeds a matrix batch by batch. Every pass must give the same batches.
 
-    cache_prefix : where `ExtMemQuantileDMatrix` keeps its pages; by default a temporary folder
-    min_cache_page_bytes : batches are joined into pages of at least this size
+    cache_prefix : a path in the folder where pages take their room; by default the temporary one
+    min_cache_page_bytes : `ExtMemQuantileDMatrix` joins batches into pages of at least this size
     release_data, on_host : accepted for XGBoost's sake. A batch is copied at once, on the host.
     """
 
@@ -86,13 +86,14 @@ class Batches:
         )
         self._digests: list[tuple[int, int, int]] = []
         self.schema = Schema(0)
-        self.n_rows = 0
+        self.n_rows = self.n_bytes = 0
         watch, infos = MergeWatch(max_bin), []
 
         def survey(index: int, batch: _Batch) -> None:
             table = batch.table
             self.schema = united(self.schema, table.schema) if index else table.schema
             self.n_rows += table.block.n_rows
+            self.n_bytes += table.block.n_bytes
             check_shape(self.n_rows, self.schema.n_columns)
             self._digests.append(batch.digest())
             watch.add(table.block, table.originals)

@@ -1,13 +1,13 @@
-"""Pages on disk, in a private folder that goes when its last user does."""
+"""Arrays on disk, in a file that the system removes with the process, even if that is killed."""
 
-import itertools
+import mmap
 import os
-import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -15,66 +15,101 @@ from glassboost.errors import GlassboostError
 
 Record = TypeVar("Record")
 
+_ARRAY_ALIGNMENT = 64
+
 
 class Spool:
-    """`prefix` is a path such as "cache/train": the folder is then "cache/train-" and a suffix."""
+    """A temporary file with no name. It goes on `close`, or with the last function from `keep`.
+
+    prefix : a path such as "cache/train", in whose folder the file takes its room. By default
+        that is the system's temporary folder.
+    """
 
     def __init__(self, prefix: str | os.PathLike[str] | None) -> None:
-        parent, name = os.path.split(prefix) if prefix else (tempfile.gettempdir(), "")
+        self._size = 0
+        self._inner: weakref.WeakSet[Spool] = weakref.WeakSet()
+        self._folder = "the temporary folder"
         try:
-            folder = tempfile.mkdtemp(prefix=f"{name or 'glassboost'}-", dir=parent or ".")
+            folder = os.path.split(prefix)[0] if prefix else tempfile.gettempdir()
+            self._folder = str(Path(folder).absolute())
+            self._file = tempfile.TemporaryFile(prefix="glassboost-", dir=self._folder)  # noqa: SIM115
         except OSError as error:
-            raise GlassboostError(f"Cannot make a page folder at {prefix}: {error}") from error
-        self.folder = Path(folder).resolve()
-        self.remove = weakref.finalize(self, _remove, self.folder, os.getpid())
-        self._numbers = itertools.count()
-        self._outer: Spool | None = None
+            raise self._explained(error) from error
+        self._close = weakref.finalize(self, _discard, self._file)
 
-    def inner(self, name: str) -> "Spool":
-        """Return a spool within this one, which may go sooner and keeps this one from going."""
+    def inner(self) -> "Spool":
+        """Return a spool in the same folder, which may go sooner and closes with this one."""
         self._require_open()
-        spool = Spool(self.folder / name)
-        spool._outer = self
+        self._inner.add(spool := Spool(Path(self._folder, "pages")))
         return spool
 
-    def keep(self, record: Record) -> Callable[[], Record]:
-        """Write the arrays of a dataclass, and return a function that maps them back."""
-        number, record_type = next(self._numbers), type(record)
-        plain, layouts = {}, {}
+    def close(self) -> None:
+        for spool in list(self._inner):
+            spool.close()
+        self._close()
+
+    def keep(self, record: Record, in_memory: Container[str] = ()) -> Callable[[], Record]:
+        """Write the arrays of a dataclass, and return a function that maps them back.
+
+        A mapped array takes memory only where it has been read, and only while it is held.
+
+        in_memory : the fields that are held as they are instead
+        """
+        record_type, start = type(record), _rounded_up(self._size, mmap.ALLOCATIONGRANULARITY)
+        held, layouts, self._size = {}, {}, start
         for name, value in vars(record).items():
-            if isinstance(value, np.ndarray) and value.size:
-                self._write(f"{number}-{name}", value)
-                layouts[name] = (value.dtype, value.shape)
+            if name in in_memory or not isinstance(value, np.ndarray):
+                held[name] = value
+            elif value.size:
+                layouts[name] = (value.shape, value.dtype, self._append(value) - start)
             else:
-                plain[name] = value.copy() if isinstance(value, np.ndarray) else value
+                held[name] = value.copy()  # An empty view would keep its whole base.
+        length = self._size - start
 
         def load() -> Record:
-            mapped = {name: self._map(f"{number}-{name}", *at) for name, at in layouts.items()}
-            return record_type(**plain, **mapped)
+            self._require_open()
+            content = self._map(start, length) if length else None
+            mapped: dict[str, Any] = {
+                name: np.ndarray(shape, dtype, content, offset)
+                for name, (shape, dtype, offset) in layouts.items()
+            }
+            return record_type(**held, **mapped)
 
         return load
 
     def _require_open(self) -> None:
-        if not self.remove.alive:
+        if self._file.closed:
             raise GlassboostError("This matrix was closed, and its pages are gone.")
 
-    def _write(self, name: str, array: Any) -> None:
+    def _append(self, array: Any) -> int:
+        offset = _rounded_up(self._size, _ARRAY_ALIGNMENT)
         try:
-            (self.folder / name).write_bytes(np.ascontiguousarray(array).data)
+            self._file.seek(offset)
+            self._file.write(np.ascontiguousarray(array).data)
+            self._file.flush()
         except OSError as error:
-            raise GlassboostError(f"Cannot write a page to {self.folder}: {error}") from error
+            raise self._explained(error) from error
+        self._size = offset + array.nbytes
+        return offset
 
-    def _map(self, name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
-        self._require_open()
+    def _map(self, start: int, length: int) -> mmap.mmap:
         try:
             # A copy-on-write map is writable, so kernels see the type of an array in memory.
-            return np.asarray(np.memmap(self.folder / name, dtype, "c", shape=shape))
+            return mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_COPY, offset=start)
         except (OSError, ValueError) as error:
-            raise GlassboostError(
-                f"The page {self.folder / name} was removed or cut short while in use: {error}"
-            ) from error
+            raise GlassboostError(f"Cannot read a page in {self._folder}: {error}") from error
+
+    def _explained(self, error: OSError) -> GlassboostError:
+        return GlassboostError(
+            f"Cannot write the matrix's pages in {self._folder}: {error.strerror or error}. "
+            "Choose another folder with the iterator's `cache_prefix`, or with TMPDIR."
+        )
 
 
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child must leave its parent's pages alone.
-        shutil.rmtree(folder, ignore_errors=True)
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # On a full disk, closing tries the failed write again.
+        file.close()
+
+
+def _rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
