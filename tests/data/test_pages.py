@@ -15,9 +15,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import glassboost as gb
-from glassboost.data import paging, selection
+from glassboost.data import paging
 from tests.data.naive import Batches, as_csr, cells, in_batches
 from tests.datasets import ROOT
+from tests.trace.runs import frame
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 # The share of missing cells, and the container. Each gives another layout of the bins.
@@ -32,7 +33,6 @@ KINDS = {
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
     monkeypatch.setattr(paging, "PAGE_BYTES", 2**14)
-    monkeypatch.setattr(selection, "COUNTER_BUDGET", 2**12)
 
 
 def rows_of(kind, n_rows=3000, n_columns=6):
@@ -92,6 +92,20 @@ def test_a_quantile_matrix_from_an_iterator_holds_about_two_bytes_a_cell(tmp_pat
 
     n_cells = matrix.num_row() * matrix.num_col()
     assert held < 3.5 * n_cells and peak < 6 * n_cells  # The values alone take 4.
+
+
+def test_a_paged_frame_has_the_cuts_of_the_whole_and_lends_them():
+    X, y = frame(6000)
+    X["age"] = X["age"].where(X["age"] > 50, 0)
+    batches = [{"data": X[at : at + 500], "label": y[at : at + 500]} for at in range(0, 6000, 500)]
+    whole = gb.QuantileDMatrix(X, y, enable_categorical=True)
+    paged = gb.QuantileDMatrix(Batches(batches), enable_categorical=True)
+    valid = gb.QuantileDMatrix(Batches(batches[::2] * 2), enable_categorical=True, ref=paged)
+
+    assert paged.out_of_core and valid.out_of_core
+    for matrix in (paged, valid):
+        np.testing.assert_equal(matrix.get_quantile_cut(), whole.get_quantile_cut())
+    assert gb.train({}, paged, 2).save_raw() == gb.train({}, whole, 2).save_raw()
 
 
 def test_a_small_quantile_matrix_needs_no_disk(tmp_path):

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from glassboost.arrays import Array, Longs
+from glassboost.arrays import Array, Floats, Longs
 from glassboost.collective import Collective
 from glassboost.data.cuts import Cuts
 
@@ -74,3 +75,14 @@ class ColumnShare(BinnedMatrix):
     own: BinnedMatrix
     first_column: int
     peers: Collective
+
+
+@dataclass
+class Quantized:
+    """Cuts and, once asked for, their bins. `key` is all that they depend on."""
+
+    key: tuple[Any, ...]
+    weight: Floats | None
+    group_ptr: Longs | None
+    cuts: Cuts
+    binned: BinnedMatrix | None = None

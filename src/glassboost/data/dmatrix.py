@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from glassboost.arrays import Array, Bools, Floats, Longs, Records
 from glassboost.collective import ALONE, Collective
 from glassboost.data import binary, scoring, sketch
 from glassboost.data.adapters import read_table
-from glassboost.data.binned import BinnedMatrix
+from glassboost.data.binned import BinnedMatrix, Quantized
 from glassboost.data.binning import bin_blocks
 from glassboost.data.blocks import Block, SparseBlock, concatenate, row_numbers
 from glassboost.data.cuts import Cuts
@@ -23,7 +23,7 @@ from glassboost.data.info import MatrixInfo
 from glassboost.data.iterator import Batches, DataIter
 from glassboost.data.merges import FLOAT32_MERGE, MergeWatch, warn_of_merges
 from glassboost.data.meta import Meta
-from glassboost.data.paging import Pages, bin_pages, is_worth_paging
+from glassboost.data.paging import Pages, bin_pages, cuts_by_strips, is_worth_paging
 from glassboost.data.schema import Schema, check_features
 from glassboost.data.spool import Spool
 from glassboost.errors import GlassboostError, warn
@@ -35,17 +35,6 @@ class DataSplitMode(IntEnum):
 
     ROW = 0
     COL = 1
-
-
-@dataclass
-class _Quantized:
-    """Cuts and, once asked for, their bins. `key` is all that they depend on."""
-
-    key: tuple[Any, ...]
-    weight: Floats | None
-    group_ptr: Longs | None
-    cuts: Cuts
-    binned: BinnedMatrix | None = None
 
 
 class DMatrix(MatrixInfo):
@@ -66,7 +55,7 @@ class DMatrix(MatrixInfo):
     _split_mode = DataSplitMode.ROW
     _given_cuts: Cuts | None = None
     _ref: "DMatrix | None" = None
-    _quantized: _Quantized | None = None
+    _quantized: Quantized | None = None
 
     def __init__(
         self,
@@ -128,11 +117,8 @@ class DMatrix(MatrixInfo):
         max_bin = self.max_bin or sketch.DEFAULT_MAX_BIN
         if isinstance(data, DataIter):
             batches = Batches(data, missing, enable_categorical, max_bin, self._n_threads)
-            self.schema, self.meta, self.float32_merges = (
-                batches.schema,
-                batches.meta,
-                batches.merges,
-            )
+            self.schema, self.meta = batches.schema, batches.meta
+            self.float32_merges = batches.merges
             self._store(batches, data)
             self.set_info(feature_names=names, feature_types=types)
             return
@@ -261,13 +247,13 @@ class DMatrix(MatrixInfo):
             return bin_pages(self.blocks(schema), cuts, *counts, n_threads, self._block.spool)
         return bin_blocks(self.blocks(schema), cuts, self.has_missing_for(schema), n_threads)
 
-    def _is_current(self, cached: _Quantized) -> bool:
+    def _is_current(self, cached: Quantized) -> bool:
         same_rows = cached.weight is self.meta.weight and cached.group_ptr is self.meta.group_ptr
         return same_rows and cached.key[0] == self.schema.types
 
     def _quantize(
         self, max_bin: int | None, n_threads: int, collective: Collective, schema: Schema
-    ) -> _Quantized:
+    ) -> Quantized:
         if max_bin is not None and self.max_bin not in (None, max_bin):
             raise GlassboostError(
                 f"Inconsistent max_bin: this {type(self).__name__} was made for {self.max_bin}, "
@@ -282,7 +268,7 @@ class DMatrix(MatrixInfo):
         if cached is None or cached.key != key or not self._is_current(cached):
             cached = self._quantized = None  # The old bins go before the new ones come.
             cuts = self._find_cuts(max_bin, n_threads, collective, schema)
-            cached = self._quantized = _Quantized(key, self.meta.weight, self.meta.group_ptr, cuts)
+            cached = self._quantized = Quantized(key, self.meta.weight, self.meta.group_ptr, cuts)
         return cached
 
     def _find_cuts(
@@ -292,14 +278,16 @@ class DMatrix(MatrixInfo):
         if cuts is None and self._ref is not None:
             cuts = self._ref._reference_cuts(max_bin, n_threads, collective)
         if cuts is None:
-            blocks: Any = (
-                (lambda: self.blocks(schema)) if self.out_of_core else next(self.blocks(schema))
-            )
-            return sketch.cuts_of(blocks, schema, self.meta, max_bin, n_threads, collective)
+            return self._own_cuts(max_bin, n_threads, collective, schema)
         if not np.array_equal(cuts.is_categorical, schema.is_categorical):
             raise GlassboostError("The given cuts were made for other columns or feature types.")
         counts = sketch.global_code_counts(lambda: self.blocks(schema), schema, collective)
         return cuts.with_code_counts(np.maximum(counts, np.diff(cuts.offsets)))
+
+    def _own_cuts(self, max_bin: int, n_threads: int, peers: Collective, schema: Schema) -> Cuts:
+        read = partial(self.blocks, schema)
+        blocks = read if self.out_of_core else next(read())
+        return sketch.cuts_of(blocks, schema, self.meta, max_bin, n_threads, peers)
 
     def _reference_cuts(self, max_bin: int, n_threads: int, collective: Collective) -> Cuts:
         cached = self._quantized
@@ -433,6 +421,12 @@ class QuantileDMatrix(DMatrix):
             self._block = Pages(batches.replay, Spool(iterator.cache_prefix))
         else:
             super()._store(batches, iterator)
+
+    def _own_cuts(self, max_bin: int, n_threads: int, peers: Collective, schema: Schema) -> Cuts:
+        if not self.out_of_core or peers.size > 1:
+            return super()._own_cuts(max_bin, n_threads, peers, schema)
+        read, n_present = partial(self.blocks, schema), self._n_present_for(schema)
+        return cuts_by_strips(read, n_present, schema, self.meta, max_bin, n_threads)
 
     def _set_max_bin(self, max_bin: int | None, ref: DMatrix | None, has_cuts: bool) -> None:
         if ref is not None and not isinstance(ref, DMatrix):

@@ -56,6 +56,9 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
     def _store(self, batches: Batches, iterator: DataIter) -> None:
         self._block = Pages(batches.replay, self._spool, iterator.min_cache_page_bytes)
 
+    # A whole column may not fit in memory, so the cuts come from passes over the pages.
+    _own_cuts = DMatrix._own_cuts
+
     def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
         spool = self._spool.inner()
         return bin_blocks(

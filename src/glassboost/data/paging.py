@@ -1,8 +1,8 @@
-"""A matrix's values as pages on disk, and the bins of such a matrix."""
+"""A matrix's values as pages on disk, and the cuts and bins of such a matrix."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,20 @@ import numpy as np
 from glassboost.arrays import Bools, Longs
 from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page
 from glassboost.data.binning import bin_blocks, code_type_for, in_memory
-from glassboost.data.blocks import Block, SparseBlock, concatenate
+from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate, offsets_of
 from glassboost.data.cuts import Cuts
+from glassboost.data.limits import MAX_BINS, check_limit
+from glassboost.data.meta import Meta
+from glassboost.data.schema import Schema
+from glassboost.data.sketch import cuts_of
 from glassboost.data.spool import Spool
 
 # Large enough to hide the cost of a page in the grower, and small enough to hold a few at once.
 PAGE_BYTES = 32 * 2**20
 # With fewer of its cells present, a dense table's bins are smaller in the sparse layout.
 _SPARSE_SHARE = 0.25
+# Sorting a strip takes several times its values' memory, and gathering it a pass over the pages.
+_N_STRIPS = 12
 # What histograms read. A partition reads only its own feature's column.
 _BY_ROW = ("by_row", "row_ptr", "slots")
 
@@ -85,6 +91,33 @@ class Pages:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is one block in memory."""
         return concatenate, (list(self),)
+
+
+def cuts_by_strips(
+    read: Callable[[], Iterable[Block]],
+    n_present: Longs,
+    schema: Schema,
+    meta: Meta,
+    max_bin: int,
+    n_threads: int,
+) -> Cuts:
+    """Sort a few columns at a time, in the room that the bins will take later.
+
+    This gives the cuts of selection from the pages, in a fifth of the time.
+    """
+    is_dense = isinstance(next(iter(read())), DenseBlock)
+    sizes = np.cumsum(np.ones_like(n_present) if is_dense else n_present + 1)
+    edges = np.unique(sizes.searchsorted(np.linspace(0, sizes[-1], _N_STRIPS + 1), "right"))
+    strips = []
+    for start, stop in pairwise(edges.tolist()):
+        values = concatenate([block.column_range(start, stop) for block in read()])
+        strips.append(cuts_of(values, schema.column_range(start, stop), meta, max_bin, n_threads))
+        del values
+    offsets = offsets_of(np.concatenate([np.diff(cuts.offsets) for cuts in strips]))
+    check_limit(int(offsets[-1]) + schema.n_columns, MAX_BINS, "bins in all")
+    upper = np.concatenate([cuts.values for cuts in strips])
+    floors = np.concatenate([cuts.floors for cuts in strips])
+    return Cuts(offsets, upper, floors, schema.is_categorical)
 
 
 def bin_pages(
