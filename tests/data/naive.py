@@ -21,14 +21,32 @@ def inner_cuts(column, weight, max_bin):
     values = sorted(mass)
     if len(values) <= max_bin:
         return values[1:]
-    running = list(accumulate(mass[value] for value in values))
+    masses = [mass[value] for value in values]
+    running = list(accumulate(masses))
     cuts, at = [], 0
-    for i in range(1, max_bin):
+    for rank in start_ranks(masses, max_bin)[1:]:
         at += 1
-        while at < len(values) and running[at] <= i * running[-1] / max_bin:
+        while at < len(values) and running[at] <= rank:
             at += 1
         cuts += values[at : at + 1]
     return cuts
+
+
+def start_ranks(masses, max_bin):
+    heavy, remaining = [], sum(masses)
+    for at in sorted(range(len(masses)), key=lambda at: -masses[at]):
+        if masses[at] > remaining / (max_bin - len(heavy)):
+            heavy, remaining = [*heavy, at], remaining - masses[at]
+    below = [0, *accumulate(masses)]
+    runs = [(below[a + 1], below[b]) for a, b in pairwise([-1, *sorted(heavy), len(masses)])]
+    runs = [(start, stop - start) for start, stop in runs if stop > start]
+    n_spare, n_bins = max_bin - len(heavy), dict.fromkeys(runs, 0)
+    for run in sorted(runs, key=lambda run: -run[1])[: n_spare // 2]:
+        n_bins[run] = 1
+    while sum(n_bins.values()) < n_spare:
+        n_bins[max(runs, key=lambda run: run[1] / max(n_bins[run], Fraction(1, 2)))] += 1
+    light = [start + i * weight / n for (start, weight), n in n_bins.items() for i in range(n)]
+    return sorted([below[at] for at in heavy] + light)
 
 
 def bins(X, cuts):

@@ -1,8 +1,8 @@
 """The rule that picks a column's cuts from its sorted values.
 
 A column with at most `max_bin` distinct values keeps them all. Otherwise bin i starts at the
-value at rank i * W / max_bin, for the total weight W, or at the next distinct value if that one
-already starts a bin.
+value at a given rank, or at the next distinct value if that one already starts a bin. The rank is
+i * W / max_bin, for the total weight W, unless the column has heavy values (`heavy_values.py`).
 
 Values are handled as keys: unsigned integers in the order of the floats.
 """
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from glassboost.arrays import Array, Bools, Floats, Longs
 from glassboost.data.blocks import Block, offsets_of
+from glassboost.data.heavy_values import start_ranks
 from glassboost.runtime.intrinsics import bits_of_float
 from glassboost.runtime.kernel import inline, kernel, subroutine
 from glassboost.runtime.sorting import sort_keys
@@ -30,6 +31,7 @@ class SortedColumns(NamedTuple):
     """Column j has the ascending `keys[starts[j]:stops[j]]`, and `totals[j]` of weight.
 
     cumulative : for each key, the weight up to and with it in its column; or UNWEIGHTED
+    weights : each key's own weight, where keys are distinct and some between them are left out
     """
 
     starts: Longs
@@ -37,6 +39,43 @@ class SortedColumns(NamedTuple):
     keys: Keys
     cumulative: Longs
     totals: Longs
+    weights: Longs = UNWEIGHTED
+
+
+class Ranks(NamedTuple):
+    """Where the bins start in the columns that have heavy values.
+
+    rows : (columns,), each column's row of `table`, or -1 for evenly spaced ranks
+    table : (such columns, max_bin)
+    """
+
+    rows: Longs
+    table: Longs
+
+    @classmethod
+    def even(cls, n_columns: int) -> "Ranks":
+        return cls(np.full(n_columns, -1, np.int64), np.empty((0, 0), np.int64))
+
+
+class HeavyValues(NamedTuple):
+    """Column j has the heavy values `offsets[j]:offsets[j + 1]`, in ascending order.
+
+    places, below, weights : each one's place in `keys`, the weight below it, and its own
+    """
+
+    offsets: Longs
+    places: Longs
+    below: Longs
+    weights: Longs
+
+    def ranks(self, totals: Longs, max_bin: int) -> Ranks:
+        columns = np.flatnonzero(np.diff(self.offsets))
+        rows, table = Ranks.even(len(totals)).rows, np.empty((len(columns), max_bin), np.int64)
+        for row, column in enumerate(columns.tolist()):
+            own = slice(*self.offsets[column : column + 2])
+            table[row] = start_ranks(self.below[own], self.weights[own], totals[column], max_bin)
+            rows[column] = row
+        return Ranks(rows, table)
 
 
 class Landmarks(NamedTuple):
@@ -89,21 +128,37 @@ def sort_entries(entries: Array, weight: Longs, n_columns: int) -> SortedColumns
     return SortedColumns(bounds[:-1], bounds[1:], entries.astype(np.uint32), cumulative, totals)
 
 
-def pick(columns: SortedColumns, max_bin: int, crowded: Bools) -> tuple[Longs, Longs]:
-    """Return each column's number of bins, and the place in `keys` where each bin starts.
+def find_crowded(columns: SortedColumns, max_bin: int) -> Bools:
+    """Return (columns,): whether each has more than `max_bin` distinct values."""
+    crowded = np.empty(len(columns.starts), bool)
+    _find_crowded(columns, max_bin, crowded)
+    return crowded
 
-    crowded : (columns,), in and out: known to have more than `max_bin` distinct values
-    """
+
+def find_heavy(columns: SortedColumns, max_bin: int, crowded: Bools) -> HeavyValues:
+    """Only a crowded column has heavy values, and fewer than `max_bin` of them."""
+    offsets = np.zeros(len(crowded) + 1, np.int64)
+    found = np.empty((3, np.count_nonzero(crowded) * max_bin), np.int64)
+    _find_heavy(columns, max_bin, crowded, offsets, found)
+    return HeavyValues(offsets, *found[:, : offsets[-1]])
+
+
+def pick(columns: SortedColumns, max_bin: int, crowded: Bools, ranks: Ranks) -> tuple[Longs, Longs]:
+    """Return each column's number of bins, and the place in `keys` where each bin starts."""
     counts = np.empty(len(crowded), np.int64)
     places = np.empty(np.minimum(columns.stops - columns.starts, max_bin).sum(), np.int64)
-    n_places = _pick(*columns, max_bin, crowded, counts, places)
+    n_places = _pick(columns, max_bin, crowded, ranks, counts, places)
     return counts, places[:n_places]
 
 
-def landmarks_of(columns: SortedColumns, max_bin: int, crowded: Bools | None = None) -> Landmarks:
-    if crowded is None:
-        crowded = np.zeros(len(columns.starts), bool)
-    counts, places = pick(columns, max_bin, crowded)
+def landmarks_of(columns: SortedColumns, max_bin: int) -> Landmarks:
+    """Apply the rule to columns of which no key is left out."""
+    crowded = find_crowded(columns, max_bin)
+    ranks = find_heavy(columns, max_bin, crowded).ranks(columns.totals, max_bin)
+    return landmarks_at(columns, *pick(columns, max_bin, crowded, ranks))
+
+
+def landmarks_at(columns: SortedColumns, counts: Longs, places: Longs) -> Landmarks:
     largest = np.zeros(len(counts), np.uint32)
     largest[counts > 0] = columns.keys[columns.stops[counts > 0] - 1]
     return Landmarks(counts, columns.keys[places], largest)
@@ -120,39 +175,95 @@ def _first_above(ascending: Array, low: int, high: int, bound: int) -> int:
     return low
 
 
+@inline
+def _next_distinct(columns: SortedColumns, column: int, at: int) -> int:
+    keys, stop = columns.keys, columns.stops[column]
+    if at + 1 == stop or keys[at + 1] != keys[at]:
+        return at + 1
+    return _first_above(keys, at, stop, keys[at])
+
+
+@inline
+def _place_of_rank(columns: SortedColumns, column: int, at: int, rank: int) -> int:
+    """Return the place of the key that holds `rank`, but none before `at`."""
+    if len(columns.cumulative):
+        return _first_above(columns.cumulative, at, columns.stops[column], rank)
+    return max(at, columns.starts[column] + rank)
+
+
+@inline
+def _weight_through(columns: SortedColumns, column: int, at: int) -> int:
+    return columns.cumulative[at] if len(columns.cumulative) else at + 1 - columns.starts[column]
+
+
+@inline
+def _weight_below(columns: SortedColumns, column: int, at: int) -> int:
+    if len(columns.weights):
+        return columns.cumulative[at] - columns.weights[at]
+    return _weight_through(columns, column, at - 1) if at > columns.starts[column] else 0
+
+
+@kernel
+def _find_crowded(columns: SortedColumns, max_bin: int, out: Bools) -> None:
+    for column in range(len(out)):
+        at, n_distinct = columns.starts[column], 0
+        while at < columns.stops[column] and n_distinct <= max_bin:
+            at, n_distinct = _next_distinct(columns, column, at), n_distinct + 1
+        out[column] = n_distinct > max_bin
+
+
+@inline
+def _list_heavier(columns: SortedColumns, column: int, share: int, out: Longs) -> int:
+    """Write the place, the weight below and the weight of each value that outweighs `share`.
+
+    No such value fits between two probes that are a share apart. Return their count.
+    """
+    at, stop, count = columns.starts[column], columns.stops[column], 0
+    while at < stop:
+        probe = _place_of_rank(columns, column, at, _weight_below(columns, column, at) + share)
+        if probe >= stop:
+            break
+        first = _first_above(columns.keys, at, probe, np.int64(columns.keys[probe]) - 1)
+        at = _next_distinct(columns, column, probe)
+        below = _weight_below(columns, column, first)
+        weight = _weight_through(columns, column, at - 1) - below
+        if weight > share:
+            out[0, count], out[1, count], out[2, count] = first, below, weight
+            count += 1
+    return count
+
+
+@kernel
+def _find_heavy(
+    columns: SortedColumns, max_bin: int, crowded: Bools, offsets: Longs, found: Longs
+) -> None:
+    for column in range(len(crowded)):
+        own, n_heavy, n_before = found[:, offsets[column] :], 0, -1
+        while crowded[column] and n_heavy > n_before:
+            remaining = columns.totals[column]
+            for i in range(n_heavy):
+                remaining -= own[2, i]
+            share = remaining // (max_bin - n_heavy)
+            n_before, n_heavy = n_heavy, _list_heavier(columns, column, share, own)
+        offsets[column + 1] = offsets[column] + n_heavy
+
+
 @kernel
 def _pick(
-    starts: Longs,
-    stops: Longs,
-    keys: Keys,
-    cumulative: Longs,
-    totals: Longs,
-    max_bin: int,
-    crowded: Bools,
-    counts: Longs,
-    places: Longs,
+    columns: SortedColumns, max_bin: int, crowded: Bools, ranks: Ranks, counts: Longs, places: Longs
 ) -> int:
     n_places = 0
-    for column in range(len(starts)):
-        start, stop = starts[column], stops[column]
-        at, n_distinct = start, 0
-        while at < stop and n_distinct <= max_bin:
-            at, n_distinct = _first_above(keys, at, stop, keys[at]), n_distinct + 1
-        if n_distinct > max_bin:
-            crowded[column] = True
-
-        # The rank is taken in two parts, as the product with the total could overflow.
-        share, rest = totals[column] // max_bin, totals[column] % max_bin
-        at, n_bins = start, 0
-        while at < stop and n_bins < max_bin:
+    for column in range(len(counts)):
+        # An even rank is taken in two parts, as the product with the total could overflow.
+        share, rest = columns.totals[column] // max_bin, columns.totals[column] % max_bin
+        at, row, n_bins = columns.starts[column], ranks.rows[column], 0
+        while at < columns.stops[column] and n_bins < max_bin:
             places[n_places + n_bins] = at
-            at, n_bins = _first_above(keys, at, stop, keys[at]), n_bins + 1
-            if crowded[column]:
-                rank = n_bins * share + n_bins * rest // max_bin
-                if len(cumulative):
-                    at = _first_above(cumulative, at, stop, rank)
-                elif start + rank > at:
-                    at = start + rank
+            at, n_bins = _next_distinct(columns, column, at), n_bins + 1
+            if crowded[column] and n_bins < max_bin:
+                even_rank = n_bins * share + n_bins * rest // max_bin
+                rank = even_rank if row < 0 else ranks.table[row, n_bins]
+                at = _place_of_rank(columns, column, at, rank)
         counts[column] = n_bins
         n_places += n_bins
     return n_places

@@ -8,6 +8,10 @@ Which buckets need dividing? Apply the rule for cuts to the buckets as if each w
 A true cut is either at a rank, whose bucket the rule visits, or follows the cut before it, and so
 moves on by at most the one bucket that the rule moves on by. The picked buckets therefore hold
 every true cut, and there are at most `max_bin` of them a column.
+
+Heavy values are found in the same passes. Joining values into buckets can only lower the fair
+share, so each heavy value lies in a heavy bucket, and there are fewer than `max_bin` of those. The
+ranks of a column with heavy values are known only at the end, so it is searched a second time.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,11 +19,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Floats, Ints, Longs
+from glassboost.arrays import Bools, Floats, Ints, Longs
 from glassboost.collective import Collective
 from glassboost.data import quantiles
-from glassboost.data.blocks import Block, DenseBlock
-from glassboost.data.quantiles import NO_KEY, Keys, Landmarks, SortedColumns, key_of
+from glassboost.data.blocks import Block, DenseBlock, offsets_of
+from glassboost.data.quantiles import NO_KEY, Keys, Landmarks, Ranks, SortedColumns, key_of
 from glassboost.runtime.intrinsics import unsigned
 from glassboost.runtime.kernel import inline, kernel
 from glassboost.runtime.threads import run_tasks
@@ -58,29 +62,62 @@ def select_landmarks(
     if collective.allreduce(n_cells)[0] <= max(COUNTER_BUDGET, n_columns << _FEWEST_BITS):
         return quantiles.landmarks_of(_gather(blocks, n_columns, collective), max_bin)
 
-    buckets = _Buckets(
-        np.arange(n_columns + 1), np.zeros(n_columns, np.uint32), np.zeros(n_columns, np.int64)
-    )
-    crowded, totals, shift = np.zeros(n_columns, bool), None, 32
-    while True:
-        affordable = (COUNTER_BUDGET // max(1, len(buckets.lowest))).bit_length() - 1
-        n_bits = min(shift, max(_FEWEST_BITS, affordable))
-        shift -= n_bits
+    def weigh(buckets: _Buckets, shift: int, n_bits: int) -> Longs:
         counts = np.zeros((len(buckets.lowest), 1 << n_bits), np.int64)
         if ascending is not None:
             _count_sorted(ascending, buckets, shift, counts, n_threads)
         else:
             for block, weight in blocks():
                 _count_block(block, weight, buckets, shift, counts, n_threads)
-        counts = collective.allreduce(counts)
-        totals = counts.sum(axis=1) if totals is None else totals
-        parts, weights = _occupied_parts(buckets, counts, shift, totals)
+        return collective.allreduce(counts)
+
+    even = Ranks.even(n_columns)
+    values, crowded = _narrow_down(weigh, np.ones(n_columns, bool), max_bin, even)
+    found = quantiles.landmarks_at(values, *quantiles.pick(values, max_bin, crowded, even))
+    ranks = quantiles.find_heavy(values, max_bin, crowded).ranks(values.totals, max_bin)
+    has_heavy = ranks.rows >= 0
+    if not has_heavy.any():
+        return found
+
+    values, crowded = _narrow_down(weigh, has_heavy, max_bin, ranks)
+    counts, places = quantiles.pick(values, max_bin, crowded, ranks)
+    counts = np.where(has_heavy, counts, found.counts)
+    keys, is_new = np.empty(counts.sum(), np.uint32), np.repeat(has_heavy, counts)
+    keys[is_new] = values.keys[places]
+    keys[~is_new] = found.keys[np.repeat(~has_heavy, found.counts)]
+    return Landmarks(counts, keys, found.largest)
+
+
+def _narrow_down(
+    weigh: Callable[[_Buckets, int, int], Longs], wanted: Bools, max_bin: int, ranks: Ranks
+) -> tuple[SortedColumns, Bools]:
+    """Return some values of the `wanted` columns, and which of those columns are crowded.
+
+    The values include the cuts at `ranks`, the heavy values and the largest.
+    """
+    n_wanted = np.count_nonzero(wanted)
+    buckets = _Buckets(
+        offsets_of(wanted), np.zeros(n_wanted, np.uint32), np.zeros(n_wanted, np.int64)
+    )
+    crowded, totals, shift = np.zeros_like(wanted), np.zeros(len(wanted), np.int64), 32
+    while True:
+        affordable = (COUNTER_BUDGET // max(1, len(buckets.lowest))).bit_length() - 1
+        n_bits = min(shift, max(_FEWEST_BITS, affordable))
+        counts = weigh(buckets, shift - n_bits, n_bits)
+        if shift == 32:
+            totals[wanted] = counts.sum(axis=1)
+        shift -= n_bits
+        parts = _occupied_parts(buckets, counts, shift, totals)
+        crowded |= quantiles.find_crowded(parts, max_bin)
         if shift == 0:
-            return quantiles.landmarks_of(parts, max_bin, crowded)
-        _, places = quantiles.pick(parts, max_bin, crowded)
-        places = np.union1d(places, parts.stops[parts.stops > parts.starts] - 1)  # The maxima.
+            return parts, crowded
+        _, cuts = quantiles.pick(parts, max_bin, crowded, ranks)
+        heavy = quantiles.find_heavy(parts, max_bin, crowded).places
+        largest = parts.stops[parts.stops > parts.starts] - 1
+        places = np.unique(np.concatenate([cuts, heavy, largest]))
         offsets = np.searchsorted(places, np.append(parts.starts, len(parts.keys)))
-        buckets = _Buckets(offsets, parts.keys[places], parts.cumulative[places] - weights[places])
+        below = parts.cumulative[places] - parts.weights[places]
+        buckets = _Buckets(offsets, parts.keys[places], below)
 
 
 def _gather(blocks: WeightedBlocks, n_columns: int, collective: Collective) -> SortedColumns:
@@ -94,15 +131,13 @@ def _gather(blocks: WeightedBlocks, n_columns: int, collective: Collective) -> S
     return quantiles.sort_entries(entries, weight, n_columns)
 
 
-def _occupied_parts(
-    buckets: _Buckets, counts: Longs, shift: int, totals: Longs
-) -> tuple[SortedColumns, Longs]:
-    """Return the parts that have weight, as if each were one value, and their weights."""
+def _occupied_parts(buckets: _Buckets, counts: Longs, shift: int, totals: Longs) -> SortedColumns:
+    """Return the parts that have weight, as if each were one value."""
     bucket, digit = np.nonzero(counts)
     keys = buckets.lowest[bucket] | (digit << shift).astype(np.uint32)
     cumulative = np.cumsum(counts, axis=1)[bucket, digit] + buckets.below[bucket]
     bounds = np.searchsorted(bucket, buckets.offsets)
-    return SortedColumns(bounds[:-1], bounds[1:], keys, cumulative, totals), counts[bucket, digit]
+    return SortedColumns(bounds[:-1], bounds[1:], keys, cumulative, totals, counts[bucket, digit])
 
 
 def _count_sorted(
@@ -166,6 +201,8 @@ def _count_dense(
         stop_row = start + _TILE_ROWS if start + _TILE_ROWS < n_rows else n_rows
         for column in range(first_column, stop_column):
             first, stop = offsets[column], offsets[column + 1]
+            if first == stop:
+                continue
             for row in range(start, stop_row):
                 key = key_of(values[unsigned(row), unsigned(column)])
                 _count(key, weight[row] if len(weight) else 1, first, stop, lowest, shift, counts)
