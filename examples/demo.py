@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -48,6 +49,8 @@ def question(trace, split):
     name = trace.schema.name(split["feature"])
     if split["categories"]:
         return f"{name} is {' or '.join(split['categories'])}"
+    if abs(split["threshold"]) == np.finfo(np.float32).max:
+        return f"{name} is {'known' if split['default_left'] else 'missing'}"
     return f"{name} >= {split['threshold']:g}"
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import xgboost as xgb
 
 import glassboost as gb
+from glassboost.data.cuts import NO_LIMIT
 
 SPLIT_KEYS = ("left_children", "split_indices", "split_conditions", "default_left")
 
@@ -39,6 +40,8 @@ def assert_grows_xgboosts_trees(params, X, y, rounds, **matrix):
 def _is_same_tree(mine, other, params):
     """Return False where the trees part at a near-tie, and fail on any other difference."""
     for node, left in enumerate(other["left_children"]):
+        if left >= 0 and abs(np.float32(mine["split_conditions"][node])) == NO_LIMIT:
+            mine = _with_their_limit(mine, other, node)
         if _split(mine, node) != _split(other, node):
             gains = [tree["loss_changes"][node] for tree in (mine, other)]
             # A gain is a difference of float32 scores, so its error grows with them.
@@ -55,6 +58,20 @@ def _is_same_tree(mine, other, params):
         size = 1 if key == "sum_hessian" else np.abs(other["base_weights"]).max()
         np.testing.assert_allclose(mine.get(key, []), expected, rtol=1e-6, atol=1e-6 * size)
     return True
+
+
+def _with_their_limit(mine, other, node):
+    """XGBoost ends a split of missing from present values at the last value that it saw.
+
+    It is the same split if each child has the same rows, which the covers and weights then show.
+    """
+    children = [tree["left_children"][node] for tree in (mine, other)]
+    covers = [tree["sum_hessian"][at] for tree, at in zip((mine, other), children, strict=True)]
+    if not np.isclose(*covers, rtol=1e-6):
+        return mine
+    conditions = list(mine["split_conditions"])
+    conditions[node] = other["split_conditions"][node]
+    return mine | {"split_conditions": conditions}
 
 
 def _split(tree, node):

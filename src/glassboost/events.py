@@ -113,6 +113,7 @@ class Run:
     params : every parameter, resolved, as JSON values
     model : the `model.ensemble.Model` that grows as rounds end
     first_iteration : not 0 when training goes on from an earlier model
+    rules_version : see `grow.grower.RULES_VERSION`
     """
 
     params: Mapping[str, Any]
@@ -123,6 +124,7 @@ class Run:
     custom_objective: bool = False
     n_threads: int = 1
     collective: Collective = ALONE
+    rules_version: int = 1
 
 
 class Listener:

@@ -1,7 +1,8 @@
 """Sums that have no order.
 
 Each term is scaled by a power of two and cut to an integer. The scale comes from the count and
-the largest magnitude of all terms on all workers, so no partial sum can pass 2^62.
+the largest magnitude of all terms on all workers, so no partial sum can pass 2^62. Where a few
+terms dominate, that would leave the others few bits, and it comes from the sum of magnitudes.
 """
 
 import math
@@ -12,6 +13,9 @@ from glassboost.arrays import Array, Doubles, Longs
 from glassboost.collective import ALONE, Collective
 from glassboost.runtime.kernel import kernel
 
+# A scale is coarse if it leaves a typical term fewer bits than this.
+_FEWEST_BITS = 12
+
 
 def scale_for(largest: Array | float, n_terms: int) -> Doubles:
     """Return the power of two at which `n_terms` of magnitude `largest` sum to less than 2^62."""
@@ -19,9 +23,25 @@ def scale_for(largest: Array | float, n_terms: int) -> Doubles:
     return np.ldexp(1.0, np.minimum(62 - int(n_terms).bit_length() - exponent, 1000))
 
 
+def is_coarse(scale: Array | float, n_nonzero: Array, exponent_sum: Array) -> Array:
+    """Judge by the terms that are not 0: their count, and the sum of their `frexp` exponents."""
+    return exponent_sum < (_FEWEST_BITS + 1 - np.frexp(scale)[1]) * n_nonzero
+
+
+def finest_scale(values: Array, scale: float, collective: Collective = ALONE) -> float:
+    """Raise a scale from `scale_for` as far as the sum of the magnitudes allows."""
+    # Each term is rounded up, so this bounds the sum. As an integer, it has no order.
+    own_bound = scaled_sum(np.abs(values, dtype=np.float64).ravel(), scale) + values.size
+    bound = int(collective.allreduce(np.array([own_bound]))[0])
+    return math.ldexp(scale, max(0, 62 - bound.bit_length()))
+
+
 def to_fixed(values: Array, collective: Collective = ALONE) -> tuple[Longs, float]:
     """Return finite `values` as integers that may all be added up, and the scale that was used."""
     scale = float(scale_for(*_extent(values, collective)))
+    tally = np.array([np.count_nonzero(values), np.frexp(values)[1].sum(dtype=np.int64)])
+    if is_coarse(scale, *collective.allreduce(tally)):
+        scale = finest_scale(values, scale, collective)
     return (values.astype(np.float64) * scale).astype(np.int64), scale
 
 

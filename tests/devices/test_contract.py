@@ -13,7 +13,7 @@ from glassboost.grow.columns import Columns
 from glassboost.grow.loop import Growth
 from glassboost.grow.probes import Probes
 from glassboost.grow.processors import open_processor
-from glassboost.grow.rules import ADMITTED
+from glassboost.grow.rules import ADMITTED, Rules
 from glassboost.grow.sampling import RowSampler
 from glassboost.params import resolve
 from tests.watching import as_sparse, mixed_table
@@ -65,7 +65,8 @@ class Bench:
         probes = Probes(Audience(), self.params, self.schema, 0, [0], False)
         probes.evaluated = evaluated
         columns = Columns(self.params, self.cuts.n_features, None, 0, [0])
-        parts = (self.backend, ALONE, self.params, self.cuts, gradients, columns, probes)
+        rules = Rules.of(self.params)
+        parts = (self.backend, ALONE, self.params, rules, self.cuts, gradients, columns, probes)
         self.nodes = Growth(*parts).run()
         assert self.nodes.size > 10
         return self

@@ -110,7 +110,7 @@ FAULTS = [
     Fault("splits-blocked", "lambda", HOUSES, lambda e: e.with_params(reg_lambda=1e7).alone()),
     Fault("tiny-weights", "sum-to-one", ADULT, weights(lambda own: own["label"] * 0 + 1 / 4500)),
     Fault("tiny-weights", "partly", HOUSES, weights(lambda own: own["label"] * 0 + 0.005)),
-    Fault("label-scale", "tiny", HOUSES, labels(lambda y, _: y * 1e-11)),
+    Fault("label-scale", "tiny", HOUSES, labels(lambda y, _: y * 1e-30)),
     Fault("label-scale", "huge", HOUSES, labels(lambda y, _: y * 1e15)),
     Fault("label-scale", "far-from-zero", FLIGHTS, labels(lambda y, _: y + 1e9)),
     Fault("vanishing-hessian", "huber", HOUSES, params(objective="reg:pseudohubererror")),

@@ -186,7 +186,7 @@ def test_splits_name_their_categories():
     ("params", "scale", "weight", "message"),
     [
         ({"objective": "binary:logistic"}, None, 1 / 200, r"min_child_weight=1 blocked"),
-        ({}, 1e-5, 1, "gain floor of 1e-6 blocked"),
+        ({"min_child_weight": 0, "lambda": 0}, 1, 1e-10, "gain floor of 1e-6 blocked"),
         ({"gamma": 1e9}, 1, 1, r"gamma=1e\+09 blocked"),
     ],
 )

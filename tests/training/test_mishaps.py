@@ -41,8 +41,28 @@ def test_a_penalty_that_blocks_every_split_is_named(name, value):
 
 
 def test_tiny_labels_are_not_blamed_on_a_mild_penalty():
-    (message,) = warnings_of({"lambda": 5}, labels=y * 1e-6)
+    assert not warnings_of({"lambda": 5}, labels=y * 1e-6)
+
+
+@pytest.mark.parametrize(("scale", "word"), [(1e-25, "small"), (1e19, "large"), (1e30, "large")])
+def test_labels_whose_gains_float32_cannot_hold_get_one_warning(scale, word):
+    (message,) = warnings_of({}, labels=y * scale)
+    assert f"too {word} for float32" in message
     assert message.endswith("[label-scale]")
+
+
+@pytest.mark.parametrize("objective", ["rank:pairwise", "rank:ndcg", "rank:map"])
+def test_queries_without_pairs_are_not_blamed_on_the_features(objective):
+    labels = np.arange(len(y)) >= len(y) // 2
+    with pytest.warns(gb.GlassboostWarning) as caught:
+        gb.train({"objective": objective}, gb.DMatrix(X, labels, qid=labels.astype(int)), 1)
+    assert [each.message.code for each in caught] == ["no-ranking-pairs"]
+
+
+def test_an_objective_of_zeros_is_not_blamed_on_the_features():
+    with pytest.warns(gb.GlassboostWarning) as caught:
+        gb.train({}, gb.DMatrix(X, y), 1, obj=lambda margin, _: (margin * 0, margin * 0))
+    assert ["gradient of 0" in str(each.message) for each in caught] == [True]
 
 
 @pytest.mark.parametrize("cell", [3.0, np.nan])

@@ -11,6 +11,10 @@ from glassboost.data.blocks import concatenated_ranges, offsets_of
 from glassboost.data.limits import MAX_BINS, check_limit
 from glassboost.errors import GlassboostError
 
+# Plus or minus this is the threshold of a split that parts missing values from all present ones.
+# It is finite because JSON has no infinity.
+NO_LIMIT = np.finfo(np.float32).max
+
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
@@ -33,6 +37,19 @@ class Cuts:
     def slot_offsets(self) -> Longs:
         """Where each feature starts in a histogram: its bins, then one slot for missing values."""
         return self.offsets + np.arange(len(self.offsets))
+
+    @cached_property
+    def thresholds(self) -> Floats:
+        """By slot, the threshold that sends a numeric feature's first 0, 1, ... bins left."""
+        return np.insert(self.values, self.offsets[:-1], self.floors)
+
+    @cached_property
+    def open_thresholds(self) -> Floats:
+        """The same, but each feature's outer two put no limit on present values."""
+        thresholds, last = self.thresholds.copy(), self.slot_offsets[1:] - 1
+        thresholds[self.slot_offsets[:-1]] = -NO_LIMIT
+        thresholds[last] = np.maximum(thresholds[last], NO_LIMIT)
+        return thresholds
 
     def n_cuts_up_to(self, features: Array, values: Floats) -> Longs:
         """Count, for each pair, the feature's cuts that are not above the value."""

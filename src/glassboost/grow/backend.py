@@ -6,6 +6,7 @@ It makes the `Backend` that the grow loop drives. The CPU and the GPU each imple
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -35,12 +36,20 @@ class Gradients:
     planes : (trees,), each tree's plane. A vector tree reads one for each output from there on.
     scales : (trees, tree outputs, 2), the powers of two that make the pairs fixed point
     fitted : (trees, rows), or None for all rows. The others are routed, but not summed.
+    factors : (tree outputs,), by which the search for splits multiplies the gradients, or None
     """
 
     pairs: Held
     planes: Longs
     scales: Doubles
     fitted: Held | None
+    factors: Doubles | None = None
+
+    @cached_property
+    def search_scales(self) -> Doubles:
+        if self.factors is None:
+            return self.scales
+        return self.scales / np.column_stack([self.factors, np.ones_like(self.factors)])
 
 
 class Backend(Protocol):
@@ -131,8 +140,10 @@ class Processor(Protocol):
     ) -> None:
         """Do what `Objective.gradient` does."""
 
-    def largest(self, pairs: Held) -> Array:
-        """Return uint32 (planes, 2), the bits of the largest magnitudes. NaN is the largest."""
+    def magnitudes(self, pairs: Held) -> Longs:
+        """Return (3, planes, 2): the bits of the largest magnitudes, among which NaN is first;
+        the count of values that are not 0; and the sum of the values' exponent fields.
+        """
 
     def eligible(self, pairs: Held, planes: Longs, n_checked: int) -> Held:
         """Return `fitted`: the rows with no negative hessian in `n_checked` planes from each."""

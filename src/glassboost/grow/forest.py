@@ -7,19 +7,10 @@ from typing import Any
 import numpy as np
 
 from glassboost.arrays import Doubles, Floats, Longs, Records
-from glassboost.data.cuts import Cuts
 from glassboost.errors import GlassboostError
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.rules import Rules
 from glassboost.model.tree import Tree
-
-
-def thresholds_of(splits: Records, cuts: Cuts) -> Floats:
-    """Return the value below which a row goes left; 0 where the split is not numeric."""
-    features, bins = splits["feature"], splits["bin"]
-    is_numeric = (features >= 0) & ~cuts.is_categorical[features]
-    upper_cuts = cuts.values[np.where(is_numeric, cuts.offsets[features] + bins, 0)]
-    return np.where(is_numeric, np.where(bins < 0, cuts.floors[features], upper_cuts), 0)
 
 
 @dataclass(eq=False)
@@ -94,7 +85,7 @@ class Forest:
             "left": left,
             "right": left + is_split,
             "feature": splits["feature"].copy(),
-            "threshold": np.where(is_split, thresholds_of(splits, self.nodes.cuts), 0),
+            "threshold": np.where(is_split, self.nodes.thresholds_of(splits), 0),
             "default_left": splits["default_left"].copy(),
             "gain": splits["gain"].copy(),
             "value": np.where(is_split[:, None], 0, self.values),

@@ -1,8 +1,9 @@
 """One round's trees, from its gradients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from glassboost.grow.backend import Held, Processor
 from glassboost.grow.columns import Columns
 from glassboost.grow.dictation import Dictation, Prompter, without_draws
 from glassboost.grow.forest import Forest
+from glassboost.grow.gain_scale import GainScale
 from glassboost.grow.loop import Growth, batch_limit
 from glassboost.grow.probes import Probes, follows_nodes
 from glassboost.grow.records import node_records
@@ -26,6 +28,11 @@ from glassboost.params import Params
 # Trees grow side by side while they hold no more rows than this together. That shares Python's
 # cost for a batch among them, which matters only while their kernels are short.
 _ROWS_SIDE_BY_SIDE = 2**20
+
+# A trace names the rules that its trees were grown by, so that they can be grown again. Version 1
+# is XGBoost's: a gain floor whatever the labels, and a split of missing from present values that
+# ends at the last value seen. It also never refines a fixed-point scale.
+RULES_VERSION = 2
 
 # (output, each row's leaf, the fitted rows, node count) -> each node's weight, or NaN to keep it
 Refit = Callable[[int, Ints, Bools, int], Floats]
@@ -46,6 +53,7 @@ class Round:
     pairs: Held
     margin: Held
     audience: Audience
+    gain_scale: GainScale
     refit: Refit | None = None
     explain_roots: bool = False
     dictation: Dictation | None = None
@@ -55,7 +63,10 @@ class Round:
 
 
 class Grower:
-    """Keeps what lasts from round to round: the back end's buffers, and the row numbering."""
+    """Keeps what lasts from round to round: the back end's buffers, and the row numbering.
+
+    rules_version : see `RULES_VERSION`
+    """
 
     def __init__(
         self,
@@ -66,10 +77,11 @@ class Grower:
         n_outputs: int,
         processor: Processor,
         collective: Collective,
+        rules_version: int,
     ) -> None:
         self._cuts, self._n_rows, self._schema = binned.cuts, binned.n_rows, schema
         self._feature_weights, self._n_tree_outputs = feature_weights, n_tree_outputs
-        self._collective = collective
+        self._collective, self._rules_version = collective, rules_version
         self._sampler = RowSampler(binned.n_rows, processor, collective)
         self._backend = processor.backend(binned, n_tree_outputs, n_outputs)
         most_rows = int(collective.allreduce(np.array([binned.n_rows]), "max")[0])
@@ -78,13 +90,21 @@ class Grower:
         self._side_by_side = max(1, room)
 
     def grow(self, round_: Round) -> None:
-        n_trees = len(round_.pairs) // self._n_tree_outputs * round_.params.num_parallel_tree
-        scales = self._sampler.scales(round_.pairs, round_.iteration)
+        floors = round_.gain_scale.floors
+        if self._n_tree_outputs > 1:
+            floors = floors.max(keepdims=True)
+        # Dictated trees do not depend on the sums, so those may as well be exact.
+        refine = self._rules_version > 1 or round_.dictation is not None
+        scales = self._sampler.scales(round_.pairs, round_.iteration, refine)
         step = 1 if follows_nodes(round_.audience, round_.iteration) else self._side_by_side
-        for first in range(0, n_trees, step):
-            self._grow_group(round_, range(first, min(first + step, n_trees)), scales)
+        stop = 0
+        for floor, alike in groupby(floors.tolist()):
+            start, stop = stop, stop + len(list(alike)) * round_.params.num_parallel_tree
+            for first in range(start, stop, step):
+                trees = range(first, min(first + step, stop))
+                self._grow_group(round_, trees, scales, Rules.of(round_.params, floor))
 
-    def _grow_group(self, round_: Round, trees: range, scales: Doubles) -> None:
+    def _grow_group(self, round_: Round, trees: range, scales: Doubles, rules: Rules) -> None:
         params, iteration, prompter = round_.params, round_.iteration, None
         if round_.dictation:
             params = without_draws(params)
@@ -93,6 +113,8 @@ class Grower:
         gradients = self._sampler.sample(
             round_.pairs, scales, outputs, self._n_tree_outputs, params, iteration, trees
         )
+        if self._n_tree_outputs > 1:
+            gradients = replace(gradients, factors=round_.gain_scale.factors)
         columns = Columns(params, self._cuts.n_features, self._feature_weights, iteration, trees)
         probes = Probes(
             round_.audience, params, self._schema, iteration, trees, round_.explain_roots
@@ -108,14 +130,16 @@ class Grower:
             self._backend,
             self._collective,
             params,
+            rules,
             self._cuts,
             gradients,
             columns,
             probes,
             prompter,
+            is_open_ended=self._rules_version > 1,
         )
         eta = np.float32(params.eta) / np.float32(params.num_parallel_tree)
-        forest = Forest.of(growth.run(), Rules.of(params), eta)
+        forest = Forest.of(growth.run(), rules, eta)
         if round_.refit:
             for tree, output in enumerate(outputs.tolist()):
                 self._refit(forest, tree, output, fitted(tree), round_.refit, eta)

@@ -9,6 +9,7 @@ from glassboost.grow.backend import Backend, Gradients
 from glassboost.grow.buffers import Buffers
 from glassboost.grow.columns import Columns
 from glassboost.grow.dictation import Prompter
+from glassboost.grow.missing_splits import keep_present_values_together
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.probes import Probes
 from glassboost.grow.queue import Depthwise, make_queue
@@ -29,18 +30,20 @@ class Growth:
         backend: Backend,
         collective: Collective,
         params: Params,
+        rules: Rules,
         cuts: Cuts,
         gradients: Gradients,
         columns: Columns,
         probes: Probes,
         prompter: Prompter | None = None,
+        is_open_ended: bool = True,
     ) -> None:
         self._backend, self._collective, self._params = backend, collective, params
         self._gradients, self._columns, self._probes = gradients, columns, probes
-        self._rules = Rules.of(params)
+        self._rules = rules
         self._monotone = np.zeros(cuts.n_features, np.int64)
         self._monotone[: len(params.monotone_constraints)] = params.monotone_constraints
-        self.nodes = Nodes(gradients.scales, cuts)
+        self.nodes = Nodes(gradients.scales, cuts, is_open_ended)
         self._buffers = Buffers(self.nodes, backend.n_buffers)
         self._prompter = prompter
         self._queue = (
@@ -101,6 +104,8 @@ class Growth:
         candidates = self._backend.evaluate(
             self.nodes, batch, self._rules, self._monotone, vetoes, explain
         )
+        if self.nodes.is_open_ended:
+            keep_present_values_together(self.nodes, batch, candidates)
         self.nodes.choose(batch, candidates)
         if self._prompter:
             self._prompter.overrule(self.nodes, batch, candidates, self._backend)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Doubles, Ints, Longs, Records
+from glassboost.arrays import Array, Bools, Doubles, Floats, Ints, Longs, Records
 from glassboost.data.cuts import Cuts
 from glassboost.grow.rules import (
     CONSTRAINT,
@@ -86,10 +86,11 @@ class Nodes:
     scales : (trees, outputs, 2), what gradients and hessians were multiplied by
     sums : (slots, outputs, 2), fixed point
     splits, split_sums : each node's best split, kept or refused
+    is_open_ended : whether a split of missing from present values puts no limit on the latter
     """
 
-    def __init__(self, scales: Doubles, cuts: Cuts) -> None:
-        self.scales, self.cuts = scales, cuts
+    def __init__(self, scales: Doubles, cuts: Cuts, is_open_ended: bool = True) -> None:
+        self.scales, self.cuts, self.is_open_ended = scales, cuts, is_open_ended
         self.n_trees, n_outputs, _ = scales.shape
         self.size = self.n_trees
         capacity = 128 * self.n_trees
@@ -113,6 +114,14 @@ class Nodes:
                 batch, self.splits, self.cuts.is_categorical, candidates.orders,
                 candidates.order_offsets, self._codes, self._n_codes, self._code_starts,
             )  # fmt: skip
+
+    def thresholds_of(self, splits: Records) -> Floats:
+        """Return the value below which a row goes left; 0 where the split is not numeric."""
+        cuts, features = self.cuts, splits["feature"]
+        by_slot = cuts.open_thresholds if self.is_open_ended else cuts.thresholds
+        is_numeric = (features >= 0) & ~cuts.is_categorical[features]
+        slots = np.where(is_numeric, cuts.slot_offsets[features] + splits["bin"] + 1, 0)
+        return np.where(is_numeric, by_slot[slots], 0)
 
     def right_codes(self, slot: int) -> Ints:
         start = self._code_starts[slot]

@@ -9,7 +9,7 @@ from glassboost.arrays import Array, Doubles, Ints, Longs, Records
 from glassboost.data.schema import Schema
 from glassboost.events import node_dtype
 from glassboost.grow import rules
-from glassboost.grow.forest import Forest, thresholds_of
+from glassboost.grow.forest import Forest
 from glassboost.grow.nodes import LEFT, MISSING, Nodes
 from glassboost.params import Params
 
@@ -85,7 +85,7 @@ def _describe_splits(
     left_hess = np.where(exists[:, None], left[:, :, 1] / scales, 0)
     right_hess = np.where(exists[:, None], (nodes.sums[slots, :, 1] - left[:, :, 1]) / scales, 0)
     records["feature"], records["gain"] = splits["feature"], splits["gain"]
-    records["threshold"] = thresholds_of(splits, nodes.cuts)
+    records["threshold"] = nodes.thresholds_of(splits)
     records["default_left"] = splits["default_left"]
     records["categories"].fill(())
     for at in np.flatnonzero(exists & nodes.cuts.is_categorical[splits["feature"]]).tolist():

@@ -11,7 +11,7 @@ import numpy as np
 from glassboost.params import Params
 from glassboost.runtime.kernel import inline
 
-# A split must gain more than this, whatever `gamma` is.
+# A split must gain more than this, whatever `gamma` is, unless the labels are small.
 MIN_GAIN = np.float32(1e-6)
 UNBOUNDED = np.finfo(np.float32).max
 
@@ -49,18 +49,20 @@ class Rules(NamedTuple):
     max_delta_step: float
     min_child_weight: float
     gamma: float
+    min_gain: float
     max_cat_to_onehot: int
     max_cat_threshold: int
     is_monotone: bool
 
     @classmethod
-    def of(cls, params: Params) -> "Rules":
+    def of(cls, params: Params, min_gain: float = float(MIN_GAIN)) -> "Rules":
         return cls(
             float(np.float32(params.reg_lambda)),
             float(np.float32(params.reg_alpha)),
             float(np.float32(params.max_delta_step)),
             float(np.float32(params.min_child_weight)),
             float(np.float32(params.gamma)),
+            min_gain,
             int(params.max_cat_to_onehot),
             int(params.max_cat_threshold),
             bool(params.monotone_constraints),

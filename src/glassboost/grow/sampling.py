@@ -7,11 +7,14 @@ import numpy as np
 from glassboost.arrays import Doubles, Floats, Longs
 from glassboost.collective import Collective, allgather_bytes
 from glassboost.errors import GlassboostError
-from glassboost.fixed_point import scale_for
+from glassboost.fixed_point import finest_scale, is_coarse, scale_for
 from glassboost.grow.backend import Gradients, Held, Importance, Processor
 from glassboost.grow.draws import Draw
 from glassboost.params import Params
 from glassboost.runtime.hashing import hash_of
+
+# What float32's exponent field adds to the exponent that `frexp` gives.
+_EXPONENT_BIAS = 126
 
 
 class RowSampler:
@@ -22,14 +25,23 @@ class RowSampler:
         self._first_row, self._n_global_rows = int(counts[: collective.rank].sum()), counts.sum()
         self._n_rows, self._processor, self._collective = n_rows, processor, collective
 
-    def scales(self, pairs: Held, iteration: int) -> Doubles:
+    def scales(self, pairs: Held, iteration: int, refine: bool = True) -> Doubles:
         """Return (planes, 2). Pairs that are not finite have no scale, and are refused here."""
-        largest = self._collective.allreduce(self._processor.largest(pairs), "max").view(np.float32)
+        own_tallies, allreduce = self._processor.magnitudes(pairs), self._collective.allreduce
+        largest = allreduce(own_tallies[0].astype(np.uint32), "max").view(np.float32)
         if not np.isfinite(largest).all():
             own = self._describe_non_finite(np.asarray(pairs), iteration).encode()
             first = next(filter(None, allgather_bytes(own, self._collective)))
             raise GlassboostError(first.decode())
-        return scale_for(largest, self._n_global_rows)
+        scales = scale_for(largest, self._n_global_rows)
+        n_nonzero, exponent_fields = allreduce(own_tallies[1:])
+        coarse = is_coarse(scales, n_nonzero, exponent_fields - _EXPONENT_BIAS * n_nonzero)
+        if refine and coarse.any():
+            values = np.asarray(pairs)
+            for plane, half in np.argwhere(coarse).tolist():
+                column = values[plane, :, half]
+                scales[plane, half] = finest_scale(column, scales[plane, half], self._collective)
+        return scales
 
     def sample(
         self,

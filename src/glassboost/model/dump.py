@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from glassboost.data.cuts import NO_LIMIT
 from glassboost.data.schema import Schema
 from glassboost.errors import GlassboostError
 from glassboost.model.ensemble import Model
@@ -46,7 +47,7 @@ class _Node(NamedTuple):
 
     @property
     def shown_threshold(self) -> float:
-        whole = self.kind == "int" and math.isfinite(self.threshold)
+        whole = self.kind == "int" and abs(self.threshold) < NO_LIMIT
         return math.ceil(self.threshold) if whole else self.threshold
 
 

@@ -23,6 +23,8 @@ class Objective(ABC):
     name: ClassVar[str]
     default_metric: str
     refits_leaves: ClassVar[bool] = False
+    # Whether gains shrink with the scale of the labels, as they do if gradients are residuals.
+    gains_follow_labels: ClassVar[bool] = False
     link_function: ClassVar[links.Link] = links.Identity()
     # The key under which a model file keeps this objective's parameters, if it has any.
     section: ClassVar[str | None] = None
@@ -68,6 +70,13 @@ class Objective(ABC):
     def loss(self, margin: Floats, task: Task) -> Doubles:
         """Return each row's weighted loss (rows,) at `margin` (rows, K), summed over outputs."""
 
+    def pairs_at_zero(self, task: Task) -> Floats:
+        """Return the gradients and hessians (K, rows, 2) at a margin of 0."""
+        n_outputs = self.n_outputs(task.meta)
+        pairs = np.empty((n_outputs, task.n_rows, 2), np.float32)
+        self.gradient(np.zeros((task.n_rows, n_outputs), np.float32), task, 0, pairs)
+        return pairs
+
     def transform(self, margin: Floats, n_threads: int = 1) -> Floats:
         """Return what `predict` returns, as a new array (rows, K or 1)."""
         return self.link_function.from_margin(margin, n_threads)
@@ -111,9 +120,7 @@ class Objective(ABC):
 
     def _newton_step(self, task: Task) -> Floats:
         """Return the margin (K,) after one Newton step from zero: XGBoost's general intercept."""
-        n_outputs = self.n_outputs(task.meta)
-        pairs = np.empty((n_outputs, task.n_rows, 2), np.float32)
-        self.gradient(np.zeros((task.n_rows, n_outputs), np.float32), task, 0, pairs)
+        pairs = self.pairs_at_zero(task)
         steps = [-task.total(p[:, 0]) / max(task.total(p[:, 1]), 1e-6) for p in pairs]
         return np.array(steps, np.float32) + np.float32(0)  # Never -0.0.
 

@@ -28,6 +28,7 @@ class Poisson(LogLinear):
     """e^margin - label * margin. The hessian is e^max_delta_step times too large, for safety."""
 
     name = "count:poisson"
+    gains_follow_labels = True
     default_metric = "poisson-nloglik"
     section = "poisson_regression_param"
 
@@ -68,6 +69,7 @@ class Tweedie(LogLinear):
     """e^((2-r) margin) / (2-r) - label e^((1-r) margin) / (1-r), for variance power r."""
 
     name = "reg:tweedie"
+    gains_follow_labels = True
     section = "tweedie_regression_param"
 
     def __init__(self, params: Params) -> None:

@@ -17,6 +17,7 @@ class SquaredError(Pointwise):
     """(margin - label)^2 / 2."""
 
     name = "reg:squarederror"
+    gains_follow_labels = True
     default_metric = "rmse"
     section = "reg_loss_param"
 
@@ -44,6 +45,7 @@ class SquaredLogError(Pointwise):
     """(ln(1 + margin) - ln(1 + label))^2 / 2, for labels above -1."""
 
     name = "reg:squaredlogerror"
+    gains_follow_labels = True
     default_metric = "rmsle"
     label_domain = "above -1"
     min_margin = np.float32(-1 + 1e-6)
@@ -73,6 +75,7 @@ class SquaredLog1pError(Pointwise):
     """(margin - ln(1 + label))^2 / 2. It predicts e^margin - 1. XGBoost has it from 3.5."""
 
     name = "reg:squaredlog1perror"
+    gains_follow_labels = True
     default_metric = "rmsle"
     label_domain = "above -1"
     link_function = links.LogOfOnePlus()
@@ -102,6 +105,7 @@ class PseudoHuber(Pointwise):
     """d^2 (sqrt(1 + ((margin - label) / d)^2) - 1), where d is `huber_slope`."""
 
     name = "reg:pseudohubererror"
+    gains_follow_labels = True
     default_metric = "mphe"
     section = "pseudo_huber_param"
 

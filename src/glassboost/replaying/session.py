@@ -6,16 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from glassboost.data.cuts import Cuts
+from glassboost.data.cuts import NO_LIMIT, Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Event, Listener, Run
 from glassboost.grow.dictation import Dictation
+from glassboost.grow.grower import RULES_VERSION
+from glassboost.grow.rules import MIN_GAIN
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
 from glassboost.params import Params
 from glassboost.replaying.checks import Measures, measure
 from glassboost.replaying.dart import Drop
 from glassboost.replaying.fits import rescheduled_eta
+from glassboost.replaying.source import joined
 from glassboost.runtime.threads import thread_count
 from glassboost.training.arguments import Evals
 from glassboost.training.trainer import Trainer
@@ -38,7 +41,7 @@ class Session:
     ) -> None:
         self._follows_schedule = follows_schedule
         start = replace(model.select_rounds(range(first_round)), attributes=dict(model.attributes))
-        self.trainer = Trainer(params, data, start, cuts=cuts)
+        self.trainer = Trainer(params, data, start, cuts=cuts, rules_version=_rules_version(model))
 
     @contextmanager
     def watched_by(
@@ -74,6 +77,16 @@ class Session:
                 trainer.reconfigure(replace(trainer.params, eta=eta))
                 return again
         return found
+
+
+def _rules_version(model: Model) -> int:
+    """Return XGBoost's, unless the model has a split that only our rules make."""
+    if not model.trees:
+        return 1
+    is_split = joined(model.trees, "left") >= 0
+    gains, thresholds = (joined(model.trees, name)[is_split] for name in ("gain", "threshold"))
+    is_ours = ((gains > 0) & (gains < MIN_GAIN / 2)) | (np.abs(thresholds) == NO_LIMIT)
+    return RULES_VERSION if is_ours.any() else 1
 
 
 def trees_of(model: Model, iteration: int) -> list[Tree]:

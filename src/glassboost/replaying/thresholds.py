@@ -4,12 +4,11 @@ import numpy as np
 
 from glassboost.arrays import Array, Bools, Floats
 from glassboost.data.blocks import DenseBlock, offsets_of
-from glassboost.data.cuts import Cuts
+from glassboost.data.cuts import NO_LIMIT, Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.model.tree import Tree
 from glassboost.replaying.source import joined
 
-_LARGEST = np.finfo(np.float32).max
 _N_PROBES = 16
 # Before 1.6, `approx` put each cut this far below a value.
 _NUDGE = 2e-6
@@ -38,8 +37,8 @@ def stand_in_cuts(own: Cuts, trees: list[Tree], data: DMatrix) -> Cuts:
     if data.meta.weight is not None and not data.meta.weight.all():
         # Rows without weight may lie beyond the ends, yet must take their turns like the others.
         values, is_numeric = own.values.copy(), ~own.is_categorical
-        values[ends[is_numeric]] = _LARGEST
-        own = Cuts(own.offsets, values, is_numeric * -_LARGEST, own.is_categorical)
+        values[ends[is_numeric]] = NO_LIMIT
+        own = Cuts(own.offsets, values, is_numeric * -NO_LIMIT, own.is_categorical)
     features, thresholds = used_thresholds(trees, own)
     above = own.offsets[features] + own.n_cuts_up_to(features, thresholds)
     is_own, keep = are_cuts(features, thresholds, own), np.ones(len(own.values), bool)

@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 _ENTRIES = {
     **dict.fromkeys(("level", "state", "origin"), str),
-    **dict.fromkeys(("first_iteration", "n_iterations"), int),
+    **dict.fromkeys(("first_iteration", "n_iterations", "rules_version"), int),
     **dict.fromkeys(("params", "schema", "keywords", "provenance", "details", "parts"), dict),
     "custom_objective": bool,
     "eval_names": list,
@@ -38,6 +38,7 @@ def first_manifest(run: Run, level: str) -> dict[str, Any]:
         "n_iterations": 0,
         "params": dict(run.params),
         "custom_objective": run.custom_objective,
+        "rules_version": run.rules_version,
         "schema": {
             "n_columns": schema.n_columns,
             "names": schema.names,
@@ -59,6 +60,7 @@ def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
             f"The trace in {path} has format version {version}, which is newer than this "
             f"glassboost ({__version__}) reads: {FORMAT_VERSION}. Upgrade glassboost."
         )
+    manifest.setdefault("rules_version", 1)
     for name, kind in {"format_version": int, **_ENTRIES}.items():
         if name not in manifest or not isinstance(manifest[name], kind):
             raise _damaged(path, name)

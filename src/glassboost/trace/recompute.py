@@ -216,6 +216,7 @@ class Recomputer:
                 trace.model.select_rounds(range(known)),
                 custom_objective=trace.manifest["custom_objective"],
                 cuts=trace.cuts,
+                rules_version=trace.manifest["rules_version"],
             )
         self._catch_up(trainer.model, known)
         while trainer.model.n_rounds < iteration:

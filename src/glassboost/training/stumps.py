@@ -1,21 +1,26 @@
 """The warning for a first round in which no tree could split."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from glassboost.arrays import Records
 from glassboost.errors import warn
-from glassboost.grow.rules import MIN_GAIN
+from glassboost.grow.grower import Round
 from glassboost.objectives import Task
 from glassboost.params import Params
+from glassboost.training.magnitudes import GREATEST_SUM
 
 _OPENING = "No tree of the first round has a split:"
 
 
-def warn_of_stumps(roots: Sequence[Records], params: Params, task: Task) -> None:
+def warn_of_stumps(round_: Round, task: Task, is_custom: bool) -> None:
     """Name what blocked the root that came nearest. Data with nothing to gain is no fault."""
-    root = max(roots, key=lambda root: root["gain"])
+    own_largest = np.abs(np.asarray(round_.pairs)[:, :, 0]).max(initial=0)
+    largest = task.collective.allreduce(np.array([own_largest], np.float64), "max")[0]
+    if largest == 0 and is_custom:
+        warn("no-signal", f"{_OPENING} the objective gave every row a gradient of 0.")
+    if not 0 < largest * task.total_weight < GREATEST_SUM:
+        return  # The labels are at fault, and have had their own warning.
+    params, root = round_.params, max(round_.refused_roots, key=lambda root: root["gain"])
     reason, admitted_at = root["stop_reason"], float(root["admitted_at"])
     if reason == "min_child_weight":
         mean_weight = task.total_weight / root["n_rows"]
@@ -39,13 +44,13 @@ def warn_of_stumps(roots: Sequence[Records], params: Params, task: Task) -> None
     elif reason == "no_candidate" and root["n_rows"] > 1 and not _draws(params):
         warn("no-signal", f"{_OPENING} every feature is constant or missing in all rows.")
     elif reason == "no_gain" and (penalty := _heavy_penalty(root, params)):
-        warn("splits-blocked", f"{_OPENING} none gains more than 1e-6 under {penalty}.")
-    elif reason == "no_gain" and 0 < root["gain"] <= MIN_GAIN:
+        warn("splits-blocked", f"{_OPENING} none gains enough under {penalty}.")
+    elif reason == "no_gain" and 0 < root["gain"] <= round_.gain_scale.floors.max():
         warn(
             "label-scale",
             f"{_OPENING} the gain floor of 1e-6 blocked every one, as the best gains "
-            f"{root['gain']:.3g}. Gains grow with the square of the labels, so scale the labels "
-            "(or the weights) up.",
+            f"{root['gain']:.3g}. Gains grow with the gradients, so scale the weights, or a "
+            "custom objective's gradients, up.",
         )
 
 

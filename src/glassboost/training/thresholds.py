@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.data.cuts import NO_LIMIT
 from glassboost.errors import GlassboostError
 
 
@@ -21,6 +22,8 @@ def threshold_histogram(trees: list[str], feature: str, bins: int | None, as_pan
         json.loads(tree, object_hook=collect)
     if any(isinstance(threshold, list) for threshold in thresholds):
         raise GlassboostError(f"{feature!r} is categorical, so its splits have no thresholds.")
+    # A split of missing from present values has no place among the feature's values.
+    thresholds = [threshold for threshold in thresholds if abs(np.float32(threshold)) < NO_LIMIT]
     n_distinct = len(set(thresholds))
     counts, edges = np.histogram(thresholds, max(1, min(n_distinct, bins or n_distinct)))
     table = np.column_stack([edges[1:], counts])[counts > 0]

@@ -19,7 +19,8 @@ from glassboost.errors import GlassboostError
 from glassboost.events import GRADIENT_PAIR, METRIC, Audience, Listener, Run
 from glassboost.grow.backend import Held, Processor
 from glassboost.grow.dictation import Dictation
-from glassboost.grow.grower import Grower, Round
+from glassboost.grow.gain_scale import GainScale
+from glassboost.grow.grower import RULES_VERSION, Grower, Round
 from glassboost.grow.processors import open_processor
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Task, make_objective
@@ -27,6 +28,7 @@ from glassboost.params import Params
 from glassboost.runtime.threads import thread_count
 from glassboost.training.data_events import announce_data, announce_outcome
 from glassboost.training.first_model import first_model, tree_outputs
+from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row
 from glassboost.training.margins import MarginCache
 from glassboost.training.stopwatch import Stopwatch
 from glassboost.training.stumps import warn_of_stumps
@@ -38,6 +40,7 @@ class Trainer:
     max_bin : None leaves the choice to the matrix
     cuts : grow on these, whatever the matrix's own are
     custom_objective : the caller brings the gradients, so labels are not checked
+    rules_version : that of the trace whose rounds are to be grown again
     """
 
     def __init__(
@@ -50,10 +53,11 @@ class Trainer:
         cuts: Cuts | None = None,
         custom_objective: bool = False,
         collective: Collective = ALONE,
+        rules_version: int = RULES_VERSION,
     ) -> None:
         self.params, self.dtrain, self.objective = params, dtrain, make_objective(params)
         self._custom_objective, self._collective = custom_objective, collective
-        self._n_threads = thread_count(params.nthread)
+        self._n_threads, self._rules_version = thread_count(params.nthread), rules_version
         self._stopwatch = Stopwatch()
         self._is_timed = 3 in (params.verbosity, get_config()["verbosity"])
         self._processor = self._open(params.device, self._n_threads)
@@ -143,17 +147,20 @@ class Trainer:
             self._processor.gradient(self.objective, margin, self._task, iteration, self._pairs)
             if self.objective.refits_leaves:
                 refit = partial(self.objective.refit_leaves, np.array(margin), self._task)
+        if self._rules_version > 1:
+            self._refuse_huge_values(iteration, is_built_in=gradients is None)
         if self._audience:
             self._announce_round(iteration, margin, has_loss=gradients is None)
 
         round_ = Round(
-            iteration, self.params, self._pairs, margin, self._audience, refit, iteration == 0
+            iteration, self.params, self._pairs, margin, self._audience, self._gain_scale(), refit
         )
+        round_.explain_roots = iteration == 0
         self._grower.grow(round_)
         self.model.add_round(round_.trees, round_.outputs)
         self.margins.put(self.dtrain, margin)
         if len(round_.refused_roots) == len(round_.trees):
-            warn_of_stumps(round_.refused_roots, self.params, self._task)
+            warn_of_stumps(round_, self._task, gradients is not None)
 
     def follow(self, dictation: Dictation, seen: Floats | None = None) -> None:
         """Add a round that was grown elsewhere, with all the events of growing it.
@@ -164,7 +171,8 @@ class Trainer:
         seen = margin if seen is None else self._processor.hold(seen)
         self._processor.gradient(self.objective, seen, self._task, iteration, self._pairs)
         self._announce_round(iteration, margin, has_loss=True)
-        round_ = Round(iteration, self.params, self._pairs, margin, self._audience)
+        gain_scale = self._gain_scale()
+        round_ = Round(iteration, self.params, self._pairs, margin, self._audience, gain_scale)
         round_.dictation = dictation
         if self.objective.refits_leaves:
             round_.refit = partial(self.objective.refit_leaves, np.array(seen), self._task)
@@ -189,6 +197,22 @@ class Trainer:
         if not self._custom_objective:
             self.objective.validate(task)
         return task
+
+    def _refuse_huge_values(self, iteration: int, is_built_in: bool) -> None:
+        if is_built_in:
+            self._task.remember(
+                "no huge input", lambda: refuse_huge_input(self.objective, self._task)
+            )
+        if iteration == 0:
+            refuse_huge_row(np.asarray(self._pairs), self._collective)
+
+    def _gain_scale(self) -> GainScale:
+        if self._rules_version == 1:
+            return GainScale.plain(self.model.n_outputs)
+        return self._task.remember(
+            ("gain scale", type(self.objective)),
+            partial(gain_scale_of, self.objective, self._task, self.model.n_outputs),
+        )
 
     def _refuse_other_outputs(self) -> None:
         wanted = self.objective.n_outputs(self.dtrain.meta)
@@ -217,6 +241,7 @@ class Trainer:
             self.model.n_outputs,
             processor,
             self._collective,
+            self._rules_version,
         )
         self._processor, self._pairs = processor, pairs
 
@@ -237,6 +262,7 @@ class Trainer:
                 self._custom_objective,
                 n_threads,
                 collective,
+                self._rules_version,
             )
         )
         schema = self.model.schema

@@ -98,6 +98,7 @@ class Recipe:
             trace.model.select_rounds(range(rounds.start)),
             cuts=trace.cuts,
             custom_objective=is_custom,
+            rules_version=trace.manifest["rules_version"],
         )
         for iteration in rounds:
             trainer.reconfigure(self._params(iteration, seed))

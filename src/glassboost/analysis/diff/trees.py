@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from glassboost.analysis.wording import exact
+from glassboost.analysis.wording import parts_missing, threshold_test
 from glassboost.data.schema import Schema
 from glassboost.model.tree import Tree
 
@@ -95,9 +95,11 @@ class Node:
             shown = ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
             test = f"{'not in' if goes_left else 'in'} {{{shown}}}"
         else:
-            test = f"{'<' if goes_left else '>='} {exact(self['threshold'])}"
+            test = threshold_test(self["threshold"], goes_left)
         takes_missing = self["default_left"] == goes_left and np.any(self["missing_hess"])
-        return f"{self.feature_name} {test}{' or missing' * bool(takes_missing)}"
+        if takes_missing and not parts_missing(self["threshold"]):
+            test += " or missing"
+        return f"{self.feature_name} {test}"
 
 
 Pair = tuple[Node, Node]

@@ -13,6 +13,7 @@ from glassboost.arrays import Bools
 _GAIN_FLOOR = 1e-6
 # The square of a larger sum of gradients does not fit float32.
 _LARGEST_SUM = 2.0**64
+_LEAST_SUM = 2.0**-63
 # A hundredth of the hessian of a squared error, or the logistic one at odds of 100 to 1.
 _SMALL_HESSIAN = 0.01
 
@@ -202,6 +203,8 @@ def label_scale(case: Case) -> Finding | None:
     if std > 1e9 and case.summary("gradient")["mean_abs"][0] * case.n_rows / 2 > _LARGEST_SUM:
         message = f"The labels vary by {std:.3g}, so gains, which square their sums, overflow."
         return Finding("label-scale", "error", message, evidence, rescale, {"scale_labels": factor})
+    if case.trace.manifest["rules_version"] > 1 and std > _LEAST_SUM:
+        return None  # The gain floor is lifted for small labels.
     is_small = std < 1e-3 and (case.nodes["stop_reason"] == "no_gain").any()
     if not (is_small and (_is_floored(case) or not case.nodes["is_split"].any())):
         return None

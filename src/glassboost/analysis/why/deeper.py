@@ -72,6 +72,7 @@ def _grow(
             trace.model.select_rounds(range(iteration)),
             custom_objective=True,
             cuts=trace.cuts,
+            rules_version=trace.manifest["rules_version"],
         )
         with trainer.watched_by([Observer(keep, ("split_candidates", "tree"), depths=depth)]):
             trainer.boost(pairs)

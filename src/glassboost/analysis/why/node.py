@@ -13,6 +13,7 @@ from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, whole_number
 from glassboost.analysis.why.splits import Split, conditions_of
 from glassboost.analysis.why.wording import number
+from glassboost.analysis.wording import parts_missing
 from glassboost.arrays import Records
 from glassboost.errors import GlassboostError, counted
 
@@ -65,13 +66,19 @@ class NodeAnswer(Result):
     __repr__ = __str__
 
     def _victory(self, split: Split, left: int, right: int) -> Iterator[str]:
-        yield f"The split that won is {split}, with a gain of {number(split.gain)}."
-        names = textwrap.shorten(", ".join(map(str, split.categories)), 400, placeholder=" ...")
-        if split.categories:
-            yield f"Node {right} takes {names}. Node {left} takes the rest."
+        gain = number(split.gain)
+        default, other = (left, right) if split.default_left else (right, left)
+        if parts_missing(split.threshold):
+            yield f"The split that won asks whether {split.feature} is missing, and gains {gain}."
+            yield f"Missing values go to node {default}, and all other values to node {other}."
         else:
-            yield f"Node {left} takes those rows. Node {right} takes the rest."
-        yield f"Missing values go to node {left if split.default_left else right}."
+            yield f"The split that won is {split}, with a gain of {gain}."
+            names = textwrap.shorten(", ".join(map(str, split.categories)), 400, placeholder=" ...")
+            if split.categories:
+                yield f"Node {right} takes {names}. Node {left} takes the rest."
+            else:
+                yield f"Node {left} takes those rows. Node {right} takes the rest."
+            yield f"Missing values go to node {default}."
         rival = next((other for other in self.runners_up if not other.rejected_by), None)
         if rival is None:
             yield "No runner-up that was allowed is on record."

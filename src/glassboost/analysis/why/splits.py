@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from glassboost.analysis.why.wording import listed
-from glassboost.analysis.wording import exact
+from glassboost.analysis.wording import parts_missing, threshold_test
 from glassboost.arrays import Records
 from glassboost.data.schema import Schema
 
@@ -50,7 +50,7 @@ class Split:
         """Return what holds on one side: by default, the side that reads more plainly."""
         if self.threshold is None:
             return f"{'not in' if left else 'in'} {{{listed(self.categories, _CATEGORY_LETTERS)}}}"
-        return f"{'>=' if left is False else '<'} {exact(self.threshold)}"
+        return threshold_test(self.threshold, left is not False)
 
     def condition(self, left: bool | None = None) -> str:
         return f"{self.feature} {self.test(left)}"
@@ -73,5 +73,6 @@ def conditions_of(nodes: Records, node: int, schema: Schema) -> list[str]:
     for parent, left in turns_to(nodes, node):
         split = Split.of(nodes[parent], schema)
         takes_missing = split.default_left == left and nodes["missing_hess"][parent].any()
+        takes_missing = takes_missing and not parts_missing(split.threshold)
         conditions.append(split.condition(left) + (" or missing" if takes_missing else ""))
     return conditions

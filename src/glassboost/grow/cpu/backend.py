@@ -50,8 +50,8 @@ class CpuBackend:
         vetoes: Array | None,
         explain: bool,
     ) -> Candidates:
-        buffers = self._histograms.buffers
-        return self._search.run(buffers, nodes, batch, rules, monotone, vetoes, explain)
+        buffers, scales = self._histograms.buffers, self._gradients.search_scales
+        return self._search.run(buffers, nodes, scales, batch, rules, monotone, vetoes, explain)
 
     def add_leaves(
         self, nodes: Nodes, leaves: Longs, values: Floats, outputs: Longs, margin: Floats

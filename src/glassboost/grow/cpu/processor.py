@@ -43,12 +43,14 @@ class CpuProcessor:
     ) -> None:
         objective.gradient(margin, task, iteration, out)
 
-    def largest(self, pairs: Floats) -> Array:
+    def magnitudes(self, pairs: Floats) -> Longs:
         team = Team(self.n_threads)
         n_tasks = team.n_tasks(pairs.size, 100_000, 2)
-        bits = np.empty((n_tasks, len(pairs), 2), np.uint32)
-        _largest_magnitudes(team, n_tasks, pairs.view(np.uint64), bits)
-        return bits.max(axis=0)
+        by_task = np.empty((n_tasks, 3, len(pairs), 2), np.int64)
+        _tally_magnitudes(team, n_tasks, pairs.view(np.uint64), by_task)
+        tallies = by_task.sum(axis=0)
+        tallies[0] = by_task[:, 0].max(axis=0)
+        return tallies
 
     def eligible(self, pairs: Floats, planes: Longs, n_checked: int) -> Bools:
         fitted = np.ones((len(planes), pairs.shape[1]), bool)
@@ -97,21 +99,27 @@ class CpuImportance:
 
 
 @team_kernel
-def _largest_magnitudes(task: int, _seat: int, pairs: Array, out: Array) -> None:
+def _tally_magnitudes(task: int, _seat: int, pairs: Array, out: Array) -> None:
     """Compare as integers, which vectorises, and ranks NaN above all numbers.
 
     pairs : uint64 (planes, rows, 1), a float32 gradient and hessian each
-    out : uint32 (tasks, planes, 2), the bits of the largest magnitudes
+    out : (tasks, 3, planes, 2), as `Processor.magnitudes` returns
     """
     start, stop = task_range(task, len(out), pairs.shape[1])
-    magnitude = np.uint64(0x7FFFFFFF)
+    magnitude, zero = np.uint64(0x7FFFFFFF), np.uint64(0)
     for plane in range(len(pairs)):
-        grad = hess = np.uint64(0)
+        top_grad = top_hess = n_grads = n_hessians = grad_exponents = hess_exponents = zero
         block = pairs[plane, start:stop]
         for row in range(len(block)):
-            grad = max(grad, block[row, 0] & magnitude)
-            hess = max(hess, (block[row, 0] >> np.uint64(32)) & magnitude)
-        out[task, plane, 0], out[task, plane, 1] = grad, hess
+            grad, hess = block[row, 0] & magnitude, (block[row, 0] >> np.uint64(32)) & magnitude
+            top_grad, top_hess = max(top_grad, grad), max(top_hess, hess)
+            n_grads += np.uint64(grad != zero)
+            n_hessians += np.uint64(hess != zero)
+            grad_exponents += grad >> np.uint64(23)
+            hess_exponents += hess >> np.uint64(23)
+        out[task, 0, plane, 0], out[task, 0, plane, 1] = top_grad, top_hess
+        out[task, 1, plane, 0], out[task, 1, plane, 1] = n_grads, n_hessians
+        out[task, 2, plane, 0], out[task, 2, plane, 1] = grad_exponents, hess_exponents
 
 
 @kernel

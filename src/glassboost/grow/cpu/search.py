@@ -22,7 +22,7 @@ from glassboost.data.cuts import Cuts
 from glassboost.grow import rules as verdicts
 from glassboost.grow.cpu.gains import NO_KEY, clipped_gains, gain_of, plain_gains, vector_gains
 from glassboost.grow.nodes import LEFT, MISSING, SPLIT, Candidates, Nodes
-from glassboost.grow.rules import MIN_GAIN, UNBOUNDED, Limits, Rules, free_weight
+from glassboost.grow.rules import UNBOUNDED, Limits, Rules, free_weight
 from glassboost.runtime.intrinsics import bits_of_float, signed, unsigned
 from glassboost.runtime.kernel import inline
 from glassboost.runtime.team import Team, task_range, team_kernel
@@ -60,6 +60,7 @@ class Search:
         self,
         buffers: Longs,
         nodes: Nodes,
+        scales: Doubles,
         batch: Longs,
         rules: Rules,
         monotone: Longs,
@@ -77,7 +78,7 @@ class Search:
             len(batch) * buffers.shape[1] * buffers.shape[2], _MIN_TASK_BINS
         )
         _search(
-            self._team, n_tasks, n_tasks, buffers, nodes.table, nodes.scales, batch,
+            self._team, n_tasks, n_tasks, buffers, nodes.table, scales, batch,
             self._cuts.slot_offsets, self._order_offsets,
             rules, monotone, _NO_VETOES if vetoes is None else vetoes, explain,
             self._scratch, found.splits, found.sums, found.orders,
@@ -214,7 +215,7 @@ def _limits(lifted: int, node: Record, direction: int, rules: Rules) -> Limits:
 def _verdict(split: Record, lifted: int, left: Longs, total: Longs, rules: Rules) -> int:
     if split.feature < 0:
         return verdicts.NO_CANDIDATE
-    if split.gain <= MIN_GAIN:
+    if split.gain <= rules.min_gain:
         return verdicts.NO_GAIN
     if lifted != verdicts.ADMITTED:
         return lifted
@@ -286,7 +287,7 @@ def _search_feature(
                 for output in range(len(total)):
                     sums[LEFT, output, 0] = scratch.left[output, 0, i]
                     sums[LEFT, output, 1] = scratch.left[output, 1, i]
-        if split.gain > MIN_GAIN:
+        if split.gain > rules.min_gain:
             break
     return _verdict(split, lifted, sums[LEFT], total, rules)
 

@@ -37,6 +37,7 @@ class GpuBackend:
     def start(self, gradients: Gradients) -> Longs:
         arrays = (gradients.pairs, gradients.planes, gradients.scales)
         self._source = Source(*map(self._device.hold, arrays))
+        self._search_scales = self._device.hold(gradients.search_scales)
         return self._row_sets.reset(len(gradients.planes), gradients.fitted)
 
     def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
@@ -67,7 +68,7 @@ class GpuBackend:
         vetoes: Array | None,
         explain: bool,
     ) -> Candidates:
-        table, buffers, scales = nodes.table[batch], self._histograms.buffers, self._source.scales
+        table, buffers, scales = nodes.table[batch], self._histograms.buffers, self._search_scales
         return self._search.run(table, buffers, scales, rules, monotone, vetoes, explain)
 
     def add_leaves(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from glassboost.arrays import Array, Floats, Hashes, Ints, Longs
+from glassboost.arrays import Floats, Hashes, Ints, Longs
 from glassboost.data.binned import BinnedMatrix, ColumnShare
 from glassboost.data.blocks import Block
 from glassboost.errors import GlassboostError
@@ -39,11 +39,13 @@ class GpuProcessor:
     ) -> None:
         write_pairs(self._device, objective, margin, task, iteration, out)
 
-    def largest(self, pairs: Held) -> Array:
+    def magnitudes(self, pairs: Held) -> Longs:
         n_planes, n_rows, _ = pairs.shape
         bits = self._device.hold(np.zeros((n_planes, 2), np.uint32))
-        self._device.launch("largest_magnitudes", n_planes * tiles_in(n_rows), pairs, n_rows, bits)
-        return np.asarray(bits)
+        sums = self._device.hold(np.zeros((n_planes, 2, 2), np.int64))
+        n_groups = n_planes * tiles_in(n_rows)
+        self._device.launch("tally_magnitudes", n_groups, pairs, n_rows, bits, sums)
+        return np.stack([np.asarray(bits), *np.asarray(sums).transpose(1, 0, 2)])
 
     def eligible(self, pairs: Held, planes: Longs, n_checked: int) -> Held:
         n_rows = pairs.shape[1]

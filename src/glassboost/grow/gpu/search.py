@@ -69,7 +69,7 @@ class Search:
         settings = (rules, monotone.tobytes() if rules.is_monotone else b"")
         if settings != self._settings:
             hold = self._device.hold
-            self._rules = hold(np.frombuffer(struct.pack("5d3q", *rules), np.uint8))
+            self._rules = hold(np.frombuffer(struct.pack("6d3q", *rules), np.uint8))
             self._monotone = hold(monotone)
             self._sorted = hold(np.flatnonzero(self._n_codes >= rules.max_cat_to_onehot))
             self._settings = settings

@@ -41,7 +41,6 @@ def program(local_slots: int) -> str:
         "TILE": TILE,
         "LANES": LANES,
         "LOCAL_SLOTS": local_slots,
-        "MIN_GAIN": f"{float(rules.MIN_GAIN)!r}f",
         "HESSIAN_SHARE": HESSIAN_SHARE,
         **{name: getattr(rules, name) for name in _VERDICTS},
         **{member.name: member.value for member in (*Action, *Loss)},

@@ -2,7 +2,7 @@
 // and `grow/cpu/gains.py`: gains are compared as floats, so one other rounding is another tree.
 
 typedef struct {
-  double reg_lambda, reg_alpha, max_delta_step, min_child_weight, gamma;
+  double reg_lambda, reg_alpha, max_delta_step, min_child_weight, gamma, min_gain;
   i64 max_cat_to_onehot, max_cat_threshold, is_monotone;
 } Rules;
 

@@ -10,21 +10,26 @@ FUNCTION double uniform_draw(i64 key, i64 row) {
 }
 
 // `largest` is (planes, 2), the bits of the largest magnitudes. NaN ranks above all numbers.
-KERNEL(THREADS) largest_magnitudes(GLOBAL const Pair* pairs, i64 n_rows, GLOBAL u32* largest) {
-  SHARED u32 in_tile[2];
+// `sums` is (planes, 2, 2), the counts of values that are not 0, and the sums of exponent fields.
+KERNEL(THREADS) tally_magnitudes(
+    GLOBAL const Pair* pairs, i64 n_rows, GLOBAL u32* largest, GLOBAL i64* sums) {
+  SHARED u32 in_tile[6];
   i64 plane = GROUP / tiles_in(n_rows), tile = GROUP % tiles_in(n_rows);
-  if (THREAD < 2) in_tile[THREAD] = 0;
+  if (THREAD < 6) in_tile[THREAD] = 0;
   BARRIER;
-  u32 grad = 0, hess = 0;
+  u32 own[6] = {0, 0, 0, 0, 0, 0};
   FOR_TILE(row, tile, n_rows) {
     Pair pair = pairs[plane * n_rows + row];
-    grad = MOST(grad, (u32)(BITS_OF_FLOAT(pair.grad) & 0x7FFFFFFF));
-    hess = MOST(hess, (u32)(BITS_OF_FLOAT(pair.hess) & 0x7FFFFFFF));
+    for (int i = 0; i < 2; i++) {
+      u32 bits = (u32)(BITS_OF_FLOAT(i ? pair.hess : pair.grad) & 0x7FFFFFFF);
+      own[i] = MOST(own[i], bits), own[2 + i] += bits != 0, own[4 + i] += bits >> 23;
+    }
   }
-  ATOMIC_MAX32(&in_tile[0], grad);
-  ATOMIC_MAX32(&in_tile[1], hess);
+  for (int i = 0; i < 2; i++) ATOMIC_MAX32(&in_tile[i], own[i]);
+  for (int i = 2; i < 6; i++) ATOMIC_ADD32(&in_tile[i], own[i]);
   BARRIER;
   if (THREAD < 2) ATOMIC_MAX32(largest + 2 * plane + THREAD, in_tile[THREAD]);
+  if (THREAD < 4) ATOMIC_ADD64(sums + 4 * plane + THREAD, (i64)in_tile[2 + THREAD]);
 }
 
 // Mark the rows with no negative hessian in the first `n_checked` planes of each tree.

@@ -219,7 +219,8 @@ FUNCTION void report(
     Cell cell, LOCAL const i64* bids, int n_attempts, int veto, Rules rules, GLOBAL Sum* record) {
   i64 best = NO_BID;
   int lifted = ADMITTED;
-  for (int attempt = 0; attempt < n_attempts && describe(cell, best).gain <= MIN_GAIN; attempt++) {
+  float min_gain = (float)rules.min_gain;
+  for (int attempt = 0; attempt < n_attempts && describe(cell, best).gain <= min_gain; attempt++) {
     i64 bid = NO_BID;
     for (int lane = 0; lane < LANES; lane++) bid = MOST(bid, bids[attempt * LANES + lane]);
     best = bid >> 32 > best >> 32 ? bid : best;
@@ -237,7 +238,7 @@ FUNCTION void report(
   }
   if (best != NO_BID && cell.kind == ONE_HOT) cell.order[0] = (int)((u32)~best >> 1);
   int verdict = best == NO_BID             ? NO_CANDIDATE
-                : split.gain <= MIN_GAIN   ? NO_GAIN
+                : split.gain <= min_gain   ? NO_GAIN
                 : lifted != ADMITTED       ? lifted
                 : !(has_left && has_right) ? NO_GAIN
                 : split.gain < rules.gamma ? GAMMA
