@@ -7,6 +7,7 @@ import numpy as np
 import xgboost as xgb
 
 import glassboost as gb
+from benchmarks.awkward_tables import TABLES, awkward_set
 from benchmarks.measure import print_header, print_row
 from tests.datasets import real_set, shared_path
 
@@ -20,7 +21,7 @@ def part(library, X, y, extra, rows):
 
 
 def held_out_loss(library, name, seed):
-    X, y, params, extra = real_set(name)
+    X, y, params, extra = awkward_set(name, seed) if name in TABLES else real_set(name)
     units = extra.get("qid", np.arange(len(y)))  # A query stays on one side.
     is_test = np.random.default_rng(seed).random(units.max() + 1)[units] < 0.25
     train, test = (part(library, X, y, extra, rows) for rows in (~is_test, is_test))
@@ -37,7 +38,7 @@ def main():
     warnings.simplefilter("ignore", gb.GlassboostWarning)
     print_header("Set", "Metric", "glassboost", "XGBoost", "Ratio")
     ratios = []
-    for name in json.loads(shared_path("data", "manifest.json").read_text()):
+    for name in [*json.loads(shared_path("data", "manifest.json").read_text()), *TABLES]:
         runs = [[held_out_loss(library, name, seed) for seed in SEEDS] for library in (gb, xgb)]
         ours, theirs = (np.mean([loss for _, loss in losses]) for losses in runs)
         ratios.append(ours / theirs)
