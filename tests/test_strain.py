@@ -75,7 +75,15 @@ def test_joblib_workers_train(expected):
     assert joblib.Parallel(n_jobs=2)(jobs) == expected
 
 
-def test_ctrl_c_stops_within_a_round_and_leaves_a_whole_model():
+@pytest.fixture
+def ctrl_c_raises():
+    """A job that a shell starts in the background ignores SIGINT."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_stops_within_a_round_and_leaves_a_whole_model(ctrl_c_raises):
     data = gb.DMatrix(*mixed_table(100_000))
     booster, rounds_at_signal = gb.train(PARAMS, data, 1), []
 

@@ -165,7 +165,7 @@ def landmarks_at(columns: SortedColumns, counts: Longs, places: Longs) -> Landma
 
 
 @subroutine
-def _first_above(ascending: Array, low: int, high: int, bound: int) -> int:
+def _first_above(ascending: Array, low: int, high: int, bound: int | np.int64) -> int:
     while low < high:
         middle = (low + high) >> 1
         if ascending[middle] > bound:

@@ -71,6 +71,12 @@ def read_facts(attributes: dict[str, str], n_columns: int) -> TrainingFacts | No
     raise GlassboostError(f"its attribute {ATTRIBUTE!r} cannot be read: {fault}")
 
 
+def facts_version(attributes: dict[str, str]) -> int:
+    """Return the version of facts that `read_facts` has accepted, or 0 if there are none."""
+    text = attributes.get(ATTRIBUTE, "")
+    return int(json.loads(text)["version"]) if text.lstrip().startswith("{") else 0
+
+
 def _checked(stored: dict[str, Any], n_columns: int) -> TrainingFacts:
     if stored["version"] not in (1, _VERSION):
         raise ValueError("its version is unknown, so upgrade glassboost")

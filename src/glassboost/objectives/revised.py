@@ -23,6 +23,7 @@ class SmoothedAbsoluteError(AbsoluteError):
     """Pseudo-Huber, with a slope that shrinks as the residuals do."""
 
     refits_leaves = False
+    gains_follow_labels = True
 
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
         self._check_buffers(margin, task, out)
@@ -36,6 +37,7 @@ class SmoothedQuantileError(QuantileError):
     """The pinball loss with its kink rounded by tanh."""
 
     refits_leaves = False
+    gains_follow_labels = True
 
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
         self._check_buffers(margin, task, out)

@@ -13,6 +13,7 @@ from glassboost.grow.dictation import Dictation
 from glassboost.grow.grower import RULES_VERSION
 from glassboost.grow.rules import MIN_GAIN
 from glassboost.model.ensemble import Model
+from glassboost.model.training_facts import facts_version
 from glassboost.model.tree import Tree
 from glassboost.params import Params
 from glassboost.replaying.checks import Measures, measure
@@ -80,7 +81,9 @@ class Session:
 
 
 def _rules_version(model: Model) -> int:
-    """Return XGBoost's, unless the model has a split that only our rules make."""
+    """Tell our rules from XGBoost's by the attributes or, as a dump has none, by the splits."""
+    if facts_version(model.attributes) > 1:  # These came with the second rules.
+        return RULES_VERSION
     if not model.trees:
         return 1
     is_split = joined(model.trees, "left") >= 0
