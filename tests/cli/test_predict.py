@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import xgboost as xgb
 from numpy.testing import assert_allclose
 
+import glassboost as gb
 from tests.datasets import base_data
 
 
@@ -105,3 +107,34 @@ def test_bad_input_is_named_and_costs_no_file(cli, penguins, run):
         assert cause in result.err
         assert not result.out
     assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
+
+
+def test_a_bare_model_file_refuses_another_currency(cli):
+    Path("d.csv").write_text("price,y\n" + "".join(f"${n},{n}.5\n" for n in range(20)))
+    Path("yen.csv").write_text("price\n¥500\n", encoding="utf-8")
+    cli("train d.csv --label y --out run --rounds 1")
+    shutil.copy("run/model.json", "bare.json")
+
+    assert "line 2, column 'price': '¥500'" in cli("predict bare.json yen.csv", status=2).err
+
+
+def test_a_run_remembers_its_row_of_units(cli):
+    Path("d.csv").write_text("mass,y\nkg,\n" + "".join(f"{n},{n}.5\n" for n in range(20)))
+    Path("pounds.csv").write_text("mass\n5 lb\n")
+    cli("train d.csv --label y --out run --rounds 1")
+
+    assert "the unit 'kg'" in cli("predict run pounds.csv", status=2).err
+
+
+def test_a_killed_run_says_which_rounds_its_model_lacks(cli, run):
+    assert "warning" not in cli("predict run p.csv").err
+    expected = cli("predict run p.csv --rounds 2").out
+    manifest = Path("run/manifest.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"state": "running"}))
+    gb.Booster(model_file="run/model.json")[:2].save_model("run/model.json")
+
+    for model in ("run", "run/model.json"):
+        result = cli(f"predict {model} p.csv")
+        assert result.out == expected
+        assert "was killed" in result.err
+        assert "has 2 rounds, and lacks the last 3 of the 5" in result.err

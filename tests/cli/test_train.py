@@ -258,3 +258,33 @@ def test_row_names_without_a_header_cell_get_advice_that_works(cli, penguins):
 
     assert "put a ',' before the header" in refusal.err
     assert "left out column 1" in cli("train mended.csv --label species --rounds 1 --out run").err
+
+
+@pytest.mark.parametrize(
+    "sizes", [(93, 6, 1), (37, 37, 18, 6, 2), (5, 15, 22, 22, 17, 10, 5, 2), (70, 3, 8, 7, 4, 6)]
+)
+def test_whole_numbers_that_thin_out_need_an_objective(cli, sizes):
+    label = np.repeat(np.arange(len(sizes)), sizes)
+    numeric_frame(len(label)).assign(y=label).to_csv("d.csv", index=False)
+
+    assert "--objective count:poisson" in cli("train d.csv --label y --out run", status=2).err
+    cli(f"train d.csv --label y --out run --objective count:poisson {QUICK}")
+
+
+@pytest.mark.parametrize("sizes", [(50, 40, 25), (10, 30, 90), (50, 4, 60, 45), (20,) * 10])
+def test_whole_numbers_that_do_not_thin_out_are_classes(cli, sizes):
+    label = np.repeat(np.arange(len(sizes)), sizes)
+    numeric_frame(len(label)).assign(y=label).to_csv("d.csv", index=False)
+    assert "Objective: multi:softprob" in cli(f"train d.csv --label y --out run {QUICK}").err
+
+
+def test_the_index_that_pandas_saved_is_a_feature_only_on_request(cli):
+    frame = numeric_frame().set_axis(pd.Index(np.arange(200) ** 2 % 7, name="id"))
+    frame.to_parquet("d.parquet")
+
+    assert "left out 'id'" in cli(f"train d.parquet --label y --out run {QUICK}").err
+    cli(f"train d.parquet --label y --categorical id --out asked {QUICK}")
+
+    assert gb.open_trace("run").schema.names == ("a", "b", "c")
+    assert gb.open_trace("asked").schema.names == ("a", "b", "c", "id")
+    assert len(cli("predict asked d.parquet").frame) == 200

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import glassboost as gb
@@ -51,3 +52,45 @@ def test_a_wrong_column_is_named_without_a_traceback(client, folder):
     assert done.returncode == 2
     assert "Did you mean 'kind'" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def both_ways(client, folder, rows, *options):
+    rows.to_parquet(folder / "rows.parquet")
+    shared = ["train", "rows.parquet", "--rounds", 2, *options]
+    here = command(folder, *shared, "--out", "one")
+    return here, command(folder, *shared, "--out", "many", "--scheduler", client.scheduler.address)
+
+
+@pytest.mark.parametrize("index", [["id"], ["id", "y"], []])
+def test_an_index_and_untidy_text_mean_the_same_on_a_cluster(client, tmp_path, index):
+    rng = np.random.default_rng(0)
+    colours = ["red"] * 9 + ["blue"] * 9 + ["Red", " blue ", "", "NA", None]
+    rows = pd.DataFrame({"id": rng.permutation(300), "colour": rng.choice(colours, 300)})
+    rows = rows.assign(ok=rng.choice([True, False, None], 300), none="", x=rng.random(300))
+    rows = rows.assign(y=np.where(rows.id % 9, np.where(rows.colour == "red", "a", "b"), "NA"))
+    rows = rows.set_index(index) if index else rows.drop(columns="id").rename_axis("id")
+
+    here, there = both_ways(client, tmp_path, rows, "--label", "y", "--skip-unlabelled")
+
+    assert (here.returncode, there.returncode) == (0, 0), there.stderr
+    assert gb.open_trace(tmp_path / "many").schema.names == ("colour", "ok", "none", "x")
+    assert (tmp_path / "many/model.json").read_text() == (tmp_path / "one/model.json").read_text()
+
+
+def test_counts_need_an_objective_on_a_cluster_too(client, tmp_path):
+    rows = pd.DataFrame({"x": np.arange(1_300), "y": np.repeat([0, 1, 2], [1_000, 200, 100])})
+
+    here, there = both_ways(client, tmp_path, rows, "--label", "y")
+
+    assert (here.returncode, there.returncode) == (2, 2)
+    assert "from 1,000 rows of 0 to 100 of 2" in here.stderr
+    assert here.stderr.splitlines()[-1] == there.stderr.splitlines()[-1]
+
+
+def test_numbers_stored_as_text_do_not_become_categories_on_a_cluster(client, tmp_path):
+    rows = pd.DataFrame({"price": [f"${n}" for n in range(20)], "y": np.arange(20) + 0.5})
+
+    _, there = both_ways(client, tmp_path, rows, "--label", "y")
+
+    assert there.returncode == 2
+    assert "'price' holds numbers as text" in there.stderr

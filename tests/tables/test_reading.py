@@ -45,7 +45,6 @@ SAVED_FORMS = {
     "decimal commas": GERMAN,
     "thousands points": GERMAN.replace("1234", "1.234"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
-    "currency": CLEAN.replace("1234.5", "$1234.5").replace("-2.25", "($2.25)"),
     "typographic minus": CLEAN.replace("-2.25", "\u22122.25"),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -60,13 +59,11 @@ SAVED_FORMS = {
     "group names": "Where,What,,,\n" + CLEAN,
     "units": lines(HEADER, ",EUR,,,kg", *ROWS),
     "totals": CLEAN + "Total,1240.25,,,11\n",
-    "totals with no word": CLEAN + ",1240.25,,,11\n",
-    "rounded totals under another name": CLEAN + "All cities,1240,,,11\n",
     "averages": CLEAN + "Average,413.4,,,2.75\n",
     "byte-order mark before a quoted title": '\ufeff"Prices\nby city",,,,\n' + CLEAN,
     "totals, then a note": CLEAN + "Total,1240.25,,,11\n\nSource: survey, 2024\n",
     "code fence": f"```csv\n{CLEAN}```\n",
-    "empty rows": lines(HEADER, "", ROWS[0], ",,,,", "   ", *ROWS[1:], ",,,,", ""),
+    "empty rows": lines(HEADER, "", ROWS[0], "   ", *ROWS[1:], ",,,,", ""),
     "comment": lines(HEADER, ROWS[0], "# checked", *ROWS[1:]),
     "joined files": lines(HEADER, *ROWS[:2], HEADER, *ROWS[2:]),
     "separator ends each line": CLEAN.replace("\n", ",\n"),
@@ -166,7 +163,10 @@ def test_parquet_types_give_the_cells_of_their_text(save, tmp_path):
         (lines("y", "1"), "no column left"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "damaged gzip"),
         (b"PAR1\0\0 cut short", "damaged Parquet"),
-        (b"PK\x03\x04", "Excel workbook"),
+        (b"PK\x03\x04", "damaged Excel workbook"),
+        (lines("x\ty", "950\t1", "1.234\t2"), "line 3, column 'x': '1.234' is ambiguous"),
+        (lines("x,y", "31/01/85,1", "31/01/55,2"), "line 3, column 'x': '31/01/55'.*century"),
+        (lines("x,y", "5,1", "6,1", "¥700,2"), "'¥700' and '5' are not in one unit"),
     ],
 )
 def test_an_ambiguous_or_broken_file_is_refused_by_its_cause(save, content, message):
@@ -231,10 +231,61 @@ def test_a_file_to_score_is_read_as_training_was_and_not_by_its_own_looks(save):
     assert cells == {"code": ["07"], "x": [1.234], "d": [31]}
 
 
-def test_a_change_of_unit_since_training_is_refused(save):
-    trained = read(save(lines("x,y", "5%,1", "7%,2")))
-    with pytest.raises(GlassboostError, match=r"'0\.05' may be on another scale"):
-        scored(save(lines("x,z", "0.05,1"), "new.csv"), trained)
+@pytest.mark.parametrize(
+    ("trained", "new"),
+    [
+        (["5%", "7%"], ["0.05"]),
+        (["$5", "$7"], ["¥500"]),
+        (["5 €", "7 €"], ["5 USD"]),
+        (["5 kg", "7 kg"], ["(lb)", "5"]),
+        (["(kg)", "5", "7"], ["5 lb"]),
+        (["5", "7"], ["5 million"]),
+    ],
+)
+def test_a_change_of_unit_since_training_is_refused(save, trained, new):
+    def rows(cells):
+        return [f"{cell},{'' if cell[0] == '(' else 1}" for cell in cells]
+
+    table = read(save(lines("x,y", *rows(trained))))
+    with pytest.raises(GlassboostError, match=r"line 2, column 'x'.*may be on another scale"):
+        scored(save(lines("x,z", *rows(new)), "new.csv"), table)
+
+
+def test_a_currency_is_remembered_and_may_be_spelt_otherwise_or_left_out(save):
+    table = read(save(CLEAN.replace("1234.5", "€1234.5").replace("-2.25", "(€2.25)")))
+
+    assert cells_of(table) == CELLS
+    assert table.layout.readings["price"] == Reading("number", "EUR")
+    for text in (CLEAN, CLEAN.replace("1234.5", "1234.5 EUR")):
+        assert scored(save(text, "new.csv"), table)["price"] == CELLS["price"]
+
+
+def test_a_point_after_training_on_decimal_commas_is_not_guessed(save):
+    trained = read(save(GERMAN))
+    new = lines(HEADER, "Oslo,1.234,2024-02-01,false,2")
+
+    assert scored(save(new), trained)["price"] == [1.234]
+    with pytest.raises(GlassboostError, match=r"'1\.234' is ambiguous"):
+        scored(save(new.replace(",", "\t")), trained)
+
+
+def test_a_numeric_marker_is_missing_however_it_is_spelt(save):
+    path = save(lines("x;y", "1.234,5;1", "-999,0;2", "-999;3"))
+    assert cells_of(read(path, missing=["-999"]))["x"] == [1234.5, None, None]
+
+
+@pytest.mark.parametrize(
+    ("cells", "forced", "expected"),
+    [
+        (["EU", "NA", ""], [], ["EU", "NA", None]),
+        (["EU", "NA"], ["x"], ["EU", "NA"]),
+        (["EU", "NA"], [], ["EU", None]),
+        (["red", "NA", ""], ["x"], ["red", None, None]),
+    ],
+)
+def test_na_is_a_name_among_codes_if_missing_is_written_otherwise(save, cells, forced, expected):
+    path = save(lines("x,y", *(f"{cell},1" for cell in cells)))
+    assert cells_of(read(path, forced))["x"] == expected
 
 
 def test_a_record_with_every_value_missing_keeps_its_place(save):

@@ -1,6 +1,7 @@
 """`glassboost diff`: where two runs first part, and why."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,6 +36,9 @@ def diff(
     weight: options.Weight = None,
     qid: options.Qid = None,
     base_margin: options.BaseMargin = None,
+    sheet: options.Sheet = None,
+    valid_sheet: options.ValidSheet = None,
+    doubtful_rows: options.DoubtfulRows = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Find where two runs first part, and why. Exits 0 if they are the same, else 1."""
@@ -47,10 +51,12 @@ def diff(
 
     from glassboost.analysis.diff import diff as compare
 
+    how = options.file_options(encoding, sheet, doubtful_rows)
+
     def opened(run: Path, file: str | None) -> "Trace":
         columns = {"weight": weight, "qid": qid, "base_margin": base_margin}
         try:
-            trace = training_data.open_run(run, file, encoding, label, **columns)
+            trace = training_data.open_run(run, file, how, label, **columns)
         except GlassboostError as error:
             if not data:
                 raise
@@ -59,7 +65,8 @@ def diff(
             )
             raise GlassboostError(f"Cannot open {run} with {file}. {error}{hint}") from None
         if valid is not None:
-            matrix = training_data.read_matrix(trace, valid, encoding, label, **columns)
+            in_valid = replace(how, sheet=valid_sheet or sheet)
+            matrix = training_data.read_matrix(trace, valid, in_valid, label, **columns)
             trace.evals = [(matrix, "valid")]
         return trace
 

@@ -28,6 +28,11 @@ class DateOrder(enum.StrEnum):
     MONTH_FIRST = "month-first"
 
 
+class RowChoice(enum.StrEnum):
+    KEEP = "keep"
+    SKIP = "skip"
+
+
 def _column(name: str, text: str) -> Any:
     return Option(name, metavar="COL", help=text)
 
@@ -59,6 +64,16 @@ Missing = Annotated[
     list[str] | None,
     Option(metavar="TEXT", help="One more way to write a missing value. Repeatable."),
 ]
+Sheet = Annotated[
+    str | None, Option(metavar="NAME", help="The sheet to read, in a workbook that has several.")
+]
+ValidSheet = Annotated[
+    str | None, Option(metavar="NAME", help="The sheet of --valid, if not that of --sheet.")
+]
+DoubtfulRows = Annotated[
+    RowChoice | None,
+    Option(help="What to do with a row that may be data, or may be totals, units or a note."),
+]
 
 Parameters = Annotated[
     list[str] | None,
@@ -70,9 +85,11 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run that is 
 
 def file_options(
     encoding: str,
-    decimal: DecimalMark | None,
-    dates: DateOrder | None,
-    missing: Sequence[str] | None,
+    sheet: str | None,
+    doubtful_rows: RowChoice | None,
+    decimal: DecimalMark | None = None,
+    dates: DateOrder | None = None,
+    missing: Sequence[str] | None = None,
     skip_unlabelled: bool = False,
     stream: bool = False,
 ) -> "FileOptions":
@@ -80,7 +97,10 @@ def file_options(
     from glassboost.tables.survey import Spelling
 
     given = {kind: way.value for kind, way in (("number", decimal), ("date", dates)) if way}
-    return FileOptions(encoding, Spelling(given), missing or (), skip_unlabelled, stream)
+    choice: Any = doubtful_rows and doubtful_rows.value
+    return FileOptions(
+        encoding, Spelling(given), missing or (), skip_unlabelled, stream, sheet, choice
+    )
 
 
 def parameter_pairs(texts: Sequence[str] | None) -> list[tuple[str, str]]:

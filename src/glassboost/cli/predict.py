@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 from glassboost.cli import options
 from glassboost.cli.messages import say
-from glassboost.errors import GlassboostError
+from glassboost.errors import GlassboostError, counted
+
+_ENDINGS = {"running": "was killed or is still training", "interrupted": "was interrupted"}
 
 
 def predict(
@@ -28,6 +30,8 @@ def predict(
     ] = None,
     drop: options.Drop = None,
     missing: options.Missing = None,
+    sheet: options.Sheet = None,
+    doubtful_rows: options.DoubtfulRows = None,
     encoding: options.Encoding = "utf-8",
     decimal: options.Decimal = None,
     dates: options.Dates = None,
@@ -39,14 +43,14 @@ def predict(
 
     import glassboost as gb
     from glassboost.cli.predictions import as_table, write_predictions
-    from glassboost.errors import counted
     from glassboost.tables.layout import Layout, load_spelling
     from glassboost.tables.reading import read_table_like
 
     booster = gb.Booster(model_file=model_file)
+    _check_finished(model_file, booster.model.n_rounds)
     n_rounds = _chosen_rounds(rounds, booster.model.n_rounds, booster.attr("best_iteration"))
     layout = Layout.of_model(booster.model.schema, booster.model.attributes)
-    how = options.file_options(encoding, decimal, dates, missing)
+    how = options.file_options(encoding, sheet, doubtful_rows, decimal, dates, missing)
     table = read_table_like(data, layout, how, load_spelling(model), False, drop or ())
     values = booster.predict(table.matrix(), validate_features=False, iteration_range=(0, n_rounds))
     write_predictions(as_table(values, booster.model.objective, layout), out)
@@ -64,7 +68,33 @@ def _model_file(model: Path) -> Path:
     return model / "model.json" if model.is_dir() else model
 
 
+def _check_finished(model_file: Path, n_rounds: int) -> None:
+    """Say so if the model is that of a run which did not end well, or has not ended."""
+    from glassboost.trace import folder, manifest
+
+    run = model_file.parent
+    if model_file.name != folder.MODEL or not folder.holds_trace(run):
+        return
+    found = manifest.checked(folder.read_manifest(run), run)
+    if found["state"] == "complete":
+        return
+    ending = _ENDINGS.get(found["state"], "failed")
+    problem = f"the run in {run} is incomplete: it {ending}"
+    if not n_rounds:
+        raise GlassboostError(
+            f"There is nothing to predict with, as {problem}, with no round saved."
+        )
+    n_recorded = found["first_iteration"] + found["n_iterations"]
+    lack = f", and lacks the last {n_recorded - n_rounds:,} of the {n_recorded:,} in the trace"
+    say(
+        f"warning: {problem}. Its {folder.MODEL} has {counted(n_rounds, 'round')}"
+        f"{lack if n_rounds < n_recorded else ''}. Train again for the whole model."
+    )
+
+
 def _check_destination(out: Path, inputs: list[Path]) -> None:
+    if out.suffix.lower() in (".xlsx", ".xls"):
+        raise GlassboostError(f"--out writes CSV or Parquet, not a workbook such as {out}.")
     if out.is_dir():
         raise GlassboostError(f"--out must be a file, but {out} is a folder.")
     if not out.absolute().parent.is_dir():

@@ -42,6 +42,9 @@ def replay(
     categorical: options.Categorical = None,
     skip_unlabelled: options.SkipUnlabelled = False,
     missing: options.Missing = None,
+    sheet: options.Sheet = None,
+    valid_sheet: options.ValidSheet = None,
+    doubtful_rows: options.DoubtfulRows = None,
     encoding: options.Encoding = "utf-8",
     decimal: options.Decimal = None,
     dates: options.Dates = None,
@@ -61,7 +64,9 @@ def replay(
     if not model.is_file():
         raise GlassboostError(f"No such model file: {model}")
     roles = Roles(label or (), weight, qid, base_margin, drop or (), categorical or ())
-    how = options.file_options(encoding, decimal, dates, missing, skip_unlabelled)
+    how = options.file_options(
+        encoding, sheet, doubtful_rows, decimal, dates, missing, skip_unlabelled
+    )
     table = read_training_table(data, roles, how)
 
     from glassboost.replaying.run import record
@@ -73,6 +78,7 @@ def replay(
     loaded.attributes[ATTRIBUTE] = table.layout.to_attribute()
     tables = {"train": table}
     if valid is not None:
+        how = replace(how, sheet=valid_sheet or sheet)
         tables["valid"] = read_table_like(valid, table.layout, how, table.spelling, labelled=True)
     is_interval = loaded.objective["name"] == "survival:aft"
     evals = [((t.with_label_bounds() if is_interval else t).matrix(), n) for n, t in tables.items()]

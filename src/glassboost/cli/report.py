@@ -25,13 +25,16 @@ def report(
     weight: options.Weight = None,
     qid: options.Qid = None,
     base_margin: options.BaseMargin = None,
+    sheet: options.Sheet = None,
+    doubtful_rows: options.DoubtfulRows = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Write a report to look at: one HTML file that works offline."""
     from glassboost.reporting import report as write_report
 
+    how = options.file_options(encoding, sheet, doubtful_rows)
     trace = training_data.open_run(
-        run, data, encoding, label, weight=weight, qid=qid, base_margin=base_margin
+        run, data, how, label, weight=weight, qid=qid, base_margin=base_margin
     )
     written = write_report(trace, out, against, rounds=rounds or ())
     for omission in written.omissions:

@@ -6,7 +6,7 @@ import numpy as np
 
 from glassboost.arrays import Array
 from glassboost.cli.messages import say
-from glassboost.errors import GlassboostError
+from glassboost.errors import GlassboostError, counted
 from glassboost.params import Params
 from glassboost.tables.source import listed
 from glassboost.tables.table import Table
@@ -14,15 +14,22 @@ from glassboost.tables.table import Table
 # Whole numbers from 0 are taken for classes only up to here; counts soon go beyond it.
 _MOST_NUMBERED_CLASSES = 20
 _FEWEST_ROWS_A_CLASS = 3
+# Values that are this many times rarer than the lower ones look like the tail of a count.
+_THINNING = 3
 # NDCG's gain is 2 ** relevance - 1, which XGBoost holds in 32 bits.
 _HIGHEST_RELEVANCE = 31
 
 
-def settle_task(table: Table, settings: dict[str, Any]) -> tuple[Table, dict[str, Any]]:
-    """Return the table with its label coded for the objective, and the completed parameters."""
+def settle_task(
+    table: Table, settings: dict[str, Any], repeats: Array | None = None
+) -> tuple[Table, dict[str, Any]]:
+    """Return the table with its label coded for the objective, and the completed parameters.
+
+    repeats : how many rows of the data each of the table's stands for, if not one
+    """
     objective = settings.get("objective")
     if objective is None:
-        objective, reason = _infer(table, settings)
+        objective, reason = _infer(table, settings, repeats)
         say(f"Objective: {objective}, inferred because {reason}. --objective chooses another.")
     settings = settings | {"objective": objective}
     label = table.targets["label"]
@@ -35,18 +42,18 @@ def settle_task(table: Table, settings: dict[str, Any]) -> tuple[Table, dict[str
     return table, settings
 
 
-def _infer(table: Table, settings: dict[str, Any]) -> tuple[str, str]:
+def _infer(table: Table, settings: dict[str, Any], repeats: Array | None) -> tuple[str, str]:
     label, classes = table.targets["label"], table.layout.classes
-    values = np.unique(label)
+    values, n_rows = np.unique(label), len(label) if repeats is None else int(repeats.sum())
     subject = f"{table.layout.labels[0]!r}" if len(table.layout.labels) == 1 else "the label"
     if "qid" in table.targets:
         is_graded = _are_whole(values) and values[0] >= 0 and values[-1] <= _HIGHEST_RELEVANCE
         return "rank:ndcg" if is_graded else "rank:pairwise", "the rows have query ids"
     if "quantile_alpha" in settings:
         return "reg:quantileerror", "quantile_alpha is set"
-    if len(classes) > 50 and len(classes) * _FEWEST_ROWS_A_CLASS > len(label):
+    if len(classes) > 50 and len(classes) * _FEWEST_ROWS_A_CLASS > n_rows:
         raise GlassboostError(
-            f"The label {subject} has {len(classes):,} different texts in {len(label):,} rows, "
+            f"The label {subject} has {len(classes):,} different texts in {n_rows:,} rows, "
             f"such as {listed(classes[:3])}. If they are meant as classes, pass "
             "--objective multi:softprob."
         )
@@ -57,10 +64,29 @@ def _infer(table: Table, settings: dict[str, Any]) -> tuple[str, str]:
         return "binary:logistic" if len(classes) <= 2 else "multi:softprob", reason
     if set(values[:3]) <= {0, 1} or (label.shape[1] == 1 and set(values[:3]) == {-1, 1}):
         return "binary:logistic", f"{subject} holds only {' and '.join(f'{v:g}' for v in values)}"
-    is_few = len(values) <= min(_MOST_NUMBERED_CLASSES, len(label) / _FEWEST_ROWS_A_CLASS)
+    is_few = len(values) <= min(_MOST_NUMBERED_CLASSES, n_rows / _FEWEST_ROWS_A_CLASS)
     if label.shape[1] == 1 and is_few and np.array_equal(values, np.arange(len(values))):
-        return "multi:softprob", f"{subject} holds only the whole numbers 0 to {len(values) - 1}"
+        reason = f"{subject} holds only the whole numbers 0 to {len(values) - 1}"
+        sizes = np.bincount(label[:, 0].astype(np.int64), repeats).astype(np.int64)
+        if _thin_out(sizes):
+            raise GlassboostError(
+                f"The label may be counts or classes: {reason}, and they thin out, from "
+                f"{counted(sizes.max(), 'row')} of {sizes.argmax()} to {sizes[-1]:,} of "
+                f"{len(sizes) - 1}. Pass --objective count:poisson or reg:squarederror for counts, "
+                "or --objective multi:softprob for classes."
+            )
+        return "multi:softprob", reason
     return "reg:squarederror", f"{subject} holds numbers from {values[0]:g} to {values[-1]:g}"
+
+
+def _thin_out(sizes: Array) -> bool:
+    """Whether the high values are rare, given the number of rows that hold 0, 1, 2 and so on."""
+    half = len(sizes) // 2
+    if _THINNING * sizes[-half:].sum() <= sizes[:half].sum():
+        return True
+    # Counts that peak in the middle. The last may exceed the rarest by chance.
+    is_rarest = sizes[-1] - sizes.min() <= 2 * np.sqrt(sizes[-1] + sizes.min())
+    return bool(is_rarest and _THINNING * sizes[-1] <= sizes.max())
 
 
 def _numbers_as_classes(table: Table, values: Array, settings: dict[str, Any]) -> Table:

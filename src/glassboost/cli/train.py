@@ -1,6 +1,7 @@
 """`glassboost train`: a file goes in, and a model and its trace come out."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def train(
     data: Annotated[
         str,
-        Argument(metavar="DATA", help="CSV, TSV, Parquet or LIBSVM, plain or gzipped."),
+        Argument(metavar="DATA", help="CSV, TSV, .xlsx, Parquet or LIBSVM, plain or gzipped."),
     ],
     out: Annotated[Path, Option(metavar="RUN", help="A new folder for the model and its trace.")],
     label: options.Labels = None,
@@ -47,6 +48,9 @@ def train(
     categorical: options.Categorical = None,
     skip_unlabelled: options.SkipUnlabelled = False,
     missing: options.Missing = None,
+    sheet: options.Sheet = None,
+    valid_sheet: options.ValidSheet = None,
+    doubtful_rows: options.DoubtfulRows = None,
     encoding: options.Encoding = "utf-8",
     decimal: options.Decimal = None,
     dates: options.Dates = None,
@@ -62,7 +66,7 @@ def train(
 ) -> None:
     """Train on a file, and record what happens inside."""
     from glassboost.cli.task import settle_task
-    from glassboost.tables.reading import Roles, read_table_like, read_training_table
+    from glassboost.tables.reading import FileOptions, Roles, read_table_like, read_training_table
     from glassboost.trace.destination import check_destination
 
     settings = options.parse_parameters(param, objective)
@@ -71,20 +75,23 @@ def train(
     check_destination(out, overwrite)
 
     roles = Roles(label or (), weight, qid, base_margin, drop or (), categorical or ())
+    how = options.file_options(
+        encoding, sheet, doubtful_rows, decimal, dates, missing, skip_unlabelled, stream
+    )
     if scheduler is not None:
-        if stream or missing or decimal or dates or encoding != "utf-8":
+        if valid_sheet or how != FileOptions(skip_unlabelled=skip_unlabelled):
             raise GlassboostError(
                 "--scheduler reads Parquet by its column types, so it takes none of --stream, "
-                "--missing, --decimal, --dates and --encoding."
+                "--missing, --decimal, --dates, --encoding, --sheet and --doubtful-rows."
             )
         paths = {"train": data} | ({} if valid is None else {"valid": valid})
         task = (paths, roles, skip_unlabelled, settings, rounds, early_stopping)
         _cluster_command()(scheduler, *task, out, level.value, overwrite)
         return
-    how = options.file_options(encoding, decimal, dates, missing, skip_unlabelled, stream)
     table, settings = settle_task(read_training_table(data, roles, how), settings)
     tables = {"train": table}
     if valid is not None:
+        how = replace(how, sheet=valid_sheet or sheet)
         tables["valid"] = read_table_like(valid, table.layout, how, table.spelling, labelled=True)
     del table  # So that the cells go once their matrix is made.
     _fit(tables, settings, rounds, early_stopping, stream, out, level.value, overwrite)

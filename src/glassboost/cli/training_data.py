@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from glassboost.cli import options
-
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
+    from glassboost.tables.reading import FileOptions
     from glassboost.trace.reader import Trace
 
 Data = Annotated[
@@ -26,7 +25,7 @@ Labels = Annotated[
 def open_run(
     run: Path,
     data: str | None,
-    encoding: str,
+    how: "FileOptions",
     labels: Sequence[str] | None,
     **columns: str | None,
 ) -> "Trace":
@@ -36,11 +35,15 @@ def open_run(
     trace = open_trace(run)
     if data is None:
         return trace
-    return open_trace(run, read_matrix(trace, data, encoding, labels, **columns))
+    return open_trace(run, read_matrix(trace, data, how, labels, **columns))
 
 
 def read_matrix(
-    trace: "Trace", data: str, encoding: str, labels: Sequence[str] | None, **columns: str | None
+    trace: "Trace",
+    data: str,
+    how: "FileOptions",
+    labels: Sequence[str] | None,
+    **columns: str | None,
 ) -> "DMatrix":
     from glassboost.errors import GlassboostError
     from glassboost.tables.files import open_file
@@ -50,10 +53,10 @@ def read_matrix(
     layout = Layout.of_model(trace.schema, trace.model.attributes)
     named = {role: name for role, name in columns.items() if name}
     layout = replace(layout, labels=tuple(labels or layout.labels), **named)  # type: ignore[arg-type]
-    if not layout.labels and open_file(data, encoding).format != "libsvm":
+    if not layout.labels and open_file(data, how.encoding).format != "libsvm":
         raise GlassboostError("The run does not say which column is the label. Give --label.")
     # Had there been unlabelled rows, training would have had to skip them too.
-    how = options.file_options(encoding, None, None, None, skip_unlabelled=True)
+    how = replace(how, skip_unlabelled=True)
     table = read_table_like(data, layout, how, load_spelling(trace.path), labelled=True)
     if trace.params["objective"] == "survival:aft":
         table = table.with_label_bounds()

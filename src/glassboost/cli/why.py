@@ -33,6 +33,8 @@ def why(
     weight: options.Weight = None,
     qid: options.Qid = None,
     base_margin: options.BaseMargin = None,
+    sheet: options.Sheet = None,
+    doubtful_rows: options.DoubtfulRows = None,
     encoding: options.Encoding = "utf-8",
     as_json: Annotated[bool, Option("--json", help="Write the answer as JSON.")] = False,
 ) -> None:
@@ -44,8 +46,9 @@ def why(
 
     from glassboost.analysis.why import why as explain
 
+    how = options.file_options(encoding, sheet, doubtful_rows)
     trace = training_data.open_run(
-        run, data, encoding, label, weight=weight, qid=qid, base_margin=base_margin
+        run, data, how, label, weight=weight, qid=qid, base_margin=base_margin
     )
     answer = explain(trace, iteration=iteration, tree=tree, node=node, feature=feature, row=row)
     show(json.dumps(answer.to_dict(), indent=2) if as_json else str(answer))

@@ -7,6 +7,8 @@ import unicodedata
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from glassboost.tables.units import CURRENCY, MEASURES
+
 Kind = Literal["missing", "number", "boolean", "date", "time", "text"]
 
 MISSING = frozenset(
@@ -19,16 +21,10 @@ _PLACEHOLDERS = frozenset(
     | {"-", "--", "---", "\N{EM DASH}", ".", "..", "..."}
 )
 
-_CURRENCY = r"[A-Z]{0,2}[$¢-¥₠-₿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł|Kč"
-# Only these may touch their number, so that "2B", "3rd" and "5k" stay words.
-_MEASURES = (
-    "%|‰|°[CF]?|[kmµμ]?g|lbs?|oz|[kcmµμn]?m[²³23]?|ft|mi|m?[lL]|ms|s|sec|min|h|hrs?|[kMG]?Wh?"
-    "|[kMG]?Hz|[kKMGT]B|km/h|m/s|mph|[hk]?Pa|k?cal|hp|px"
-)
 _NUMBER = re.compile(
-    rf"'?(?P<before>[-+(]?) ?(?P<currency>{_CURRENCY})? ?(?P<after>[-+(]?)"
+    rf"'?(?P<before>[-+(]?) ?(?P<currency>{CURRENCY})? ?(?P<after>[-+(]?)"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]+)?(?P<close>[-)]?)"
-    rf"(?: ?(?P<unit>{_CURRENCY}|{_MEASURES})| (?P<word>[^\W\d][^\s\d()]{{0,9}}))?(?P<end>\)?)"
+    rf"(?: ?(?P<unit>{CURRENCY}|{MEASURES})| (?P<word>[^\W\d][^\s\d()]{{0,9}}))?(?P<end>\)?)"
 )
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _DIGITS = {
@@ -112,12 +108,12 @@ def read_cell(text: str) -> Cell:
     return _number(text) or _date(lower) or _time(lower) or Cell("text")
 
 
-def is_currency(unit: str) -> bool:
-    return re.fullmatch(_CURRENCY, unit) is not None
-
-
-def is_measure(unit: str) -> bool:
-    return re.fullmatch(_MEASURES, unit) is not None
+def lacks_century(date: str) -> bool:
+    """Whether a date's year is one from 50 to 68, which programs put in different centuries."""
+    match = _DATE.fullmatch(tidy(date).translate(_TO_ASCII).lower())
+    if not match or (match["a"].isdigit() and len(match["a"]) == 4):
+        return False
+    return len(match["c"]) == 2 and "50" <= match["c"] <= "68"
 
 
 def _number(text: str) -> Cell | None:

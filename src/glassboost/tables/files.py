@@ -16,9 +16,9 @@ from typing import IO, Any, Literal
 
 from glassboost.errors import GlassboostError
 
+# A ZIP archive, as .xlsx is, and the container of .xls and of workbooks with a password.
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "an Excel workbook or a ZIP archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"\xfd7zXZ": "an xz archive",
     b"\x28\xb5\x2f\xfd": "a Zstandard archive",
     b"ARROW1": "an Arrow file",
@@ -31,7 +31,7 @@ _LIBSVM_LINE = re.compile(rb"[-+.\d][-+.,:\deE]*([ \t]+(qid|\d+):[-+.\w]+)+\s*(#
 
 @dataclass(frozen=True)
 class LocalFile:
-    """`title` is the user's name for it. A copy's folder is removed with the last reference."""
+    """`title` is the user's name for it. A copy is removed with the last reference."""
 
     title: str
     path: Path
@@ -44,17 +44,18 @@ class LocalFile:
             return "gzip" if stream.read(2) == b"\x1f\x8b" else None
 
     @property
-    def format(self) -> Literal["parquet", "libsvm", "delimited"]:
+    def format(self) -> Literal["parquet", "workbook", "libsvm", "delimited"]:
         """Judged by content, as a file's extension is often wrong or absent."""
         with self.binary() as stream:
             start = stream.read(1 << 16).removeprefix(codecs.BOM_UTF8)
         if start.startswith(b"PAR1") and b"\0" in start:
             return "parquet"
+        if start.startswith(_WORKBOOK):
+            return "workbook"
         for magic, name in _OTHER_FORMATS.items():
             if start.startswith(magic):
                 raise GlassboostError(
-                    f"{self.title} is {name}. Save the table as CSV, TSV, Parquet or LIBSVM, "
-                    "plain or gzipped."
+                    f"{self.title} is {name}. Save the table as CSV, TSV, .xlsx, Parquet or LIBSVM."
                 )
         lines = [line.strip() for line in start.splitlines()[:100]]
         # The end of a long line may be cut off, so judge each by its first entries.
@@ -84,8 +85,7 @@ class LocalFile:
             return self.copied(stream)
 
     def copied(self, stream: IO[Any]) -> "LocalFile":
-        scratch = tempfile.TemporaryDirectory(prefix="glassboost-")
-        path = Path(scratch.name, "table")
+        scratch, path = _scratch_file()
         is_text = isinstance(stream, io.TextIOBase)
         with path.open("w", encoding="utf-8", newline="") if is_text else path.open("wb") as copy:
             shutil.copyfileobj(stream, copy)
@@ -96,6 +96,15 @@ class LocalFile:
             f"{self.title} is not {self.encoding} text. Name its encoding with --encoding, "
             "such as cp1252 (Excel's CSV in the West) or utf-16 (Excel's Unicode text)."
         )
+
+
+def _scratch_file() -> tuple[Any, Path]:
+    """An owner that keeps a temporary file alive, and a path by which libraries can open it."""
+    if sys.platform == "linux":  # A file with no name goes even when the process is killed.
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        return file, Path("/proc/self/fd", str(file.fileno()))
+    folder = tempfile.TemporaryDirectory(prefix="glassboost-")
+    return folder, Path(folder.name, "table")
 
 
 def open_file(name: str | Path, encoding: str = "utf-8") -> LocalFile:
@@ -120,7 +129,8 @@ def open_file(name: str | Path, encoding: str = "utf-8") -> LocalFile:
     is_utf8 = codecs.lookup(encoding).name.startswith("utf-8")
     with file.binary() as stream:
         suits_duckdb = is_utf8 and stream.read(4) != codecs.BOM_UTF8 + b'"'
-    if (suits_duckdb and path.isprintable() and "\\" not in path) or file.format == "parquet":
+    suits_duckdb = suits_duckdb and path.isprintable() and "\\" not in path
+    if suits_duckdb or file.format in ("parquet", "workbook"):
         return file
     with file.text("utf-8-sig" if is_utf8 else encoding) as text:
         return file.copied(text)

@@ -1,28 +1,49 @@
 """Find the header among a file's first lines: it is the row that holds the names asked for."""
 
 import csv
+import re
 import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from glassboost.tables.cells import column_key, read_cell, tidy
 
+HEAD_ROWS = 100
 _SEPARATORS = (",", "\t", ";", "|")
+# A first row that counts from 0 over so many columns of fractions is no coincidence.
+_FEWEST_NUMBERED_COLUMNS = 4
 
 
 @dataclass(frozen=True)
 class Header:
-    """`above` are the rows before it and `below` the first after it. Without a header, no names."""
+    """`above` are the rows before it and `below` the first after it. Without a header, no names.
+
+    may_be_data : whether the names could as well be the first record
+    """
 
     separator: str
     names: list[str]
     above: list[list[str]]
     below: list[list[str]]
+    may_be_data: bool = False
 
     @property
     def n_rows(self) -> int:
         """The rows to skip to reach the data."""
         return len(self.above) + bool(self.names)
+
+    def as_data(self) -> "Header":
+        """The same rows with no header. Only words in a row of another width are then a title."""
+        titles = [
+            index
+            for index, row in enumerate(self.above)
+            if len(row) != len(self.names) and "text" in _kinds(row)
+        ]
+        start = titles[-1] + 1 if titles else 0
+        rows = [*self.above, self.names, *self.below]
+        while titles and not filled(rows[start]):
+            start += 1
+        return Header(self.separator, [], rows[:start], rows[start:])
 
 
 def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
@@ -38,10 +59,13 @@ def find_header(lines: Sequence[str], wanted: Collection[str]) -> Header:
     """Choose the separator and the row together, as a title or a ragged row misleads a sniffer."""
     names = {column_key(name) for name in wanted}
     choices = [_best_row(list(split_rows(lines, mark)), names, mark) for mark in _SEPARATORS]
-    (n_found, *_), header = max(choices, key=lambda choice: choice[0])
-    if n_found or not _is_data(header.names):
-        return header
-    return Header(header.separator, [], header.above, [header.names, *header.below])
+    return _checked(max(choices, key=lambda choice: choice[0])[1], names)
+
+
+def header_among(rows: list[list[str]], wanted: Collection[str]) -> Header:
+    """For rows that come in cells already."""
+    names = {column_key(name) for name in wanted}
+    return _checked(_best_row(rows, names, "")[1], names)
 
 
 def _best_row(
@@ -65,9 +89,24 @@ def _best_row(
     return rank, Header(separator, rows[best], rows[:best], rows[best + 1 :])
 
 
-def _is_data(row: list[str]) -> bool:
-    """pandas numbers the columns that have no names, so 0, 1, 2 is a header."""
-    if len(row) > 1 and filled(row) == [str(number) for number in range(len(filled(row)))]:
-        return False
-    kinds = [read_cell(cell).kind for cell in row]
-    return "number" in kinds and "text" not in kinds
+def _checked(header: Header, wanted: set[str]) -> Header:
+    """The likeliest row for a header may be the first record of a file that has none."""
+    if wanted.intersection(map(column_key, header.names)):
+        return header
+    kinds, cells = _kinds(header.names), filled(header.names)
+    if len(header.names) > 1 and cells == [str(number) for number in range(len(cells))]:
+        # pandas numbers the columns that have no names.
+        has_fractions = any(re.search(r"\d[.,]\d", cell) for row in header.below for cell in row)
+        is_plain = len(cells) >= _FEWEST_NUMBERED_COLUMNS and has_fractions
+        return replace(header, may_be_data=not is_plain)
+    if "text" not in kinds:
+        return header.as_data()
+    if kinds <= {"text", "missing"}:
+        return header
+    if wanted and all(re.fullmatch(r"f\d+", name) for name in wanted):
+        return header.as_data()
+    return replace(header, may_be_data=True)
+
+
+def _kinds(row: list[str]) -> set[str]:
+    return {read_cell(cell).kind for cell in row}

@@ -80,7 +80,7 @@ _KINDS = ("number", "date", "time", "missing")
 def spelling_bytes(spelling: Spelling) -> bytes:
     """Keep it beside the model, not inside: one table gives one model file, however it is spelt."""
     stored = {"version": _VERSION, "separator": spelling.separator, **spelling.conventions}
-    return json.dumps(stored).encode()
+    return json.dumps(stored | ({"units": spelling.units} if spelling.units else {})).encode()
 
 
 def load_spelling(run: Path) -> Spelling:
@@ -92,8 +92,9 @@ def load_spelling(run: Path) -> Spelling:
         known = {
             kind: stored[kind] for kind in CONVENTIONS if stored.get(kind) in CONVENTIONS[kind]
         }
-        return Spelling(known, stored["separator"])
-    except (ValueError, TypeError, KeyError) as error:
+        units = {name: str(unit) for name, unit in stored.get("units", {}).items()}
+        return Spelling(known, stored["separator"], units)
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise GlassboostError(f"{path} cannot be read: {error}") from None
 
 

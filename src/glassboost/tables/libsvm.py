@@ -63,7 +63,7 @@ def read_table_like(file: LocalFile, layout: Layout, labelled: bool, stream: boo
     if layout.schema.categories or layout.base_margin or (labelled and layout.labels):
         raise GlassboostError(
             f"{file.title} is a LIBSVM file, but the model needs columns with names: "
-            "give CSV or Parquet, as in training."
+            "give CSV, .xlsx or Parquet, as in training."
         )
     features, n_columns = SparseFeatures(file, stream), layout.schema.n_columns
     if features.n_columns > n_columns:

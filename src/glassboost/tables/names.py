@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -10,24 +10,33 @@ from glassboost.arrays import Ints
 from glassboost.data.schema import CategoryNames
 from glassboost.errors import counted
 from glassboost.tables.cells import folded, read_cell, tidy
-from glassboost.tables.furniture import names_a_total
+from glassboost.tables.non_data_rows import names_a_total
 from glassboost.tables.plain import distinct_texts
 from glassboost.tables.source import Batch, Source, listed, quoted
 
 MISSING_CODE, UNSEEN_CODE = -1, -2
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,8})(?:[.,]0{1,2})?")
+_CODE = re.compile("[A-Z]{2,4}")
 # A spelling is a slip of the hand if the usual one is at least this many times as common.
 _SLIP_RATIO = 4
 
 
-def count_names(source: Source, columns: Iterable[int]) -> dict[int, Counter[str]]:
+def count_names(
+    source: Source, columns: Iterable[int], exact: Container[int] = ()
+) -> dict[int, Counter[str]]:
+    """Count each column's texts, without those that mark a missing value."""
     counts: dict[int, Counter[str]] = {column: Counter() for column in columns}
     for batch in source.batches() if counts else ():
         for column, counter in counts.items():
-            texts, indices = distinct_texts(source, batch, column)
-            for text, count in zip(texts, np.bincount(indices).tolist(), strict=True):
-                if text:
-                    counter[text] += count
+            texts, indices = distinct_texts(source, batch, column, ["NA"])
+            for text, count in zip(texts, np.bincount(indices, batch.repeats), strict=True):
+                counter[text] += int(count)
+    for column, counter in counts.items():
+        has_other_marker = bool(counter.pop("", 0))
+        # Among codes such as EU and AS, NA is one too, if missing values are written otherwise.
+        are_codes = len(counter) > 1 and all(map(_CODE.fullmatch, counter))
+        if not (are_codes and (has_other_marker or column in exact)):
+            del counter["NA"]
     return counts
 
 
@@ -75,7 +84,8 @@ class Coder:
     def codes(self, batch: Batch) -> Ints:
         texts, indices = distinct_texts(self.source, batch, self.index, self._codes)
         codes = np.array([self._code(text) for text in texts], np.int32)[indices]
-        self._unseen_rows[int(batch.rows[0])] = int((codes == UNSEEN_CODE).sum())
+        repeats = 1 if batch.repeats is None else batch.repeats
+        self._unseen_rows[int(batch.rows[0])] = int(((codes == UNSEEN_CODE) * repeats).sum())
         return codes
 
     def say_what_was_changed(self) -> None:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from glassboost.errors import GlassboostError
+from glassboost.tables.cells import tidy
 from glassboost.tables.files import LocalFile
 from glassboost.tables.source import Batch, Source
 
@@ -20,6 +21,7 @@ class ParquetFile(Source):
         except (OSError, pa.ArrowException) as error:
             raise _damaged(file.title, error) from None
         super().__init__(file.title, self._parquet.schema_arrow.names, keep)
+        self.index_names = [*map(tidy, index_names(self._parquet.schema_arrow))]
 
     def read(self) -> Iterator[Batch]:
         start = 0
@@ -32,6 +34,12 @@ class ParquetFile(Source):
             raise _damaged(self.title, error) from None
 
 
+def index_names(schema: pa.Schema) -> list[str]:
+    """The columns that hold pandas' index. A range is described there, and has no column."""
+    described = (schema.pandas_metadata or {}).get("index_columns", ())
+    return [name for name in described if isinstance(name, str)]
+
+
 def _plain(column: pa.Array) -> pa.Array:
     """Numbers stay numbers, and all else that has a spelling becomes text, as in a CSV file."""
     if pa.types.is_dictionary(column.type):
@@ -39,6 +47,8 @@ def _plain(column: pa.Array) -> pa.Array:
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_nested(kind):
         return column
+    if pa.types.is_decimal(kind) and kind.scale > 0:  # As text, 1.234 could be taken for 1234.
+        return column.cast(pa.string()).cast(pa.float64())
     if pa.types.is_duration(kind):
         ticks_a_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
         return pc.divide(column.cast(pa.int64()).cast("f8", safe=False), ticks_a_second)

@@ -36,6 +36,13 @@ def distinct_texts(
     return ["" if text in missing else text for text in texts], encoded.indices.to_numpy()
 
 
+def without_markers(source: Source, values: Doubles) -> Doubles:
+    """A marker of the user's that is a number is missing however it is spelt: -999 or -999,0."""
+    cells = [cell for cell in map(read_cell, source.missing) if cell.kind == "number"]
+    markers = [comma if point is None else point for _, (point, comma), _ in cells]
+    return np.where(np.isin(values, np.array(markers)), np.nan, values) if markers else values
+
+
 def flags(answers: pa.Array) -> Bools:
     """Arrow's answers to a question about each cell, with no for a cell that is absent."""
     return answers.fill_null(False).to_numpy(zero_copy_only=False)
@@ -62,10 +69,7 @@ def _parse(source: Source, cells: pa.Array, form: Form) -> Doubles | None:
         return None  # A cast that fails is slow, so try a few cells first.
     else:
         values = _from_text(cells, form, source)
-    markers = [read_cell(marker).values[0] for marker in source.missing]
-    if values is None or form == "iso" or not markers:
-        return values
-    return np.where(np.isin(values, [mark for mark in markers if mark is not None]), np.nan, values)
+    return values if values is None or form == "iso" else without_markers(source, values)
 
 
 def _from_text(cells: pa.Array, form: Form, source: Source) -> Doubles | None:

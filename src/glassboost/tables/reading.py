@@ -1,8 +1,7 @@
 """Read a file to train on, or another in the way that a training file was read."""
 
-import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,15 +9,13 @@ from glassboost.data.schema import CategoryNames, Schema
 from glassboost.errors import GlassboostError, counted, did_you_mean
 from glassboost.tables.cells import tidy
 from glassboost.tables.files import LocalFile, open_file
+from glassboost.tables.grid import DoubtfulRows, Expected
 from glassboost.tables.layout import Layout
 from glassboost.tables.names import Coder, choose_names, count_names
-from glassboost.tables.source import Source, listed
+from glassboost.tables.source import Source, index_note, is_row_index, listed
 from glassboost.tables.survey import Column, Reading, Spelling, Survey
 from glassboost.tables.table import ColumnFeatures, Table
 from glassboost.tables.targets import LabelledRows, read_targets
-
-# What pandas calls an index that it saved, in a CSV file that it read again and in Parquet.
-_ROW_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
@@ -42,19 +39,21 @@ class FileOptions:
     missing: Sequence[str] = ()
     skip_unlabelled: bool = False
     stream: bool = False
+    sheet: str | None = None
+    doubtful_rows: DoubtfulRows = None
 
 
 def read_training_table(path: str | Path, roles: Roles, options: FileOptions) -> Table:
     """Work out what each column holds. The result's layout is for the model to remember."""
     file = open_file(path, options.encoding)
-    special = [*roles.labels, *filter(None, (roles.weight, roles.qid, roles.base_margin))]
+    _check_sheet(file, options)
     if file.format == "libsvm":
         if roles.weight or roles.qid or roles.base_margin or roles.drop or roles.categorical:
             raise GlassboostError(f"{file.title} is a LIBSVM file, so it has no columns to name.")
         from glassboost.tables import libsvm
 
         return libsvm.read_table(file, options.stream)
-    source = _open_source(file, [*special, *roles.drop, *roles.categorical], options)
+    source = _open_source(file, _expected_in_training(roles), options)
     if not roles.labels:
         raise GlassboostError(
             f"Name the column to predict with --label. {file.title} has {listed(source.names)}."
@@ -68,8 +67,9 @@ def read_training_table(path: str | Path, roles: Roles, options: FileOptions) ->
     for column, count in Counter([*labels, *named.values()]).items():
         if count > 1 or column in _dropped(source, roles.drop):
             raise GlassboostError(f"Column {source.names[column]!r} is given two roles.")
-    features = _feature_columns(source, {*labels, *named.values(), *_dropped(source, roles.drop)})
     forced = {source.find(name, "for --categorical") for name in roles.categorical}
+    taken = {*labels, *named.values(), *_dropped(source, roles.drop)}
+    features = _feature_columns(source, taken, forced)
     if options.skip_unlabelled:
         source = LabelledRows(source, labels, keep=not options.stream)
 
@@ -77,14 +77,17 @@ def read_training_table(path: str | Path, roles: Roles, options: FileOptions) ->
     surveyed = [column for column in [*features, *labels] if column not in forced]
     survey = Survey(source, surveyed + numeric, options.spelling, Spelling())
     readers = _choose_readers(source, survey, features, labels, forced)
+    layout = _layout_of(source, readers, features, labels)
+    units = {source.names[at]: Reading(unit=survey.unit(at)) for at in numeric if survey.unit(at)}
     layout = replace(
-        _layout_of(source, readers, features, labels),
+        layout,
+        readings=layout.readings | units,
         missing=tuple(sorted(source.missing)),
         **{role: source.names[column] for role, column in named.items()},  # type: ignore[arg-type]
     )
     targets = read_targets(source, layout, survey, labelled=True)
     data = ColumnFeatures(source, [readers[column] for column in features])
-    return Table(file.title, layout, data, targets, survey.spelling)
+    return Table(source.title, layout, data, targets, survey.spelling)
 
 
 def read_table_like(
@@ -102,15 +105,16 @@ def read_table_like(
     drop : columns to pass over where the model has no names, and so takes columns by position
     """
     file, schema = open_file(path, options.encoding), layout.schema
+    if not labelled:  # A command's one --sheet is for those of its files that have sheets.
+        _check_sheet(file, options)
     if file.format == "libsvm":
         from glassboost.tables import libsvm
 
         return libsvm.read_table_like(file, layout, labelled, options.stream)
     if labelled and not layout.labels:
         raise GlassboostError(f"{file.title} must be a LIBSVM file, as the training file is.")
-    wanted = [*(schema.names or ()), *(layout.labels if labelled else ())]
     options = replace(options, missing=[*options.missing, *layout.missing])
-    source = _open_source(file, wanted, options, scored=not labelled)
+    source = _open_source(file, _expected_like(layout, labelled), options)
     features = _aligned(source, schema, drop)
     labels = [source.find(label, "for the label") for label in layout.labels if labelled]
     if options.skip_unlabelled and labels:
@@ -131,21 +135,47 @@ def read_table_like(
         for column, index in enumerate(features)
     ]
     targets = read_targets(source, layout, survey, labelled)
-    return Table(file.title, layout, ColumnFeatures(source, readers), targets, survey.spelling)
+    return Table(source.title, layout, ColumnFeatures(source, readers), targets, survey.spelling)
 
 
-def _open_source(
-    file: LocalFile, wanted: Collection[str], options: FileOptions, scored: bool = False
-) -> Source:
+def _check_sheet(file: LocalFile, options: FileOptions) -> None:
+    if options.sheet is not None and file.format != "workbook":
+        raise GlassboostError(f"--sheet is for workbooks, and {file.title} is not one.")
+
+
+def _expected_in_training(roles: Roles) -> Expected:
+    numeric = [name for name in (roles.weight, roles.base_margin) if name]
+    others = [*filter(None, [roles.qid]), *roles.drop, *roles.categorical]
+    categories: dict[str, CategoryNames] = dict.fromkeys(roles.categorical, ())
+    return Expected([*roles.labels, *numeric, *others], categories, numeric, roles.labels)
+
+
+def _expected_like(layout: Layout, labelled: bool) -> Expected:
+    schema, labels = layout.schema, layout.labels if labelled else ()
+    names = [*(schema.names or ()), *labels, *filter(None, [layout.base_margin])]
+    categories = {schema.name(column): known for column, known in schema.categories.items()}
+    if labels and layout.classes:
+        categories[labels[0]] = layout.classes
+    others = [name for name in names if name not in categories]
+    numeric = [name for name in others if layout.reading(name).kind != "missing"]
+    return Expected(names, categories, numeric, labels, is_scored=not labelled)
+
+
+def _open_source(file: LocalFile, expected: Expected, options: FileOptions) -> Source:
+    expected, keep = replace(expected, doubtful_rows=options.doubtful_rows), not options.stream
     source: Source
     if file.format == "parquet":
         from glassboost.tables.parquet import ParquetFile
 
-        source = ParquetFile(file, keep=not options.stream)
+        source = ParquetFile(file, keep)
+    elif file.format == "workbook":
+        from glassboost.tables.workbook import Sheet
+
+        source = Sheet(file, options.sheet, expected, keep)
     else:
         from glassboost.tables.delimited import DelimitedFile
 
-        source = DelimitedFile(file, wanted, keep=not options.stream, scored=scored)
+        source = DelimitedFile(file, expected, keep)
     source.missing = frozenset(map(tidy, options.missing))
     return source
 
@@ -155,17 +185,14 @@ def _dropped(source: Source, names: Sequence[str]) -> set[int]:
     return {column for columns in found for column in columns}
 
 
-def _feature_columns(source: Source, taken: set[int]) -> list[int]:
+def _feature_columns(source: Source, taken: set[int], forced: set[int]) -> list[int]:
     features = []
     n_uses = Counter(name for column, name in enumerate(source.names) if column not in taken)
     for column, name in enumerate(source.names):
         if column in taken:
             continue
-        if not name or _ROW_INDEX.fullmatch(name):
-            source.note(
-                f"left out column {column + 1}, which has no name, as a saved row index has. "
-                "To use it, give it a name."
-            )
+        if is_row_index(name, source.index_names) and column not in forced:
+            source.note(index_note(name, column))
         elif n_uses[name] > 1:
             source.find(name, "")  # Refuses it.
         else:
@@ -190,7 +217,7 @@ def _choose_readers(
         advice = f" If the column holds names, pass --categorical {name!r}."
         readers[column] = survey.column(column, advice=advice)
     named = [column for column in [*features, *labels] if column not in readers]
-    for column, counts in count_names(source, named).items():
+    for column, counts in count_names(source, named, forced).items():
         if len(labels) > 1 and column in labels:
             raise GlassboostError(
                 f"With several labels each must be numbers, or true and false, but "
@@ -239,7 +266,11 @@ def _aligned(source: Source, schema: Schema, drop: Sequence[str]) -> list[int]:
             f"{listed(absent)}.{did_you_mean(absent[0], others)}"
         )
     dropped = _dropped(source, drop)
-    columns = [column for column in range(len(source.names)) if column not in dropped]
+    columns = [
+        column
+        for column, name in enumerate(source.names)
+        if column not in dropped and not is_row_index(name, source.index_names)
+    ]
     if len(columns) != schema.n_columns:
         advice = " Leave the others out with --drop." if len(columns) > schema.n_columns else ""
         raise GlassboostError(

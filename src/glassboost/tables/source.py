@@ -1,8 +1,9 @@
 """A table in a file, as batches of cells that have no meaning yet."""
 
 import logging
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -13,24 +14,30 @@ from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.tables.cells import column_key, tidy
 
 _CELLS_A_BATCH = 1_000_000
+# What pandas calls an index with no name, in a CSV file that it read again and in Parquet.
+_ROW_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
 class Batch:
     """`cells` has a column for each of the source's names; `rows` is for `Source.place`.
 
-    `parsed` spares a second pass the work of the first.
+    parsed : spares a second pass the work of the first
+    repeats : how many of the file's rows each row stands for, if not one
     """
 
     cells: pa.RecordBatch
     rows: Longs
     parsed: dict[tuple[int, str], Doubles | None] = field(default_factory=dict)
+    repeats: Longs | None = None
 
 
 class Source(ABC):
     """The base of the formats that have columns. It can be read any number of times."""
 
     separator = ""
+    why_empty = ""  # What a column with no values may have held.
+    decimal_mark: str | None = None  # Set where we spelt the numbers, so that nothing overrules it.
 
     def __init__(self, title: str, names: Sequence[str], keep: bool) -> None:
         """`keep` holds the cells in memory after the first pass."""
@@ -38,6 +45,9 @@ class Source(ABC):
         self.names = [tidy(name) for name in names]
         self.rows_a_batch = max(1_000, _CELLS_A_BATCH // max(len(names), 1))
         self.missing: frozenset[str] = frozenset()  # The user's own markers.
+        # By column, the row that states its unit, and that unit. Known after the first pass.
+        self.stated_units: dict[int, tuple[int, str]] = {}
+        self.index_names: Collection[str] = ()
         self._by_key: dict[str, list[int]] = {}
         for column, name in enumerate(self.names):
             self._by_key.setdefault(column_key(name), []).append(column)
@@ -98,6 +108,23 @@ class Source(ABC):
         return GlassboostError(
             f"{self.title}, {self.place(row)}, column {self.names[column]!r}: {problem}"
         )
+
+
+def is_row_index(name: str, index_names: Collection[str]) -> bool:
+    """`index_names` are the columns that the file itself declares as pandas' index."""
+    return name in index_names or _ROW_INDEX.fullmatch(name) is not None
+
+
+def index_note(name: str, column: int) -> str:
+    if _ROW_INDEX.fullmatch(name):
+        return (
+            f"left out column {column + 1}, which has no name, as a saved row index has. "
+            "To use it, give it a name."
+        )
+    return (
+        f"left out {name!r}, which is the index that pandas saved. "
+        "To use it, call reset_index() before saving."
+    )
 
 
 def quoted(text: object) -> str:

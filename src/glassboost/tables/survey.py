@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from glassboost.arrays import Doubles
-from glassboost.tables.cells import Cell, is_currency, is_measure, read_cell
-from glassboost.tables.plain import Form, distinct_texts, flags, plain_values
+from glassboost.tables.cells import Cell, column_key, lacks_century, read_cell
+from glassboost.tables.plain import Form, distinct_texts, flags, plain_values, without_markers
 from glassboost.tables.source import Batch, Source, quoted
+from glassboost.tables.units import changes_scale, may_go_unsaid, usual_spelling
 
 # For each kind of cell that has two conventions, their names in the order of `Cell.values`.
 CONVENTIONS = {"number": (".", ","), "date": ("day-first", "month-first")}
@@ -30,10 +31,14 @@ class Reading:
 
 @dataclass(frozen=True)
 class Spelling:
-    """How a file writes its values. `conventions` is keyed like CONVENTIONS, where known."""
+    """How a file writes its values. `conventions` is keyed like CONVENTIONS, where known.
+
+    units : by column name, what a row of units states
+    """
 
     conventions: dict[str, str] = field(default_factory=dict)
     separator: str = ""
+    units: dict[str, str] = field(default_factory=dict)
 
 
 class _Example(NamedTuple):
@@ -50,7 +55,9 @@ class _Tally:
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
-        self.n_booleans = 0
+        self.n_booleans = self.n_with_unit = 0
+        self.has_unmarked = False  # A number with neither a point nor a comma.
+        self.lacks_century: _Example | None = None
         self.examples: dict[str, _Example] = {}
         self.units: dict[str, _Example] = {}
         self.witnesses: dict[tuple[str, int], _Example] = {}
@@ -81,6 +88,7 @@ class _Tally:
             if is_marked.any():
                 grouped = rf"^\s*[-+]?[1-9][0-9]{{0,2}}[{form}][0-9]{{3}}\s*$"
                 tests += [is_marked, is_marked & ~flags(pc.match_substring_regex(cells, grouped))]
+            tests.append(is_present & ~is_marked)
         for index in sorted({int(test.argmax()) for test in tests if test.any()}):
             example = _Example(int(batch.rows[index]), str(cells[index].as_py()).strip())
             if is_text:
@@ -95,7 +103,12 @@ class _Tally:
         self.counts[kind] += count
         self.examples.setdefault(kind, example)
         if kind == "number" and (unit or first or second):  # Zero is zero in any unit.
-            self.units.setdefault(unit, example)
+            self.units.setdefault(usual_spelling(unit), example)
+            self.n_with_unit += count if unit else 0
+        if kind == "number" and not {".", ","} & set(example.text):
+            self.has_unmarked = True
+        if kind == "date" and not self.lacks_century and lacks_century(example.text):
+            self.lacks_century = example
         if first != second:
             reader = 0 if second is None else 1 if first is None else _EITHER
             self.witnesses.setdefault((kind, reader), example)
@@ -135,7 +148,8 @@ class Column:
             if (values := plain_values(self.source, batch, self.index, form)) is not None:
                 return values
         texts, indices = distinct_texts(self.source, batch, self.index)
-        return np.array([read_cell(text).values[self.convention] for text in texts], float)[indices]
+        values = np.array([read_cell(text).values[self.convention] for text in texts], float)
+        return (without_markers(self.source, values) if kind == "number" else values)[indices]
 
     def refuse_first(self, batch: Batch, is_bad: np.ndarray, problem: str) -> None:
         if is_bad.any():
@@ -165,9 +179,17 @@ class Survey:
 
     @property
     def spelling(self) -> Spelling:
-        shown = {kind: self._file_convention(kind) for kind in CONVENTIONS}
+        source = self._source
+        kinds = ["date"] if source.decimal_mark else CONVENTIONS
+        shown = {kind: self._file_convention(kind) for kind in kinds}
         known = {kind: convention for kind, convention in shown.items() if convention}
-        return Spelling(known, self._source.separator)
+        stated = source.stated_units
+        units = {source.names[at]: stated[at][1] for at in self._tallies if at in stated}
+        return Spelling(known, source.separator, units)
+
+    def unit(self, column: int) -> str:
+        """The unit that a column's cells are written with, if any."""
+        return next(filter(None, self._tallies[column].units), "")
 
     def is_boolean(self, column: int) -> bool:
         tally = self._tallies[column]
@@ -189,6 +211,8 @@ class Survey:
         """Read a column as its own cells suggest or, for a trained model, as `expected`."""
         tally, name = self._tallies[column], self._source.names[column]
         kind = expected.kind if expected else tally.kind
+        if tally.kind == "missing" and (not expected or kind != "missing"):
+            self._source.note(f"column {name!r} has no values.{self._source.why_empty}")
         if kind == "missing":
             return Column(self._source, column, Reading(kind))
         odd = [found for other, found in tally.examples.items() if other not in (kind, "missing")]
@@ -203,43 +227,62 @@ class Survey:
             )
         if placeholder := tally.examples.get("missing"):
             self._source.note(f"{quoted(placeholder.text)} in column {name!r} is read as missing.")
+        if kind == "number":
+            self._check_unit(column, expected, advice)
+        if short := tally.lacks_century:
+            problem = "is ambiguous: its century is not clear. Write the year with four digits."
+            raise self._source.error(short.row, column, f"{quoted(short.text)} {problem}")
+        convention = self._convention(column, kind, advice)
         if kind != "number" and not expected:
             scale = "days since 1970" if kind == "date" else "seconds since midnight"
-            self._source.note(f"column {name!r} holds {kind}s, which are read as {scale}.")
-        reading = Reading(kind, self._unit(column, expected, advice))
-        return Column(self._source, column, reading, self._convention(column, kind, advice))
+            text = tally.examples[kind].text
+            self._source.note(
+                f"column {name!r} holds {kind}s, which are read as {scale}: {quoted(text)} is "
+                f"{_shown(read_cell(text), convention)}."
+            )
+        return Column(self._source, column, Reading(kind, self.unit(column)), convention)
 
-    def _unit(self, column: int, expected: Reading | None, advice: str) -> str:
-        """The column's one unit. A currency sign is taken as formatting, and not remembered."""
-        units = self._tallies[column].units
-        named = [unit for unit in units if unit]
-        unit = named[0] if named else ""
-        may_be_left_out = (is_currency(unit) or is_measure(unit)) and unit not in ("%", "‰")
-        if len(named) > 1 or (len(units) > 1 and not may_be_left_out):
-            first, second = sorted(units[each] for each in [*named, ""][:2])
-            raise self._source.error(
+    def _check_unit(self, column: int, expected: Reading | None, advice: str) -> None:
+        """A column has one unit, and no other than in training."""
+        source, tally, name = self._source, self._tallies[column], self._source.names[column]
+        written, found = self.unit(column), dict(tally.units)
+        stated = ""
+        if column in source.stated_units:
+            stated = usual_spelling(source.stated_units[column][1])
+            found.setdefault(stated, _Example(*source.stated_units[column]))
+        usual = {column_key(other): unit for other, unit in self._usual.units.items()}
+        in_cells = usual_spelling(expected.unit) if expected else ""
+        trained = in_cells or usual_spelling(usual.get(column_key(name), ""))
+
+        named = [unit for unit in found if unit]
+        # A unit on a few cells may be there because theirs is not that of the rest.
+        is_usual = written in (stated, trained) or 2 * tally.n_with_unit > tally.counts["number"]
+        if named[1:] or (written and "" in found and not (is_usual and may_go_unsaid(written))):
+            first, second = sorted(found[each] for each in [*named, ""][:2])
+            raise source.error(
                 second.row,
                 column,
                 f"{quoted(second.text)} and {quoted(first.text)} are not in one unit. "
                 f"Write them alike.{advice}",
             )
-        kept = "" if is_currency(unit) else unit
-        if expected and units and kept != expected.unit:
-            both = {kept, expected.unit}
-            if "" not in both or both & {"%", "‰"}:
-                example, trained = units[unit], expected.unit
-                raise self._source.error(
-                    example.row,
-                    column,
-                    f"{quoted(example.text)} may be on another scale than in training, where "
-                    f"the column had {f'the unit {trained!r}' if trained else 'no unit'}.",
-                )
-        if unit:
-            self._source.note(
-                f"column {self._source.names[column]!r} is read as numbers without their "
-                f"{unit!r}, as in {quoted(units[unit].text)}."
+        unit = written or stated
+        if unit and trained:
+            differs = unit != trained
+        else:
+            differs = bool(written and not may_go_unsaid(written)) or changes_scale(in_cells)
+        if expected and found and differs:
+            raise source.error(
+                found[unit].row,
+                column,
+                f"{quoted(found[unit].text)} may be on another scale than in training, where the "
+                f"column had {f'the unit {trained!r}' if trained else 'no unit'}. Convert the "
+                "values, and write them as in training.",
             )
-        return kept
+        if written:
+            source.note(
+                f"column {name!r} is read as numbers without their unit, "
+                f"as in {quoted(found[written].text)}."
+            )
 
     def _convention(self, column: int, kind: str, advice: str) -> int:
         witnesses = self._tallies[column].witnesses
@@ -253,13 +296,13 @@ class Survey:
                 f"{quoted(second.text)} and {quoted(first.text)} differ in their {what}. "
                 f"Write them alike.{advice}",
             )
-        if first or second or not either:
+        if first or second or not either or (kind == "number" and self._source.decimal_mark):
             return int(bool(second))
         convention = self._file_convention(kind)
         if not convention and (kind == "date" or self._usual.separator == self._source.separator):
             convention = self._usual.conventions.get(kind)
         is_plain = kind == "number" and "." in either.text
-        if not convention and is_plain and self._source.separator != ";":
+        if not convention and is_plain and self._takes_point(column):
             convention = "."
         cell = read_cell(either.text)
         if not convention:
@@ -271,6 +314,14 @@ class Survey:
                 f"{_shown(cell, reader)}, by the way that other {kind}s are written."
             )
         return reader
+
+    def _takes_point(self, column: int) -> bool:
+        """Whether 1.234 has a decimal point where no cell of the file proves it."""
+        if self._source.separator in (",", ";"):
+            return self._source.separator == ","
+        # Beside 950, points that always have three digits after them may group thousands.
+        usual = self._usual.conventions.get("number")
+        return usual == "." if usual else not self._tallies[column].has_unmarked
 
     def _file_convention(self, kind: str) -> str | None:
         proved = [name for n, name in enumerate(CONVENTIONS[kind]) if (kind, n) in self._proved]
@@ -298,4 +349,4 @@ def _ambiguity(text: str, cell: Cell) -> str:
 
 def _shown(cell: Cell, reader: int) -> str:
     value = cell.values[reader] or 0.0
-    return f"{value:g}" if cell.kind == "number" else str(np.datetime64(int(value // 1), "D"))
+    return f"{value:g}" if cell.kind != "date" else str(np.datetime64(int(value // 1), "D"))

@@ -33,7 +33,7 @@ class Features(Protocol):
 
 @dataclass(frozen=True)
 class ColumnFeatures:
-    """The features of a CSV or Parquet file, with one reader for each of the layout's columns."""
+    """The features of a file that has columns, with one reader for each of the layout's columns."""
 
     source: Source
     readers: Sequence[Column | Coder]

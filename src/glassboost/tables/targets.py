@@ -23,12 +23,14 @@ def read_targets(
     """Each as the argument of `DMatrix` that takes it. Unless `labelled`, only the offset."""
     readers: dict[str, _Reader] = {}
     if layout.base_margin:
-        column = survey.column(source.find(layout.base_margin, "for the offset"), Reading())
+        index = source.find(layout.base_margin, "for the offset")
+        column = survey.column(index, layout.reading(layout.base_margin))
         readers["base_margin"] = lambda batch: _complete(column, batch, "offset")
     if labelled:
         readers["label"] = _label_reader(source, layout, survey)
     if labelled and layout.weight:
-        weights = survey.column(source.find(layout.weight, "for the weights"), Reading())
+        index = source.find(layout.weight, "for the weights")
+        weights = survey.column(index, layout.reading(layout.weight))
         readers["weight"] = lambda batch: _weights(weights, batch)
     if labelled and layout.qid:
         readers["qid"] = _query_reader(source, source.find(layout.qid, "for the queries"))
@@ -45,6 +47,8 @@ class LabelledRows(Source):
     def __init__(self, whole: Source, labels: Sequence[int], keep: bool) -> None:
         super().__init__(whole.title, whole.names, keep)
         self.separator, self.missing = whole.separator, whole.missing
+        self.decimal_mark, self.stated_units = whole.decimal_mark, whole.stated_units
+        self.why_empty = whole.why_empty
         self._whole, self._labels = whole, labels
 
     def place(self, row: int) -> str:
