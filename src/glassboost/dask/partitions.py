@@ -35,7 +35,8 @@ def delayed_partitions(collection: Any, argument: str) -> list[Any]:
         )
     if any(count > 1 for count in collection.numblocks[1:]):
         collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-    return list(collection.to_delayed().ravel())
+    # An optimized graph lets go of its futures, so data that only it refers to would be freed.
+    return list(collection.to_delayed(optimize_graph=False).ravel())
 
 
 @dataclass(frozen=True, eq=False)
