@@ -63,6 +63,10 @@ def changed(data, path, value):
         ("plain", (*TREE[:3], "tree_info", 0), 1, "output that is out of range"),
         ("plain", (*TREE[:3], "iteration_indptr", 1), 9, "must ascend"),
         ("plain", (*SIZES, "num_class"), "2000000000", "num_class"),
+        ("plain", (*SIZES, "num_class"), "1000000", "1,000,000 outputs, .* trees for 1"),
+        ("plain", (*SIZES, "num_target"), "1000000", "num_target declares 1,000,000"),
+        ("plain", (*SIZES, "num_feature"), "2000000000", "num_feature"),
+        ("plain", (*TREE[:3], "gbtree_model_param", "num_parallel_tree"), "1000000", "1,000,000"),
         ("plain", (*SIZES, "base_score"), "[NaN]", "base_score"),
         ("plain", ("learner", "objective"), ..., "learner.objective is missing"),
         ("plain", ("learner", "feature_names"), ["a"], "should have 6"),
@@ -77,6 +81,13 @@ def changed(data, path, value):
 def test_a_fault_is_refused_by_name(kind, path, value, cause):
     with pytest.raises(GlassboostError, match=cause):
         files.loads(changed(valid(kind, "json"), path, value))
+
+
+def test_a_model_without_trees_may_not_declare_a_million_outputs_either():
+    data = files.dumps(case("plain").model.select_rounds(range(0)), "json")
+    assert files.loads(changed(data, (*SIZES, "num_class"), "5000")).n_outputs == 5000
+    with pytest.raises(GlassboostError, match="1,000,000 outputs"):
+        files.loads(changed(data, (*SIZES, "num_class"), "1000000"))
 
 
 def test_a_cycle_away_from_the_root_is_refused():
@@ -138,7 +149,7 @@ def check_that_it_works(model, X):
     dump_trees(model, "", True, "json")
     if model.schema.n_columns < 100 and "cover" not in model.lacks:
         contributions(model, block, all_trees(model), 1)
-    saved = files.dumps(model, "json")
+    saved = files.dumps(replace(model, unknown=()), "json")
     assert files.dumps(files.loads(saved), "json") == saved
 
 

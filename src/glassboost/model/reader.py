@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.arrays import Floats, Longs
+from glassboost.data.limits import MAX_COLUMNS
 from glassboost.data.schema import Schema
 from glassboost.errors import GlassboostError, warn
 from glassboost.model import versions
@@ -21,6 +22,8 @@ from glassboost.model.tree_reader import MAX_INDEX, read_tree
 from glassboost.params import formulas_in
 
 MAX_OUTPUTS = 2**20
+# A count beyond this must be borne out by the file's trees.
+_MAX_DECLARED = 2**17
 _MAX_CATEGORY_BITS = 2**32  # Prediction keeps a bit for each code up to a split's largest.
 _TREE_STATISTICS = {"cover": "sum_hessian", "gain": "loss_changes", "base_weight": "base_weights"}
 
@@ -53,6 +56,7 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
         model.schema = replace(schema, missing=facts.rules)
     _read_trees(model, contents, weights)
     _read_rounds(model, contents, Fields(dict(supplied)))
+    _check_declared_sizes(model, sizes)
     model.lacks = _lacks(model, contents) | ({"categories"} if unnamed else set())
     if unnamed:
         warn(
@@ -121,7 +125,7 @@ def _schema(
     learner: Fields, contents: Fields, version: versions.Version | None
 ) -> tuple[Schema, list[str]]:
     """Return the schema, and the columns whose category names could not be read."""
-    n_columns = learner.child("learner_model_param").count("num_feature", MAX_INDEX)
+    n_columns = learner.child("learner_model_param").count("num_feature", MAX_COLUMNS)
     names, types = learner.texts("feature_names"), learner.texts("feature_types")
     for key, entries in (("feature_names", names), ("feature_types", types)):
         if entries and len(entries) != n_columns:
@@ -172,6 +176,22 @@ def _read_rounds(model: Model, contents: Fields, supplied: Fields) -> None:
     else:
         trees_a_round = model.num_parallel_tree * (int(outputs.max(initial=0)) + 1)
         model.iteration_indptr = [*range(0, n_trees, trees_a_round), n_trees]
+
+
+def _check_declared_sizes(model: Model, sizes: Fields) -> None:
+    """Prediction and training allocate by these, however small the file is."""
+    widest = max((tree.n_outputs for tree in model.trees), default=0)
+    n_served = max(widest, len(set(model.tree_outputs)))
+    if model.n_outputs > (n_served or _MAX_DECLARED):
+        raise sizes.error(
+            "num_class" if model.num_class == model.n_outputs else "num_target",
+            f"declares {model.n_outputs:,} outputs, but the model has trees for {n_served:,}",
+        )
+    if model.num_parallel_tree > max(len(model.trees), _MAX_DECLARED):
+        raise GlassboostError(
+            f"num_parallel_tree is {model.num_parallel_tree:,}, but the model has "
+            f"{len(model.trees):,} trees"
+        )
 
 
 def _leading_run(outputs: Longs) -> int:
