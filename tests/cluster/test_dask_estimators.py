@@ -6,6 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_matrix
 from sklearn.base import clone
 from sklearn.metrics import median_absolute_error
 
@@ -34,6 +35,30 @@ def fitted(client, name, *arguments, settings=SETTINGS, **options):
     estimator = clone(getattr(gb.dask, f"Dask{name}")(**settings))
     estimator.client = client
     return estimator.fit(*arguments, **options)
+
+
+@pytest.mark.parametrize("data_split_mode", [0, 1])
+@pytest.mark.parametrize("form", ["marked", "sparse", "dense"])
+def test_a_model_keeps_what_missing_meant_on_every_worker(client, spread, form, data_split_mode):
+    X, y = table()
+    zeros = np.where(np.abs(X) > 0.5, X, 0)
+    marked = np.where(zeros == 0, -999, X)
+    trained, missing, given = {
+        "marked": (marked, -999, marked),
+        "sparse": (csr_matrix(zeros), None, zeros),
+        "dense": (zeros, None, csr_matrix(zeros)),
+    }[form]
+    booster = None
+    for data, marker in ((trained, missing), (given, None)):
+        options = {"missing": marker, "data_split_mode": data_split_mode}
+        dtrain = gb.dask.DaskDMatrix(client, spread(data), spread(y), **options)
+        booster = gb.dask.train(client, {}, dtrain, 2, xgb_model=booster)["booster"]
+    matrix = gb.DMatrix(trained, y, missing=missing)
+    expected = gb.train({}, matrix, 4)
+    assert_same_model(booster, expected)
+    for predict in (gb.dask.predict, gb.dask.inplace_predict):
+        values = client.compute(predict(client, booster, spread(given)), sync=True)
+        np.testing.assert_array_equal(values, expected.predict(matrix))
 
 
 @pytest.mark.parametrize("name", ["XGBClassifier", "XGBRFClassifier"])

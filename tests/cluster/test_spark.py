@@ -136,6 +136,17 @@ def test_sparse_and_dense_vectors_may_share_a_column(spark):
     np.testing.assert_array_equal(margins[:, 1], expected.predict(X, output_margin=True))
 
 
+def test_a_model_keeps_its_marker_of_missing_values(spark):
+    X, y = table()
+    marked = np.nan_to_num(X, nan=-999)
+    data = spark_frame(spark, features=marked, label=y)
+    booster = SparkXGBRegressor(missing=-999.0, num_workers=2, **SETTINGS).fit(data).get_booster()
+    expected = gb.XGBRegressor(**SETTINGS).fit(X, y).predict(X)
+    scored = SparkXGBRegressorModel(booster).transform(data)
+    assert (marked == -999).any()
+    np.testing.assert_array_equal(values_of(scored, "prediction"), expected)
+
+
 def test_a_saved_model_of_format_1_still_loads(spark):
     model = SparkXGBRegressorModel.load(str(Path(__file__).parent / "fixtures" / "spark-model-1"))
     scored = model.transform(spark_frame(spark, x=np.array([[0.0], [1.0]])))

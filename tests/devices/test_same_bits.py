@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 
 import glassboost as gb
 from glassboost.grow import buffers
@@ -281,6 +282,15 @@ def test_predictions_are_the_cpus(gpu, setting, container, monkeypatch):
         monkeypatch.setattr(prediction, "PART_BYTES", part_bytes)
         assert [booster.predict(data, **kind).tobytes() for kind in kinds] == expected
     assert booster.predict(data.slice([])).size == 0
+
+
+def test_absent_entries_are_zeros_where_training_was_dense(gpu):
+    X = np.random.default_rng(0).integers(-1, 2, (500, 4)).astype(float)
+    booster = gb.train({}, gb.DMatrix(X, (X == 0).sum(axis=1)), 3)
+    X[::7, 1] = np.nan
+    expected = booster.inplace_predict(X)
+    booster.set_param("device", gpu)
+    assert_array_equal(booster.inplace_predict(csr_array(X)), expected)
 
 
 def test_subnormal_thresholds_part_rows_as_on_the_cpu(gpu):

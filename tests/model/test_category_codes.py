@@ -11,6 +11,7 @@ import xgboost as xgb
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glassboost as gb
+from glassboost.model import files
 from tests.data.naive import Batches, in_batches
 
 PARAMS = {"nthread": 1}
@@ -55,6 +56,15 @@ def test_a_model_without_names_takes_the_containers_own_codes(nameless, table, t
         expected = theirs.predict(xgb.DMatrix(FRAME, enable_categorical=True), **{kind: True})
         for matrix in matrices:  # SHAP values are summed in another order.
             assert_allclose(booster.predict(matrix, **{kind: True}), expected, atol=1e-5)
+
+
+def test_a_dump_takes_the_containers_own_codes_too():
+    theirs = fit(xgb, FRAME)
+    dump = json.dumps(theirs.get_dump(dump_format="json")).encode()
+    supplied = {"objective": "reg:squarederror", "base_score": Y.mean(), "feature_types": ["c"]}
+    model = files.loads(dump, supplied | {"feature_names": ["level"]})
+    booster = gb.Booster(model_file=files.dumps(model, "ubj"))
+    assert_allclose(booster.inplace_predict(FRAME), theirs.inplace_predict(FRAME), rtol=1e-5)
 
 
 def test_a_model_without_names_is_trained_further_on_those_codes(nameless):

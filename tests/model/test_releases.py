@@ -34,6 +34,8 @@ def test_every_release_predicts_its_own_margins_here_and_once_saved_again():
     for path in [*root.glob("*/*.model.[ju]*"), *root.glob("*/*.dump.json")]:
         side, about = path.name[:3], json.loads(path.with_name("case.json").read_text())
         supplied = {"objective": "reg:linear", "base_score": 0.5, "num_feature": 6}
+        if about["params"].get("booster") == "dart":  # Its dump is among the blamed.
+            supplied["weight_drop"] = np.ones(about["rounds"])
         model = files.load(path, supplied | about["params"])
         release = ".".join(map(str, model.writer_version))
         assert release.startswith(about["versions"][side])
@@ -114,10 +116,8 @@ def test_a_dump_and_the_parameters_give_the_model_back(kind):
     assert "cover" in files.loads(as_dump(booster, False), supplied).lacks - model.lacks
 
 
-def test_a_dump_says_what_it_assumes_and_asks_for_what_it_cannot():
+def test_a_dump_asks_for_what_it_cannot_be_read_without():
     booster = case("plain").booster.copy()
-    with pytest.warns(GlassboostWarning, match="objective=reg:squarederror and base_score=0.5"):
-        files.loads(as_dump(booster))
     with pytest.raises(GlassboostError, match="num_class"):
         files.loads(as_dump(booster), {"objective": "multi:softprob"})
     booster.feature_names = names = ["f5", "b", "c", "d", "e", "f0"]

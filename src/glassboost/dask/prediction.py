@@ -95,11 +95,11 @@ def map_rows(
     probe: Scorer | None = None,
     keep_index: bool = True,
 ) -> Any:
-    """`probe`, or else `score`, is tried on a blank row here, to learn the result's shape."""
+    """`probe`, or else `score`, is tried on no rows here, to learn the result's shape."""
     client, booster = client_of(client), _booster_of(model)
     with diverted_warnings([]):
-        blank = np.full((1, booster.num_features()), np.nan, np.float32)
-        example = (probe or score)(booster, blank, None)[:0]
+        no_rows = np.empty((0, booster.num_features()), np.float32)
+        example = (probe or score)(booster, no_rows, None)
     shipped = dask.delayed(booster.copy(), traverse=False)
     as_frame = keep_index and isinstance(data, dd.DataFrame) and example.ndim <= 2
     call = partial(_score_partition, score, as_frame)

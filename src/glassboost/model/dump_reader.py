@@ -12,15 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.errors import GlassboostError, warn
+from glassboost.arrays import Floats
+from glassboost.errors import GlassboostError
 from glassboost.model import versions
 from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields
 from glassboost.model.reader import MAX_OUTPUTS, read_document
 from glassboost.model.tree_reader import MAX_INDEX
-from glassboost.params import POISSON_STEP
+from glassboost.params import POISSON_STEP, parse
 
 _NEVER_HELD = {"base_score", "objective", "num_class", "tree_outputs", "schema", "weight"}
+# These stand in, so that a replay has something to start from. Nothing predicts on them.
 _DEFAULTS = {"objective": "reg:squarederror", "base_score": 0.5}
 # The settings without which XGBoost refuses to load an objective, with their defaults.
 _REQUIRED_SETTINGS: dict[str, tuple[str, dict[str, float]]] = {
@@ -52,19 +54,23 @@ def read_dump(dump: list[Any], supplied: Mapping[str, Any]) -> Model:
     objective = _objective(given)
     if objective["name"].startswith("multi:") and num_class < 2:
         raise GlassboostError(f"a dump of {objective['name']} needs num_class to be supplied")
-    n_quantiles = np.size(given.values.get("quantile_alpha", 0.5))
-    n_targets = max(n_quantiles, 1) if objective["name"] == "reg:quantileerror" else 1
-    n_outputs = max(num_class, n_targets)
+    n_targets = given.count("num_target", MAX_OUTPUTS, default=1)
+    if objective["name"] == "reg:quantileerror":
+        n_targets = len(_quantile_levels(given))
+    n_outputs = max(num_class, n_targets, 1)
     if len(trees) % (n_parallel * n_outputs):
         raise GlassboostError(f"its {len(trees)} trees do not make whole rounds of these outputs")
-    contents = {
+    contents: dict[str, Any] = {
         "gbtree_model_param": {"num_trees": len(trees)},
         "tree_info": [index // n_parallel % n_outputs for index in range(len(trees))],
         "trees": trees,
     }
+    if "weight_drop" in given:
+        contents["weight_drop"] = _tree_weights(given, len(trees))
     base_score = np.ravel(given.get("base_score", default=_DEFAULTS["base_score"]))
     learner = {
         "feature_names": list(names),
+        "feature_types": list(given.values.get("feature_types", ())),
         "gradient_booster": {"model": contents, "name": "gbtree"},
         "learner_model_param": {
             "base_score": ",".join(map(str, base_score)),
@@ -75,14 +81,35 @@ def read_dump(dump: list[Any], supplied: Mapping[str, Any]) -> Model:
         "objective": objective,
     }
     model = read_document({"learner": learner, "version": list(versions.DUMP)}, given.values)
-    model.lacks |= _NEVER_HELD
-    if assumed := [f"{key}={value}" for key, value in _DEFAULTS.items() if key not in given]:
-        warn("dump-incomplete", f"A dump holds only trees. Assuming {' and '.join(assumed)}.")
+    model.lacks |= _NEVER_HELD - ({"weight"} if "weight_drop" in given else set())
+    needed = [*_DEFAULTS, "weight_drop"] if _may_drop_trees(given) else [*_DEFAULTS]
+    model.unknown = tuple(name for name in needed if name not in given)
     return model
+
+
+def _may_drop_trees(given: Fields) -> bool:
+    """A dump does not show dart. Later releases of XGBoost drop trees under any `booster`."""
+    rates = (str(given.get(name, default=0)).lower() for name in ("rate_drop", "one_drop"))
+    return given.get("booster", default="") == "dart" or bool({*rates} - {"0", "0.0", "false"})
+
+
+def _tree_weights(given: Fields, n_trees: int) -> Floats:
+    return Fields({"weight_drop": np.ravel(given.get("weight_drop"))}).floats(
+        "weight_drop", n_trees
+    )
+
+
+def _quantile_levels(given: Fields) -> tuple[float, ...]:
+    if "quantile_alpha" not in given:
+        raise GlassboostError("a dump of reg:quantileerror needs quantile_alpha to be supplied")
+    return tuple(parse({"quantile_alpha": given.get("quantile_alpha")})["quantile_alpha"])
 
 
 def _objective(given: Fields) -> dict[str, Any]:
     name = given.get("objective", str, _DEFAULTS["objective"])
+    if name == "reg:quantileerror":
+        levels = str(list(_quantile_levels(given)))
+        return {"name": name, "quantile_loss_param": {"quantile_alpha": levels}}
     if name not in _REQUIRED_SETTINGS:
         return {"name": name}
     block, defaults = _REQUIRED_SETTINGS[name]

@@ -27,6 +27,7 @@ class Model:
     formulas : the XGBoost release whose gradients fitted it, which its file names as the writer
     writer_version : the XGBoost release named in the file that this was read from, if any
     lacks : the fields of `Model` and `Tree` that the file did not hold, which have stand-ins here
+    unknown : what a dump needs to predict and was not given, by the names that it is given under
     """
 
     schema: Schema
@@ -42,6 +43,7 @@ class Model:
     formulas: str = Params.formulas
     writer_version: tuple[int, ...] | None = None
     lacks: frozenset[str] = frozenset()
+    unknown: tuple[str, ...] = ()
 
     @property
     def n_outputs(self) -> int:
@@ -50,6 +52,16 @@ class Model:
     @property
     def n_rounds(self) -> int:
         return len(self.iteration_indptr) - 1
+
+    def require_complete(self, action: str) -> None:
+        if self.unknown:
+            names = " and ".join(f"`{name}`" for name in self.unknown)
+            raise GlassboostError(
+                f"This model cannot {action} without its {names}: it comes from a dump, which "
+                "holds only trees. Pass what is lacking to `glassboost.model.files.load(path, "
+                "{...})`. A `Booster` also takes `objective` and `base_score` as parameters, and "
+                "a replay infers what it can from the training data."
+            )
 
     def add_round(self, trees: Sequence[Tree], outputs: Sequence[int]) -> None:
         self.trees += trees

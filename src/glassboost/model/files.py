@@ -21,6 +21,7 @@ def dumps(model: Model, raw_format: str) -> bytes:
     """Return the model as "json" or "ubj". Equal models give equal bytes."""
     if raw_format not in _ENCODERS:
         raise GlassboostError(f"A model's format is 'json' or 'ubj', not {raw_format!r}.")
+    model.require_complete("be saved")  # The file would state the stand-ins as facts.
     try:
         return _ENCODERS[raw_format](write_document(model))
     except UnicodeEncodeError as error:
@@ -31,8 +32,8 @@ def loads(data: bytes | bytearray | memoryview, supplied: Mapping[str, Any] | No
     """Read a model of XGBoost 1.0 to 3.5, or a JSON dump. The content tells the format.
 
     supplied : what the file may lack. A dump takes `objective`, `base_score`, `num_class`,
-        `quantile_alpha`, `num_parallel_tree`, `num_feature` and `feature_names`.
-        What a file does hold prevails,
+        `num_target`, `quantile_alpha`, `num_parallel_tree`, `num_feature`, `feature_names`,
+        `feature_types`, and `weight_drop` if `booster` is "dart". What a file does hold prevails,
         and other keys are ignored, so a run's parameters can be passed as they are.
     """
     return _read(bytes(data), supplied or {}, "the model")

@@ -10,7 +10,7 @@ import numpy as np
 from glassboost.arrays import Longs
 from glassboost.data.categories import names_in_model_codes
 from glassboost.data.schema import Schema, check_features
-from glassboost.errors import GlassboostError
+from glassboost.errors import GlassboostError, warn
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
@@ -21,6 +21,16 @@ _BY_NODE = ("feature", "threshold", "default_left", "gain", "value", "base_weigh
 def load_model(source: Any, settings: Mapping[str, Any], schema: Schema) -> Model:
     """`settings` and the data's `schema` fill in what a dump lacks."""
     supplied = {**settings, "num_feature": schema.n_columns, "feature_names": schema.names}
+    model = _read(source, supplied)
+    if unknown := [name for name in ("objective", "base_score") if name in model.unknown]:
+        warn(
+            "dump-incomplete",
+            f"A dump holds only trees, so the replay must infer its {' and '.join(unknown)}.",
+        )
+    return replace(model, unknown=())  # The replay says what it inferred, and how well that fits.
+
+
+def _read(source: Any, supplied: Mapping[str, Any]) -> Model:
     if isinstance(source, str | os.PathLike):
         return files.load(source, supplied)
     if isinstance(source, bytes | bytearray):

@@ -28,11 +28,13 @@ from glassboost.training.arguments import (
 from glassboost.training.configuration import read_config, write_config
 from glassboost.training.evaluation import CustomMetric, format_scores, metric_names
 from glassboost.training.learner import CustomObjective, Learner
+from glassboost.training.overflow import require_finite
 from glassboost.training.prediction import matrix_to_score, squeezed
 from glassboost.training.thresholds import threshold_histogram
 
 PathLike = str | os.PathLike[str]
 _PICKLE_VERSION = 1
+_SHAPE_OF_A_DUMP = ("objective", "num_class", "num_target", "quantile_alpha", "num_parallel_tree")
 
 
 class Booster:
@@ -56,6 +58,7 @@ class Booster:
         elif hasattr(model_file, "save_raw"):
             self._load_foreign(model_file)
         elif model_file is not None:
+            self._learner.configure(changes)  # A dump takes what it lacks from them.
             self.load_model(model_file)
         for data in cache or ():
             require_matrix(data, "cache")
@@ -179,6 +182,7 @@ class Booster:
             result = predictor.interactions(data, bool(approx_contribs))
         else:
             result = predictor.margin(data) if output_margin else predictor.value(data)
+            require_finite(result, predictor, data)
         return result if strict_shape else squeezed(result)
 
     def inplace_predict(
@@ -220,10 +224,14 @@ class Booster:
 
     def load_model(self, fname: PathLike | bytes | bytearray) -> None:
         """Replace the model with one from a file or from `save_raw`, of either library."""
+        supplied = self._learner.settings if self._learner.blank else {}
+        shape = {name: supplied.get(name) for name in _SHAPE_OF_A_DUMP}
         if isinstance(fname, bytes | bytearray):
-            self._learner.load(files.loads(fname))
+            self._learner.load(files.loads(fname, shape))
         else:
-            self._learner.load(files.load(_path(fname)))
+            self._learner.load(files.load(_path(fname), shape))
+        if "base_score" in self.model.unknown and "base_score" in supplied:
+            self._learner.configure({"base_score": supplied["base_score"]})
 
     def copy(self) -> Self:
         return copy.copy(self)
@@ -364,7 +372,7 @@ class Booster:
         with_stats: bool = False,
         dump_format: str = "text",
     ) -> None:
-        """Write `get_dump` to a path or an open file. `load_model` cannot read it."""
+        """Write `get_dump` to a path or an open file. It holds the trees and nothing else."""
         trees = self.get_dump(fmap, with_stats, dump_format)
         if dump_format == "json":
             text = "[\n" + ",\n".join(trees) + "\n]"

@@ -88,6 +88,7 @@ class Learner:
             _check_shape(self.model, changes)
             if "base_score" in changes:
                 self._replace_base_score(changes["base_score"])
+            self.model.unknown = tuple(name for name in self.model.unknown if name not in changes)
         metrics = self.settings.get("eval_metric", ()) + changes.get("eval_metric", ())
         self.settings |= changes | {"eval_metric": tuple(dict.fromkeys(metrics))}
         self._settled = None
@@ -121,6 +122,7 @@ class Learner:
             trainer.reconfigure(params)
             return trainer
         self._trainer = None
+        self.model.require_complete("be trained further")
         self.expect(dtrain)
         if dtrain.max_bin not in (None, Params.max_bin) and "max_bin" not in self.settings:
             self.configure({"max_bin": dtrain.max_bin})
@@ -250,6 +252,9 @@ def _check_shape(model: Model, settings: Settings) -> None:
         "num_target": 1 if model.num_class else model.n_outputs,
         "num_feature": model.schema.n_columns,
     }
+    levels = settings.get("quantile_alpha", ())
+    if model.unknown and len(levels) > model.n_outputs:
+        raise GlassboostError("Give `quantile_alpha` when a dump is loaded: it sets the outputs.")
     for name, value in actual.items():
         if max(settings.get(name) or value, 1) != max(value, 1):
             raise GlassboostError(

@@ -20,6 +20,7 @@ from glassboost.training.callbacks import CallbackList, EvalsLog
 from glassboost.training.environment import environment_listeners
 from glassboost.training.evaluation import CustomMetric, by_dataset
 from glassboost.training.learner import CustomObjective
+from glassboost.training.overflow import warn_if_diverged
 
 
 def train(
@@ -106,5 +107,7 @@ def run_rounds(
             if callbacks.asks_to_stop("after_iteration", booster, epoch):
                 break
         booster = callbacks.pass_model("after_training", booster)
+    if n_rounds:
+        warn_if_diverged(learner.predictor(), dtrain, collective)
     booster._learner.collective = ALONE
     return booster.reset()

@@ -37,6 +37,7 @@ class Predictor:
 
     def margin(self, data: DMatrix) -> Floats:
         """(rows, outputs)"""
+        self.model.require_complete("predict")
         if self.cache is not None and len(self.rounds) == self.model.n_rounds:
             return self.cache.margin(data, self.n_threads, self.processor).copy()
         margin = starting_margin(self.model, self.objective, data.meta)
@@ -54,12 +55,14 @@ class Predictor:
 
     def contributions(self, data: DMatrix, approximate: bool) -> Floats:
         """(rows, outputs, features + 1). The last is the bias, which holds the intercept."""
+        self.model.require_complete("predict")
         values = self._by_block(shap.contributions, data, self.n_threads, approximate)
         values[:, :, -1] += starting_margin(self.model, self.objective, data.meta)
         return values
 
     def interactions(self, data: DMatrix, approximate: bool) -> Floats:
         """(rows, outputs, features + 1, features + 1)"""
+        self.model.require_complete("predict")
         values = self._by_block(shap.interactions, data, self.n_threads, approximate)
         values[:, :, -1, -1] += starting_margin(self.model, self.objective, data.meta)
         return values

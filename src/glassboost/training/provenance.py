@@ -28,8 +28,9 @@ def remember(model: Model, dtrain: DMatrix, collective: Collective) -> None:
     complete = ~_on_any_worker(_has_missing(dtrain, model), collective)
     base_margin = bool(_on_any_worker(dtrain.meta.base_margin is not None, collective)[0])
     zero_free = not complete.all() and not _on_any_worker(_has_zero(dtrain), collective)[0]
-    # A sparse matrix that stores every cell is the same table as a dense one.
-    container = "sparse" if dtrain.is_sparse and not complete.all() else "dense"
+    # A sparse matrix is the same table as a dense one if it stores every cell, or if 0 is missing.
+    is_sparse = dtrain.is_sparse and not complete.all() and 0 not in markers
+    container = "sparse" if is_sparse else "dense"
     facts = TrainingFacts(base_margin, markers, _runs_of(complete), zero_free, container)
     if earlier is not None:
         facts = _joined(earlier, facts, dtrain, model)

@@ -1,0 +1,63 @@
+"""Predictions that float32 cannot hold: a warning after training, and an error in prediction."""
+
+import numpy as np
+
+from glassboost.arrays import Floats, Longs
+from glassboost.collective import Collective
+from glassboost.data.dmatrix import DMatrix
+from glassboost.errors import GlassboostError, warn
+from glassboost.training.prediction import Predictor
+
+_LARGEST_EXPONENT = 88.72  # Of e, within float32.
+_REMEDY = "Train with a lower `eta`, or limit each step with `max_delta_step`."
+
+
+def warn_if_diverged(predictor: Predictor, dtrain: DMatrix, collective: Collective) -> None:
+    """Every worker calls this."""
+    margin, objective = predictor.margin(dtrain), predictor.objective
+    n_rows = 0
+    if margin.max(initial=0) > _LARGEST_EXPONENT:
+        n_rows = len(_rows_not_finite(objective.transform(margin, predictor.n_threads)))
+    if n_rows := int(collective.allreduce(np.array([n_rows], np.int64))[0]):
+        warn(
+            "predictions-overflow",
+            f"The model predicts infinity for {n_rows:,} of its training rows: under "
+            f"{objective.name}, float32 cannot hold what their margins stand for. "
+            f"{_cause(predictor, dtrain)}",
+        )
+
+
+def require_finite(result: Floats, predictor: Predictor, data: DMatrix) -> None:
+    """`result` is (rows, outputs): the predictions or the margins of `data`."""
+    if np.isfinite(result).all():
+        return
+    rows = _rows_not_finite(result)
+    margin = predictor.margin(data)[rows[0]]
+    if np.isfinite(margin).all():
+        fault = (
+            f"Its margin is {margin.max():.4g}, and {predictor.objective.name} predicts e to that "
+            f"power, which overflows float32 above {_LARGEST_EXPONENT}. `output_margin=True` "
+            "gives the margins, which are finite."
+        )
+    else:
+        fault = "The sum of its leaves overflows float32."
+    raise GlassboostError(
+        f"The prediction for row {rows[0]} is not finite ({len(rows):,} of {len(result):,} rows "
+        f"are not). {fault} {_cause(predictor, data)}"
+    )
+
+
+def _rows_not_finite(values: Floats) -> Longs:
+    return np.flatnonzero(~np.isfinite(values).all(axis=1))
+
+
+def _cause(predictor: Predictor, data: DMatrix) -> str:
+    offsets = data.meta.base_margin
+    if offsets is not None and offsets.max(initial=0) > _LARGEST_EXPONENT:
+        return (
+            f"`base_margin` reaches {offsets.max():.4g}. It is added to the margin, so an exposure "
+            "must be given as its logarithm."
+        )
+    leaves = (tree.weighted_value[tree.left < 0] for tree in predictor.model.trees)
+    largest = max((np.abs(values).max() for values in leaves), default=0)
+    return f"The model's largest leaf has a size of {largest:.4g}. {_REMEDY}"
