@@ -118,7 +118,7 @@ def _base_score(
         if not all(0 < score < 1 for score in scores):
             raise sizes.error("base_score", "must be a probability in a file of this release")
         scores = [math.log(score / (1 - score)) for score in scores]
-    return np.array(scores * (n_outputs // len(scores)), np.float32)
+    return np.tile(np.array(scores, np.float32), n_outputs // len(scores))
 
 
 def _schema(
