@@ -157,7 +157,7 @@ FIXES = {
     "drop_shared_rows": _without_shared_rows,
     "drop_offsets": lambda e, _: e.change("base_margin", lambda _: None),
     "make_dense": lambda e, name: e.change(
-        "data", lambda own: own["data"].toarray(), [name or "train"]
+        "data", lambda own: np.nan_to_num(own["data"]), [name or "train"]
     ),
 }
 

@@ -76,8 +76,14 @@ def leaking_rows(experiment):
     return replace(experiment, valid=valid | {"data": data, "label": label})
 
 
-def densified(name):
-    return lambda e: e.change("data", lambda own: own["data"].toarray(), [name])
+def nan_for_zeros(name):
+    """Both sets are dense, so that the model cannot know that NaN stands for 0 in one."""
+
+    def plant(experiment):
+        dense = experiment.change("data", lambda own: own["data"].toarray())
+        return dense.change("data", lambda own: np.where(own["data"], own["data"], np.nan), [name])
+
+    return plant
 
 
 def offsets(function, name):
@@ -142,8 +148,8 @@ FAULTS = [
     Fault("leakage", "survival", SURVIVAL, column("died", lambda own: own["label"] > 0)),
     Fault("feature-shift", "unit", ADULT, column("age", lambda o: o["data"].age * 12, ["valid"])),
     Fault("feature-shift", "missing", HIGGS, column("m_bb", lambda _: np.nan, ["valid"])),
-    Fault("sparse-zero-mismatch", "dense-training", MUSHROOMS, densified("train")),
-    Fault("sparse-zero-mismatch", "sparse-training", MUSHROOMS, densified("valid")),
+    Fault("sparse-zero-mismatch", "zeros-in-training", MUSHROOMS, nan_for_zeros("valid")),
+    Fault("sparse-zero-mismatch", "zeros-held-out", MUSHROOMS, nan_for_zeros("train")),
     Fault("train-valid-overlap", "copies", HOUSES, leaking_rows),
     Fault(
         "suspect-labels",
