@@ -138,3 +138,27 @@ def test_a_killed_run_says_which_rounds_its_model_lacks(cli, run):
         assert result.out == expected
         assert "was killed" in result.err
         assert "has 2 rounds, and lacks the last 3 of the 5" in result.err
+
+
+def test_a_model_without_category_names_is_never_scored_on_sorted_codes(cli):
+    codes = np.arange(90) % 3
+    X = pd.DataFrame({"g": pd.Categorical.from_codes(codes, ["low", "medium", "high"])})
+    y = codes**2 + 0.5
+    booster = xgb.train({"nthread": 1}, xgb.DMatrix(X, y, enable_categorical=True), 2)
+    stored = json.loads(booster.save_raw("json"))
+    del stored["learner"]["gradient_booster"]["model"]["cats"]
+    Path("old.json").write_text(json.dumps(stored))
+    X.assign(y=y).to_parquet("d.parquet")
+    X[2::3].to_parquet("high.parquet")
+    X.assign(y=y)[:-1].to_csv("d.csv", index=False)
+    X.assign(g=X.g.cat.rename_categories([1, 2, 3])).to_parquet("numbered.parquet")
+    expected = booster.inplace_predict(X)
+
+    cli("replay old.json d.parquet --label y --out declared")
+    cli("replay old.json d.csv --label y --out guessed")
+
+    assert_allclose(cli("predict old.json high.parquet").frame.prediction, expected[2::3], 1e-6)
+    assert_allclose(cli("predict declared d.csv").frame.prediction, expected[:-1], 1e-6)
+    assert "stores no names" in cli("predict old.json d.csv", status=2).err
+    assert "cat.codes" in cli("predict old.json numbered.parquet", status=2).err
+    assert "original model" in cli("predict guessed d.csv", status=2).err

@@ -108,3 +108,16 @@ def test_totals_with_no_word_are_noticed_in_a_table_too_long_to_add_up(cli, monk
     monkeypatch.setattr(source, "_CELLS_A_BATCH", 1)
     write("t.csv", "kind,a,y", *["p,1,0.5", "q,2,1.5"] * 2_000, ",6000,4000")
     assert "line 4002" in cli("train t.csv --label y --out run", status=2).err
+
+
+def test_subtotals_among_the_data_are_refused_if_they_add_up(cli):
+    groups = ["e,1,0.5", "e,2,1", "East total,3,1.5", "w,4,2", "w,5,0.5", "West total,9,2.5"]
+    write("t.csv", "kind,a,y", *groups, "Grand total,12,4")
+    write("names.csv", "kind,a,y", *groups[:5], "West total,1,7", "e,1,1")
+    line = "--label y --rounds 1 --out"
+
+    assert "line 4: 'East total,3,1.5'" in cli(f"train t.csv {line} run", status=2).err
+    assert "Read 4 rows" in cli(f"train t.csv {line} less --doubtful-rows skip").err
+    assert "Read 7 rows" in cli(f"train t.csv {line} all --doubtful-rows keep").err
+    assert "Read 7 rows" in cli(f"train names.csv {line} names").err
+    assert len(cli("predict all t.csv").frame) == 7

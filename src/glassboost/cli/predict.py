@@ -1,13 +1,16 @@
 """`glassboost predict`: one row of predictions for each row of a file."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from glassboost.cli import options
 from glassboost.cli.messages import say
 from glassboost.errors import GlassboostError, counted
+
+if TYPE_CHECKING:
+    from glassboost.model.ensemble import Model
 
 _ENDINGS = {"running": "was killed or is still training", "interrupted": "was interrupted"}
 
@@ -47,7 +50,7 @@ def predict(
     from glassboost.tables.reading import read_table_like
 
     booster = gb.Booster(model_file=model_file)
-    _check_finished(model_file, booster.model.n_rounds)
+    _check_run(model_file, booster.model)
     n_rounds = _chosen_rounds(rounds, booster.model.n_rounds, booster.attr("best_iteration"))
     layout = Layout.of_model(booster.model.schema, booster.model.attributes)
     how = options.file_options(encoding, sheet, doubtful_rows, decimal, dates, missing)
@@ -68,14 +71,29 @@ def _model_file(model: Path) -> Path:
     return model / "model.json" if model.is_dir() else model
 
 
-def _check_finished(model_file: Path, n_rounds: int) -> None:
-    """Say so if the model is that of a run which did not end well, or has not ended."""
+def _check_run(model_file: Path, model: "Model") -> None:
+    """What the run that holds a model says against it."""
     from glassboost.trace import folder, manifest
 
     run = model_file.parent
-    if model_file.name != folder.MODEL or not folder.holds_trace(run):
-        return
-    found = manifest.checked(folder.read_manifest(run), run)
+    if model_file.name == folder.MODEL and folder.holds_trace(run):
+        found = manifest.checked(folder.read_manifest(run), run)
+        _check_finished(run, found, model.n_rounds)
+        if found["origin"] == "replay" and model.schema.categories:
+            _check_replayed_names(run, found["details"].get("replay", {}))
+
+
+def _check_replayed_names(run: Path, replay: dict[str, Any]) -> None:
+    """A replay gives a model the data's category names, and only its covers confirm their order."""
+    covers = replay.get("agreement", {}).get("cover", {})
+    if covers.get("agree") != covers.get("checked"):
+        raise GlassboostError(
+            f"The replay in {run} does not fit its data, so its categories may have the wrong "
+            "codes. Predict with the original model file."
+        )
+
+
+def _check_finished(run: Path, found: dict[str, Any], n_rounds: int) -> None:
     if found["state"] == "complete":
         return
     ending = _ENDINGS.get(found["state"], "failed")
@@ -87,7 +105,7 @@ def _check_finished(model_file: Path, n_rounds: int) -> None:
     n_recorded = found["first_iteration"] + found["n_iterations"]
     lack = f", and lacks the last {n_recorded - n_rounds:,} of the {n_recorded:,} in the trace"
     say(
-        f"warning: {problem}. Its {folder.MODEL} has {counted(n_rounds, 'round')}"
+        f"warning: {problem}. Its model.json has {counted(n_rounds, 'round')}"
         f"{lack if n_rounds < n_recorded else ''}. Train again for the whole model."
     )
 

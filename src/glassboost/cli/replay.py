@@ -103,6 +103,13 @@ def _in_model_order(table: "Table", model: "Model", path: str, how: "FileOptions
         )
     by_name = {found.names[column]: known for column, known in found.categories.items()}
     numbered = {names[at]: known for at, known in own.categories.items() if int in map(type, known)}
+    # Where the model has no names, the order that the file declares comes before the sorted one.
+    by_name |= {
+        name: declared
+        for column, name in enumerate(names)
+        if own.is_categorical[column] and column not in own.categories
+        if (declared := table.declared_categories(name))
+    }
     categories: dict[int, Any] = {
         column: known
         for column, name in enumerate(names)

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,8 @@ def recording(
 
     recorder, is_new = Recorder(out, level, overwrite=overwrite), not out.exists()
     if spelling is not None:
+        if level == "private":  # Units are the text of cells.
+            spelling = replace(spelling, units={})
         recorder._attached[folder.SPELLING] = spelling_bytes(spelling)
     try:
         yield recorder

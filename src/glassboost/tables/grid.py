@@ -105,6 +105,8 @@ class Grid(Source):
         repeats = self._skip_repeated_headers(batch, is_data)
         for header in [-1, *repeats] if is_first and self._header.names else repeats:
             is_gap[header + 1 : self._skip_units(batch, is_data, is_ragged, header)] = False
+        if is_first and is_last and len(cells) <= _MOST_NEIGHBOURS:
+            self._skip_subtotals(batch, is_data, is_ragged)
         if is_last:
             end = self._skip_closing_rows(batch, is_data, is_ragged, is_whole=is_first)
             if is_gap[end:].any() and not self._keeps_last_gaps(batch, is_empty, n_cells, end):
@@ -178,6 +180,14 @@ class Grid(Source):
                 if usual_spelling(first) != usual_spelling(unit):
                     problem = f"the unit changes from {first!r} to {unit!r}. Convert the values."
                     raise self.error(number, column, problem)
+
+    def _skip_subtotals(self, batch: Batch, is_data: Bools, is_ragged: Bools) -> None:
+        data = np.flatnonzero(is_data & ~is_ragged)
+        found = non_data_rows.find_subtotals(batch.cells, data, self._known)
+        if len(found):
+            verdict = Verdict(f"a subtotal ({counted(len(found), 'such row')})", is_certain=False)
+            if self._skips(verdict, _row(batch.cells, found[0]), batch.rows[found[0]]):
+                is_data[found] = False
 
     def _skip_closing_rows(
         self, batch: Batch, is_data: Bools, is_ragged: Bools, is_whole: bool

@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from glassboost.arrays import Longs
 from glassboost.tables.cells import folded, read_cell, tidy
 from glassboost.tables.header import filled
+from glassboost.tables.plain import flags
 from glassboost.tables.units import DASHES, looks_like_unit
 
 Row = Sequence[str | None]
@@ -33,6 +35,7 @@ _TOTAL = re.compile(
     r"((grand|sub|overall)[- ]?)?(totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|suma|somme"
     r"|итого|всего|合計|合计|总计|합계)( ?[:(].*)?"
 )
+_SUBTOTAL = r"(?i)\b(sub-?)?total\b|zwischensumme|小計|小计"
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {
     **dict.fromkeys(("average", "avg", "mean", "mittelwert", "moyenne"), statistics.fmean),
     "median": statistics.median,
@@ -175,6 +178,27 @@ def judge_closing_row(row: Row, above: Neighbours, is_ragged: bool) -> Verdict |
     if verdict and (is_ragged or lacks_label):
         return verdict._replace(is_certain=True)
     return verdict
+
+
+def find_subtotals(cells: pa.RecordBatch, data: Longs, known: KnownColumns) -> Longs:
+    """Rows among `data` such as "East total", if each adds up those since the one before it."""
+    for column, texts in enumerate(cells.columns):
+        places = np.flatnonzero(flags(pc.match_substring_regex(texts, _SUBTOTAL))[data])
+        if not len(places) or places[0] == len(data) - 1:
+            continue
+        for start, place in zip([0, *(places[:-1] + 1)], places, strict=True):
+            row = [each[data[place]].as_py() or "" for each in cells.columns]
+            # A grand total follows a subtotal at once.
+            group = data[start:place] if start < place else np.delete(data, places)
+            terms = Neighbours(cells, group, known, are_all=True)
+            figures = {at: cell for at, cell in enumerate(row) if read_cell(cell).kind == "number"}
+            adds_up = any(_equals(cell, terms.column(at), sum, 1) for at, cell in figures.items())
+            if not adds_up or folded(row[column]) in known.categories.get(column, ()):
+                break
+        else:
+            if places[-1] >= 2 * len(places):  # Groups of one row would only repeat it.
+                return data[places]
+    return data[:0]
 
 
 def _judge_note(row: Row, above: Neighbours, is_ragged: bool) -> Verdict | None:

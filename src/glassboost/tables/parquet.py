@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from glassboost.data.schema import CategoryNames
 from glassboost.errors import GlassboostError
 from glassboost.tables.cells import tidy
 from glassboost.tables.files import LocalFile
@@ -32,6 +33,27 @@ class ParquetFile(Source):
                 start += len(cells)
         except (OSError, pa.ArrowException) as error:
             raise _damaged(self.title, error) from None
+
+    def declared_categories(self, column: int) -> CategoryNames:
+        """Those of a pandas categorical. Parquet keeps their order only if they are text."""
+        schema = self._parquet.schema_arrow
+        name = schema.names[column]
+        described = (schema.pandas_metadata or {}).get("columns", ())
+        found = [each for each in described if each.get("field_name") == name]
+        if not found or found[0].get("pandas_type") != "categorical":
+            return ()
+        n_categories = found[0]["metadata"]["num_categories"]
+        cells = self._parquet.read([name])[0]
+        if pa.types.is_dictionary(cells.type):
+            orders = {tuple(chunk.dictionary.to_pylist()) for chunk in cells.chunks}
+            if len(orders) == 1 and len(order := orders.pop()) == n_categories:
+                return order
+        elif set(cells.drop_null().unique().to_pylist()) == set(range(n_categories)):
+            return ()  # They are their own codes.
+        raise GlassboostError(
+            f"{self.title}: the file does not keep the order of the categories in column {name!r}, "
+            "and the model stores no names for them. Save the column's `cat.codes` instead."
+        )
 
 
 def index_names(schema: pa.Schema) -> list[str]:

@@ -116,6 +116,8 @@ def read_table_like(
     options = replace(options, missing=[*options.missing, *layout.missing])
     source = _open_source(file, _expected_like(layout, labelled), options)
     features = _aligned(source, schema, drop)
+    schema = _with_declared_categories(source, schema, features)
+    layout = replace(layout, schema=schema)
     labels = [source.find(label, "for the label") for label in layout.labels if labelled]
     if options.skip_unlabelled and labels:
         source = LabelledRows(source, labels, keep=not options.stream)
@@ -128,14 +130,33 @@ def read_table_like(
     numeric = [index for column, index in enumerate(features) if column not in schema.categories]
     numeric += [source.find(name, "that training used") for name in others]
     survey = Survey(source, numeric + ([] if layout.classes else labels), options.spelling, usual)
-    readers = [
-        Coder(source, index, schema.categories[column])
-        if column in schema.categories
-        else survey.column(index, layout.reading(schema.name(column)))
-        for column, index in enumerate(features)
-    ]
+    readers = [_reader_like(source, survey, layout, *pair) for pair in enumerate(features)]
     targets = read_targets(source, layout, survey, labelled)
     return Table(source.title, layout, ColumnFeatures(source, readers), targets, survey.spelling)
+
+
+def _with_declared_categories(source: Source, schema: Schema, features: list[int]) -> Schema:
+    """A model that stores no names for a column's categories takes the file's own codes."""
+    declared = {
+        column: names
+        for column, kind in enumerate(schema.types or ())
+        if kind == "c" and column not in schema.categories
+        if (names := source.declared_categories(features[column]))
+    }
+    return replace(schema, categories={**schema.categories, **declared}) if declared else schema
+
+
+def _reader_like(
+    source: Source, survey: Survey, layout: Layout, column: int, index: int
+) -> Column | Coder:
+    """The reader of the model's `column`, which is the file's `index`."""
+    schema, advice = layout.schema, ""
+    if column in schema.categories:
+        return Coder(source, index, schema.categories[column])
+    if schema.types and schema.types[column] == "c":
+        advice = " The model stores no names for its categories: write the codes of its training."
+        source.note(f"column {source.names[index]!r} is read as the codes of categories, from 0.")
+    return survey.column(index, layout.reading(schema.name(column)), advice)
 
 
 def _check_sheet(file: LocalFile, options: FileOptions) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from glassboost.arrays import Doubles, Longs
-from glassboost.data.schema import listing
+from glassboost.data.schema import CategoryNames, listing
 from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.tables.cells import column_key, tidy
 
@@ -62,6 +62,10 @@ class Source(ABC):
     def place(self, row: int) -> str:
         """Say where a batch's row is in the file. This may be slow, so it is for errors."""
         return f"row {row + 1}"
+
+    def declared_categories(self, column: int) -> CategoryNames:
+        """A column's categories in the order of their codes, if the file stores that."""
+        return ()
 
     def batches(self) -> Iterator[Batch]:
         if self._kept:

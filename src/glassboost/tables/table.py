@@ -72,6 +72,13 @@ class Table:
     targets: dict[str, Array]
     spelling: Spelling = field(default_factory=Spelling)
 
+    def declared_categories(self, name: str) -> CategoryNames:
+        """A column's categories in the order of their codes, if the file stores that."""
+        if not isinstance(self.features, ColumnFeatures):
+            return ()
+        source = self.features.source
+        return source.declared_categories(source.find(name, "that the model needs"))
+
     def with_classes(self, classes: CategoryNames) -> "Table":
         """Take the label's sorted whole numbers as the names of classes."""
         codes = np.searchsorted(classes, self.targets["label"])

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost.arrays import Array, Bools
+from glassboost.data.schema import CategoryNames
 from glassboost.errors import counted
 from glassboost.tables.layout import Layout
 from glassboost.tables.names import MISSING_CODE, UNSEEN_CODE, Coder
@@ -53,6 +54,9 @@ class LabelledRows(Source):
 
     def place(self, row: int) -> str:
         return self._whole.place(row)
+
+    def declared_categories(self, column: int) -> CategoryNames:
+        return self._whole.declared_categories(column)
 
     def read(self) -> Iterator[Batch]:
         n_skipped = 0
