@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse
 
 import glassboost as gb
+from glassboost.trace.privacy.view import as_private
 from tests.diff.planted import N_ROWS, X, Y, record, with_cell, with_item
 
 ORDER = np.random.default_rng(1).permutation(N_ROWS)
@@ -265,6 +266,20 @@ def test_a_planted_change_is_found_where_it_acts_and_with_its_cause(name, plain,
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["first"]["stage"] == case.stage
 
 
+@pytest.mark.filterwarnings("ignore:.*splits-blocked")
+@pytest.mark.parametrize("name", CASES)
+def test_a_private_trace_finds_the_same_place_and_blames_the_same(name, plain, tmp_path):
+    case = CASES[name]
+    a = record(tmp_path / "a", **case.base) if case.base else plain
+    b = record(tmp_path / "b", **(case.base | case.change))
+
+    exact, private = gb.diff(a, b), gb.diff(as_private(a), b)
+
+    for field in ("stage", "iteration", "tree", "node", "feature", "parameters"):
+        assert getattr(private.first, field) == getattr(exact.first, field), private
+    assert private.hidden == ()
+
+
 @pytest.mark.parametrize("name", HARMLESS)
 def test_a_change_that_does_not_reach_training_is_no_divergence(name, plain, tmp_path):
     base, change = HARMLESS[name]
@@ -273,3 +288,4 @@ def test_a_change_that_does_not_reach_training_is_no_divergence(name, plain, tmp
 
     assert gb.diff(a, b).first is None
     assert gb.diff(b, a).first is None
+    assert gb.diff(as_private(a), b).first is None

@@ -4,10 +4,13 @@ import pytest
 
 import glassboost as gb
 from glassboost.analysis.doctor import RULES
+from glassboost.trace.privacy.view import as_private
 from tests.doctor.experiments import FIXES, alarms, healthy
 from tests.doctor.faults import FAULTS
 
 FIT = ("overfitting", "undertrained", "no-signal", "miscalibrated", "early-stopping-misdirected")
+# These show only in single rows or in small leaves, which a private trace withholds.
+NOT_IN_PRIVATE = {("exploding-leaves", "cox"), ("suspect-labels", "code")}
 HEALTHY = {
     **dict.fromkeys(["adult", "california_housing", "higgs", "flchain", "agaricus"], 8000),
     **dict.fromkeys(["tecator", "veterans", "letter"], 1200),
@@ -36,6 +39,8 @@ def test_a_planted_fault_is_named_without_its_symptoms_and_its_remedy_clears_it(
     assert len(alarms(diagnosis)) <= 2, diagnosis
     assert not set(RULES[fault.code].symptoms) & set(alarms(diagnosis))
     json.dumps(diagnosis.to_dict(), allow_nan=False)
+    if (fault.code, fault.name) not in NOT_IN_PRIVATE:
+        assert alarms(gb.doctor(as_private(before))) == alarms(diagnosis)
 
     fix = next(finding.fix for finding in diagnosis if finding.code == fault.code)
     after = (faulty.apply(fix) if fix and fix.keys() <= FIXES.keys() else sound).record(tmp_path)
@@ -51,6 +56,7 @@ def test_every_code_has_a_planted_fault():
 @pytest.mark.parametrize(("name", "n_rows"), HEALTHY.items())
 def test_a_healthy_early_stopped_run_raises_no_warning(tmp_path, name, n_rows):
     experiment = healthy(name, n_rows, seed=1).with_options(num_boost_round=300)
-    diagnosis = gb.doctor(experiment.record(tmp_path))
+    trace = experiment.record(tmp_path)
 
-    assert alarms(diagnosis) == [], diagnosis
+    for diagnosis in (gb.doctor(trace), gb.doctor(as_private(trace))):
+        assert alarms(diagnosis) == [], diagnosis

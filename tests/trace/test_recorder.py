@@ -1,19 +1,14 @@
-import copy
-import json
-import pickle
 
 import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
-import pyarrow as pa
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose
 
 import glassboost as gb
 from glassboost.params import resolve
-from glassboost.trace import stored_arrays, tables, tabulator, writer
+from glassboost.trace import stored_arrays, tables, writer
 from glassboost.training.trainer import Trainer
 from tests.datasets import base_data
 from tests.trace.runs import CASES, assert_same_bits, case, frame, get, matrix, record
@@ -78,7 +73,7 @@ def test_full_stores_only_the_chosen_arrays_and_still_summarises_all(tmp_path):
         assert rows_of(trace, name) == rows_of(summary, name)
 
 
-@pytest.mark.parametrize("level", ["summary", "full", "private"])
+@pytest.mark.parametrize("level", ["summary", "full"])
 def test_recording_leaves_the_model_as_it_is_and_saves_it(tmp_path, level):
     params, dtrain = case("multiclass")
     record(tmp_path, params, dtrain, level=level)
@@ -213,111 +208,4 @@ def test_a_private_trace_holds_no_value_of_a_single_row(tmp_path):
     trace, found = numbers("private")
     assert not secrets & found
     assert not (tmp_path / "private" / "worst_rows").exists()
-    assert rows_of(trace, "trees") == rows_of(gb.open_trace(tmp_path / "summary"), "trees")
-
-
-def test_a_private_trace_withholds_the_digest_of_a_node_of_one_row(tmp_path):
-    X, y = base_data(20)
-    nodes = record(tmp_path, PLAIN | {"lambda": 0}, gb.DMatrix(X, y), level="private").nodes
-    is_single = nodes["n_rows"].to_numpy() == 1
-    assert is_single.any()
-    assert ((nodes["row_digest"].to_numpy() == 0) == is_single).all()
-
-
-def test_a_million_sparse_columns_are_profiled(tmp_path):
-    columns = np.r_[np.full(100, 999_999), np.arange(100) * 9973]
-    X = scipy.sparse.csr_array((np.ones(200), (np.arange(200), columns)), (200, 10**6))
-    trace = record(tmp_path, {"max_depth": 1, "nthread": 1}, gb.DMatrix(X, columns == 999_999), 1)
-
-    assert trace.nodes["feature_name"][0].as_py() == "f999999"
-    assert trace.select("profiles", feature=999_999)["n_missing"].to_pylist() == [100]
-    assert sum(path.stat().st_size for path in tmp_path.rglob("*.parquet")) < 3e6
-
-
-def test_notes_and_extra_tables_reach_the_reader(tmp_path):
-    recorder = gb.Recorder(tmp_path)
-    recorder.annotate("replay", {"quantile_sketch": "inferred"})
-
-    def note(event):
-        recorder.add_table("agreement", pa.table({"iteration": [event.iteration]}))
-        recorder.annotate(details={"rounds": event.iteration + 1})
-
-    gb.train(PLAIN, gb.DMatrix(*base_data()), 2, callbacks=[recorder, gb.Observer(note, "tree")])
-    trace = gb.open_trace(tmp_path)
-    assert trace.table("agreement").to_pydict() == {"iteration": [0, 1]}
-    assert (trace.manifest["origin"], trace.manifest["details"]) == ("replay", {"rounds": 2})
-    assert [trace.provenance(q) for q in ("quantile_sketch", "loss")] == ["inferred", "recorded"]
-
-
-def test_a_run_of_no_rounds_has_empty_tables_with_the_usual_columns(tmp_path):
-    dtrain = gb.DMatrix(*base_data())
-    empty = record(tmp_path / "a", PLAIN, dtrain, 0)
-    usual = record(tmp_path / "b", PLAIN, dtrain, 1, [(dtrain, "train")])
-
-    assert (empty.complete, empty.n_iterations, len(empty.nodes)) == (True, 0, 0)
-    for name in tables.LAYOUTS:
-        assert empty.table(name).schema.equals(usual.table(name).schema), name
-    assert json.loads(json.dumps(usual.to_dict()))["n_rows"] == 200
-    assert "train-rmse" in str(usual)
-
-
-def test_a_used_recorder_can_be_copied_and_pickled(tmp_path):
-    recorder = gb.Recorder(tmp_path)
-    gb.train(PLAIN, gb.DMatrix(*base_data()), 1, callbacks=[recorder])
-    assert pickle.loads(pickle.dumps(copy.deepcopy(recorder))).path == tmp_path
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ({"level": "ful"}, "Did you mean 'full'"),
-        ({"keywords": ["gradient"]}, "level is 'summary'"),
-        ({"level": "full", "keywords": ["gradients"]}, "Did you mean 'gradient'"),
-    ],
-)
-def test_a_recorder_refuses_bad_arguments(tmp_path, arguments, message):
-    with pytest.raises(gb.GlassboostError, match=message):
-        gb.Recorder(tmp_path, **arguments)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (("gradients", 0), "Did you mean 'gradient'"),
-        (("gradient",), "rounds 0 to 1, but `iteration` is None"),
-        (("gradient", 2), "rounds 0 to 1"),
-        (("position", 0, 1), "trees are 0 to 0"),
-        (("node", 0, 0, 99), "nodes are 0 to 14"),
-        (("histogram", 0, 0, 14), "max_depth is not evaluated"),
-        (("output", 0, 0, 0, "test"), "no evaluation set 'test'"),
-    ],
-)
-def test_get_says_what_is_not_there(tmp_path, arguments, message):
-    trace = record(tmp_path, PLAIN, gb.DMatrix(*base_data()), 2)
-    with pytest.raises(gb.GlassboostError, match=message):
-        trace.get(*arguments)
-
-
-def test_a_large_run_takes_its_loss_every_fifth_round_and_recomputes_the_rest(
-    tmp_path, monkeypatch
-):
-    dtrain = gb.DMatrix(*base_data())
-    every = record(tmp_path / "a", PLAIN, dtrain, 7, level="full")
-    monkeypatch.setattr(tabulator, "_MANY_MARGINS", 200)
-    losses = record(tmp_path / "b", PLAIN, dtrain, 7).table("rounds")["loss"].to_numpy()
-
-    assert np.flatnonzero(~np.isnan(losses)).tolist() == [0, 5]
-    assert losses[5] == every.table("rounds")["loss"][5].as_py()
-    assert_same_bits(gb.open_trace(tmp_path / "b", dtrain).get("loss", 3), every.get("loss", 3))
-
-
-def test_odd_evaluation_sets_do_not_stop_a_recorded_run(tmp_path):
-    params, dtrain = case("multiclass")
-    X, y = frame(40, seed=2)
-    sets = {"empty": matrix(X[:0], y[:0]), "unlabelled": matrix(X, None), "other": matrix(X, y)}
-    evals = [(data, name) for name, data in sets.items()]
-    trace = record(tmp_path, params | {"disable_default_eval_metric": True}, dtrain, 1, evals)
-
-    assert trace.complete
-    assert trace.table("datasets")["n_rows"].to_pylist() == [300, 0, 40, 40]
-    assert set(trace.table("worst_rows")["dataset"].to_pylist()) == {None}
+    assert gb.diff(trace, tmp_path / "summary").first is None

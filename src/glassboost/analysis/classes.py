@@ -13,7 +13,7 @@ from glassboost.trace.reader import Trace
 
 def class_names(trace: Trace) -> list[str]:
     """Return them in code order, or nothing where labels are used as they are."""
-    attributes = trace.model.attributes
+    attributes = dict(trace.attributes)
     from_file = Layout.of_model(trace.schema, attributes).classes
     try:
         return [*map(str, from_file or json.loads(attributes.get(CLASSES_ATTRIBUTE, "[]")))]

@@ -13,6 +13,7 @@ from glassboost.exports.tensorboard import EVENT_FILE, write_events
 from glassboost.exports.text import write_text
 from glassboost.observers.text_log import checked_limit
 from glassboost.trace.folder import MANIFEST, MODEL
+from glassboost.trace.privacy.view import shareable
 from glassboost.trace.reader import Trace
 
 FORMATS = ("csv", "text", "tensorboard")
@@ -38,7 +39,8 @@ def export(
         )
     if checked_limit(limit) is not None and format != "text":
         raise GlassboostError(f"`limit` applies to the format 'text', not to {format!r}.")
-    trace, out = trace if isinstance(trace, Trace) else Trace(trace), Path(out).expanduser()
+    (trace,) = shareable([trace if isinstance(trace, Trace) else Trace(trace)])
+    out = Path(out).expanduser()
     writers: dict[Path, Callable[[IO[bytes]], object]]
     if format == "text":
         writers = {out: functools.partial(write_text, trace, limit)}
@@ -47,7 +49,7 @@ def export(
     else:
         writers = {out / name: write for name, write in csv_files(trace).items()}
         if out.resolve() == trace.path.resolve():
-            del writers[out / MODEL]
+            writers.pop(out / MODEL, None)
     try:
         _check_targets(writers, overwrite)
         with Drafts() as drafts:

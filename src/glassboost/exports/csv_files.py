@@ -16,10 +16,10 @@ from glassboost.trace.reader import Trace
 
 def csv_files(trace: Trace) -> dict[str, Callable[[IO[bytes]], object]]:
     """Return what writes each file, by the file's name."""
-    writers: dict[str, Callable[[IO[bytes]], object]] = {
-        folder.MODEL: lambda file: file.write(files.dumps(trace.model, "json")),
-        "parameters.csv": partial(_write, lambda: [_parameters(trace)]),
-    }
+    writers: dict[str, Callable[[IO[bytes]], object]] = {}
+    if not trace.is_redacted:
+        writers[folder.MODEL] = lambda file: file.write(files.dumps(trace.model, "json"))
+    writers["parameters.csv"] = partial(_write, lambda: [_parameters(trace)])
     for name in sorted({*tables.LAYOUTS, *trace.manifest["parts"]} - {"array_index"}):
         writers[f"{name.replace('/', '-')}.csv"] = partial(_write, partial(_pieces, trace, name))
     return writers

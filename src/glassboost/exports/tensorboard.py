@@ -50,6 +50,8 @@ def _row_points(trace: Trace) -> Iterator[Point]:
     n_outputs = len(trace.manifest["intercept"] or [0])
     for row in trace.table("summaries").to_pylist():
         step, tag = row["iteration"], f"rows/{row['quantity']}"
+        if trace.is_redacted and math.isnan(row["mean"]):
+            continue
         yield step, f"{tag}_mean", row["mean"]
         yield step, f"{tag}_mean_abs", row["mean_abs"]
         edges = np.array([row["min"], *row["percentiles"], row["max"]])

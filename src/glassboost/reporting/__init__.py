@@ -12,6 +12,7 @@ from glassboost.drafts import replacing
 from glassboost.errors import GlassboostError
 from glassboost.reporting.content import gather
 from glassboost.reporting.render import render
+from glassboost.trace.privacy.view import shareable
 from glassboost.trace.reader import Trace, open_trace
 
 TraceOrPath = Trace | str | os.PathLike[str]
@@ -61,7 +62,7 @@ def report(
         with suppress(GlassboostError):  # Two runs often share their data, but need not.
             traces[1] = open_trace(traces[1].path, traces[0].data)
     target = None if path is None else _checked(Path(path).expanduser())
-    content = gather(traces, list(rounds) if isinstance(rounds, Iterable) else [rounds])
+    content = gather(shareable(traces), list(rounds) if isinstance(rounds, Iterable) else [rounds])
     page = render(content)
     if target is not None:
         try:

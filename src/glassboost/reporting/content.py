@@ -92,6 +92,7 @@ def _drawn(
         "first_round": trace.iterations.start,
         "last_round": trace.iterations.stop - 1,
         "best_round": best,
+        "is_private": trace.is_redacted,
         "tree_classes": tree_classes(trace) if class_names(trace) else [],
         "curves": curves.learning_curves(trace, omissions),
         "distributions": curves.distributions(trace),

@@ -15,7 +15,7 @@ _PERCENTILES = {"p1": 0, "p5": 1, "p25": 5, "p50": 10, "p75": 15, "p95": 19, "p9
 
 def best_round(trace: Trace) -> int | None:
     """Return the round that early stopping chose, if it did."""
-    best = trace.model.attributes.get("best_iteration", "")
+    best = trace.attributes.get("best_iteration", "")
     return int(best) if best.isdecimal() and int(best) in trace.iterations else None
 
 

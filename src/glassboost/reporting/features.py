@@ -84,7 +84,10 @@ class Features:
         }
         if not shares[None].any():
             return described | {"sets": []}
-        if profile["min"] == profile["max"] and not cuts.is_categorical[column]:
+        if self._trace.is_redacted and not cuts.is_categorical[column]:
+            described["is_ranked"] = True
+            profile = profile | {"min": 0.0, "max": float(span.stop - span.start - 1)}
+        elif profile["min"] == profile["max"] and not cuts.is_categorical[column]:
             return described | {"sets": [], "constant": exact(profile["min"])}
         if cuts.is_categorical[column]:
             codes = np.argsort(-shares[None], kind="stable")[:_MOST_CATEGORIES].tolist()

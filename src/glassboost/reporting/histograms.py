@@ -27,6 +27,9 @@ def packed_histograms(
     trace: Trace, rounds: Sequence[int], n_asked: int, budget: int, omissions: list[str]
 ) -> dict[str, str]:
     """Return about `budget` bytes, by "round/tree". `rounds` come in their order of interest."""
+    if trace.is_redacted:
+        omissions.append("The report of a private trace has no histograms: a bin may hold one row.")
+        return {}
     stored = set(trace.select("array_index", keyword="histogram")["iteration"].to_pylist())
     if not stored and trace.data is None:
         if rounds:

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost.analysis.why.splits import Split
-from glassboost.analysis.why.wording import admitting_value, number
-from glassboost.data.schema import Schema
+from glassboost.analysis.why.wording import admitting_value, amount
 from glassboost.errors import counted
 from glassboost.reporting.packing import pack
 from glassboost.trace.reader import Trace
@@ -45,9 +44,7 @@ def packed_trees(
         offers = candidates.of(*place)
         offers = offers.filter(np.isin(offers["node"].to_numpy(), kept))
         text = packed[f"{place[0]}/{place[1]}"] = pack(
-            _describe(
-                records.take(kept).to_pylist(), offers.to_pylist(), len(records), trace.schema
-            )
+            _describe(records.take(kept).to_pylist(), offers.to_pylist(), len(records), trace)
         )
         budget -= len(text)
     if len(packed) < nodes.n_trees:
@@ -105,42 +102,42 @@ def _heaviest(records: pa.Table, wanted: int) -> list[int]:
 
 
 def _describe(
-    records: list[dict[str, Any]], offers: list[dict[str, Any]], n_nodes: int, schema: Schema
+    records: list[dict[str, Any]], offers: list[dict[str, Any]], n_nodes: int, trace: Trace
 ) -> dict[str, Any]:
     """Tables go by column, which packs far better than by row."""
     features = {record["node"]: record["feature"] for record in records}
     rivals = [
-        {"node": offer["node"], "rejected_by": offer["rejected_by"], **_split(offer, schema)}
+        {"node": offer["node"], "rejected_by": offer["rejected_by"], **_split(offer, trace)}
         for offer in offers
         if offer["feature"] != features[offer["node"]]
     ]
     return {
         "n_nodes": n_nodes,
-        "nodes": _by_column([_node(record, schema) for record in records]),
+        "nodes": _by_column([_node(record, trace) for record in records]),
         "rivals": _by_column(rivals),
     }
 
 
-def _node(record: dict[str, Any], schema: Schema) -> dict[str, Any]:
+def _node(record: dict[str, Any], trace: Trace) -> dict[str, Any]:
     is_leaf, value = record["left"] < 0, record["leaf_value"]
     return {
         **{name: record[name] for name in ("node", "left", "right", "n_rows", "stop_reason")},
-        "grad": number(record["grad"], ".4g"),
-        "hess": number(record["hess"], ".4g"),
-        "value": number(value, "+.4g") if is_leaf else None,
+        "grad": amount(record["grad"], ".4g"),
+        "hess": amount(record["hess"], ".4g"),
+        "value": amount(value, "+.4g") if is_leaf else None,
         "admitted_at": admitting_value(record["stop_reason"], record["admitted_at"]),
         "default_left": int(record["default_left"]),
         "n_categories": len(record["categories"]),
         "categories": record["categories"][:_MOST_CATEGORIES],
-        **_split(record, schema),
+        **_split(record, trace),
     }
 
 
-def _split(record: dict[str, Any], schema: Schema) -> dict[str, Any]:
+def _split(record: dict[str, Any], trace: Trace) -> dict[str, Any]:
     if record["feature"] < 0:
         return dict.fromkeys(("feature", "test", "gain"))
-    split = Split.of(record, schema)
-    return {"feature": split.feature, "test": split.test(), "gain": number(split.gain)}
+    split = Split.of(record, trace)
+    return {"feature": split.feature, "test": split.test(), "gain": amount(split.gain)}
 
 
 def _by_column(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:

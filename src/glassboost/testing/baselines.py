@@ -13,6 +13,7 @@ from glassboost.testing import assert_same_training
 from glassboost.testing.plugin import UPDATE_FLAG
 from glassboost.trace import folder
 from glassboost.trace.destination import Claim
+from glassboost.trace.privacy import view
 from glassboost.trace.reader import Trace, open_trace
 from glassboost.trace.recorder import Recorder
 
@@ -74,16 +75,19 @@ def _store(trace: Trace, baseline: Path) -> None:
         raise GlassboostError(f"The run in {trace.path} is not complete, so it is no baseline.")
     claim, is_whole = Claim(baseline.absolute(), overwrite=True), False
     try:
-        claim.publish({name: (trace.path / name).read_bytes() for name in _files_of(trace)})
+        claim.publish(_files_of(trace))
         is_whole = True
     finally:
         claim.close(is_whole)
 
 
-def _files_of(trace: Trace) -> list[str]:
+def _files_of(trace: Trace) -> dict[str, bytes]:
+    if trace.level == "private":  # One of version 1 still holds values of the data.
+        return view.files_of(view.as_private(trace))
     parts = [
         f"{table}/{part.name}"
         for table, n_parts in trace.manifest["parts"].items()
         for part in folder.find_parts(trace.path, table, n_parts)
     ]
-    return [*parts, folder.MODEL, folder.MANIFEST]
+    names = [*parts, folder.MODEL, folder.MANIFEST]
+    return {name: (trace.path / name).read_bytes() for name in names}

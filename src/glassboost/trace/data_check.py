@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.profile import Profiler
 from glassboost.data.schema import check_features, listing
 from glassboost.errors import GlassboostError
+from glassboost.trace.privacy import digests
 from glassboost.training.data_events import profiler_of
 
 if TYPE_CHECKING:
@@ -31,14 +33,29 @@ def check_data(trace: "Trace", data: DMatrix, dataset: str | None, n_threads: in
     if not (recorded and len(trace.table("cuts"))):
         raise GlassboostError(f"The trace in {trace.path} holds no record of any {subject}.")
     try:
-        check_features(trace.schema, data.schema, names=False)
-        profiler = profiler_of(data, trace.schema, n_threads)
-        fault = next(_faults(trace, data, profiler, recorded[0]), None)
+        schema = data.schema if trace.is_redacted else trace.schema  # It has the category names.
+        check_features(schema, data.schema, names=False)
+        profiler = profiler_of(data, schema, n_threads)
+        faults = _private_faults if trace.is_redacted else _faults
+        fault = next(faults(trace, data, profiler, recorded[0]), None)
     except GlassboostError as error:
         fault = str(error).rstrip(".")
     if fault is not None:
         raise GlassboostError(f"This is not the run's {subject}: {fault}.")
     return profiler
+
+
+def private_cuts(trace: "Trace", data: DMatrix, n_threads: int) -> Cuts:
+    """Make a private trace's cuts again from its training data, and check their digests."""
+    key = digests.key_of(check_data(trace, data, None, n_threads).dataset(data.is_sparse))
+    cuts = data.binned(trace.params["max_bin"], n_threads).cuts
+    recorded = trace.select("profiles", dataset=None)["cuts_digest"].to_numpy()
+    if not np.array_equal(digests.of_cuts(cuts, key), recorded):
+        raise GlassboostError(
+            f"The private trace in {trace.path} does not hold its cuts, and this matrix has "
+            "others. Build it as the run's was built, with the same `cuts=` or `ref=`."
+        )
+    return cuts
 
 
 def _faults(
@@ -62,6 +79,19 @@ def _faults(
         yield "each column has the same values, but they are joined into other rows"
     if found["group_digest"] != recorded["group_digest"]:
         yield "its query groups, or the order of the rows within them, differ"
+
+
+def _private_faults(
+    trace: "Trace", data: DMatrix, profiler: Profiler, recorded: dict[str, Any]
+) -> Iterator[str]:
+    """Check the training set, whose own digests are the key of a private trace's."""
+    if profiler.n_rows != recorded["n_rows"]:
+        yield f"it has {profiler.n_rows:,} rows, and the run had {recorded['n_rows']:,}"
+    found = profiler.dataset(data.is_sparse)
+    for name, what in (("row_digest", "rows"), ("group_digest", "query groups")):
+        digest = digests.of_rows([found[name]], key=digests.key_of(found))[0]
+        if int(digest) != recorded[name]:
+            yield f"its {what} differ"
 
 
 def _meta_faults(

@@ -13,6 +13,8 @@ from glassboost.version import __version__
 # A reader ignores entries, tables and columns that it does not know, so adding one needs no new
 # version. Changing what one means does, and so does changing a hash.
 FORMAT_VERSION = 1
+# Version 2 changed only what a private trace holds, so the other levels stay readable as version 1.
+PRIVATE_VERSION = 2
 
 _ENTRIES = {
     **dict.fromkeys(("level", "state", "origin"), str),
@@ -55,10 +57,11 @@ def first_manifest(run: Run, level: str) -> dict[str, Any]:
 def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
     """Return `manifest`, if this release can read the trace that it describes."""
     version = manifest.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    newest = PRIVATE_VERSION if manifest.get("level") == "private" else FORMAT_VERSION
+    if isinstance(version, int) and version > newest:
         raise GlassboostError(
             f"The trace in {path} has format version {version}, which is newer than this "
-            f"glassboost ({__version__}) reads: {FORMAT_VERSION}. Upgrade glassboost."
+            f"glassboost ({__version__}) reads: {newest}. Upgrade glassboost."
         )
     manifest.setdefault("rules_version", 1)
     for name, kind in {"format_version": int, **_ENTRIES}.items():
@@ -70,6 +73,8 @@ def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
             raise _damaged(path, "parts")
     if not isinstance(manifest.get("checksums", {}), dict):
         raise _damaged(path, "checksums")
+    if version == PRIVATE_VERSION and not _has_private_entries(manifest.get("private")):
+        raise _damaged(path, "private")
     try:
         schema_of(manifest)
     except (AttributeError, KeyError, TypeError, ValueError):
@@ -82,6 +87,15 @@ def schema_of(manifest: Mapping[str, Any]) -> Schema:
     names, types = (tuple(entry[key]) if entry[key] else None for key in ("names", "types"))
     categories = {int(column): tuple(known) for column, known in entry["categories"].items()}
     return Schema(int(entry["n_columns"]), names, types, categories)
+
+
+def _has_private_entries(entries: Any) -> bool:
+    kinds = {"withheld_sets": list, "intercept_digest": str | None, "attributes": dict}
+    return (
+        isinstance(entries, dict)
+        and all(isinstance(entries.get(name, ...), kind) for name, kind in kinds.items())
+        and all(isinstance(value, str) for value in entries["attributes"].values())
+    )
 
 
 def _damaged(path: Path, entry: str) -> GlassboostError:

@@ -78,7 +78,12 @@ class Trace:
         self._read_part = lru_cache(maxsize=1)(folder.read_part)
         self.data, self.evals, self.obj = data, evals, obj
         self._recomputer = None
-        if data is not None:
+        if data is not None and self.is_redacted:
+            from glassboost.runtime.threads import thread_count
+            from glassboost.trace.data_check import check_data
+
+            check_data(self, data, None, thread_count(None))
+        elif data is not None:
             from glassboost.trace.recompute import Recomputer
 
             self._recomputer = Recomputer(self, data, evals, obj)
@@ -87,6 +92,25 @@ class Trace:
     def complete(self) -> bool:
         """Whether the run has ended, and ended well."""
         return bool(self.manifest["state"] == "complete")
+
+    @property
+    def is_redacted(self) -> bool:
+        """Whether ranks, codes and digests stand for the data's values, and there is no model.
+
+        This holds for a private trace, unless it has format version 1.
+        """
+        return bool(self.manifest["format_version"] == manifest.PRIVATE_VERSION)
+
+    @property
+    def attributes(self) -> Mapping[str, str]:
+        """The model's attributes. A private trace has only those of early stopping."""
+        if self.is_redacted:
+            return dict(self.manifest["private"]["attributes"])
+        return self.model.attributes
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.manifest["intercept"] or [0]) if self.is_redacted else self.model.n_outputs
 
     @property
     def iterations(self) -> range:
@@ -114,6 +138,11 @@ class Trace:
     @cached_property
     def model(self) -> Model:
         """The trees. Until the run has ended they may be some rounds ahead of, or behind, it."""
+        if self.is_redacted:
+            raise GlassboostError(
+                f"The trace in {self.path} is private, so it holds no model: thresholds and "
+                "leaves are values of the data. For this, record the run at level 'summary'."
+            )
         model = files.load(self.path / folder.MODEL)
         # A tree follows from all before it, so the last shared round speaks for the rest.
         last = min(model.n_rounds, self.iterations.stop) - 1
@@ -310,6 +339,13 @@ class Trace:
                 return f"{message} A leaf at max_depth is not evaluated."
         if keyword == "worst_rows" and self.level == "private":
             return f"{message} A private trace tells of no single row."
+        if self.is_redacted and keyword not in tables.ALWAYS_KEPT:
+            return (
+                f"{message} A private trace stores no arrays, and no model to recompute them "
+                "from. Record the run at level 'summary' or 'full'."
+            )
+        if self.is_redacted and place.get("dataset") in self.manifest["private"]["withheld_sets"]:
+            return f"{message} A private trace withholds what describes so few rows."
         if "dataset" in place and place["dataset"] is None and keyword in ("metric", "overlap"):
             return f"{message} Name one of the evaluation sets in `dataset`."
         if keyword in tables.ALWAYS_KEPT or self._recomputer is not None:

@@ -11,9 +11,10 @@ import pyarrow as pa
 from glassboost import events
 from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.events import Event, Listener, Run
-from glassboost.trace import folder, manifest, privacy, stored_arrays, tables, tabulator
+from glassboost.trace import folder, manifest, stored_arrays, tables, tabulator
 from glassboost.trace.destination import Claim, Destination
 from glassboost.trace.gathering import of_all_rows
+from glassboost.trace.privacy.redactor import Redactor
 from glassboost.trace.writer import Batch, Writer
 
 LEVELS = ("summary", "full", "private")
@@ -24,7 +25,8 @@ PROVENANCES = ("recorded", "verified", "inferred", "unknown")
 class Recorder(Listener):
     """Write a trace of the run to the folder `path`. Pass it in `callbacks`.
 
-    level : "summary"; "full", which adds whole arrays; or "private", which tells of no single row
+    level : "summary"; "full", which adds whole arrays; or "private", to be shared, which holds no
+        value of the data and no model
     keywords, iterations : the arrays that "full" stores. None chooses all.
     overwrite : replace a trace in `path`, once this run is complete. Other files there stay.
     """
@@ -105,8 +107,10 @@ class Recorder(Listener):
         writer = None
         if run.collective.rank == 0:
             first = manifest.first_manifest(run, self.level) | self._notes
-            writer = Writer(self.path.absolute(), self.claim, first, run.model, self._attached)
-        self._recording = _Recording(run, writer, self.level == "private")
+            redactor = Redactor(first) if self.level == "private" else None
+            path = self.path.absolute()
+            writer = Writer(path, self.claim, first, run.model, self._attached, redactor)
+        self._recording = _Recording(run, writer)
 
     def reconfigure(self, params: Mapping[str, Any]) -> None:
         self._current.tabulator.reconfigure(params)
@@ -138,9 +142,11 @@ class Recorder(Listener):
 class _Recording:
     """One run. Only the first worker has a `writer`; the others take part in the sums."""
 
-    def __init__(self, run: Run, writer: Writer | None, is_private: bool) -> None:
+    def __init__(self, run: Run, writer: Writer | None) -> None:
         self.tabulator = tabulator.Tabulator(run)
-        self._run, self._writer, self._is_private = run, writer, is_private
+        self._run, self._writer = run, writer
+        # The tables of the data appear together, since a private trace's depend on each other.
+        self._rows_of_data: list[tables.Rows] | None = []
         self._rows_of_round: list[tables.Rows] = []
         self._descriptions: dict[str, Any] = {}
         self._rows_seen: Counter[str] = Counter()
@@ -158,11 +164,15 @@ class _Recording:
             self.put(Batch(manifest={"intercept": event.array.tolist()}))
         if self.tabulator.wants(keyword, event.iteration):
             rows = self.tabulator.rows_of(event)
-            rows = [privacy.withhold(piece) for piece in rows] if self._is_private else rows
-            if event.iteration is None:
+            if event.iteration is not None:
+                self._rows_of_round += rows
+            elif self._rows_of_data is None:
                 self.put(Batch(rows))
             else:
-                self._rows_of_round += rows
+                self._rows_of_data += rows
+                if keyword == "quantile_sketch":
+                    self.put(Batch(self._rows_of_data))
+                    self._rows_of_data = None
         if store_whole:
             event = of_all_rows(event, self._run.collective)
             for piece in stored_arrays.pieces_of(event, self._rows_seen[keyword]):
@@ -182,9 +192,10 @@ class _Recording:
         ending: dict[str, Any] = {"state": events.state_after(error)}
         if error is not None:
             name = type(error).__name__
-            ending["error"] = name if self._is_private or not str(error) else f"{name}: {error}"
+            ending["error"] = f"{name}: {error}" if str(error) else name
         # Of a round that broke off, the summaries stay: they may show why it did.
         evidence = [rows for rows in self._rows_of_round if rows.table == "summaries"]
+        evidence += self._rows_of_data or ()
         self._writer.close(Batch(evidence, manifest=ending, model=self._run.model), error)
         if error is None:
             self._writer.raise_any_failure()

@@ -18,6 +18,7 @@ from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.trace import folder, stored_arrays
 from glassboost.trace.destination import Destination
+from glassboost.trace.privacy.redactor import Redactor
 from glassboost.trace.stored_arrays import Piece
 from glassboost.trace.tables import Rows, build_table
 
@@ -41,7 +42,10 @@ class Batch:
 
 
 class Writer:
-    """Claims a folder, then publishes the batches that it is given every few seconds."""
+    """Claims a folder, then publishes the batches that it is given every few seconds.
+
+    With a `redactor`, every table and manifest passes through it, and no model is written.
+    """
 
     def __init__(
         self,
@@ -50,8 +54,10 @@ class Writer:
         manifest: dict[str, Any],
         model: Model,
         attached: Mapping[str, bytes],
+        redactor: Redactor | None = None,
     ) -> None:
-        self._path = path
+        self._path, self._redactor = path, redactor
+        self._attributes: Mapping[str, str] = {}
         self._manifest: dict[str, Any] = manifest | {"parts": {}, "checksums": {}}
         self._schema: Schema = model.schema
         self._waiting: deque[Batch] = deque()
@@ -62,11 +68,9 @@ class Writer:
         self._flushing, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._serve, name="glassboost-trace", daemon=True)
         # The manifest comes first: with it, the folder is a trace that may be overwritten.
-        first = {
-            folder.MANIFEST: manifest_bytes(self._manifest),
-            **attached,
-            folder.MODEL: files.dumps(model, "json"),
-        }
+        first = {folder.MANIFEST: self._encoded(self._manifest), **attached}
+        if redactor is None:
+            first[folder.MODEL] = files.dumps(model, "json")
         try:
             with ExitStack() as on_failure:
                 self._destination = claim()
@@ -97,7 +101,7 @@ class Writer:
             if self._failure is not None:
                 ending = {"state": "failed", "error": type(self._failure).__name__}
                 with suppress(OSError):
-                    marked = manifest_bytes(self._manifest | ending)
+                    marked = self._encoded(self._manifest | ending)
                     self._destination.publish({folder.MANIFEST: marked})
         finally:
             try:
@@ -139,11 +143,13 @@ class Writer:
         manifest = dict(self._manifest)
         for batch in batches:
             manifest |= batch.manifest
-            self._unsaved_model = batch.model or self._unsaved_model
+            if batch.model is not None:
+                self._attributes = batch.model.attributes
+                self._unsaved_model = batch.model if self._redactor is None else None
         n_parts = manifest["parts"] = dict(manifest["parts"])
         checksums = manifest["checksums"] = dict(manifest["checksums"])
         contents = {}
-        for name, table in self._tables_of(batches):
+        for name, table in self._tables_of(batches).items():
             path, content = folder.encode_part(name, n_parts.get(name, 0), table)
             contents[path], n_parts[name] = content, n_parts.get(name, 0) + 1
             checksums[name] = folder.chained(checksums.get(name, 0), path)
@@ -152,23 +158,32 @@ class Writer:
             contents[folder.MODEL] = files.dumps(self._unsaved_model, "json")
             self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE
             self._unsaved_model = None
-        self._destination.publish(contents | {folder.MANIFEST: manifest_bytes(manifest)})
+        self._destination.publish(contents | {folder.MANIFEST: self._encoded(manifest)})
         self._manifest = manifest
 
-    def _tables_of(self, batches: Sequence[Batch]) -> list[tuple[str, pa.Table]]:
-        rows_of, pieces_of = defaultdict(list), defaultdict(list)
+    def _encoded(self, manifest: Mapping[str, Any]) -> bytes:
+        if self._redactor is not None:
+            manifest = self._redactor.manifest(manifest, self._attributes)
+        return manifest_bytes(manifest)
+
+    def _tables_of(self, batches: Sequence[Batch]) -> dict[str, pa.Table]:
+        rows_of, pieces_of, own = defaultdict(list), defaultdict(list), defaultdict(list)
         for batch in batches:
             for rows in batch.rows:
                 rows_of[rows.table].append(rows)
             for piece in batch.pieces:
                 pieces_of[f"arrays/{piece.keyword}"].append(piece)
-        tables = [entry for batch in batches for entry in batch.tables.items()]
+            for name, table in batch.tables.items():
+                own[name].append(table)
+        tables = {
+            name: pa.concat_tables(parts, promote_options="default") for name, parts in own.items()
+        }
         for name, pieces in pieces_of.items():
             number = self._manifest["parts"].get(name, 0)
-            table, index = stored_arrays.build_part(pieces, number, self._schema)
-            tables.append((name, table))
+            tables[name], index = stored_arrays.build_part(pieces, number, self._schema)
             rows_of["array_index"] += index
-        return tables + [(name, build_table(rows, self._schema)) for name, rows in rows_of.items()]
+        tables |= {name: build_table(rows, self._schema) for name, rows in rows_of.items()}
+        return tables if self._redactor is None else self._redactor.tables(tables)
 
 
 def manifest_bytes(manifest: Mapping[str, Any]) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from glassboost.analysis.diff import context, replayed
+from glassboost.analysis.diff import context, private, replayed
 from glassboost.analysis.diff.context import Effect
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import draws_at_random
@@ -14,6 +14,7 @@ from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.stages import Search
 from glassboost.analysis.result import Result
 from glassboost.errors import GlassboostError, counted
+from glassboost.trace.privacy.view import shareable
 from glassboost.trace.reader import Trace, open_trace
 
 if TYPE_CHECKING:
@@ -107,24 +108,28 @@ def diff(a: TraceOrPath, b: TraceOrPath) -> Diff:
 
     Rows and values are named too if both are full traces, or were opened with their data.
     """
-    x, y = Side("A", _opened(a)), Side("B", _opened(b))
+    traces = _opened(a), _opened(b)
+    is_private = any(trace.is_redacted for trace in traces)
+    x, y = map(Side, "AB", shareable(traces) if is_private else traces)
     if not (x.has_begun and y.has_begun) and x.trace.iterations.stop == y.trace.iterations.stop:
         empty = y if x.has_begun else x
         raise GlassboostError(f"The run in {empty.trace.path} has recorded nothing to compare.")
     search, found = Search(x, y), None
     are_ours = all(side.trace.manifest["origin"] == "training" for side in (x, y))
     if not are_ours:
-        found = replayed.compare(x.trace, y.trace)
+        found = (private.compare_replays if is_private else replayed.compare)(x.trace, y.trace)
     if found is None:
         found = search.divergences()
     is_random = any(draws_at_random(side.params()) for side in (x, y))
+    notes = [*context.notes(x, y, found, search.n_restated)]
+    notes += private.notes(x, y, found) if is_private else ()
     return Diff(
         found[0] if found else None,
         context.hidden_causes(x, y, found),
         context.effects(x, y),
-        tuple(context.notes(x, y, found, search.n_restated)),
+        tuple(notes),
         bool(found) and found[0].stage != "length" and are_ours and is_random,
-        (x.trace, y.trace),
+        traces,
     )
 
 

@@ -85,7 +85,8 @@ def notes(a: Side, b: Side, found: list[Divergence], n_restated: int) -> Iterato
         if not side.trace.complete and not any(ending(side) in each.cause for each in found):
             yield ending(side)
         if (start := side.trace.iterations.start) and not found:
-            yield f"{side.name} resumed at round {start}. Before that, only trees are compared."
+            what = "the margins that they end with" if side.is_redacted else "trees"
+            yield f"{side.name} resumed at round {start}. Before that, only {what} are compared."
     if not (a.has_begun and b.has_begun):
         return
     if n_restated:

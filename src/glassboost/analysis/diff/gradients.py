@@ -32,7 +32,10 @@ def compare_gradients(a: Side, b: Side, iteration: int) -> Divergence | None:
 
     same_margins = x.get("prediction") == y.get("prediction")
     parts = [
-        *(_describe(q, _summary(a, iteration, q), _summary(b, iteration, q)) for q in changed),
+        *(
+            _describe(q, _summary(a, iteration, q), _summary(b, iteration, q), a.is_redacted)
+            for q in changed
+        ),
         cells.changed_rows(a, b, changed[0], iteration),
         changes.in_b(blamed) or _without_parameters(a, b, same_margins),
     ]
@@ -49,7 +52,7 @@ def _summary(side: Side, iteration: int, quantity: str) -> Row:
     return next(row for row in rows if row["quantity"] == quantity)
 
 
-def _describe(quantity: str, x: Row, y: Row) -> str:
+def _describe(quantity: str, x: Row, y: Row, is_rounded: bool) -> str:
     for name, row in (("A", x), ("B", y)):
         if row["n_non_finite"]:
             return f"{name} has {counted(row['n_non_finite'], quantity)} that are NaN or infinite."
@@ -57,6 +60,8 @@ def _describe(quantity: str, x: Row, y: Row) -> str:
     if abs(size_a - size_b) > _ROUNDING * size_a:
         ratio = f" ({size_b / size_a:.4g} times A's)" if size_a else ""
         return f"The {quantity}s differ: their mean magnitude is {in_each(size_a, size_b)}{ratio}."
+    if is_rounded:
+        return f"The {quantity}s differ, by less than the rounding of a private trace's means."
     if x["n_negative"] != y["n_negative"]:
         return (
             f"The {quantity}s have the same size but other signs: {x['n_negative']:,} are "

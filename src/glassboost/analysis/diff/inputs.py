@@ -12,6 +12,7 @@ from glassboost.analysis.diff.sides import Row, Side, numbers
 from glassboost.analysis.diff.wording import in_each, joined
 from glassboost.analysis.wording import exact
 from glassboost.errors import counted
+from glassboost.trace.privacy import FEWEST_ROWS
 
 _ROLES = {
     "label": "labels",
@@ -36,9 +37,7 @@ def compare_inputs(a: Side, b: Side) -> list[Divergence]:
     if same_cells:
         found = [*_kinds(a, b, {at: at for at in range(a.schema.n_columns)})]
     else:
-        found = [*_cell_differences(a, b)] or [
-            _input("Each column holds the same values, but they are joined into other rows.")
-        ]
+        found = [*_cell_differences(a, b)] or [_untraced_difference(a, b)]
     return [*found, *_groups(a, b, same_cells)]
 
 
@@ -46,8 +45,35 @@ def _input(*sentences: str, feature: str | None = None) -> Divergence:
     return Divergence("input", feature=feature, cause=" ".join(filter(None, sentences)))
 
 
+def _untraced_difference(a: Side, b: Side) -> Divergence:
+    """A digest of 0 is one that a private trace withholds."""
+    if not a.is_redacted:
+        return _input("Each column holds the same values, but they are joined into other rows.")
+    same_features = a.dataset["feature_digest"] == b.dataset["feature_digest"] != 0
+    unknown = np.flatnonzero(numbers(a.profiles["digest"]) == 0).tolist()
+    names = [] if same_features else [a.schema.name(at) for at in unknown]
+    names += [
+        f"the {title}"
+        for role, title in _ROLES.items()
+        if any(not row["digest"] for row in a.meta_profiles(role))
+    ]
+    if not names:
+        return _input("Each column holds the same values, but they are joined into other rows.")
+    return _input(
+        "The rows differ. Either values have moved to other rows, or they have changed in a column "
+        f"with so few distinct values that a private trace has no digest of it: {joined(names)}."
+    )
+
+
+def _differ(x: Row, y: Row, digest: str) -> bool:
+    """Compare two profiles by a digest or, where that is withheld, by their counts."""
+    if x[digest] and y[digest]:
+        return bool(x[digest] != y[digest])
+    return digest == "digest" and any(x[name] != y[name] for name in ("n_missing", "n_zero"))
+
+
 def _cell_differences(a: Side, b: Side) -> Iterator[Divergence]:
-    same_features = a.dataset["feature_digest"] == b.dataset["feature_digest"]
+    same_features = a.dataset["feature_digest"] == b.dataset["feature_digest"] != 0
     places = _places_in_b(a, b)
     yield from _layout(a, b, places)
     yield from _kinds(a, b, places)
@@ -67,7 +93,12 @@ def _places_in_b(a: Side, b: Side) -> dict[int, int]:
     places: dict[int, int] = {}
     has_same_length = a.dataset["n_rows"] == b.dataset["n_rows"]
     digests = [side.profiles["digest"].to_pylist() for side in (a, b)]
-    keys: list[list[Any]] = [[list(enumerate(column)) for column in digests]]
+    keys: list[list[Any]] = [
+        [
+            [(at, digest or side.name) for at, digest in enumerate(column)]
+            for side, column in zip((a, b), digests, strict=True)
+        ]
+    ]
     if a.schema.names and b.schema.names:
         keys.append([a.schema.names, b.schema.names])
     keys += [[_likenesses(a), _likenesses(b)], [range(side.schema.n_columns) for side in (a, b)]]
@@ -88,9 +119,11 @@ def _places_in_b(a: Side, b: Side) -> dict[int, int]:
 def _likenesses(side: Side) -> list[tuple[Any, ...]]:
     """Describe each column in a way that, unlike its digest, does not depend on its place."""
     counts = (side.profiles[name].to_pylist() for name in ("n_missing", "n_zero"))
-    return list(
-        zip(side.cuts, *counts, side.profiles["heaviest_bin_share"].to_pylist(), strict=True)
-    )
+    cuts: list[Any] = side.cuts
+    if side.is_redacted:  # Only the digest of many cuts is the same in any table.
+        pairs = zip(side.cuts, side.profiles["cuts_digest"].to_pylist(), strict=True)
+        cuts = [digest if len(ranks) >= 4 * FEWEST_ROWS else ranks for ranks, digest in pairs]
+    return list(zip(cuts, *counts, side.profiles["heaviest_bin_share"].to_pylist(), strict=True))
 
 
 def _layout(a: Side, b: Side, places: dict[int, int]) -> Iterator[Divergence]:
@@ -133,8 +166,10 @@ def _feature_values(a: Side, b: Side, places: dict[int, int]) -> Iterator[Diverg
     stayed = np.array([at for at, there in places.items() if at == there], np.intp)
 
     def differing(digest: str) -> list[int]:
-        x, y = (numbers(side.profiles[digest])[stayed] for side in (a, b))
-        return stayed[x != y].tolist()
+        x, y = (
+            side.profiles.select([digest, "n_missing", "n_zero"]).to_pylist() for side in (a, b)
+        )
+        return [at for at in stayed.tolist() if _differ(x[at], y[at], digest)]
 
     changed = differing("digest")
     if len(stayed) < len(places):
@@ -154,15 +189,18 @@ def _feature_values(a: Side, b: Side, places: dict[int, int]) -> Iterator[Diverg
     # A column's pairing is with the labels, so moved labels unsettle most columns at once. They
     # cannot be all that moved, since the features differ.
     is_general = 2 * len(moved) > len(stayed) - len(changed) and (changed or not same_layout)
-    if moved and labels[0] == labels[1] and not is_general:
+    same_labels = labels[0] == labels[1] and all(labels[0])
+    if moved and same_labels and not is_general:
         names = [a.schema.name(at) for at in moved]
+        is_known = all(a.profile(at)["digest"] for at in moved)
+        how = "are the same, but" if is_known else "differ, or are"
         yield _input(
-            f"The values of {_columns(names)} are the same, but in other rows: "
+            f"The values of {_columns(names)} {how} in other rows: "
             "shuffled, or joined by the wrong key.",
             cells.changed_cells(a, b, "input", (moved[0], moved[0])),
             feature=names[0],
         )
-    elif moved and labels[0] == labels[1]:
+    elif moved and same_labels:
         yield _input("The labels have the same values, but are joined to other rows.")
     elif not changed and same_layout:
         yield from _rejoined_column(a, b)
@@ -250,14 +288,13 @@ def _role(a: Side, b: Side, role: str, same_features: bool) -> Iterator[Divergen
     title, x, y = _ROLES[role], a.meta_profiles(role), b.meta_profiles(role)
     if bool(x) != bool(y):
         side, other, row = (a, b, x[0]) if x else (b, a, y[0])
-        yield _input(
-            f"{side.name} has {title}, with mean {row['mean']:.4g}, and {other.name} has none."
-        )
+        mean = "" if np.isnan(row["mean"]) else f", with mean {row['mean']:.4g}"
+        yield _input(f"{side.name} has {title}{mean}, and {other.name} has none.")
     elif len(x) != len(y):
         yield _input(f"The {title} have {counted(len(x), 'column')} in A and {len(y)} in B.")
     elif a.dataset["n_rows"] != b.dataset["n_rows"]:
         return
-    elif changed := [at for at in range(len(x)) if x[at]["digest"] != y[at]["digest"]]:
+    elif changed := [at for at in range(len(x)) if _role_differs(x[at], y[at])]:
         at = changed[0]
         where = f" in their column {at}" * (len(x) > 1)
         detail = _classes(a, b) if role == "label" else ""
@@ -265,14 +302,18 @@ def _role(a: Side, b: Side, role: str, same_features: bool) -> Iterator[Divergen
         yield _input(
             f"The {title} differ{where}{detail and ': '}{detail}.", cells.changed_cells(a, b, role)
         )
-    elif same_features and any(
-        p["paired_digest"] != q["paired_digest"] for p, q in zip(x, y, strict=True)
-    ):
+    elif same_features and any(_differ(p, q, "paired_digest") for p, q in zip(x, y, strict=True)):
+        how = "have the same values, but" if all(p["digest"] for p in x) else "differ, or"
         yield _input(
-            f"The {title} have the same values, but are joined to other rows: "
+            f"The {title} {how} are joined to other rows: "
             "shuffled, sorted apart from the features, or merged by the wrong key.",
             cells.changed_cells(a, b, role),
         )
+
+
+def _role_differs(x: Row, y: Row) -> bool:
+    moments = (abs(x[name] - y[name]) > 0 for name in ("mean", "std"))
+    return _differ(x, y, "digest") or any(moments)
 
 
 def _classes(a: Side, b: Side) -> str:

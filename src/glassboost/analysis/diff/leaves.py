@@ -13,17 +13,20 @@ from glassboost.errors import counted
 
 
 def compare_leaves(a: Side, b: Side, iteration: int, tree: int, walk: Walk) -> Divergence | None:
-    changed = [(x, y) for x, y in walk.leaves if x["leaf_value"] != y["leaf_value"]]
+    column = "leaf_digest" if a.is_redacted else "leaf_value"
+    changed = [(x, y) for x, y in walk.leaves if x[column] != y[column]]
     if not changed:
         return None
     x, y = min(changed, key=lambda pair: pair[0].id)
     changes = Changes(a, b, iteration)
     blamed = changes.among(["eta", *_weight_suspects(x, y)])
+    value = "differs" if a.is_redacted else f"is {in_each(x['leaf_value'], y['leaf_value'])}"
     parts = [
-        f"The leaf's value is {in_each(x['leaf_value'], y['leaf_value'])}; "
+        f"The leaf's value {value}; "
         f"{len(changed):,} of the tree's {counted(len(walk.leaves), 'leaf value')} changed."
     ]
-    if x.tree.is_recorded and y.tree.is_recorded and x["weight"] != y["weight"]:
+    is_exact = x.tree.is_recorded and y.tree.is_recorded and not a.is_redacted
+    if is_exact and x["weight"] != y["weight"]:
         parts.append(
             f"Before eta it is {in_each(x['weight'], y['weight'])}, from a gradient sum of "
             f"{number(x['grad'])} and a hessian sum of {number(x['hess'])}."
@@ -38,6 +41,8 @@ def compare_leaves(a: Side, b: Side, iteration: int, tree: int, walk: Walk) -> D
 def _weight_suspects(x: Node, y: Node) -> list[str]:
     """Return the parameters, other than eta, that can have had a part."""
     refits = ["objective", "quantile_alpha"]  # Some objectives replace the Newton step.
+    if x.tree.is_redacted:  # Rounded sums rule nothing out.
+        return ["subsample", "sampling_method", *REGULARISERS, *refits]
     if x["weight"] == y["weight"]:
         return refits
     if x["grad"] != y["grad"]:

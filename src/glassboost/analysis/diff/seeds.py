@@ -17,7 +17,7 @@ from glassboost.data.schema import check_features
 from glassboost.errors import GlassboostError, GlassboostWarning
 from glassboost.params import Params, resolve
 from glassboost.runtime.threads import thread_count
-from glassboost.trace.data_check import check_data
+from glassboost.trace.data_check import check_data, private_cuts
 from glassboost.trace.reader import Trace
 from glassboost.training.evaluation import Evaluator, Scores
 from glassboost.training.prediction import squeezed
@@ -79,6 +79,10 @@ class Recipe:
             raise GlassboostError(
                 f"glassboost grew no tree of run {name}, so it cannot retrain it."
             )
+        if self.trace.is_redacted and self.trace.iterations.start:
+            raise GlassboostError(
+                f"Run {name} went on from an earlier model, which its private trace does not hold."
+            )
         if manifest["custom_objective"] and self.obj is None:
             raise GlassboostError(f"Run {name} had a custom objective. Pass it as `obj`.")
         try:
@@ -92,11 +96,12 @@ class Recipe:
         """Train the recorded rounds with their parameters and cuts, but on `seed`."""
         trace, rounds = self.trace, self.trace.iterations
         is_custom, n_threads = trace.manifest["custom_objective"], thread_count(None)
+        params = self._params(rounds[0], seed)
         trainer = Trainer(
-            self._params(rounds[0], seed),
+            params,
             self.data,
-            trace.model.select_rounds(range(rounds.start)),
-            cuts=trace.cuts,
+            None if trace.is_redacted else trace.model.select_rounds(range(rounds.start)),
+            cuts=private_cuts(trace, self.data, n_threads) if trace.is_redacted else trace.cuts,
             custom_objective=is_custom,
             rules_version=trace.manifest["rules_version"],
         )

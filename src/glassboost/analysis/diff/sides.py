@@ -21,6 +21,7 @@ class Side:
     def __init__(self, name: str, trace: Trace) -> None:
         self.name, self.trace, self.schema = name, trace, trace.schema
         self.is_custom: bool = trace.manifest["custom_objective"]
+        self.is_redacted = trace.is_redacted
         self._rounds: dict[str, dict[int, pa.Table]] = {}
 
     @cached_property
@@ -74,7 +75,9 @@ class Side:
         nodes = self.in_round("nodes", iteration)
         _, starts, counts = np.unique(numbers(nodes["tree"]), True, return_counts=True)
         spans = zip(starts.tolist(), counts.tolist(), strict=True)
-        return [TreeView.of_table(nodes.slice(*span), self.schema) for span in spans]
+        return [
+            TreeView.of_table(nodes.slice(*span), self.schema, self.is_redacted) for span in spans
+        ]
 
     @cached_property
     def schedule(self) -> dict[int, str]:

@@ -37,15 +37,15 @@ class _Choice:
     tree: int
 
     def __str__(self) -> str:
-        split = f"{self.node.condition()} (gain {number(self.node['gain'])})"
-        return f"{self.side.name} splits on {split}"
+        gain = "" if np.isnan(self.node["gain"]) else f" (gain {number(self.node['gain'])})"
+        return f"{self.side.name} splits on {self.node.condition()}{gain}"
 
     def gain_of(self, rival: Node) -> float | None:
         """Return the gain that this run saw in the other's split, if it was among the best."""
         for row in self.side.in_round("candidates", self.iteration).to_pylist():
             rule = row["feature"], row["categories"] or row["threshold"], row["default_left"]
             if (row["tree"], row["node"]) == (self.tree, self.node.id) and rule == rival.rule:
-                return None if row["rejected_by"] else float(row["gain"])
+                return None if row["rejected_by"] or np.isnan(row["gain"]) else float(row["gain"])
         return None
 
 
@@ -65,7 +65,7 @@ def explain_split(
     else:
         taker, refuser = orders[0]
         blamed, cause = _preference(taker, refuser, changes)
-    tie = "" if len(orders) == 1 else _near_tie(one, other)
+    tie = "" if len(orders) == 1 or a.is_redacted else _near_tie(one, other)
     place = iteration, trees[0], pair[0].id
     feature = constrained_above(taker.node, changes, a, b) if refusal is None else None
     return Divergence(
@@ -97,7 +97,7 @@ def _too_deep(split: Node, limit: int) -> str:
 
 def _too_light(split: Node, limit: float) -> str:
     hessians = [np.min(child["hess"]) for child in split.children]
-    if min(hessians) >= np.float32(limit):
+    if np.isnan(hessians).any() or min(hessians) >= np.float32(limit):
         return ""
     child = ("left", "right")[int(np.argmin(hessians))]
     return f"the {child} child has {apart(min(hessians), limit)[0]}"
@@ -116,7 +116,7 @@ def _goes_against(split: Node, directions: list[int]) -> str:
     left, right = (child["weight"] for child in split.children)
     if not directions or np.ndim(left) or left is None:
         return ""
-    if directions[split["feature"]] * (right - left) >= 0:
+    if not directions[split["feature"]] * (right - left) < 0:
         return ""
     way = "falls" if right < left else "rises"
     return "the weight {} from {} to {} along {}".format(
@@ -151,7 +151,9 @@ def _preference(taker: _Choice, other: _Choice, changes: Changes) -> tuple[tuple
     else:
         stop = other.node["stop_reason"]
         why = f": {_STOPS[stop]}" if stop in _STOPS else ""
-        if stop == "gamma":
+        if stop == "gamma" and other.side.is_redacted:
+            suspects.append("gamma")
+        elif stop == "gamma":
             gains = apart(other.node["gain"], changes.value("gamma", other.side))
             why = ": its best split gains {}, and gamma is {}".format(*gains)
             suspects.append("gamma")

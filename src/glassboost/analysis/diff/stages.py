@@ -17,6 +17,7 @@ from glassboost.errors import counted
 # If these columns of a round are equal, so is the round, and its trees need no walk.
 _TREE_COLUMNS = ("tree", "n_sampled_rows", "sample_digest", "columns_digest", "position_digest")
 _NODE_COLUMNS = ("left", "feature", "threshold", "default_left", "undrawn_digest", "leaf_value")
+_PRIVATE_NODE_COLUMNS = (*_NODE_COLUMNS[:-1], "leaf_digest")
 _ENDINGS = {
     "running": "has not finished: it is still running, or was killed",
     "interrupted": "was interrupted",
@@ -47,7 +48,9 @@ class Search:
     def _first_in_rounds(self) -> Divergence | None:
         rounds = self.a.trace.iterations, self.b.trace.iterations
         start, stop = max(r.start for r in rounds), min(r.stop for r in rounds)
-        for iteration in range(min(start, stop)):
+        for iteration in range(
+            0 if self.a.is_redacted else min(start, stop)
+        ):  # It needs the models.
             if found := self._in_trees(iteration, is_recorded=False):
                 return _from_models(found, self.a if iteration < rounds[0].start else self.b)
         for iteration in range(start, stop):
@@ -59,7 +62,8 @@ class Search:
         return compare_gradients(self.a, self.b, stop)
 
     def _is_identical(self, iteration: int) -> bool:
-        for name, columns in (("trees", _TREE_COLUMNS), ("nodes", _NODE_COLUMNS)):
+        of_nodes = _PRIVATE_NODE_COLUMNS if self.a.is_redacted else _NODE_COLUMNS
+        for name, columns in (("trees", _TREE_COLUMNS), ("nodes", of_nodes)):
             x, y = self.a.in_round(name, iteration), self.b.in_round(name, iteration)
             shared = [c for c in columns if c in x.schema.names and c in y.schema.names]
             if not x.select(shared).equals(y.select(shared)):
@@ -99,7 +103,7 @@ def compare_lengths(a: Side, b: Side) -> Divergence | None:
     )
     if not short.trace.complete:
         cause += f" {ending(short)}"
-    elif (best := short.trace.model.attributes.get("best_iteration")) not in (None, str(stop - 1)):
+    elif (best := short.trace.attributes.get("best_iteration")) not in (None, str(stop - 1)):
         cause += f" Early stopping ended {short.name}, whose best round was {best}."
     else:
         cause += f" {short.name} was asked for fewer rounds, or a callback stopped it."

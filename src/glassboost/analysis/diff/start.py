@@ -12,13 +12,16 @@ from glassboost.errors import counted
 
 def compare_intercepts(a: Side, b: Side) -> Divergence | None:
     x, y = a.trace.manifest["intercept"], b.trace.manifest["intercept"]
+    if a.is_redacted:
+        x, y = (side.trace.manifest["private"]["intercept_digest"] for side in (a, b))
     if x == y:
         return None
     changes = Changes(a, b)
     blamed = changes.among(("base_score", *LOSS))
     if all(side.params()["base_score"] for side in (a, b)):  # Then only the link is left.
         blamed = changes.among(("base_score", "objective", "num_class", "quantile_alpha"))
-    parts = [f"The intercept, as a margin, is {in_each(x, y)}.", changes.in_b(blamed)]
+    values = "differs" if a.is_redacted else f"is {in_each(x, y)}"
+    parts = [f"The intercept, as a margin, {values}.", changes.in_b(blamed)]
     for side in (a, b):
         if side.trace.iterations.start:
             parts.append(f"{side.name} took its intercept from the model that it resumed.")
@@ -31,13 +34,16 @@ def compare_intercepts(a: Side, b: Side) -> Divergence | None:
 
 def compare_cuts(a: Side, b: Side) -> Divergence | None:
     """The runs must have equally many columns."""
-    changed = [at for at, (x, y) in enumerate(zip(a.cuts, b.cuts, strict=True)) if x != y]
+    known = (s.profiles["cuts_digest"].to_pylist() if s.is_redacted else s.cuts for s in (a, b))
+    changed = [at for at, (x, y) in enumerate(zip(*known, strict=True)) if x != y]
     if not changed:
         return None
     at, name = changed[0], a.schema.name(changed[0])
     x, y = (np.frombuffer(side.cuts[at], np.float32) for side in (a, b))
     if len(x) != len(y):
         detail = f"{name} has {counted(len(x), 'bin')} in A and {len(y):,} in B"
+    elif a.is_redacted:
+        detail = f"{name} has as many bins in both, but other edges"
     else:
         cut = int((x != y).argmax())
         detail = f"cut {cut} of {name} is {exact(x[cut])} in A and {exact(y[cut])} in B"

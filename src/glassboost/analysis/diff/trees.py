@@ -21,14 +21,15 @@ class TreeView:
     column: Callable[[str], Sequence[Any]]
     schema: Schema
     is_recorded: bool
+    is_redacted: bool = False
 
     @classmethod
-    def of_table(cls, nodes: pa.Table, schema: Schema) -> "TreeView":
+    def of_table(cls, nodes: pa.Table, schema: Schema, is_redacted: bool) -> "TreeView":
         @cache
         def column(name: str) -> Sequence[Any]:
             return nodes[name].to_pylist() if name in nodes.schema.names else [None] * len(nodes)
 
-        return cls(column, schema, True)
+        return cls(column, schema, True, is_redacted)
 
     @classmethod
     def of_model(cls, tree: Tree, schema: Schema) -> "TreeView":
@@ -95,7 +96,7 @@ class Node:
             shown = ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
             test = f"{'not in' if goes_left else 'in'} {{{shown}}}"
         else:
-            test = threshold_test(self["threshold"], goes_left)
+            test = threshold_test(self["threshold"], goes_left, self.tree.is_redacted)
         takes_missing = self["default_left"] == goes_left and np.any(self["missing_hess"])
         if takes_missing and not parts_missing(self["threshold"]):
             test += " or missing"
@@ -163,5 +164,5 @@ def _paired_children(x: Node, y: Node) -> list[Pair]:
 def _hold_same_rows(x: Node, y: Node) -> bool:
     if x["row_digest"] and y["row_digest"]:
         return bool(x["row_digest"] == y["row_digest"])
-    # A private trace withholds the digest of a single row.
+    # A private trace of version 1 withholds the digest of a single row.
     return all(x[name] == y[name] for name in ("n_rows", "grad", "hess"))

@@ -20,6 +20,7 @@ from glassboost.analysis.doctor import (
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import SEVERITIES, Diagnosis, Finding, NoEvidenceError
 from glassboost.errors import GlassboostError
+from glassboost.trace.privacy.view import shareable
 from glassboost.trace.reader import Trace, open_trace
 
 __all__ = ["RULES", "Diagnosis", "Finding", "doctor"]
@@ -74,7 +75,7 @@ def doctor(trace: Trace | str | os.PathLike[str]) -> Diagnosis:
             f"The doctor reads a trace or its path, not a {type(trace).__name__}. Record one with "
             "callbacks=[Recorder(path)], or rebuild one from a model with `replay`."
         )
-    case = Case(trace if isinstance(trace, Trace) else open_trace(trace))
+    case = Case(*shareable([trace if isinstance(trace, Trace) else open_trace(trace)]))
     findings: list[Finding] = []
     not_checked: dict[str, str] = {}
     causes: dict[str, str] = {}

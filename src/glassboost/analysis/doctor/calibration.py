@@ -108,7 +108,7 @@ def _logit(share: float) -> float:
 
 
 def _describe(case: Case, name: str | None, bias: Bias) -> tuple[str, dict[str, Any]]:
-    which = f" of output {bias.output}" if case.trace.model.n_outputs > 1 else ""
+    which = f" of output {bias.output}" if case.trace.n_outputs > 1 else ""
     where = "the training rows" if name is None else repr(name)
     message = (
         f"On {where}, the predictions{which} average {bias.mean_output:.4g}, and the labels "

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from glassboost.analysis.doctor.findings import NoEvidenceError
 from glassboost.arrays import Array, Doubles
+from glassboost.trace.privacy import FEWEST_ROWS
 from glassboost.trace.reader import Trace
 
 Columns = dict[str, Array]
@@ -23,6 +24,7 @@ _NODE_COLUMNS = ("iteration", "tree", "node", "left", "right", "depth", "n_rows"
 _SPLIT_COLUMNS = ("threshold", "gain", "left_hess", "right_hess", "stop_reason", "admitted_at")
 _NO_ROUND = "the run finished no round"
 _UNSEEN = "the trace has only the scores of its evaluation sets, and not their rows"
+_WITHHELD = f"a private trace withholds what describes fewer than {FEWEST_ROWS} rows"
 
 
 class Case:
@@ -34,6 +36,8 @@ class Case:
         self.objective: str = "custom" if self.is_custom else self.params["objective"]
         self.is_ranking = self.objective.startswith("rank:")
         self.is_resumed = trace.iterations.start > 0
+        self.is_private = trace.is_redacted
+        self._withheld = trace.manifest["private"]["withheld_sets"] if self.is_private else ()
 
     def columns(self, table: str, **values: Any) -> Columns:
         rows = self.trace.select(table, **values)
@@ -42,6 +46,7 @@ class Case:
     def dataset(self, dataset: str | None = None) -> Row:
         if dataset in self.unseen:
             raise NoEvidenceError(_UNSEEN)
+        self._require_shown(dataset)
         rows = self.trace.select("datasets", dataset=dataset).to_pylist()
         if not rows:
             raise NoEvidenceError("the run ended before its data was described")
@@ -94,7 +99,7 @@ class Case:
     @cached_property
     def validation_sets(self) -> list[str]:
         """The evaluation sets that are meant to be new to the model, the last one first."""
-        names = reversed(self.trace.manifest["eval_names"])
+        names = [n for n in reversed(self.trace.manifest["eval_names"]) if n not in self._withheld]
         filled = [name for name in names if name in self.unseen or self.dataset(name)["n_rows"]]
         return [name for name in filled if not self.is_training_data(name)]
 
@@ -106,6 +111,8 @@ class Case:
     def require_held_out(self) -> list[str]:
         if self.validation_sets and not self.held_out:
             raise NoEvidenceError(_UNSEEN)
+        if not self.held_out and self._withheld:
+            raise NoEvidenceError(_WITHHELD)
         if not self.held_out:
             raise NoEvidenceError("the run had no evaluation set apart from its training rows")
         return self.held_out
@@ -118,6 +125,7 @@ class Case:
 
     def summary(self, quantity: str) -> Columns:
         """Return a summary of each round, also of one that broke off."""
+        self._require_shown(None)
         if quantity in ("gradient", "hessian"):
             self._require_true_gradients()
         rows = self.columns("summaries", quantity=quantity)
@@ -129,6 +137,7 @@ class Case:
     def rounds(self) -> Columns:
         if not self.trace.n_iterations:
             raise NoEvidenceError(_NO_ROUND)
+        self._require_shown(None)
         return self.columns("rounds")
 
     def early_values(self, column: str) -> Doubles:
@@ -155,6 +164,9 @@ class Case:
         nodes["hess"] = _as_array(table["hess"]).reshape(len(table), -1).sum(axis=1)
         nodes["step"] = np.abs(_as_array(table["leaf_value"])).reshape(len(table), -1).max(axis=1)
         nodes["gain"] = nodes["gain"].astype(np.float64)
+        # A gain that is withheld counts for nothing in a sum.
+        nodes["is_withheld"] = np.isnan(nodes["gain"]) & self.is_private
+        nodes["gain"][nodes["is_withheld"]] = 0
         nodes["is_split"], nodes["is_root"] = nodes["left"] >= 0, nodes["depth"] == 0
         return nodes
 
@@ -166,6 +178,17 @@ class Case:
         gains = np.maximum(nodes["gain"][taken], 0)
         totals = np.bincount(nodes["feature"][taken], gains, self.schema.n_columns)
         return totals / max(totals.sum(), 1e-300)
+
+    def _require_shown(self, dataset: str | None) -> None:
+        if dataset in self._withheld:
+            raise NoEvidenceError(_WITHHELD)
+
+    def require_root_gains(self) -> None:
+        """Refuse if a private trace withholds the gains of most of the first rounds' roots."""
+        nodes = self.nodes
+        roots = nodes["is_root"] & (nodes["iteration"] < self.trace.iterations.start + 3)
+        if nodes["is_withheld"][roots].mean() > 0.5:
+            raise NoEvidenceError(_WITHHELD)
 
     def _require_true_gradients(self) -> None:
         if self.trace.provenance("gradient") == "unknown":

@@ -124,7 +124,7 @@ def early_stopping(case: Case) -> Stopping | None:
     """Find the watched curve by the score that the model remembers as its best."""
     if not case.trace.complete:
         return None
-    attributes = case.trace.model.attributes
+    attributes = case.trace.attributes
     try:
         iteration, score = int(attributes["best_iteration"]), float(attributes["best_score"])
     except (KeyError, ValueError):

@@ -18,10 +18,8 @@ def float32_collapse(case: Case) -> Finding | None:
     if not len(features):
         return None
     names = case.names(features)
-    # A private trace has no minimum, but its cuts lie among the values too.
-    cuts = case.columns("cuts")
-    first_cuts = cuts["cut"][cuts["feature"].searchsorted(features)]
-    lowest = np.where(np.isnan(profile["min"][features]), first_cuts, profile["min"][features])
+    lowest = profile["min"][features]
+    offset = "its smallest value" if case.is_private else f"{float(lowest[0]):.17g}"
     before, after = merges["distinct_before"], merges["distinct_after"]
     first, second = merges["example_a"][0].item(), merges["example_b"][0].item()
     return Finding(
@@ -31,9 +29,9 @@ def float32_collapse(case: Case) -> Finding | None:
         + ("." if np.isnan(first) else f": no split can part {first:.17g} from {second:.17g}.")
         + (f" The same holds for {listing(names[1:])}." if len(names) > 1 else ""),
         {"features": names, "distinct_before": before, "distinct_after": after},
-        f"Subtract {float(lowest[0]):.17g} from {names[0]!r} before it becomes float32, in "
+        f"Subtract {offset} from {names[0]!r} before it becomes float32, in "
         "training and in scoring" + (", and likewise for the others." if len(names) > 1 else "."),
-        {"subtract": dict(zip(names, lowest.tolist(), strict=True))},
+        {} if case.is_private else {"subtract": dict(zip(names, lowest.tolist(), strict=True))},
     )
 
 
@@ -126,6 +124,8 @@ def leakage(case: Case) -> Finding | None:
     is_telling = n_isolated >= 2 or _orders_many_classes(case, feature, explained)
     if explained < least and not is_telling:
         return None
+    if explained < 0.97 and not is_telling:
+        case.require_root_gains()
     own, rivals = _root_gains(case, iteration, feature)
     twins = [other for other, share in rivals.items() if share > 0.8 * own]
     others = [share / explained for other, share in rivals.items() if other not in twins]
@@ -198,7 +198,7 @@ def _count_isolated_classes(case: Case, feature: int) -> int:
 def _attainable_gain(case: Case, iteration: int) -> float:
     """Return what the trees of an early round would gain with a leaf for each of their rows."""
     nodes, at = case.nodes, iteration - case.trace.iterations.start
-    n_cells = case.n_rows * case.trace.model.n_outputs
+    n_cells = case.n_rows * case.trace.n_outputs
     # The second bound is the tighter where some rows have next to no hessian, as in a Cox model.
     gain = min(case.rounds["attainable_gain"][at], case.rounds["dispersion"][at] * n_cells)
     fitted = nodes["hess"][nodes["is_root"] & (nodes["iteration"] == iteration)].sum()
@@ -208,7 +208,7 @@ def _attainable_gain(case: Case, iteration: int) -> float:
 def _root_gains(case: Case, iteration: int, feature: int) -> tuple[float, dict[int, float]]:
     """Return the shares of the attainable gain at a round's roots: its own, and two rivals'."""
     roots = case.columns("candidates", iteration=iteration, node=0)
-    sums = np.bincount(roots["feature"], np.maximum(roots["gain"], 0), case.schema.n_columns)
+    sums = np.bincount(roots["feature"], np.fmax(roots["gain"], 0), case.schema.n_columns)
     gains = sums / _attainable_gain(case, iteration)
     rivals = [int(other) for other in np.argsort(-gains)[:3] if other != feature]
     return float(gains[feature]), {other: float(gains[other]) for other in rivals}

@@ -21,7 +21,7 @@ def early_stopping_misdirected(case: Case) -> Finding | None:
         raise NoEvidenceError("the run did not end well, so it chose no round")
     stopping = curves.early_stopping(case)
     if stopping is None:
-        if "best_iteration" in case.trace.model.attributes:
+        if "best_iteration" in case.trace.attributes:
             raise NoEvidenceError("the score that early stopping watched is not in the trace")
         return None
     curve, chosen = stopping

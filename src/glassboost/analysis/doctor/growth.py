@@ -39,25 +39,28 @@ def splits_blocked(case: Case) -> Finding | None:
     settings = _unblocking(case, parameter)
     n_bare, n_trees = _count_bare_trees(case)
     setting = parameter if reason == "constraint" else f"{parameter}={value:g}"
+    gain = "" if nodes["is_withheld"][best] else f" that gains {nodes['gain'][best]:.4g}"
+    need = (
+        "" if math.isnan(admitted_at) else f" That split alone needs less than {admitted_at:.4g}."
+    )
     return Finding(
         "splits-blocked",
         _severity(case),
         f"{setting} keeps the trees from growing: of {n_trees:,}, {n_bare:,} have no split, and "
         f"the average has {1 + nodes['is_split'].sum() / n_trees:.1f} leaves. In round "
-        f"{nodes['iteration'][best]} it refused a split on {feature!r} that gains "
-        f"{nodes['gain'][best]:.4g}.",
+        f"{nodes['iteration'][best]} it refused a split on {feature!r}{gain}.",
         {
             "parameter": parameter,
             "value": value,
             "admitted_at": None if reason == "constraint" else admitted_at,
             "feature": feature,
-            "refused_gain": nodes["gain"][best],
+            "refused_gain": None if nodes["is_withheld"][best] else nodes["gain"][best],
             "n_trees": n_trees,
             "n_trees_without_split": n_bare,
         },
         f"Check the signs in {parameter}, or leave it out."
         if reason == "constraint"
-        else f"Set {spelled(settings)}. That split alone needs less than {admitted_at:.4g}.",
+        else f"Set {spelled(settings)}.{need}",
         {"params": settings},
     )
 
@@ -241,7 +244,7 @@ def vanishing_hessian(case: Case) -> Finding | None:
     first = int(starved.argmax())
     saturates = case.objective in LOGIT_LINK + LOG_LINK or case.is_custom
     is_fitted = saturates and first > 0 and gradient[-1] < gradient[0] / 10
-    if saturates and not (is_fitted or is_small[0]) and nodes["step"].max() > 10:
+    if saturates and not (is_fitted or is_small[0]) and (nodes["step"] > 10).any():
         return None  # Sound hessians vanished because the margins ran away.
     cause, remedy, fix = _FITTED if is_fitted else _restoring_curvature(case)
     return Finding(

@@ -7,7 +7,7 @@ import numpy as np
 
 from glassboost.analysis.doctor import curves
 from glassboost.analysis.doctor.case import BINARY, MULTICLASS, Case, Columns, Row
-from glassboost.analysis.doctor.findings import Finding, NoEvidenceError
+from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, rounded
 from glassboost.analysis.doctor.regions import first_regions
 from glassboost.arrays import Array, Doubles, Longs
 from glassboost.record_types import PERCENTS, PREDICTED_CLASS
@@ -26,7 +26,8 @@ _DOUBTS, _LATE_DOUBTS = (0.2, 0.6), (0.6, 0.85)
 def suspect_labels(case: Case) -> Finding | None:
     if case.is_custom:
         raise NoEvidenceError("a custom objective has no loss to rank the rows by")
-    if case.objective in _MEAN_FITTING and (finding := _outliers(case)):
+    outliers = _outlying_gradients if case.is_private else _outliers
+    if case.objective in _MEAN_FITTING and (finding := outliers(case)):
         return finding
     if case.objective not in (*_LOG_LOSSES, "reg:squarederror"):
         return None
@@ -81,7 +82,7 @@ def _outliers(case: Case) -> Finding | None:
                 "warning",
                 f"Half of the labels{which} lie from {label['p25']:.5g} to {label['p75']:.5g}, "
                 f"but some lie {word} {fence:.5g}, apart from all others"
-                f"{'' if math.isnan(extreme) else f' and as far as {extreme:.5g}'}. They dominate "
+                f" and as far as {extreme:.5g}. They dominate "
                 "the loss, and look like another unit or a code for 'unknown'.",
                 {"rows": suspects, "column": column, "fence": fence, "extreme": extreme},
                 f"Correct or drop the labels {word} {fence:.5g}, such as those of "
@@ -89,6 +90,43 @@ def _outliers(case: Case) -> Finding | None:
                 {f"drop_labels_{word}": fence},
             )
     return None
+
+
+def _outlying_gradients(case: Case) -> Finding | None:
+    """A private trace has no labels' percentiles, but the rough shape of the first gradients."""
+    if case.objective != "reg:squarederror" or not _has_plain_first_gradient(case):
+        return None
+    lower, upper = case.summary("gradient")["percentiles"][0][np.isin(PERCENTS, (25, 75))]
+    # Labels that are nearly all alike have no spread to measure by.
+    if not upper > lower:
+        return None
+    for side, word in ((1, "above"), (-1, "below")):
+        if (reach := _gap_in_first_gradients(case, upper - lower, side)) is not None:
+            n_spreads = rounded(reach / (upper - lower))
+            return Finding(
+                "suspect-labels",
+                "warning",
+                f"Some labels lie more than {n_spreads:g} interquartile ranges {word} the median, "
+                "apart from all others. They dominate the loss, and look like another unit or a "
+                "code for 'unknown'.",
+                {"rows": [], "column": 0, "side": word, "interquartile_ranges": n_spreads},
+                "Correct or drop those labels, which a private trace does not name. If they are "
+                "real, use objective='reg:absoluteerror'.",
+            )
+    return None
+
+
+def _gap_in_first_gradients(case: Case, spread: float, side: int) -> float | None:
+    """The first gradients are the labels, turned round, and have finer percentiles."""
+    levels = -side * case.summary("gradient")["percentiles"][0][::-side].astype(np.float64)
+    distances = np.maximum(levels[PERCENTS >= 75] - levels[PERCENTS == 50], spread / 2)
+    # In the yardstick, none is more than 2.2 times the one before.
+    reach = _first_jump(distances, 4.5 if case.n_rows >= 1000 else 8)
+    # Wrong labels may straddle a percentile. From the 90th to the 99th the yardstick grows 5
+    # times, and the three rows that set the 99th of 300 seldom treble that.
+    if reach is None and case.n_rows >= 300 and distances[-1] > 15 * distances[-3]:
+        reach = _first_jump(distances[-3:], 3)
+    return reach
 
 
 def _reach_of_sound_labels(case: Case, label: Row, worst: Doubles, side: int) -> float | None:
@@ -102,15 +140,7 @@ def _reach_of_sound_labels(case: Case, label: Row, worst: Doubles, side: int) ->
     spread = label["p75"] - label["p25"]
     reach = None
     if spread > 0 and case.objective == "reg:squarederror" and _has_plain_first_gradient(case):
-        # The first gradients are the labels, turned round, and have finer percentiles. In the
-        # yardstick, none is more than 2.2 times the one before.
-        levels = -side * case.summary("gradient")["percentiles"][0][::-side].astype(np.float64)
-        distances = np.maximum(levels[PERCENTS >= 75] - levels[PERCENTS == 50], spread / 2)
-        reach = _first_jump(distances, 4.5 if case.n_rows >= 1000 else 8)
-        # Wrong labels may straddle a percentile. From the 90th to the 99th the yardstick grows 5
-        # times, and the three rows that set the 99th of 300 seldom treble that.
-        if reach is None and case.n_rows >= 300 and distances[-1] > 15 * distances[-3]:
-            reach = _first_jump(distances[-3:], 3)
+        reach = _gap_in_first_gradients(case, spread, side)
     elif spread > 0:
         reach = _first_jump(np.array([max(near, spread / 2), far]), 100)
     elif side > 0 and case.objective == "count:poisson":

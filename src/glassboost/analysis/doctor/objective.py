@@ -70,7 +70,7 @@ def _non_finite_metric(case: Case) -> Finding | None:
 
 def exploding_leaves(case: Case) -> Finding | None:
     nodes = case.nodes
-    largest = np.nan_to_num(nodes["step"], nan=np.inf).argmax()
+    largest = np.nan_to_num(nodes["step"], nan=-1 if case.is_private else np.inf).argmax()
     step, iteration = float(nodes["step"][largest]), nodes["iteration"][largest]
     evidence: dict[str, Any] = {"largest_leaf": step, "iteration": iteration}
     severity: Severity = "warning"
@@ -84,11 +84,16 @@ def exploding_leaves(case: Case) -> Finding | None:
     else:
         return None
     settings = _calming(case)
+    leaf = (
+        f"A leaf of round {iteration} has a value of size {step:.4g}, on a hessian sum of "
+        f"{nodes['hess'][largest]:.3g}"
+    )
+    if case.is_private and not step > 0:
+        leaf, evidence["iteration"] = "The leaves are too large", None
     return Finding(
         "exploding-leaves",
         severity,
-        f"A leaf of round {iteration} has a value of size {step:.4g}, on a hessian sum of "
-        f"{nodes['hess'][largest]:.3g}, with eta={case.params['eta']:g}. {effect}",
+        f"{leaf}, with eta={case.params['eta']:g}. {effect}",
         evidence | {"leaf_hessian": nodes["hess"][largest]},
         f"Set {spelled(settings)}.",
         {"params": settings},
@@ -246,10 +251,11 @@ def weights_ignored(case: Case) -> Finding | None:
     if hessian[0] >= 0.5 and not _is_gradient_unweighted(case, gradient):
         return None
     weight = weights[0]
+    span = "" if case.is_private else f", mostly from {weight['p1']:.3g} to {weight['p99']:.3g}"
     return Finding(
         "weights-ignored",
         "warning",
-        f"The rows have weights, mostly from {weight['p1']:.3g} to {weight['p99']:.3g}, which a "
+        f"The rows have weights{span}, which a "
         "custom objective must apply itself. This one's gradient follows them with a slope of "
         f"{gradient[0]:z.2f} and its hessian with {hessian[0]:z.2f}, where 1 is due.",
         {"gradient_response": gradient[0], "hessian_response": hessian[0]}

@@ -36,7 +36,7 @@ def first_regions(case: Case) -> Regions | None:
     if case.trace.provenance("node") == "unknown" or params["sampling_method"] != "uniform":
         return None
     tree = case.columns("nodes", iteration=0, tree=0)
-    if not len(tree["node"]):
+    if not np.isfinite(tree["hess"][:1]).any():
         return None
     sizes = tree["hess"].ravel() / case.summary("hessian")["mean"][0]
     start = counts[1] / case.n_rows + case.summary("gradient")["mean"][0]
@@ -46,11 +46,13 @@ def first_regions(case: Case) -> Regions | None:
     # Bonferroni's bound at a risk of a half: a real split that is pruned would feign evenness.
     chance = 2 * math.log(2 * np.minimum(case.profile()["n_occupied_bins"], 32).sum() + 1)
     places = {node: place for place, node in enumerate(tree["node"])}
-    is_even = (tree["left"] >= 0) | (tree["stop_reason"] == "no_gain")
+    # Where a private trace withholds the children's sums, the tree ends for this purpose.
+    is_split = (tree["left"] >= 0) & np.isfinite(sizes[tree["left"]])
+    is_even = is_split | (tree["stop_reason"] == "no_gain")
     pruned: dict[int, list[int]] = {}
     for place in np.argsort(-tree["depth"]):
         pruned[place] = [place]
-        if tree["left"][place] >= 0:
+        if is_split[place]:
             left, right = places[tree["left"][place]], places[tree["right"][place]]
             # A leaf that was not searched is even if the split above it had all but run dry.
             is_even[[left, right]] |= deviances[[left, right]].sum() > 0.98 * deviances[place]

@@ -139,6 +139,8 @@ def _contrast(case: Case, name: str, feature: int) -> str:
         return f"It is missing in {now_missing:.0%} of them, against {missing:.0%}."
     if case.schema.is_categorical[feature]:
         return "Its categories have other shares."
+    if case.is_private:
+        return "Its values fall into other bins."
     column, word = ("p50", "median")
     if one["p50"][feature] == other["p50"][feature]:
         column, word = "p99", "99th percentile"

@@ -73,7 +73,8 @@ def _nothing_varies(case: Case) -> Finding | None:
     if labels and not case.is_custom and all(label["std"] == 0 for label in labels):
         if case.objective == "survival:aft":
             return None
-        message, evidence = f"Every label is {labels[0]['mean']:g}.", {"label": labels[0]["mean"]}
+        value = "the same" if case.is_private else f"{labels[0]['mean']:g}"
+        message, evidence = f"Every label is {value}.", {"label": labels[0]["mean"]}
         remedy = "Check that the right column is the label, and that it was read as intended."
     elif is_cox and not case.summary("hessian")["mean"][0]:
         message, evidence = "Every row is censored.", {"n_events": 0}
@@ -106,6 +107,8 @@ def _strongest_early_split(case: Case) -> float:
         ):
             sides = splits["left_hess"], splits["right_hess"]
             sizeable = np.minimum(*sides) * n_rows >= 30 * np.add(*sides)
+            # Where a private trace shows the gain alone, each side has at least 20 rows.
+            sizeable |= np.isnan(sides[0]) & (splits["gain"] > 0)
             ratios = splits["gain"] / bounds[splits["feature"]] * case.dispersion / dispersion
             strength = max(strength, ratios[sizeable].max(initial=0))
     return strength

@@ -10,6 +10,7 @@ from glassboost.analysis.classes import tree_classes
 from glassboost.data.meta import Meta
 from glassboost.errors import GlassboostError
 from glassboost.params import Params, resolve
+from glassboost.trace.privacy import READING_NOTE
 from glassboost.trace.reader import Trace, open_trace
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Evidence:
     @cached_property
     def with_data(self) -> Trace | None:
         """The trace, opened with its training matrix: the one given, or the one that it stores."""
+        if self.trace.is_redacted:  # It has no model to send the rows through.
+            return None
         if self.trace.data is not None:
             return self.trace
         if "input" not in self.trace.manifest["keywords"]:
@@ -38,6 +41,10 @@ class Evidence:
             return open_trace(self.trace.path, _stored_matrix(self.trace))
         except GlassboostError:  # The recorder was told to store only some of the matrix.
             return None
+
+    @property
+    def how_to_get_rows(self) -> str:
+        return "record the run at level 'summary'" if self.trace.is_redacted else GIVE_DATA
 
     def params(self, iteration: int, **changes: Any) -> Params:
         recorded = self.trace.params_at(iteration)
@@ -63,6 +70,8 @@ class Evidence:
         ]
         if doubts:
             doubts = [" ".join(["glassboost did not train this model.", *doubts])]
+        if self.trace.is_redacted:
+            doubts.append(READING_NOTE)
         if not self.trace.complete:
             doubts.append(f"The run is not complete: it is {self.trace.manifest['state']}.")
         return doubts

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from glassboost.analysis.result import Result
 from glassboost.analysis.why import wording
-from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, whole_number
+from glassboost.analysis.why.evidence import Evidence, whole_number
 from glassboost.analysis.why.splits import Split
 from glassboost.analysis.why.wording import number
 from glassboost.data.schema import Schema
@@ -117,7 +117,7 @@ def _contest_lines(title: str, contests: list[Contest]) -> list[str]:
         [
             f"round {each.iteration}, tree {each.tree}, node {each.node}",
             each.split if each.outcome != "no_candidate" else "",
-            number(each.split.gain),
+            wording.amount(each.split.gain),
             _outcome_text(each),
         ]
         for each in contests
@@ -127,7 +127,8 @@ def _contest_lines(title: str, contests: list[Contest]) -> list[str]:
 
 def _outcome_text(contest: Contest) -> str:
     if contest.outcome == "outgained" and contest.winner:
-        return f"lost to {contest.winner} by {number(contest.split.margin)}"
+        margin = contest.split.margin
+        return f"lost to {contest.winner}" + (f" by {number(margin)}" if margin > 0 else "")
     if contest.outcome == "tie":
         return f"tied with {contest.winner}"
     return "" if contest.outcome == "won" else contest.outcome
@@ -137,9 +138,8 @@ def explain_feature(evidence: Evidence, feature: str | int) -> FeatureAnswer:
     trace, notes = evidence.trace, evidence.caveats()
     column = _column_of(feature, trace.schema)
     splits = trace.nodes.filter(pc.field("left") >= 0)
-    gains = np.bincount(
-        splits["feature"].to_numpy(), splits["gain"].to_numpy(), trace.schema.n_columns
-    )
+    known = np.where(np.isnan(splits["gain"]), 0, splits["gain"])
+    gains = np.bincount(splits["feature"].to_numpy(), known, trace.schema.n_columns)
     wins = splits.filter(pc.field("feature") == column)
     rounds = wins["iteration"].to_numpy()
     greatest = wins.sort_by([("gain", "descending")])[:_N_SHOWN]
@@ -157,10 +157,10 @@ def explain_feature(evidence: Evidence, feature: str | int) -> FeatureAnswer:
         int(np.count_nonzero(gains > gains[column])) + 1 if len(wins) else None,
         (int(rounds.min()), int(rounds.max())) if len(wins) else None,
         dict(sorted(Counter(wins["depth"].to_pylist()).items())),
-        [_win(row, trace.schema) for row in greatest.to_pylist()],
+        [_win(row, trace) for row in greatest.to_pylist()],
         dict(Counter(losses["outcome"].to_pylist()).most_common()),
         dict(Counter(losses["winner"].drop_null().to_pylist()).most_common()),
-        [_loss(row, trace.schema) for row in losses[:_N_SHOWN].to_pylist()],
+        [_loss(row, trace) for row in losses[:_N_SHOWN].to_pylist()],
         max(n_evaluated - len(wins) - len(losses), 0),
         at_roots,
         notes,
@@ -192,8 +192,9 @@ def _losses(trace: Trace, column: int) -> pa.Table:
     gain, best = offers["gain"].to_numpy(), pairs["gain"].to_numpy()
     is_split = pairs["left"].to_numpy() >= 0
     rejected_by, stop = offers["rejected_by"].to_numpy(), pairs["stop_reason"].to_numpy()
+    is_exact = not trace.is_redacted
     outcome = np.select(
-        [rejected_by != "", ~is_split, gain == best, gain > best],
+        [rejected_by != "", ~is_split, (gain == best) & is_exact, (gain > best) & is_exact],
         [rejected_by, stop, "tie", "passed_over"],
         "outgained",
     )
@@ -205,12 +206,12 @@ def _losses(trace: Trace, column: int) -> pa.Table:
     return offers.take(np.argsort(-closeness, kind="stable"))
 
 
-def _win(row: dict[str, Any], schema: Schema) -> Contest:
-    return Contest(row["iteration"], row["tree"], row["node"], Split.of(row, schema), "won", None)
+def _win(row: dict[str, Any], trace: Trace) -> Contest:
+    return Contest(row["iteration"], row["tree"], row["node"], Split.of(row, trace), "won", None)
 
 
-def _loss(row: dict[str, Any], schema: Schema) -> Contest:
-    split = Split.of(row, schema, row["rejected_by"], {"gain": row["best_gain"]})
+def _loss(row: dict[str, Any], trace: Trace) -> Contest:
+    split = Split.of(row, trace, row["rejected_by"], {"gain": row["best_gain"]})
     return Contest(row["iteration"], row["tree"], row["node"], split, row["outcome"], row["winner"])
 
 
@@ -241,9 +242,9 @@ def _at_roots(evidence: Evidence, column: int, notes: list[str]) -> list[Contest
             continue
         root = trace.get("tree", iteration)[0]
         winner = trace.schema.name(int(root["feature"])) if root["left"] >= 0 else None
-        split = Split.of(offer, trace.schema, offer["rejected_by"], root)
+        split = Split.of(offer, trace, offer["rejected_by"], root)
         beaten = "tie" if split.margin == 0 else "outgained"
         found.append(Contest(iteration, 0, 0, split, split.rejected_by or beaten, winner))
     if not found and trace.data is None:
-        notes.append(f"To see how far behind it was, {GIVE_DATA}.")
+        notes.append(f"To see how far behind it was, {evidence.how_to_get_rows}.")
     return found

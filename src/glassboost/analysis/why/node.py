@@ -10,9 +10,9 @@ import numpy as np
 from glassboost import events
 from glassboost.analysis.result import Result
 from glassboost.analysis.why import wording
-from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, whole_number
+from glassboost.analysis.why.evidence import Evidence, whole_number
 from glassboost.analysis.why.splits import Split, conditions_of
-from glassboost.analysis.why.wording import number
+from glassboost.analysis.why.wording import amount, number
 from glassboost.analysis.wording import parts_missing
 from glassboost.arrays import Records
 from glassboost.errors import GlassboostError, counted
@@ -56,7 +56,7 @@ class NodeAnswer(Result):
             f"a {'split' if self.split else 'leaf'} at depth {self.depth} "
             f"with {counted(self.n_rows, 'row')}.",
             *(f"  {'and' if at else 'where':>5} {text}" for at, text in enumerate(self.path)),
-            f"Gradient sum {number(self.grad)}, hessian sum {number(self.hess)}.",
+            f"Gradient sum {amount(self.grad)}, hessian sum {amount(self.hess)}.",
         ]
         verdict = self._stop()
         if self.split and self.children:
@@ -66,7 +66,7 @@ class NodeAnswer(Result):
     __repr__ = __str__
 
     def _victory(self, split: Split, left: int, right: int) -> Iterator[str]:
-        gain = number(split.gain)
+        gain = amount(split.gain)
         default, other = (left, right) if split.default_left else (right, left)
         if parts_missing(split.threshold):
             yield f"The split that won asks whether {split.feature} is missing, and gains {gain}."
@@ -82,6 +82,8 @@ class NodeAnswer(Result):
         rival = next((other for other in self.runners_up if not other.rejected_by), None)
         if rival is None:
             yield "No runner-up that was allowed is on record."
+        elif split.is_rank and not abs(rival.margin) > 0:  # Gains are rounded, or withheld.
+            yield f"The runner-up is {rival.feature}."
         elif rival.margin == 0:
             yield f"The runner-up, {rival.feature}, gains just as much. The earlier column wins."
         elif rival.margin < 0:
@@ -91,7 +93,7 @@ class NodeAnswer(Result):
 
     def _stop(self) -> Iterator[str]:
         reason = self.stop_reason
-        yield f"Its value is {number(self.leaf_value)}."
+        yield f"Its value is {amount(self.leaf_value)}."
         if reason in wording.REASONS:
             yield f"Growth stopped by {reason}: {wording.REASONS[reason]}."
         else:
@@ -112,9 +114,9 @@ class NodeAnswer(Result):
         rows = [
             [
                 split,
-                number(split.gain),
+                amount(split.gain),
                 "" if split is best else _margin(split),
-                f"{number(split.left_hess)} | {number(split.right_hess)}",
+                f"{amount(split.left_hess)} | {amount(split.right_hess)}",
                 "won" if split is self.split else split.rejected_by or "lost" * bool(self.split),
             ]
             for split in (best, *self.runners_up)
@@ -124,6 +126,8 @@ class NodeAnswer(Result):
 
 
 def _margin(split: Split) -> str:
+    if np.isnan(split.margin):
+        return ""
     if split.margin < 0:
         return f"{number(-split.margin)} ahead"
     best = split.gain + split.margin
@@ -143,17 +147,17 @@ def explain_node(evidence: Evidence, iteration: int, tree: int, node: int) -> No
     else:
         candidates = _candidates(evidence, iteration, tree, node)
 
-    first = Split.of(best, trace.schema, verdict) if best["feature"] >= 0 else None
+    first = Split.of(best, trace, verdict) if best["feature"] >= 0 else None
     others = candidates[candidates["feature"] != best["feature"]]
     others = others[(others["left_hess"] != 0) | (others["right_hess"] != 0)]
-    others = others[(others["gain"] > 0) | (best["gain"] <= 0)]
+    others = others[~(others["gain"] <= 0) | (best["gain"] <= 0)]
     others = others[np.argsort(-others["gain"], kind="stable")[:_MOST_RUNNERS_UP]]
     return NodeAnswer(
         iteration,
         tree,
         node,
         int(record["depth"]),
-        conditions_of(nodes, node, trace.schema),
+        conditions_of(nodes, node, trace),
         int(record["n_rows"]),
         record["grad"].tolist(),
         record["hess"].tolist(),
@@ -161,7 +165,7 @@ def explain_node(evidence: Evidence, iteration: int, tree: int, node: int) -> No
         None if is_split else record["leaf_value"].tolist(),
         first if is_split else None,
         None if is_split else first,
-        [Split.of(other, trace.schema, other["rejected_by"], best) for other in others],
+        [Split.of(other, trace, other["rejected_by"], best) for other in others],
         reason,
         wording.admitting_value(reason, record["admitted_at"]),
         notes,
@@ -184,7 +188,10 @@ def _evaluated_on_demand(
     evidence: Evidence, iteration: int, tree: int, nodes: Records, node: int, notes: list[str]
 ) -> tuple[Any, Records]:
     if evidence.with_data is None:
-        notes.append(f"Training does not evaluate a leaf at max_depth. To do so now, {GIVE_DATA}.")
+        notes.append(
+            "Training does not evaluate a leaf at max_depth. "
+            f"To do so now, {evidence.how_to_get_rows}."
+        )
         return nodes[node], np.zeros(0, events.CANDIDATE)
     from glassboost.analysis.why.deeper import evaluate_leaf
 

@@ -9,7 +9,7 @@ import numpy as np
 from glassboost.analysis.classes import class_names, class_of
 from glassboost.analysis.result import Result
 from glassboost.analysis.why import wording
-from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, label_of, whole_number
+from glassboost.analysis.why.evidence import Evidence, label_of, whole_number
 from glassboost.analysis.why.wording import number
 from glassboost.analysis.wording import exact
 from glassboost.arrays import Doubles, Ints
@@ -145,7 +145,9 @@ def _tree_lines(title: str, changes: list[TreeChange]) -> list[str]:
 def explain_row(evidence: Evidence, row: int) -> RowAnswer:
     trace, notes = evidence.with_data, evidence.caveats() + evidence.row_caveats()
     if trace is None or trace.data is None:
-        raise GlassboostError(f"This trace does not store the rows. To follow one, {GIVE_DATA}.")
+        raise GlassboostError(
+            f"This trace does not store the rows. To follow one, {evidence.how_to_get_rows}."
+        )
     from glassboost.model.predict import leaf_indices
     from glassboost.objectives import make_objective
     from glassboost.training.prediction import Predictor

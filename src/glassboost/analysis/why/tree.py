@@ -10,7 +10,7 @@ import numpy as np
 from glassboost.analysis.classes import class_names, class_of
 from glassboost.analysis.result import Result
 from glassboost.analysis.why import wording
-from glassboost.analysis.why.evidence import GIVE_DATA, Evidence, label_of
+from glassboost.analysis.why.evidence import Evidence, label_of
 from glassboost.analysis.why.splits import Split
 from glassboost.analysis.why.wording import number
 from glassboost.arrays import Records
@@ -68,7 +68,9 @@ class TreeAnswer(Result):
             f"{counted(self.n_leaves, 'leaf', 'leaves')}, depth {self.depth}, "
             f"{counted(self.n_rows, 'row')}, total gain {number(self.total_gain)}."
         )
-        splits = [[split, node, number(split.gain)] for node, split in self.best_splits.items()]
+        splits = [
+            [split, node, wording.amount(split.gain)] for node, split in self.best_splits.items()
+        ]
         stops = [
             [reason or "unknown", f"{count:,}", wording.REASONS.get(reason, "")]
             for reason, count in self.stop_reasons.items()
@@ -116,7 +118,7 @@ def explain_tree(evidence: Evidence, iteration: int, tree: int) -> TreeAnswer:
     if trace.manifest["custom_objective"]:
         notes.append("A custom objective gives no loss, so no row counts as helped or hurt.")
     elif evidence.with_data is None:
-        notes.append(f"To see the rows that it helped and hurt most, {GIVE_DATA}.")
+        notes.append(f"To see the rows that it helped and hurt most, {evidence.how_to_get_rows}.")
     else:
         effect = _effect(evidence, evidence.with_data, iteration, tree, nodes)
         notes += evidence.row_caveats()
@@ -126,8 +128,8 @@ def explain_tree(evidence: Evidence, iteration: int, tree: int) -> TreeAnswer:
         int(nodes["n_rows"][0]),
         len(leaves),
         int(nodes["depth"].max()),
-        float(splits["gain"].sum(dtype=np.float64)),
-        {int(record["node"]): Split.of(record, trace.schema) for record in greatest},
+        float(np.nansum(splits["gain"], dtype=np.float64)),
+        {int(record["node"]): Split.of(record, trace) for record in greatest},
         dict(Counter(leaves["stop_reason"].tolist()).most_common()),
         effect,
         notes,

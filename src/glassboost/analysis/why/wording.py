@@ -33,6 +33,11 @@ def number(value: Any, form: str = ".5g") -> str:
     return texts[0] if len(texts) == 1 else f"[{listed(texts)}]"
 
 
+def amount(value: Any, form: str = ".5g") -> str:
+    """Write a node's sum, gain or value, which a private trace may withhold."""
+    return "unknown" if np.isnan(value).all() else number(value, form)
+
+
 def admitting_value(reason: str, admitted_at: float) -> float | None:
     """Return a short value of the parameter `reason` that still admits the refused split."""
     if reason not in PARAMETERS or not np.isfinite(admitted_at):

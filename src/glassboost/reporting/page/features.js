@@ -39,6 +39,7 @@ async function drawFeature(slot, name, feature) {
       ? `the commonest ${categories.length} of ${count.toLocaleString("en")} categories`
       : categories && `${count} ${count === 1 ? "category" : "categories"}`,
     !categories && counted(count, "bin"),
+    feature.is_ranked && "drawn by the number of the bin",
     feature.constant && `always ${feature.constant}`,
     counted(feature.n_splits, "split"),
     feature.missing && `${percent(feature.missing)} missing`,

@@ -38,7 +38,7 @@ async function showNode(slot, tree, way, place) {
   slot.replaceChildren(story, charts);
   const found = tree.histograms?.nodes[node.node];
   if (found?.length) return showHistograms(charts, found, tree.histograms.labels, 0);
-  if (node.feature !== null) {
+  if (node.feature !== null && !drawn.runs[0].is_private) {
     const command = `glassboost report RUN --out FILE.html --data FILE --round ${place.round}`;
     const hint = "This node's histogram and gain curve are not in the report. To recompute them: ";
     charts.append(element("p", "quiet", hint, element("code", "", command)));
@@ -67,7 +67,9 @@ function stopSentences(node, { round, tree }) {
   const command = `glassboost why RUN --round ${round} --tree ${tree} --node ${node.node} --data FILE`;
   return [
     element("p", "", `Its value is ${node.value}. `, ...stop, ...(remedy || [])),
-    !isEvaluated && element("p", "quiet", "To evaluate it now: ", element("code", "", command)),
+    !isEvaluated &&
+      !drawn.runs[0].is_private &&
+      element("p", "quiet", "To evaluate it now: ", element("code", "", command)),
   ];
 }
 

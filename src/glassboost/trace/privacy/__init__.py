@@ -1,0 +1,14 @@
+"""The `private` level: ranks for thresholds, codes for categories, and keyed digests.
+
+One `Redactor` serves the recorder, which stores its output, and `view`, which gives any other trace
+the same form in memory. docs/trace-format.md lists the rules.
+"""
+
+# A sum over fewer rows is withheld, and so is the digest of a column with fewer distinct values.
+FEWEST_ROWS = 20
+
+READING_NOTE = (
+    "A private trace gives a threshold as the number of its cut, and a category or class as its "
+    "code. Sums, gains and leaf values are rounded. They are unknown where they would describe "
+    f"fewer than {FEWEST_ROWS} rows, and totals of gains leave those out."
+)

@@ -1,0 +1,187 @@
+"""The private form of the tables that describe a run's data, and facts for the other rules."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from glassboost.arrays import Array, Bools, Doubles, Hashes
+from glassboost.data.cuts import Cuts
+from glassboost.data.schema import Schema
+from glassboost.record_types import PERCENTILES
+from glassboost.trace.privacy import FEWEST_ROWS, digests
+from glassboost.trace.privacy.columns import read, replaced
+from glassboost.trace.privacy.rounding import mean_step, to_digits, to_step
+
+Row = dict[str, Any]
+
+NAMES = ("datasets", "profiles", "meta_profiles", "bin_counts", "overlaps", "cuts")
+_CELL_VALUES = dict.fromkeys(("min", "max", "mode", *(f"p{p}" for p in PERCENTILES)), np.nan)
+_CLASSIFIERS = ("binary:", "multi:")
+
+
+class DataTables:
+    """`given` holds the tables in `NAMES`, as a summary trace has them."""
+
+    def __init__(
+        self, given: Mapping[str, pa.Table], schema: Schema, params: Mapping[str, Any]
+    ) -> None:
+        self._given, self.schema = given, schema
+        self._sets = {row["dataset"]: row for row in given["datasets"].to_pylist()}
+        self._overlaps = {row["dataset"]: row for row in given["overlaps"].to_pylist()}
+        self._roles = given["meta_profiles"].to_pylist()
+        self.key, self.n_rows = digests.key_of(self._sets[None]), self._sets[None]["n_rows"]
+        self.has_classes = (
+            params["objective"].startswith(_CLASSIFIERS)
+            or params["num_class"] > 1
+            or len(self._sets[None]["class_counts"]) == 2
+        )
+        self.withheld_sets = [name for name in self._sets if self._is_too_small(name)]
+        offsets = read(given["cuts"], "feature").searchsorted(np.arange(schema.n_columns + 1))
+        floors = np.zeros(schema.n_columns, np.float32)
+        self.cuts = Cuts(offsets, read(given["cuts"], "cut"), floors, schema.is_categorical)
+
+        profiles = given["profiles"]
+        is_numeric = ~schema.is_categorical[read(profiles, "feature")]
+        self._is_varied = is_numeric & (read(profiles, "n_distinct") >= FEWEST_ROWS)
+        self._with_varied_feature = {*profiles["dataset"].filter(self._is_varied).to_pylist()}
+        self._with_varied_label = {
+            row["dataset"]
+            for row in self._roles
+            if row["role"].startswith("label") and row["n_distinct"] >= FEWEST_ROWS
+        }
+
+    def size(self, dataset: str | None) -> int | None:
+        """Return the set's rows, or None if the trace has only its scores."""
+        return self._sets[dataset]["n_rows"] if dataset in self._sets else None
+
+    def role(self, role: str, dataset: str | None = None) -> list[Row]:
+        return [row for row in self._roles if (row["role"], row["dataset"]) == (role, dataset)]
+
+    def is_training_data(self, dataset: str | None) -> bool:
+        """Whether the set is the training set or a part of it, and not just full of twins."""
+        own, overlap = self._sets[dataset], self._overlaps.get(dataset)
+        if overlap is None or own["row_digest"] == self._sets[None]["row_digest"]:
+            return True
+        return overlap["n_same_rows"] == own["n_rows"] and overlap["repeated_in_training"] < 0.5
+
+    def largest_weight(self, dataset: str | None) -> float:
+        """Return a bound on the weights. A private trace of version 1 has only their moments."""
+        for row in self.role("weight", dataset):
+            bound = row["mean"] + row["std"] * math.sqrt(self._sets[dataset]["n_rows"])
+            return float(np.fmin(row["max"], bound))
+        return 1.0
+
+    def shown(self, table: pa.Table) -> pa.Table:
+        """Drop the rows of the evaluation sets that are withheld."""
+        return table.filter(~_of_sets(table, {*self.withheld_sets} - {None}))
+
+    def redacted(self) -> dict[str, pa.Table]:
+        return {
+            "datasets": self._datasets(),
+            "profiles": self.shown(self._profiles()),
+            "meta_profiles": self.shown(self._meta_profiles()),
+            "bin_counts": self.shown(self._given["bin_counts"]),
+            "overlaps": self._given["overlaps"],
+            "cuts": self._cuts(),
+        }
+
+    def _is_too_small(self, dataset: str | None) -> bool:
+        """Whether the set has few rows, or the training rows but for a few."""
+        n_rows = self._sets[dataset]["n_rows"]
+        if n_rows - sum(row["n_zero"] for row in self.role("weight", dataset)) < FEWEST_ROWS:
+            return True
+        overlap = self._overlaps.get(dataset)
+        if overlap is None or overlap["repeated_in_training"] >= 0.5:
+            return False
+        return 0 < max(n_rows, self.n_rows) - overlap["n_same_rows"] < FEWEST_ROWS
+
+    def _datasets(self) -> pa.Table:
+        table = self._given["datasets"]
+        keyed = {
+            name: digests.of_rows(read(table, name), key=self.key)
+            for name in ("row_digest", "order_digest", "group_digest")
+        }
+        features = digests.of_rows(read(table, "feature_digest"))
+        counts: list[list[int]] = [
+            row["class_counts"] if self.has_classes and name not in self.withheld_sets else []
+            for name, row in self._sets.items()
+        ]
+        return replaced(
+            table,
+            **keyed,
+            feature_digest=features * _of_sets(table, self._with_varied_feature),
+            class_counts=pa.array(counts, pa.list_(pa.int64())),
+        )
+
+    def _profiles(self) -> pa.Table:
+        table = self._given["profiles"]
+        features = read(table, "feature")
+        # The digest of codes says no more than their counts do.
+        is_safe = self._is_varied | self.schema.is_categorical[features]
+        is_pair_safe = self._is_varied | _of_sets(table, self._with_varied_label)
+        table = self._columns(table, is_safe, is_pair_safe)
+        return replaced(table, floor=0, cuts_digest=digests.of_cuts(self.cuts, self.key)[features])
+
+    def _meta_profiles(self) -> pa.Table:
+        table = self._given["meta_profiles"]
+        if not len(table):
+            return table
+        is_label = np.array([row["role"].startswith("label") for row in self._roles])
+        is_varied = read(table, "n_distinct") >= FEWEST_ROWS
+        is_shown = ~_of_sets(table, self.withheld_sets)
+        counted = {name for name, row in self._sets.items() if row["class_counts"]}
+        is_counted = is_label & self.has_classes & _of_sets(table, counted) & is_shown
+        is_pair_safe = is_varied | _of_sets(table, self._with_varied_feature)
+
+        mean, std = read(table, "mean"), read(table, "std")
+        step = mean_step(std, [self.size(row["dataset"]) for row in self._roles])
+        # The mean of a constant column is its cells' value.
+        mean = np.where(
+            std > 0, to_step(mean, step), np.where(is_label, np.nan, to_digits(mean, 2))
+        )
+        std = to_digits(to_step(std, step), 3)
+        return replaced(
+            self._columns(table, is_varied | is_counted, is_pair_safe),
+            mean=np.where(is_shown, mean, np.nan),
+            std=np.where(is_shown, std, np.nan),
+        )
+
+    def _columns(self, table: pa.Table, is_safe: Bools, is_pair_safe: Bools) -> pa.Table:
+        """Redact what the profiles of features and of roles have in common."""
+        is_shown = ~_of_sets(table, self.withheld_sets)
+        return replaced(
+            table,
+            **_CELL_VALUES,
+            n_zero=np.where(is_shown, read(table, "n_zero"), -1),
+            digest=_digests_where(is_safe, read(table, "digest")),
+            paired_digest=_digests_where(is_pair_safe, read(table, "paired_digest")),
+        )
+
+    def _cuts(self) -> pa.Table:
+        table, offsets = self._given["cuts"], self.cuts.offsets
+        features = read(table, "feature")
+        ranks = np.arange(len(table)) - offsets[features] + ~self.schema.is_categorical[features]
+        return replaced(table, cut=ranks, share_below=self._unweighted_shares(features))
+
+    def _unweighted_shares(self, features: Array) -> Doubles:
+        """The weighted share of a bin with one row would give that row's weight."""
+        counts, offsets = self._given["bin_counts"], self.cuts.offsets
+        running = np.append(0, read(counts, "n_rows")[_of_sets(counts, [None])].cumsum())
+        totals = np.maximum(np.diff(running[offsets]), 1)
+        return (running[1:] - running[offsets[features]]) / totals[features]
+
+
+def _of_sets(table: pa.Table, names: Any) -> Bools:
+    wanted = pa.array(list(names), pa.string())
+    return pc.is_in(table["dataset"], wanted).to_numpy()
+
+
+def _digests_where(is_safe: Bools, plain: Hashes) -> Hashes:
+    """0 means that a digest is withheld."""
+    out = np.zeros(len(plain), np.uint64)
+    out[is_safe] = digests.of_rows(plain[is_safe])
+    return out

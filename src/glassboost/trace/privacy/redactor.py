@@ -1,0 +1,145 @@
+"""From a summary trace's tables and manifest to those of a private trace."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from glassboost.trace import manifest, tables
+from glassboost.trace.privacy import data_tables, digests, round_tables, tree_tables
+from glassboost.trace.privacy.columns import read, replaced
+from glassboost.trace.privacy.data_tables import DataTables
+
+# A replay's table: how far each stored number is from the data's, in tolerances.
+_CHECKS = "checks"
+_NEVER_KEPT = ("worst_rows", "array_index")
+
+
+class Redactor:
+    """Takes a run in order: the tables of its data together, then any number of whole rounds."""
+
+    def __init__(self, first_manifest: Mapping[str, Any]) -> None:
+        self._params, self._schema = first_manifest["params"], manifest.schema_of(first_manifest)
+        self._data: DataTables | None = None
+        # Each metric's value, and what is shown of it.
+        self._scores: dict[float, float] = {}
+
+    def tables(self, given: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
+        """Return the tables that have rows to show. The user's own pass as they are."""
+        given = {name: rows for name, rows in given.items() if len(rows) and _is_kept(name)}
+        found = {name: rows for name, rows in given.items() if name not in tables.LAYOUTS}
+        if _CHECKS in given:
+            found[_CHECKS] = _verdicts(given[_CHECKS])
+        if "float32_merges" in given:
+            found["float32_merges"] = replaced(
+                given["float32_merges"], example_a=np.nan, example_b=np.nan
+            )
+        if "cuts" in given:
+            described = {
+                name: given.get(name) or tables.empty_table(name, self._schema)
+                for name in data_tables.NAMES
+            }
+            self._data = DataTables(described, self._schema, self._params)
+            found |= self._data.redacted()
+        if self._data is not None:
+            found |= self._of_rounds(given, self._data)
+        return {name: rows for name, rows in found.items() if len(rows)}
+
+    def manifest(self, given: Mapping[str, Any], attributes: Mapping[str, str]) -> dict[str, Any]:
+        """Call this after `tables`. Of the model's `attributes`, only early stopping's are kept."""
+        intercept, data = given["intercept"] if self._data else None, self._data
+        facts = {"withheld_sets": [], "intercept_digest": None, **self._best(attributes)}
+        if data is not None:
+            facts["withheld_sets"] = data.withheld_sets
+        if data is not None and intercept is not None:
+            facts["intercept_digest"] = f"{digests.of_rows([intercept], key=data.key)[0]:016x}"
+        kept = {*tables.TABLE_OF} - {"worst_rows"}
+        return {
+            **given,
+            **_without_model_intercept(given),
+            "format_version": manifest.PRIVATE_VERSION,
+            "level": "private",
+            "error": given["error"] and given["error"].partition(":")[0],
+            "schema": given["schema"] | {"categories": {}},
+            "intercept": intercept and [None] * len(intercept),
+            "keywords": {name: kind for name, kind in given["keywords"].items() if name in kept},
+            "private": facts,
+        }
+
+    def _of_rounds(self, given: Mapping[str, pa.Table], data: DataTables) -> dict[str, pa.Table]:
+        rules = {
+            "summaries": round_tables.summaries,
+            "rounds": round_tables.rounds,
+            "calibration": round_tables.calibration,
+            "trees": tree_tables.trees,
+        }
+        found = {name: rule(given[name], data) for name, rule in rules.items() if name in given}
+        if "metrics" in given and len(metrics := data.shown(given["metrics"])):
+            shown = round_tables.scores(metrics, data)
+            self._scores.update(zip(read(metrics, "value").tolist(), shown.tolist(), strict=True))
+            found["metrics"] = replaced(metrics, value=shown)
+        if "nodes" in given:
+            nodes = tree_tables.Nodes(given["nodes"], self._scales(given, data), data)
+            found["nodes"] = nodes.redacted()
+            if "candidates" in given:
+                found["candidates"] = nodes.candidates(given["candidates"])
+        return found
+
+    def _scales(
+        self, given: Mapping[str, pa.Table], data: DataTables
+    ) -> dict[int, tree_tables.RoundScales]:
+        summaries = {(r["iteration"], r["quantity"]): r for r in given["summaries"].to_pylist()}
+        return {
+            row["iteration"]: tree_tables.scales_of(
+                summaries[row["iteration"], "gradient"],
+                summaries[row["iteration"], "hessian"],
+                self._params | json.loads(row["changed_params"]),
+                data,
+            )
+            for row in given["rounds"].to_pylist()
+        }
+
+    def _best(self, attributes: Mapping[str, str]) -> dict[str, Any]:
+        """The best score is told only as the table `metrics` shows it."""
+        try:
+            iteration, best = int(attributes["best_iteration"]), float(attributes["best_score"])
+        except (KeyError, ValueError):
+            return {"attributes": {}}
+        kept = {"best_iteration": str(iteration)}
+        # XGBoost writes the score with six digits.
+        near = [score for score in self._scores if math.isclose(score, best, rel_tol=1e-5)]
+        if near:
+            kept["best_score"] = repr(self._scores[min(near, key=lambda score: abs(score - best))])
+        return {"attributes": kept}
+
+
+def _is_kept(name: str) -> bool:
+    return name not in _NEVER_KEPT and not name.startswith("arrays/")
+
+
+def _verdicts(checks: pa.Table) -> pa.Table:
+    """Keep only whether each number agrees: a distance is in proportion to the number itself."""
+    distances = [field.name for field in checks.schema if pa.types.is_floating(field.type)]
+    verdicts = {name: read(checks, name) for name in distances}
+    verdicts = {
+        name: np.where(v == v, np.where(v > 1, np.inf, 0), v) for name, v in verdicts.items()
+    }
+    return replaced(checks, **{n: pa.array(v, from_pandas=True) for n, v in verdicts.items()})
+
+
+def _without_model_intercept(given: Mapping[str, Any]) -> dict[str, Any]:
+    """In a replay, `base_score` is no choice of the user's but may be an estimate from labels."""
+    if given["origin"] == "training":
+        return {}
+    details = dict(given["details"])
+    if "inferred" in details.get("replay", ()):
+        inferred = {k: v for k, v in details["replay"]["inferred"].items() if k != "base_score"}
+        details["replay"] = details["replay"] | {"inferred": inferred}
+    return {
+        "params": given["params"] | {"base_score": None},
+        "provenance": given["provenance"] | {"base_score": "unknown"},
+        "details": details,
+    }
