@@ -153,7 +153,7 @@ def test_no_digest_confirms_a_guess_at_a_value(tmp_path):
     assert trace.get("profile")[3]["digest"] == 0
     assert not digests(trace) & digests(summary)
     # Whoever is wrong about any one cell computes none of the digests of leaves or few cuts.
-    of_few_cuts = trace.table("profiles")["cuts_digest"].to_pylist()[3:]
+    of_few_cuts = trace.select("profiles", dataset=None)["cuts_digest"].to_pylist()[3:]
     assert not {*trace.nodes["leaf_digest"].to_pylist(), *of_few_cuts} & digests(other)
 
 
