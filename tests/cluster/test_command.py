@@ -9,11 +9,27 @@ import pytest
 
 import glassboost as gb
 from tests.cluster.cases import frame
+from tests.trace.payroll import cells, leaks, payroll
 
 
 def command(folder, *words):
     full = [sys.executable, "-m", "glassboost", *map(str, words)]
     return subprocess.run(full, cwd=folder, capture_output=True, text=True)
+
+
+def test_a_private_run_on_a_cluster_holds_no_secret_and_keeps_its_model_apart(client, tmp_path):
+    X, y = payroll()
+    X.assign(pay=y).astype({"email": str, "team": str}).to_parquet(tmp_path / "pay.parquet")
+    words = ["train", "pay.parquet", "--label", "pay", "--categorical", "email", "--rounds", 3]
+    words += ["--objective", "reg:squarederror", "--level", "private"]
+    here = command(tmp_path, *words, "--out", "one")
+    there = command(tmp_path, *words, "--out", "many", "--scheduler", client.scheduler.address)
+
+    assert (here.returncode, there.returncode) == (0, 0), here.stderr + there.stderr
+    assert leaks(tmp_path / "many", cells(X, y)) == []
+    assert gb.diff(tmp_path / "one", tmp_path / "many").first is None
+    models = [gb.Booster(model_file=tmp_path / f"{run}.model.json") for run in ("one", "many")]
+    assert models[0].get_dump() == models[1].get_dump()
 
 
 @pytest.fixture

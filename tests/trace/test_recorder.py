@@ -1,4 +1,3 @@
-
 import duckdb
 import numpy as np
 import pandas as pd

@@ -11,10 +11,11 @@ from distributed import Client
 from glassboost import dask as on_dask
 from glassboost.cli.cluster_tables import ClusterTable
 from glassboost.cli.messages import say
-from glassboost.cli.runs import LayoutKeeper, recording
+from glassboost.cli.runs import LayoutKeeper, model_path, recording, save_beside
 from glassboost.cli.summary import Summary
 from glassboost.errors import GlassboostError, counted
 from glassboost.events import METRIC, Event, Run
+from glassboost.model.ensemble import Model
 from glassboost.tables.layout import Layout
 from glassboost.tables.reading import Roles
 from glassboost.trace.reader import open_trace
@@ -58,7 +59,10 @@ def train_on_cluster(
                 verbose_eval=False,
                 callbacks=[LayoutKeeper(layout), recorder, progress],
             )
-    _summarize(out, result["history"])
+    model = result["booster"].model
+    if level == "private":
+        save_beside(model, out)
+    _summarize(out, model, result["history"])
 
 
 @contextlib.contextmanager
@@ -93,16 +97,18 @@ def _matrix(
     )
 
 
-def _summarize(out: Path, history: EvalsLog) -> None:
+def _summarize(out: Path, model: Model, history: EvalsLog) -> None:
     """The summary listens where it runs, so here it is told the run from its trace."""
     trace, summary = open_trace(out), Summary()
-    model = trace.model
     summary.start(Run(trace.params, model, 0))
     for dataset, scores in history.items():
         for name, values in scores.items():
             records = np.array([(name, value) for value in values], METRIC)
             summary.handle(Event("metric", records, dataset=dataset))
     for iteration in range(model.n_rounds):
-        for tree in range(len(model.tree_range(iteration, iteration + 1))):
-            summary.handle(Event("tree", trace.get("tree", iteration, tree), iteration, tree))
-    summary.show(out)
+        for tree, index in enumerate(model.tree_range(iteration, iteration + 1)):
+            nodes = trace.get("tree", iteration, tree).copy()
+            # A private trace rounds or withholds the gains that the model has.
+            nodes["gain"] = np.where(nodes["left"] < 0, nodes["gain"], model.trees[index].gain)
+            summary.handle(Event("tree", nodes, iteration, tree))
+    summary.show(out, model_path(out, trace.level))

@@ -50,7 +50,7 @@ def predict(
     from glassboost.tables.reading import read_table_like
 
     booster = gb.Booster(model_file=model_file)
-    _check_run(model_file, booster.model)
+    _check_run(model / "model.json" if model.is_dir() else model, booster.model)
     n_rounds = _chosen_rounds(rounds, booster.model.n_rounds, booster.attr("best_iteration"))
     layout = Layout.of_model(booster.model.schema, booster.model.attributes)
     how = options.file_options(encoding, sheet, doubtful_rows, decimal, dates, missing)
@@ -62,13 +62,20 @@ def predict(
 
 
 def _model_file(model: Path) -> Path:
+    from glassboost.cli.runs import private_model_file
+    from glassboost.trace import folder
     from glassboost.trace.destination import settled
+    from glassboost.trace.reader import open_trace
 
     if not model.exists():
         raise GlassboostError(f"No such run or model file: {model}")
-    if model.is_dir() and not (settled(model) / "model.json").is_file():
+    if not model.is_dir():
+        return model
+    if (settled(model) / folder.MODEL).is_file():
+        return model / folder.MODEL
+    if not (folder.holds_trace(model) and folder.read_manifest(model).get("level") == "private"):
         raise GlassboostError(f"{model} is not a run: it has no model.json.")
-    return model / "model.json" if model.is_dir() else model
+    return private_model_file(open_trace(model))
 
 
 def _check_run(model_file: Path, model: "Model") -> None:

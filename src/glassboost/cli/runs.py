@@ -1,6 +1,7 @@
 """Recording a command's run, with what `predict` needs to read later files the same way."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +15,8 @@ from glassboost.tables.survey import Spelling
 from glassboost.trace import folder
 
 if TYPE_CHECKING:
+    from glassboost.model.ensemble import Model
+    from glassboost.trace.reader import Trace
     from glassboost.trace.recorder import Recorder
 
 
@@ -37,6 +40,72 @@ def recording(
         if manifest.get("state") == "failed" and not manifest["n_iterations"]:
             shutil.rmtree(out)
         raise
+
+
+def model_beside(run: Path) -> Path:
+    """Return where the model of a private run is: outside the folder, which is to be shared."""
+    whole = run if run.name not in ("", "..") else run.resolve()
+    return whole.with_name(f"{whole.name}.{folder.MODEL}")
+
+
+def model_path(run: Path, level: str) -> Path:
+    return model_beside(run) if level == "private" else run / folder.MODEL
+
+
+def private_model_file(trace: "Trace") -> Path:
+    """Return the model beside a private run, if it has the run's last trees."""
+    from glassboost.model import files
+
+    path = model_beside(trace.path)
+    if not path.is_file() or trace.manifest["origin"] != "training":
+        raise GlassboostError(
+            f"The trace in {trace.path} is private, so it holds no model. This needs the one "
+            f"that `glassboost train` saves beside it, as {path.name}."
+        )
+    model, stop = files.load(path), trace.iterations.stop
+    last = [model.trees[at] for at in model.tree_range(max(model.n_rounds - 1, 0), model.n_rounds)]
+    features = [feature for tree in last for feature in tree.feature[tree.left >= 0].tolist()]
+    recorded = trace.select("nodes", iteration=stop - 1, stop_reason="")["feature"].to_pylist()
+    if (model.n_rounds, features) != (stop, recorded):
+        raise GlassboostError(f"{path} is the model of another run than the one in {trace.path}.")
+    return path
+
+
+def check_model_destination(out: Path, level: str, overwrite: bool) -> None:
+    if level != "private":
+        return
+    path = model_beside(out)
+    if path.parent.exists() and not os.access(path.parent, os.W_OK):
+        raise GlassboostError(f"The model of a private run goes to {path}, which is not writable.")
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise GlassboostError(
+            f"The model of a private run goes to {path}, which already exists. "
+            "Choose another --out, or pass --overwrite."
+        )
+
+
+def save_beside(model: "Model", out: Path) -> None:
+    from glassboost.model import files
+
+    files.save(model, model_beside(out))
+
+
+class ModelKeeper(Listener):
+    """Saves the model of a private run. One that broke off replaces no other."""
+
+    def __init__(self, out: Path) -> None:
+        self._out = out
+
+    def wants(self, keyword: str, iteration: int | None) -> bool:
+        return False
+
+    def start(self, run: Run) -> None:
+        self._model, self._has_earlier = run.model, folder.holds_trace(self._out)
+
+    def finish(self, error: BaseException | None) -> None:
+        is_free = not (self._has_earlier or model_beside(self._out).exists())
+        if error is None or (self._model.n_rounds and is_free):
+            save_beside(self._model, self._out)
 
 
 class LayoutKeeper(Listener):

@@ -63,7 +63,7 @@ class Summary(Listener):
                 f"{leaf['stop_reason']}={value:g} would admit it.",
             )
 
-    def show(self, out: Path) -> None:
+    def show(self, out: Path, model_file: Path) -> None:
         model = self._run.model
         sections = [
             [
@@ -73,7 +73,7 @@ class Summary(Listener):
             [*self._score_lines()],
             [*self._feature_lines()],
             [*self._stop_lines()],
-            [f"Model: {out / 'model.json'}", f"Trace: {out}"],
+            [f"Model: {model_file}", f"Trace: {out}"],
         ]
         show("\n" + "\n\n".join("\n".join(lines) for lines in sections if lines))
 

@@ -65,6 +65,7 @@ def train(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train on a file, and record what happens inside."""
+    from glassboost.cli.runs import check_model_destination
     from glassboost.cli.task import settle_task
     from glassboost.tables.reading import FileOptions, Roles, read_table_like, read_training_table
     from glassboost.trace.destination import check_destination
@@ -73,6 +74,7 @@ def train(
     if early_stopping and valid is None:
         raise GlassboostError("--early-stopping watches the score on --valid, so give that too.")
     check_destination(out, overwrite)
+    check_model_destination(out, level.value, overwrite)
 
     roles = Roles(label or (), weight, qid, base_margin, drop or (), categorical or ())
     how = options.file_options(
@@ -121,12 +123,14 @@ def _fit(
 
         import glassboost as gb
         from glassboost.cli.progress import Progress
-        from glassboost.cli.runs import LayoutKeeper, recording
+        from glassboost.cli.runs import LayoutKeeper, ModelKeeper, model_path, recording
         from glassboost.cli.summary import Summary
 
         summary = Summary()
         with recording(out, level, overwrite, spelling) as recorder:
             watchers = [LayoutKeeper(layout), recorder, Progress(rounds), summary]
+            if level == "private":
+                watchers.insert(0, ModelKeeper(out))
             gb.train(
                 settings,
                 evals[0][0],
@@ -136,7 +140,7 @@ def _fit(
                 verbose_eval=False,
                 callbacks=watchers,
             )
-    summary.show(out)
+    summary.show(out, model_path(out, level))
 
 
 def _matrix(

@@ -45,12 +45,15 @@ def read_matrix(
     labels: Sequence[str] | None,
     **columns: str | None,
 ) -> "DMatrix":
+    from glassboost.cli.runs import private_model_file
     from glassboost.errors import GlassboostError
+    from glassboost.model import files
     from glassboost.tables.files import open_file
     from glassboost.tables.layout import Layout, load_spelling
     from glassboost.tables.reading import read_table_like
 
-    layout = Layout.of_model(trace.schema, trace.model.attributes)
+    model = files.load(private_model_file(trace)) if trace.is_redacted else trace.model
+    layout = Layout.of_model(model.schema, model.attributes)
     named = {role: name for role, name in columns.items() if name}
     layout = replace(layout, labels=tuple(labels or layout.labels), **named)  # type: ignore[arg-type]
     if not layout.labels and open_file(data, how.encoding).format != "libsvm":
