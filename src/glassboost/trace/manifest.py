@@ -8,6 +8,7 @@ from glassboost.data.schema import Schema
 from glassboost.errors import GlassboostError
 from glassboost.events import Run
 from glassboost.trace import folder
+from glassboost.trace.manifest_checks import check_entries
 from glassboost.version import __version__
 
 # A reader ignores entries, tables and columns that it does not know, so adding one needs no new
@@ -15,16 +16,6 @@ from glassboost.version import __version__
 FORMAT_VERSION = 1
 # Version 2 changed only what a private trace holds, so the other levels stay readable as version 1.
 PRIVATE_VERSION = 2
-
-_ENTRIES = {
-    **dict.fromkeys(("level", "state", "origin"), str),
-    **dict.fromkeys(("first_iteration", "n_iterations", "rules_version"), int),
-    **dict.fromkeys(("params", "schema", "keywords", "provenance", "details", "parts"), dict),
-    "custom_objective": bool,
-    "eval_names": list,
-    "intercept": list | None,
-    "error": str | None,
-}
 
 
 def first_manifest(run: Run, level: str) -> dict[str, Any]:
@@ -64,21 +55,7 @@ def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
             f"glassboost ({__version__}) reads: {newest}. Upgrade glassboost."
         )
     manifest.setdefault("rules_version", 1)
-    for name, kind in {"format_version": int, **_ENTRIES}.items():
-        if name not in manifest or not isinstance(manifest[name], kind):
-            raise _damaged(path, name)
-    for name, n_parts in manifest["parts"].items():
-        is_table = folder.TABLE_NAME.fullmatch(name.removeprefix("arrays/"))
-        if not (is_table and isinstance(n_parts, int)):
-            raise _damaged(path, "parts")
-    if not isinstance(manifest.get("checksums", {}), dict):
-        raise _damaged(path, "checksums")
-    if version == PRIVATE_VERSION and not _has_private_entries(manifest.get("private")):
-        raise _damaged(path, "private")
-    try:
-        schema_of(manifest)
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise _damaged(path, "schema") from None
+    check_entries(manifest, version == PRIVATE_VERSION, path)
     return manifest
 
 
@@ -87,18 +64,3 @@ def schema_of(manifest: Mapping[str, Any]) -> Schema:
     names, types = (tuple(entry[key]) if entry[key] else None for key in ("names", "types"))
     categories = {int(column): tuple(known) for column, known in entry["categories"].items()}
     return Schema(int(entry["n_columns"]), names, types, categories)
-
-
-def _has_private_entries(entries: Any) -> bool:
-    kinds = {"withheld_sets": list, "intercept_digest": str | None, "attributes": dict}
-    return (
-        isinstance(entries, dict)
-        and all(isinstance(entries.get(name, ...), kind) for name, kind in kinds.items())
-        and all(isinstance(value, str) for value in entries["attributes"].values())
-    )
-
-
-def _damaged(path: Path, entry: str) -> GlassboostError:
-    return GlassboostError(
-        f"{path / folder.MANIFEST} is damaged: {entry!r} is absent or malformed."
-    )

@@ -19,7 +19,7 @@ from glassboost.data.schema import Schema
 from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.model import files
 from glassboost.model.ensemble import Model
-from glassboost.trace import folder, manifest, stored_arrays, tables
+from glassboost.trace import folder, manifest, manifest_checks, stored_arrays, tables
 from glassboost.trace.destination import settled
 
 if TYPE_CHECKING:
@@ -49,10 +49,12 @@ def _snapshot(path: Path) -> tuple[dict[str, Any], dict[str, list[Path]]]:
         found = folder.read_manifest(settled(path))
         checksums = manifest.checked(found, path).get("checksums", {})
         try:
-            return found, {
+            parts = {
                 name: folder.find_parts(path, name, n_parts, checksums.get(name))
                 for name, n_parts in found["parts"].items()
             }
+            manifest_checks.check_against_tables(found, parts, path)
+            return found, parts
         except GlassboostError:
             if folder.read_manifest(settled(path)).get("checksums", {}) == checksums:
                 raise
@@ -144,6 +146,7 @@ class Trace:
                 "leaves are values of the data. For this, record the run at level 'summary'."
             )
         model = files.load(self.path / folder.MODEL)
+        manifest_checks.check_against_model(self.manifest, model.schema, model.n_outputs, self.path)
         # A tree follows from all before it, so the last shared round speaks for the rest.
         last = min(model.n_rounds, self.iterations.stop) - 1
         if self.manifest["origin"] == "training" and last in self.iterations:
@@ -169,7 +172,7 @@ class Trace:
         """Return a table that docs/trace-format.md lists, or one from `Recorder.add_table`."""
         if name not in self._tables:
             if self._parts.get(name):
-                parts = [folder.read_part(path) for path in self._parts[name]]
+                parts = [manifest_checks.read_rows(name, path) for path in self._parts[name]]
                 self._tables[name] = pa.concat_tables(parts, promote_options="default")
             elif name in tables.LAYOUTS:
                 self._tables[name] = tables.empty_table(name, self.schema)
@@ -301,12 +304,12 @@ class Trace:
         whole = "tree" if keyword == "node" else keyword
         if whole not in tables.TABLE_OF or whole not in self.manifest["keywords"]:
             return None
-        description = self.manifest["keywords"][whole]
         rows = self.select(tables.TABLE_OF[whole], **place)
         if not (len(rows) or self._may_be_empty(keyword, place)):
             return None
-        records = tables.records_of(rows, tables.dtype_of(description["dtype"]), self.schema)
-        is_single = keyword == "node" or description["row_shape"] is None
+        with manifest_checks.describing(self.manifest, whole, rows, self.path) as description:
+            records = tables.records_of(rows, tables.dtype_of(description["dtype"]), self.schema)
+        is_single = keyword in ("node", "dataset_profile", "overlap")
         return records.reshape(()) if is_single else records
 
     def _may_be_empty(self, keyword: str, place: Mapping[str, Any]) -> bool:
@@ -318,12 +321,14 @@ class Trace:
         spans = self.select("array_index", keyword=keyword, **place).to_pylist()
         if not spans:
             return None
-        parts = self._parts[f"arrays/{keyword}"]
-        rows = [
+        parts = self._parts.get(f"arrays/{keyword}", [])
+        if any(span["part"] >= len(parts) for span in spans):
+            raise manifest_checks.damaged(self.path, f"parts.arrays/{keyword}")
+        rows = pa.concat_tables(
             self._read_part(parts[span["part"]])[span["start"] : span["stop"]] for span in spans
-        ]
-        description = self.manifest["keywords"][keyword]
-        return stored_arrays.array_of(pa.concat_tables(rows), description, self.schema)
+        )
+        with manifest_checks.describing(self.manifest, keyword, rows, self.path) as description:
+            return stored_arrays.array_of(rows, description, self.schema)
 
     def _explain_absence(self, keyword: str, place: Mapping[str, Any]) -> str:
         where = ", ".join(f"{name} {value!r}" for name, value in place.items() if value is not None)

@@ -14,12 +14,9 @@ from glassboost.events import Event, Listener, Run
 from glassboost.trace import folder, manifest, stored_arrays, tables, tabulator
 from glassboost.trace.destination import Claim, Destination
 from glassboost.trace.gathering import of_all_rows
+from glassboost.trace.manifest_checks import LEVELS, ORIGINS, PROVENANCES
 from glassboost.trace.privacy.redactor import Redactor
 from glassboost.trace.writer import Batch, Writer
-
-LEVELS = ("summary", "full", "private")
-ORIGINS = ("training", "replay", "xgboost")
-PROVENANCES = ("recorded", "verified", "inferred", "unknown")
 
 
 class Recorder(Listener):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,23 @@ def empty_table(name: str, schema: Schema) -> pa.Table:
     coordinates, dtype = LAYOUTS[name]
     extra = {"row_digest": np.zeros(0, np.uint32)} if name == "nodes" else {}
     return build_table([Rows(name, dict.fromkeys(coordinates), np.zeros(0, dtype), extra)], schema)
+
+
+@cache
+def column_types(name: str) -> dict[str, pa.DataType]:
+    """Return the types of one value in a table's columns. `empty_table` would import pandas."""
+    if name not in LAYOUTS:
+        return {}
+    coordinates, dtype = LAYOUTS[name]
+    types = {column: pa.string() if column == "dataset" else pa.int32() for column in coordinates}
+    for column in dtype.names or ():
+        if dtype[column].kind in "OU":
+            types[column] = _OBJECT_TYPES.get(column, pa.string())
+        else:
+            types[column] = pa.from_numpy_dtype(dtype[column].base)
+    if "feature" in types:
+        types["feature_name"] = pa.string()
+    return types | ({"row_digest": pa.uint32()} if name == "nodes" else {})
 
 
 def place_columns(places: Sequence[Mapping[str, Any]], lengths: Sequence[int]) -> dict[str, Any]:

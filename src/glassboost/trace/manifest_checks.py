@@ -1,0 +1,304 @@
+"""Refuses a manifest that was edited or damaged, before a reader relies on it.
+
+A *form* says what a JSON value may be. It is one of:
+
+    a type                  a value of exactly that type
+    a range or a set        one of its members
+    a tuple of forms        any one of them
+    [form]                  a list of such values
+    {"name": form}          an object with these entries, and any others
+    {str: form}             an object with only such values
+    a function              a value for which it returns True
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, get_args, get_origin, get_type_hints
+
+import pyarrow as pa
+
+from glassboost import events
+from glassboost.data.limits import MAX_COLUMNS
+from glassboost.data.schema import FEATURE_TYPES, Schema
+from glassboost.errors import GlassboostError
+from glassboost.params import Params, parse
+from glassboost.trace import folder, tables
+
+LEVELS = ("summary", "full", "private")
+ORIGINS = ("training", "replay", "xgboost")
+PROVENANCES = ("recorded", "verified", "inferred", "unknown")
+
+_COUNT, _WHOLE = range(2**31), range(-(2**63), 2**64)
+_NUMBER = (float, _WHOLE)
+_TYPE_CODE = re.compile(r"[<>][iuf][248]|\|[biu]1|[<>]U\d{1,3}|\|O")
+# A round cannot end before these have rows.
+_TABLES_OF_ANY_ROUND = {"datasets", "profiles", "cuts", "rounds", "summaries", "trees", "nodes"}
+# The axes of a stored array beside its first. An array that is not named here has none.
+_AXES_OF_A_ROW = {
+    **dict.fromkeys(("input", "label", "offset", "label_bounds"), (1,)),
+    **dict.fromkeys(("prediction", "gradient", "hessian"), (1,)),
+    "histogram": (2,),
+    "output": (0, 1),
+}
+# These were added within format version 1, so a trace may lack them.
+_LATER_COLUMNS = {"n_undrawn", "undrawn_digest", "dispersion", "attainable_gain"}
+
+
+def _is_text(value: Any) -> bool:
+    """JSON can hold a stray surrogate, which no page or table can."""
+    return isinstance(value, str) and not re.search(r"[\ud800-\udfff]", value)
+
+
+def _is_type_code(value: Any) -> bool:
+    return isinstance(value, str) and bool(_TYPE_CODE.fullmatch(value))
+
+
+def _is_field(value: Any) -> bool:
+    forms = (_is_text, _is_type_code, [_COUNT])
+    return type(value) is list and len(value) == len(forms) and all(map(_has_form, value, forms))
+
+
+def _form_of(annotation: Any) -> Any:
+    """Return the form that a value of this type has in JSON."""
+    if isinstance(annotation, UnionType):
+        return tuple(map(_form_of, get_args(annotation)))
+    if get_origin(annotation) is tuple:
+        return [_form_of(get_args(annotation)[0])]
+    return {float: _NUMBER, int: _WHOLE, str: _is_text}.get(annotation, annotation)
+
+
+_PARAMS = {name: _form_of(annotation) for name, annotation in get_type_hints(Params).items()}
+_MANIFEST: dict[str, Any] = {
+    "format_version": range(1, 2**31),
+    "rules_version": range(1, 2**31),
+    "level": set(LEVELS),
+    "state": {"running", "complete", "interrupted", "failed"},
+    "origin": set(ORIGINS),
+    "error": (NoneType, str),
+    "first_iteration": _COUNT,
+    "n_iterations": _COUNT,
+    "custom_objective": bool,
+    "params": {name: form for name, form in _PARAMS.items() if name != "formulas"},
+    "schema": {
+        "n_columns": range(MAX_COLUMNS + 1),
+        "names": (NoneType, [_is_text]),
+        "types": (NoneType, [set(FEATURE_TYPES)]),
+        "categories": {str: ([_is_text], [_WHOLE])},
+    },
+    "eval_names": [_is_text],
+    "keywords": {
+        str: {
+            "dtype": (_is_type_code, [_is_field]),
+            "row_shape": (NoneType, [_COUNT]),
+            "sparse": bool,
+        }
+    },
+    "provenance": {str: set(PROVENANCES)},
+    "details": dict,
+    "parts": {str: _COUNT},
+}
+_WITH_VALUES = {"intercept": (NoneType, [_NUMBER])}
+_REDACTED = {
+    "intercept": (NoneType, [NoneType]),
+    "private": {
+        "withheld_sets": [(NoneType, str)],
+        "intercept_digest": (NoneType, str),
+        "attributes": {str: str},
+    },
+}
+_REPLAY_NOTES = {
+    "writer_version": (NoneType, [_COUNT]),
+    "lacks": [str],
+    "given": [str],
+    "inferred": dict,
+    "xgboost_params": {str: (str, bool, _NUMBER)},
+    "drops_trees": bool,
+    "drops": (NoneType, [[_COUNT]]),
+    "confirmed_rounds": [lambda span: _has_form(span, [_COUNT]) and len(span) == 2],
+    "agreement": {str: {"checked": _WHOLE, "agree": _WHOLE}},
+}
+
+
+def check_entries(manifest: Mapping[str, Any], is_redacted: bool, path: Path) -> None:
+    """Refuse a manifest that is wrong in itself."""
+    for entry in _misfits(manifest, _MANIFEST | (_REDACTED if is_redacted else _WITH_VALUES)):
+        raise damaged(path, entry)
+    for entry, holds in _rules(manifest):
+        if not holds:
+            raise damaged(path, entry)
+
+
+def _rules(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
+    """Yield entries, and whether each agrees with the others. Each may rely on those before."""
+    parts, schema, has_rounds = manifest["parts"], manifest["schema"], manifest["n_iterations"] > 0
+    yield "parts", all(folder.TABLE_NAME.fullmatch(n.removeprefix("arrays/")) for n in parts)
+    yield "parts", not has_rounds or all(map(parts.get, _TABLES_OF_ANY_ROUND))
+    if "checksums" in manifest:
+        yield "checksums", _has_form(manifest["checksums"], {str: range(2**32)})
+        yield "parts", manifest["checksums"].keys() <= parts.keys()
+    described = {keyword for keyword, table in tables.TABLE_OF.items() if parts.get(table)}
+    described |= {name.removeprefix("arrays/") for name in parts if name.startswith("arrays/")}
+    yield "keywords", described <= manifest["keywords"].keys()
+    yield "intercept", bool(manifest["intercept"]) or not has_rounds
+    yield "eval_names", len(set(manifest["eval_names"])) == len(manifest["eval_names"])
+    for key in ("names", "types"):
+        yield f"schema.{key}", not schema[key] or len(schema[key]) == schema["n_columns"]
+    categorical = {str(at) for at, kind in enumerate(schema["types"] or ()) if kind == "c"}
+    yield "schema.categories", schema["categories"].keys() <= categorical
+    for name, value in manifest["params"].items():
+        yield f"params.{name}", name not in _PARAMS or _is_setting(name, value, schema["n_columns"])
+    if manifest["intercept"]:
+        yield "params.num_class", manifest["params"]["num_class"] <= len(manifest["intercept"])
+    if "replay" in manifest["details"] and manifest["origin"] != "training":
+        for entry in _misfits(manifest["details"]["replay"], _REPLAY_NOTES, "details.replay"):
+            yield entry, False
+
+
+def _is_setting(name: str, value: Any, n_columns: int) -> bool:
+    if not _has_form(value, _PARAMS[name]):
+        return False
+    if name == "interaction_constraints":
+        return _has_form(value, [[range(n_columns)]])
+    try:
+        parse({name: value} if value != [] else {})
+    except GlassboostError:
+        return False
+    return True
+
+
+def check_against_tables(
+    manifest: Mapping[str, Any], parts: Mapping[str, list[Path]], path: Path
+) -> None:
+    """Refuse sizes and names that the tables contradict. Only a few small parts are read."""
+    first, count = manifest["first_iteration"], manifest["n_iterations"]
+    if rounds := parts.get("rounds"):
+        opening = read_rows("rounds", rounds[0]).slice(0, 1).to_pylist()[0]
+        if opening["iteration"] != first:
+            raise _contradicted(path, "first_iteration", "rounds")
+        if read_rows("rounds", rounds[-1])["iteration"][-1].as_py() != first + count - 1:
+            raise _contradicted(path, "n_iterations", "rounds")
+        n_parallel = manifest["params"]["num_parallel_tree"]
+        is_checked = n_parallel > 1 and "num_parallel_tree" not in opening["changed_params"]
+        if is_checked and n_parallel > len(read_rows("trees", parts["trees"][0])):
+            raise _contradicted(path, "params.num_parallel_tree", "trees")
+    for part in parts.get("datasets", ()):
+        for row in read_rows("datasets", part).select(["dataset", "n_columns"]).to_pylist():
+            if row["dataset"] is None and row["n_columns"] != manifest["schema"]["n_columns"]:
+                raise _contradicted(path, "schema.n_columns", "datasets")
+            if row["dataset"] not in (None, *manifest["eval_names"]):
+                raise _contradicted(path, "eval_names", "datasets")
+
+
+def read_rows(name: str, part: Path) -> pa.Table:
+    """Read a part of a table. One that another program wrote may not be laid out as ours."""
+    rows = folder.read_part(part)
+    if name in _TABLES_OF_ANY_ROUND and not len(rows):
+        raise GlassboostError(f"The trace's part {part} is damaged: it has no rows.")
+    for column, kind in tables.column_types(name).items():
+        if column in rows.column_names and not _holds(rows.schema.field(column).type, kind):
+            raise GlassboostError(f"The trace's part {part} is damaged: {column!r} is not {kind}.")
+        if column not in rows.column_names and column not in _LATER_COLUMNS:
+            raise GlassboostError(f"The trace's part {part} is damaged: it lacks {column!r}.")
+    return rows
+
+
+def _holds(found: pa.DataType, kind: pa.DataType) -> bool:
+    """A vector tree has a list where another has one number."""
+    return found == kind or (pa.types.is_list(found) and found.value_type == kind)
+
+
+def check_against_model(
+    manifest: Mapping[str, Any], schema: Schema, n_outputs: int, path: Path
+) -> None:
+    """Kernels trust that the model's columns are those of the run's data."""
+    intercept = manifest["intercept"]
+    if schema.n_columns != manifest["schema"]["n_columns"] or (
+        intercept and len(intercept) != n_outputs
+    ):
+        raise GlassboostError(
+            f"{path / folder.MODEL} has other columns or outputs than {folder.MANIFEST} "
+            "describes: one of them has been replaced or edited."
+        )
+
+
+@contextmanager
+def describing(
+    manifest: Mapping[str, Any], keyword: str, rows: pa.Table, path: Path
+) -> Iterator[Mapping[str, Any]]:
+    """Yield a keyword's description, and blame it if the block cannot rebuild `rows` by it."""
+    table = tables.TABLE_OF.get(keyword, f"arrays/{keyword}")
+    try:
+        description = manifest["keywords"][keyword]
+        if not _describes(description, keyword, rows):
+            raise ValueError(description)
+        yield description
+    except (KeyError, TypeError, ValueError, MemoryError, pa.ArrowException) as error:
+        raise GlassboostError(
+            f"{path / folder.MANIFEST} is damaged: 'keywords.{keyword}' or 'schema' does not agree "
+            f"with the table {table!r}."
+        ) from error
+
+
+def _describes(description: Mapping[str, Any], keyword: str, rows: pa.Table) -> bool:
+    dtype, row_shape = tables.dtype_of(description["dtype"]), description["row_shape"]
+    if keyword in tables.TABLE_OF:
+        known = tables.LAYOUTS[tables.TABLE_OF[keyword]][1]
+    elif keyword == "split_candidates" and row_shape == []:
+        known = events.CANDIDATE
+    elif keyword == "gradient_pair":
+        return dtype.names == ("grad", "hess") and len(row_shape) == 1
+    else:
+        is_plain = _holds(rows["value"].type, pa.from_numpy_dtype(dtype))
+        is_sparse = "feature" in rows.column_names
+        has_axes = len(row_shape) in _AXES_OF_A_ROW.get(keyword, (0,))
+        return is_plain and has_axes and description["sparse"] == is_sparse
+    for name in {*(known.names or ())} & {*rows.column_names}:
+        is_list = pa.types.is_list(rows[name].type) and known[name].kind != "O"
+        if dtype[name].base.kind != known[name].base.kind or len(dtype[name].shape) != is_list:
+            return False
+    return not description["sparse"]
+
+
+def damaged(path: Path, entry: str) -> GlassboostError:
+    """`entry` is a name in the manifest, followed by any names within it, as in "schema.names"."""
+    top = entry.partition(".")[0]
+    fault = "is absent or malformed" if entry == top else f"has no valid {entry!r}"
+    return GlassboostError(f"{path / folder.MANIFEST} is damaged: {top!r} {fault}.")
+
+
+def _contradicted(path: Path, entry: str, table: str) -> GlassboostError:
+    return GlassboostError(
+        f"{path / folder.MANIFEST} is damaged: '{entry}' does not agree with the table {table!r}."
+    )
+
+
+def _misfits(value: Any, form: Any, entry: str = "") -> Iterator[str]:
+    """Yield the names of the entries that lack their form."""
+    if not isinstance(form, dict):
+        if not _has_form(value, form):
+            yield entry
+    elif not isinstance(value, dict):
+        yield entry
+    else:
+        for name, inner in (dict.fromkeys(value, form[str]) if str in form else form).items():
+            yield from _misfits(value.get(name, ...), inner, f"{entry}.{name}".lstrip("."))
+
+
+def _has_form(value: Any, form: Any) -> bool:
+    match form:
+        case type():
+            return type(value) is form
+        case range():
+            return type(value) is int and value in form
+        case set():
+            return type(value) is str and value in form
+        case tuple():
+            return any(_has_form(value, each) for each in form)
+        case [item]:
+            return type(value) is list and all(_has_form(each, item) for each in value)
+        case dict():
+            return next(_misfits(value, form), None) is None
+    return bool(form(value))
