@@ -13,6 +13,7 @@ import xgboost
 import glassboost as gb
 from glassboost.runtime.hashing import hash_of
 from glassboost.testing.baselines import TrainingBaseline
+from glassboost.trace import writer
 from glassboost.trace.privacy.view import as_private
 from tests.trace import runs
 from tests.trace.payroll import PARAMS, cells, leaks, matrix, payroll, record
@@ -172,6 +173,15 @@ def test_whole_number_labels_and_small_sets_are_not_counted_out(tmp_path):
     assert sum(trace.table("calibration")["n_rows"].to_pylist()) == 200
 
 
+def test_of_two_sets_that_differ_by_a_row_only_one_is_described(tmp_path):
+    parts = {"other": slice(150, 200), "more": slice(100, 151), "less": slice(100, 150)}
+    evals = [(matrix(X[rows], y[rows]), name) for name, rows in parts.items()]
+    recorder = gb.Recorder(tmp_path, "private")
+    gb.train(PARAMS, matrix(X[:100], y[:100]), 1, evals, verbose_eval=False, callbacks=[recorder])
+
+    assert gb.open_trace(tmp_path).metrics["dataset"].to_pylist() == ["other", "less"]
+
+
 @pytest.mark.parametrize("n_rows", [1, 19])
 def test_a_tiny_run_shows_no_number_and_is_still_compared(tmp_path, n_rows):
     a, b = (
@@ -243,6 +253,28 @@ def test_every_kind_of_run_is_recorded_as_it_trains_and_can_be_shown(tmp_path, n
     assert gb.diff(recorder.path, summary).first is None
     secrets = [value for value in data.get_data().data if value % 0.125]
     assert leaks(all_that_is_shared(gb.open_trace(recorder.path), tmp_path / "out"), secrets) == []
+
+
+def test_codes_that_are_the_cells_own_values_are_numbered_anew(tmp_path):
+    offices = np.array([4711, 815, 60_123], np.float32)[np.arange(200) % 3]
+    data = matrix(offices[:, None], y, feature_types=["c"])
+    trace = record(tmp_path, data=data, evaluated=())
+
+    assert trace.table("cuts")["cut"].to_pylist() == [0, 1, 2]
+    assert trace.table("bin_counts")["n_rows"].to_pylist() == [67, 67, 66]
+    assert trace.get("node", 0)["categories"].item() in [(0,), (1, 2)]  # 815 from the others.
+    assert trace.get("profile")["digest"] == 0
+
+
+def test_a_trace_that_is_written_in_many_parts_holds_the_same(tmp_path, monkeypatch):
+    whole = record(tmp_path / "whole")
+    monkeypatch.setattr(writer, "_MAX_WAITING_BYTES", -1)
+    parted = record(tmp_path / "parted")
+
+    assert parted.manifest["parts"]["nodes"] == 3
+    assert parted.manifest["private"] == whole.manifest["private"]
+    for table in whole.manifest["parts"]:
+        assert str(parted.table(table).to_pydict()) == str(whole.table(table).to_pydict())
 
 
 def test_categories_in_any_order_are_the_runs_data():

@@ -121,8 +121,11 @@ def _likenesses(side: Side) -> list[tuple[Any, ...]]:
     counts = (side.profiles[name].to_pylist() for name in ("n_missing", "n_zero"))
     cuts: list[Any] = side.cuts
     if side.is_redacted:  # Only the digest of many cuts is the same in any table.
-        pairs = zip(side.cuts, side.profiles["cuts_digest"].to_pylist(), strict=True)
-        cuts = [digest if len(ranks) >= 4 * FEWEST_ROWS else ranks for ranks, digest in pairs]
+        digests, is_numeric = side.profiles["cuts_digest"].to_pylist(), ~side.schema.is_categorical
+        cuts = [
+            digests[at] if is_numeric[at] and len(ranks) >= 4 * FEWEST_ROWS else ranks
+            for at, ranks in enumerate(side.cuts)
+        ]
     return list(zip(cuts, *counts, side.profiles["heaviest_bin_share"].to_pylist(), strict=True))
 
 

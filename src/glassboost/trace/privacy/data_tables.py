@@ -44,6 +44,16 @@ class DataTables:
         floors = np.zeros(schema.n_columns, np.float32)
         self.cuts = Cuts(offsets, read(given["cuts"], "cut"), floors, schema.is_categorical)
 
+        self._has_names = np.isin(np.arange(schema.n_columns), [*schema.categories])
+        self._counts = read(given["bin_counts"], "n_rows")[_of_sets(given["bin_counts"], [None])]
+        # Codes without names are the cells' own values, so those that occur are numbered anew.
+        features = read(given["cuts"], "feature")
+        self._is_kept = (self._has_names | ~schema.is_categorical)[features] | (self._counts > 0)
+        self._is_kept[offsets[:-1]] |= np.add.reduceat(self._counts, offsets[:-1]) == 0
+        before: Array = np.cumsum(self._is_kept) - self._is_kept
+        # (bins,): each one's number within its feature, or -1 if it is left out.
+        self.bin_numbers = np.where(self._is_kept, before - before[offsets[features]], -1)
+
         profiles = given["profiles"]
         is_numeric = ~schema.is_categorical[read(profiles, "feature")]
         self._is_varied = is_numeric & (read(profiles, "n_distinct") >= FEWEST_ROWS)
@@ -84,20 +94,35 @@ class DataTables:
             "datasets": self._datasets(),
             "profiles": self.shown(self._profiles()),
             "meta_profiles": self.shown(self._meta_profiles()),
-            "bin_counts": self.shown(self._given["bin_counts"]),
+            "bin_counts": self.shown(self._bin_counts()),
             "overlaps": self._given["overlaps"],
             "cuts": self._cuts(),
         }
 
     def _is_too_small(self, dataset: str | None) -> bool:
-        """Whether the set has few rows, or the training rows but for a few."""
+        """Whether the set has few rows, or those of another set but for a few."""
         n_rows = self._sets[dataset]["n_rows"]
         if n_rows - sum(row["n_zero"] for row in self.role("weight", dataset)) < FEWEST_ROWS:
+            return True
+        later = [*self._sets][[*self._sets].index(dataset) + 1 :]
+        if dataset is not None and any(self._may_be_near(dataset, name) for name in later):
             return True
         overlap = self._overlaps.get(dataset)
         if overlap is None or overlap["repeated_in_training"] >= 0.5:
             return False
         return 0 < max(n_rows, self.n_rows) - overlap["n_same_rows"] < FEWEST_ROWS
+
+    def _may_be_near(self, one: str, other: str | None) -> bool:
+        """Whether two evaluation sets may differ in only a few rows, going by their bins."""
+        known = {self._sets[name]["row_digest"] for name in (one, other)}
+        if len(known) == 1 or self._sets[None]["row_digest"] in known:
+            return False
+        table = self._given["bin_counts"]
+        x, y = (read(table, "n_rows")[_of_sets(table, [name])] for name in (one, other))
+        features = read(self._given["cuts"], "feature")
+        moved = (np.bincount(features, np.maximum(gap, 0)).max() for gap in (x - y, y - x))
+        # Equal bins may hide a changed label, so they count as near too.
+        return bool(max(moved) < FEWEST_ROWS)
 
     def _datasets(self) -> pa.Table:
         table = self._given["datasets"]
@@ -120,8 +145,8 @@ class DataTables:
     def _profiles(self) -> pa.Table:
         table = self._given["profiles"]
         features = read(table, "feature")
-        # The digest of codes says no more than their counts do.
-        is_safe = self._is_varied | self.schema.is_categorical[features]
+        # The digest of named categories' codes says no more than their counts do.
+        is_safe = self._has_names[features] | (read(table, "n_distinct") >= FEWEST_ROWS)
         is_pair_safe = self._is_varied | _of_sets(table, self._with_varied_label)
         table = self._columns(table, is_safe, is_pair_safe)
         return replaced(table, floor=0, cuts_digest=digests.of_cuts(self.cuts, self.key)[features])
@@ -162,15 +187,20 @@ class DataTables:
         )
 
     def _cuts(self) -> pa.Table:
-        table, offsets = self._given["cuts"], self.cuts.offsets
+        table = self._given["cuts"]
         features = read(table, "feature")
-        ranks = np.arange(len(table)) - offsets[features] + ~self.schema.is_categorical[features]
-        return replaced(table, cut=ranks, share_below=self._unweighted_shares(features))
+        ranks = self.bin_numbers + ~self.schema.is_categorical[features]
+        table = replaced(table, cut=ranks, share_below=self._unweighted_shares(features))
+        return table.filter(self._is_kept)
+
+    def _bin_counts(self) -> pa.Table:
+        table = self._given["bin_counts"]
+        bins = self.cuts.offsets[read(table, "feature")] + read(table, "bin")
+        return replaced(table, bin=self.bin_numbers[bins]).filter(self._is_kept[bins])
 
     def _unweighted_shares(self, features: Array) -> Doubles:
         """The weighted share of a bin with one row would give that row's weight."""
-        counts, offsets = self._given["bin_counts"], self.cuts.offsets
-        running = np.append(0, read(counts, "n_rows")[_of_sets(counts, [None])].cumsum())
+        running, offsets = np.append(0, self._counts.cumsum()), self.cuts.offsets
         totals = np.maximum(np.diff(running[offsets]), 1)
         return (running[1:] - running[offsets[features]]) / totals[features]
 

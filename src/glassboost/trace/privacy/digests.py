@@ -29,8 +29,9 @@ def of_bytes(messages: Iterable[bytes], key: bytes = b"") -> Hashes:
 def of_cuts(cuts: Cuts, key: bytes) -> Hashes:
     """Return a digest of each feature's cuts. Many need no key, and so find a column that moved."""
     values, out = cuts.values.astype("<f4"), np.zeros(cuts.n_features, np.uint64)
+    is_keyed = cuts.is_categorical | (np.diff(cuts.offsets) < FEWEST_ROWS)
     for at, (start, stop) in enumerate(pairwise(cuts.offsets.tolist())):
-        own_key = key + b"%d" % at if stop - start < FEWEST_ROWS else b""
+        own_key = key + b"%d" % at if is_keyed[at] else b""
         out[at] = of_bytes([values[start:stop].tobytes()], own_key)[0]
     return out
 

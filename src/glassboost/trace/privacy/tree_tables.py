@@ -215,11 +215,15 @@ def _ranks(splits: pa.Table, data: DataTables) -> Array:
 def _codes(splits: pa.Table, data: DataTables) -> pa.Array:
     lists = splits["categories"].combine_chunks()
     names = lists.flatten()
-    owners = read(splits, "feature")[pc.list_parent_indices(lists).to_numpy()]
+    rows = pc.list_parent_indices(lists).to_numpy()
+    owners = read(splits, "feature")[rows]
     codes = np.zeros(len(names), np.int64)
     for feature in np.unique(owners).tolist():
         own, known = names.filter(owners == feature), data.schema.categories.get(feature)
         found = pc.index_in(own, pa.array(map(str, known))) if known else own.cast(pa.int64())
         codes[owners == feature] = found.to_numpy()
-    offsets = np.append(0, pc.list_value_length(lists).to_numpy().cumsum()).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, pa.array(codes).cast(pa.string()))
+    # A replayed model may name codes that the data lacks.
+    is_binned = codes < np.diff(data.cuts.offsets)[owners]
+    codes = np.where(is_binned, data.bin_numbers[data.cuts.offsets[owners] + codes * is_binned], -1)
+    offsets = rows[codes >= 0].searchsorted(np.arange(len(splits) + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, pa.array(codes[codes >= 0]).cast(pa.string()))
