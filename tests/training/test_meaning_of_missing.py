@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import glassboost as gb
+from glassboost.trace.data_check import check_data
 from tests.data.naive import Batches, in_batches
 from tests.parity import trees_of
 
@@ -143,6 +144,26 @@ def test_training_goes_on_with_the_table_as_it_was_meant(case, kind):
     resumed = gb.train(PARAMS, kind(batches(given)), 4, xgb_model=booster)
     assert trees_of(resumed) == trees_of(fit(meant, xgb_model=with_facts(booster, None)))
     assert_array_equal(resumed.inplace_predict(given), oracle(resumed, meant))
+
+
+@every_case
+def test_a_trace_recomputes_from_the_table_as_it_was_given(case, tmp_path):
+    trained, missing, given, meant = case
+    matrix, recorder = gb.DMatrix(given, Y), gb.Recorder(tmp_path / "run")
+    booster, evals = fit(trained, missing), [(matrix, "given")]
+    options = {"xgb_model": booster, "callbacks": [recorder], "verbose_eval": False}
+    resumed = gb.train(PARAMS, matrix, 1, evals, **options)
+    trace = gb.open_trace(tmp_path / "run", matrix, evals=evals)
+    assert_array_equal(trace.get("gradient", 4).ravel(), oracle(booster, meant) - np.float32(Y))
+    assert_array_equal(trace.get("output", 4, dataset="given"), oracle(resumed, meant))
+
+
+def test_a_private_trace_knows_its_evaluation_set_in_the_form_that_it_was_given(tmp_path):
+    dtrain, evals = gb.DMatrix(X, Y), [(gb.DMatrix(sparse.csr_array(X), Y), "given")]
+    recorder = gb.Recorder(tmp_path / "run", "private")
+    gb.train(PARAMS, dtrain, 1, evals, callbacks=[recorder], verbose_eval=False)
+    profiler = check_data(gb.open_trace(tmp_path / "run"), evals[0][0], "given", 1)
+    assert_array_equal(next(profiler.blocks()).to_scipy().toarray(), X)
 
 
 @every_case

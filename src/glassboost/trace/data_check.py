@@ -1,6 +1,7 @@
 """Is this the data that a trace was recorded on? If not, what differs?"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,7 +34,9 @@ def check_data(trace: "Trace", data: DMatrix, dataset: str | None, n_threads: in
     if not (recorded and len(trace.table("cuts"))):
         raise GlassboostError(f"The trace in {trace.path} holds no record of any {subject}.")
     try:
-        schema = data.schema if trace.is_redacted else trace.schema  # It has the category names.
+        schema = trace.schema
+        if trace.is_redacted:  # Only the data has the category names.
+            schema = replace(data.schema, missing=schema.missing)
         check_features(schema, data.schema, names=False)
         profiler = profiler_of(data, schema, n_threads)
         faults = _private_faults if trace.is_redacted else _faults

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from glassboost.data.schema import Schema
+from glassboost.data.schema import MissingRules, Schema
 from glassboost.errors import GlassboostError
 from glassboost.events import Run
 from glassboost.trace import folder
@@ -37,6 +37,8 @@ def first_manifest(run: Run, level: str) -> dict[str, Any]:
             "names": schema.names,
             "types": schema.types,
             "categories": {str(column): names for column, names in schema.categories.items()},
+            # The digests are of the data as the model read it. JSON has no infinity.
+            "missing": schema.missing._asdict() | {"markers": [*map(repr, schema.missing.markers)]},
         },
         "eval_names": run.eval_names,
         "n_workers": run.collective.size,
@@ -55,6 +57,9 @@ def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
             f"glassboost ({__version__}) reads: {newest}. Upgrade glassboost."
         )
     manifest.setdefault("rules_version", 1)
+    if isinstance(manifest.get("schema"), dict):
+        no_rules = {"markers": [], "zero_edges": [], "zero_is_absent": False}
+        manifest["schema"].setdefault("missing", no_rules)
     check_entries(manifest, version == PRIVATE_VERSION, path)
     return manifest
 
@@ -63,4 +68,7 @@ def schema_of(manifest: Mapping[str, Any]) -> Schema:
     entry = manifest["schema"]
     names, types = (tuple(entry[key]) if entry[key] else None for key in ("names", "types"))
     categories = {int(column): tuple(known) for column, known in entry["categories"].items()}
-    return Schema(int(entry["n_columns"]), names, types, categories)
+    missing = entry["missing"]
+    markers, edges = tuple(map(float, missing["markers"])), tuple(sorted(missing["zero_edges"]))
+    rules = MissingRules(markers, edges, missing["zero_is_absent"])
+    return Schema(int(entry["n_columns"]), names, types, categories, missing=rules)

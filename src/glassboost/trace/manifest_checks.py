@@ -34,6 +34,7 @@ PROVENANCES = ("recorded", "verified", "inferred", "unknown")
 _COUNT, _WHOLE = range(2**31), range(-(2**63), 2**64)
 _NUMBER = (float, _WHOLE)
 _TYPE_CODE = re.compile(r"[<>][iuf][248]|\|[biu]1|[<>]U\d{1,3}|\|O")
+_MARKER = re.compile(r"-?(inf|[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?)")
 # A round cannot end before these have rows.
 _TABLES_OF_ANY_ROUND = {"datasets", "profiles", "cuts", "rounds", "summaries", "trees", "nodes"}
 # The axes of a stored array beside its first. An array that is not named here has none.
@@ -54,6 +55,10 @@ def _is_text(value: Any) -> bool:
 
 def _is_type_code(value: Any) -> bool:
     return isinstance(value, str) and bool(_TYPE_CODE.fullmatch(value))
+
+
+def _is_marker(value: Any) -> bool:
+    return isinstance(value, str) and bool(_MARKER.fullmatch(value))
 
 
 def _is_field(value: Any) -> bool:
@@ -87,6 +92,7 @@ _MANIFEST: dict[str, Any] = {
         "names": (NoneType, [_is_text]),
         "types": (NoneType, [set(FEATURE_TYPES)]),
         "categories": {str: ([_is_text], [_WHOLE])},
+        "missing": {"markers": [_is_marker], "zero_edges": [_COUNT], "zero_is_absent": bool},
     },
     "eval_names": [_is_text],
     "keywords": {
