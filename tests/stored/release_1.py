@@ -3,10 +3,12 @@
 The files stand for what users have stored, so they are never written again.
 """
 
+import contextlib
 import json
 import os
 import pickle
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -80,9 +82,29 @@ def spreadsheet(first_row=0):
     return X.assign(kind=np.where((y > 2) ^ (day.month > 8), "big", "small")).to_csv(index=False)
 
 
+def watched_estimator():
+    """An estimator's pickle holds its callbacks, and with them the names of their modules."""
+    callbacks = [
+        gb.Recorder("watched", overwrite=True),
+        gb.Observer(id, "metric"),
+        gb.TextObserver("watched.log"),
+        gb.Breakpoint(callable, id),
+        gb.callback.TrainingCheckPoint("checkpoints"),
+        gb.callback.LearningRateScheduler([0.3, 0.2]),
+    ]
+    return gb.XGBRegressor(n_estimators=2, enable_categorical=True, callbacks=callbacks, **SMALL)
+
+
+def write_watched(folder):
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        estimator = watched_estimator().fit(*table())
+    Path(folder, "watched.pkl").write_bytes(pickle.dumps(estimator))
+
+
 def write(folder):
     from glassboost.cli import main
 
+    write_watched(folder)
     os.chdir(folder)
     expected, held_out = {}, table(1000)[0]
     for name, (params, level) in RUNS.items():

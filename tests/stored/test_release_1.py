@@ -115,6 +115,21 @@ def test_a_pickled_estimator_keeps_its_history_and_fits_again():
     assert estimator.fit(*table(), eval_set=[table(1000)], verbose=False).score(*table()) > 0.5
 
 
+def test_a_pickled_estimator_keeps_its_callbacks_and_they_still_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "checkpoints").mkdir()
+    unpickled("watched").fit(*table())
+    assert gb.open_trace("watched").n_iterations == 2
+    assert (tmp_path / "watched.log").stat().st_size
+
+
+def test_a_diff_with_a_new_run_names_the_release_that_cut_otherwise(tmp_path):
+    gb.train(RUNS["frame"][0], matrix("frame"), 3, callbacks=[gb.Recorder(tmp_path)])
+    first = gb.diff(FIXTURES / "trace-frame", tmp_path).first
+    assert first.stage == "cuts"
+    assert "A was trained by glassboost 0.1" in first.cause
+
+
 def test_a_classifier_keeps_its_classes():
     loaded = gb.XGBClassifier(enable_categorical=True)
     loaded.load_model(FIXTURES / "classifier.json")

@@ -12,7 +12,7 @@ from glassboost.grow.backend import Processor
 # The calls of `Processor` and `Backend` that take time, in the order of a round.
 _PHASES = {
     "gradient": "gradients",
-    "largest": "gradients",
+    "magnitudes": "gradients",
     "eligible": "sampling",
     "toss": "sampling",
     "importance": "sampling",

@@ -52,8 +52,18 @@ def compare_cuts(a: Side, b: Side) -> Divergence | None:
     if a.schema.categories.get(at) != b.schema.categories.get(at):
         blamed, why = (), "The column declares other categories."
     else:
-        why = changes.in_b(blamed) or (
-            "A matrix brought cuts of its own: through `cuts=`, `ref=` or its own `max_bin`."
-        )
+        why = changes.in_b(blamed) or _cause_of_other_cuts(a, b)
     cause = f"The cuts of {counted(len(changed), 'column')} differ: {detail}. {why}"
     return Divergence("cuts", feature=name, cause=cause, parameters=blamed)
+
+
+def _cause_of_other_cuts(a: Side, b: Side) -> str:
+    own_cuts = "brought cuts of its own: through `cuts=`, `ref=` or its own `max_bin`."
+    old, new = sorted((a, b), key=lambda side: side.trace.manifest["rules_version"])
+    are_trained = all(side.trace.manifest["origin"] == "training" for side in (a, b))
+    if are_trained and old.trace.manifest["rules_version"] < new.trace.manifest["rules_version"]:
+        return (
+            f"{old.name} was trained by glassboost 0.1, which cut a column with a heavy value "
+            f"otherwise. That is the likely cause, unless a matrix {own_cuts}"
+        )
+    return f"A matrix {own_cuts}"
