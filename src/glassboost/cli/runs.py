@@ -31,7 +31,7 @@ def recording(
     if spelling is not None:
         if level == "private":  # Units are the text of cells.
             spelling = replace(spelling, units={})
-        recorder._attached[folder.SPELLING] = spelling_bytes(spelling)
+        recorder.attachments = {folder.SPELLING: spelling_bytes(spelling)}
     try:
         yield recorder
     except GlassboostError:

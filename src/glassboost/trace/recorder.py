@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import pyarrow as pa
@@ -29,6 +30,8 @@ class Recorder(Listener):
     """
 
     keeps_arrays = False
+    # Further files that belong to the run, by name. They are written as it starts.
+    attachments: Mapping[str, bytes] = MappingProxyType({})
 
     def __init__(
         self,
@@ -49,8 +52,6 @@ class Recorder(Listener):
         self.iterations = events.chosen_numbers(iterations, "iterations")
         self._notes: dict[str, Any] = {"origin": "training", "provenance": {}, "details": {}}
         self._recording: _Recording | None = None
-        # Files that belong to the run, by name. They are written as it starts.
-        self._attached: dict[str, bytes] = {}
 
     def annotate(
         self,
@@ -106,7 +107,7 @@ class Recorder(Listener):
             first = manifest.first_manifest(run, self.level) | self._notes
             redactor = Redactor(first) if self.level == "private" else None
             path = self.path.absolute()
-            writer = Writer(path, self.claim, first, run.model, self._attached, redactor)
+            writer = Writer(path, self.claim, first, run.model, self.attachments, redactor)
         self._recording = _Recording(run, writer)
 
     def reconfigure(self, params: Mapping[str, Any]) -> None:
