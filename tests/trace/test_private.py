@@ -328,3 +328,15 @@ def test_a_damaged_private_entry_is_refused(tmp_path, entry):
 
     with pytest.raises(gb.GlassboostError, match="damaged: 'private'"):
         gb.open_trace(path.parent)
+
+
+def test_a_private_trace_of_xgboosts_training_holds_no_secret(tmp_path):
+    data, recorder = (
+        xgboost.DMatrix(X, y, enable_categorical=True),
+        gb.Recorder(tmp_path, "private"),
+    )
+    watch = gb.xgboost.watch(data, recorder)
+    xgboost.train(PARAMS, data, 3, evals=[(data, "train")], verbose_eval=False, callbacks=[watch])
+
+    assert gb.open_trace(tmp_path).n_iterations == 3
+    assert leaks(tmp_path, cells(X, y)) == []
