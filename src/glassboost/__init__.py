@@ -6,12 +6,13 @@ Names load on first use, so importing the package is quick and optional dependen
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from glassboost.errors import GlassboostError, GlassboostWarning
-from glassboost.version import __version__
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.version import __version__
 
 if TYPE_CHECKING:
     from glassboost.analysis.diff import Diff, Divergence, diff
     from glassboost.analysis.doctor import doctor
+    from glassboost.analysis.report import report
     from glassboost.analysis.why import why
     from glassboost.config import config_context, get_config, set_config
     from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from glassboost.observers.text_observer import TextObserver
     from glassboost.plotting import plot_importance, plot_tree, to_graphviz
     from glassboost.replaying.run import replay
-    from glassboost.reporting import report
     from glassboost.sklearn import (
         XGBClassifier,
         XGBModel,
@@ -52,7 +52,7 @@ _HOMES = {
     "observers.text_observer": ("TextObserver",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
     "replaying.run": ("replay",),
-    "reporting": ("report",),
+    "analysis.report": ("report",),
     "sklearn": (
         "XGBClassifier",
         "XGBModel",

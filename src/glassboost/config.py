@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
 
-from glassboost.errors import GlassboostError, did_you_mean
-from glassboost.params import parse
+from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.params import parse
 
 _DEFAULTS = MappingProxyType(
     {"nthread": 0, "use_cuda_async_pool": False, "use_rmm": False, "verbosity": 1}

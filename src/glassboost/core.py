@@ -2,7 +2,7 @@
 
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
 from glassboost.data.iterator import DataIter
-from glassboost.errors import GlassboostError as XGBoostError
+from glassboost.foundation.errors import GlassboostError as XGBoostError
 from glassboost.training.booster import Booster
 
 __all__ = ["Booster", "DMatrix", "DataIter", "QuantileDMatrix", "XGBoostError"]

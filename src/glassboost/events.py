@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.collective import ALONE, Collective
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 
 # In the order of their first delivery.
 RUN_KEYWORDS = (

@@ -5,7 +5,7 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model.dump import to_dot
 from glassboost.model.ensemble import Model
 from glassboost.model.feature_map import FeatureMap, shown_schema

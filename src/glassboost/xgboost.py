@@ -9,8 +9,8 @@ import numpy as np
 
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError, warn
 from glassboost.events import Listener
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.replaying import claims as claiming

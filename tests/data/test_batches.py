@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from glassboost.data import paging, selection
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
 from glassboost.data.external import ExtMemQuantileDMatrix
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from tests.data import naive
 from tests.data.naive import Batches, as_csr, awkward_table, cells, in_batches
 

@@ -9,7 +9,7 @@ from glassboost.data.adapters import read_table
 from glassboost.data.categories import recode
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
 from glassboost.data.schema import Schema, check_features
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from tests.data import naive
 from tests.data.naive import Batches, as_csr, cells
 

@@ -15,7 +15,7 @@ from scipy import sparse
 from glassboost.data.adapters import read_table
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
 from glassboost.data.external import ExtMemQuantileDMatrix
-from glassboost.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
 from tests.data.naive import Batches, as_csr, cells, in_batches
 
 TABLE = np.array([[1, 0, np.nan], [-0.0, np.nan, 2.5], [3, -4, 0], [np.nan, np.nan, np.nan]])

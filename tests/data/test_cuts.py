@@ -7,7 +7,7 @@ from scipy import sparse
 from glassboost.data import selection, sketch
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
 from glassboost.data.external import ExtMemQuantileDMatrix
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from tests.data import naive
 from tests.data.naive import Batches, as_csr, assert_same_cuts, awkward_table, in_batches
 from tests.workers import on_workers

@@ -14,7 +14,7 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.data.libsvm import read_libsvm
 from glassboost.data.meta import Meta
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from tests.data.naive import as_csr, assert_same_cuts, awkward_table, cells
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
 from glassboost.data.external import ExtMemQuantileDMatrix
 from glassboost.data.iterator import DataIter
-from glassboost.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
 from tests.data.naive import as_csr, awkward_table, cells
 
 X = awkward_table(6)[:, 2:7]

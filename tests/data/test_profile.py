@@ -3,10 +3,10 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from glassboost.collective import ALONE
 from glassboost.data import profile
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.profile import Profiler
+from glassboost.foundation.collective import ALONE
 from tests.workers import on_workers
 
 

@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.gpu.discovery import open_device
 
 NAMED = os.environ.get("GLASSBOOST_TEST_DEVICE")

@@ -7,15 +7,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glassboost as gb
-from glassboost.collective import ALONE
 from glassboost.events import Audience
+from glassboost.foundation.collective import ALONE
+from glassboost.foundation.params import resolve
 from glassboost.grow.columns import Columns
 from glassboost.grow.loop import Growth
 from glassboost.grow.probes import Probes
 from glassboost.grow.processors import open_processor
 from glassboost.grow.rules import ADMITTED, Rules
 from glassboost.grow.sampling import RowSampler
-from glassboost.params import resolve
 from tests.watching import as_sparse, mixed_table
 
 N_ROWS = 5000  # Several tiles, and a last one that is not full.

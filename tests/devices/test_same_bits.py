@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
 import glassboost as gb
+from glassboost.foundation.params import resolve
 from glassboost.grow import buffers
 from glassboost.grow.dictation import Dictation
 from glassboost.grow.gpu import pages, prediction
@@ -15,7 +16,6 @@ from glassboost.grow.gpu.discovery import open_device
 from glassboost.grow.processors import open_processor
 from glassboost.model.files import dumps
 from glassboost.objectives import Task, make_objective
-from glassboost.params import resolve
 from glassboost.training.trainer import Trainer
 from tests.watching import CATEGORICAL, as_sparse, mixed_table, watch
 from tests.workers import on_workers

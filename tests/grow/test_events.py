@@ -6,10 +6,10 @@ import pytest
 
 import glassboost as gb
 from glassboost import events
+from glassboost.foundation.params import Params
 from glassboost.grow import probes
 from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.objectives import make_objective
-from glassboost.params import Params
 from tests.datasets import base_data
 from tests.watching import mixed_table, watch
 

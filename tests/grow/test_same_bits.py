@@ -10,9 +10,9 @@ import pytest
 from numpy._core._multiarray_umath import __cpu_dispatch__
 
 import glassboost as gb
+from glassboost.foundation.params import resolve
 from glassboost.grow import buffers, grower
 from glassboost.model.files import dumps
-from glassboost.params import resolve
 from glassboost.training.trainer import Trainer
 from tests.datasets import ROOT
 from tests.watching import CATEGORICAL, as_sparse, mixed_table

@@ -6,10 +6,10 @@ import xgboost as xgb
 from sklearn.metrics import roc_auc_score
 
 from glassboost.data.meta import Meta
-from glassboost.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.params import Params
 from glassboost.metrics import METRICS, is_maximized, make_metric
 from glassboost.objectives import Task
-from glassboost.params import Params
 from tests.objectives.cases import (
     SAMPLED_PAIRS,
     column,

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model import files
 from glassboost.model.dump import dump_trees
 from glassboost.model.predict import leaf_indices
@@ -153,7 +153,7 @@ def check_that_it_works(model, X):
     assert files.dumps(files.loads(saved), "json") == saved
 
 
-@pytest.mark.filterwarnings("ignore::glassboost.errors.GlassboostWarning")
+@pytest.mark.filterwarnings("ignore::glassboost.foundation.errors.GlassboostWarning")
 @pytest.mark.parametrize("kind", ["categorical", "vector", "pruned", "dart"])
 @pytest.mark.parametrize(
     ("raw_format", "mutate"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model import files
 from glassboost.model.dump import dump_trees, to_dataframe
 from glassboost.model.importance import IMPORTANCE_TYPES, importance

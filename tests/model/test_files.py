@@ -12,7 +12,7 @@ import xgboost as xgb
 from numpy.testing import assert_allclose, assert_array_equal
 
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
 from glassboost.model import files, ubjson
 from tests.model.oracle import KINDS, case, leaf_sum, load_in_xgboost
 

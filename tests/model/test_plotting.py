@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import glassboost as gb
 from glassboost import plotting
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from tests.datasets import require
 from tests.model.oracle import case, table
 

@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from glassboost.data.blocks import DenseBlock, SparseBlock
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.threads import run_tasks
 from glassboost.model.ensemble import Model
 from glassboost.model.forest import forest_for
 from glassboost.model.predict import add_margin, leaf_indices
 from glassboost.model.tree import Tree
-from glassboost.runtime.threads import run_tasks
 from tests.model.oracle import KINDS, all_trees, case, leaf_sum, sparse, table
 
 

@@ -9,11 +9,11 @@ import pytest
 import xgboost as xgb
 from numpy.testing import assert_allclose, assert_array_equal
 
-from glassboost.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.params import resolve
 from glassboost.model import files
 from glassboost.model.importance import importance
 from glassboost.objectives import make_objective, params_of_block
-from glassboost.params import resolve
 from tests.datasets import shared_path
 from tests.model.oracle import case, leaf_sum, load_in_xgboost
 

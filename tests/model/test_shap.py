@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from glassboost.data.blocks import DenseBlock
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model.shap import contributions, interactions
 from tests.model.oracle import KINDS, SCALAR_KINDS, all_trees, case, leaf_sum, sparse
 

@@ -6,8 +6,8 @@ import numpy as np
 import xgboost as xgb
 
 from glassboost.data.meta import Meta
+from glassboost.foundation.params import REVISIONS, Params
 from glassboost.objectives import Task, make_objective
-from glassboost.params import REVISIONS, Params
 
 SETTINGS = [
     {"objective": "reg:squarederror"},

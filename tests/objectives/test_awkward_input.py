@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 
 from glassboost.data.meta import Meta
-from glassboost.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
 from glassboost.objectives import Task, params_of_block
 from tests.datasets import base_data
 from tests.objectives.cases import SETTINGS, column, name_of, objective_of, pairs_at, problem

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables import source
 from glassboost.tables.layout import ATTRIBUTE, Layout, load_spelling
 from glassboost.tables.reading import FileOptions, Roles, read_table_like, read_training_table

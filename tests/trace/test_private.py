@@ -11,7 +11,7 @@ import pytest
 import xgboost
 
 import glassboost as gb
-from glassboost.runtime.hashing import hash_of
+from glassboost.foundation.hashing import hash_of
 from glassboost.testing.baselines import TrainingBaseline
 from glassboost.trace import writer
 from glassboost.trace.privacy.view import as_private

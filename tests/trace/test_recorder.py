@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glassboost as gb
-from glassboost.params import resolve
+from glassboost.foundation.params import resolve
 from glassboost.trace import stored_arrays, tables, writer
 from glassboost.training.trainer import Trainer
 from tests.datasets import base_data

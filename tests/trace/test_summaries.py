@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from glassboost.data.fingerprint import spread_sample
-from glassboost.runtime.hashing import hash_of
+from glassboost.foundation.hashing import hash_of
 from glassboost.trace.summaries import PERCENTS, Summarizer
 from tests.workers import on_workers
 

@@ -8,9 +8,9 @@ import xgboost as xgb
 from numpy.testing import assert_allclose
 
 import glassboost as gb
-from glassboost.fixed_point import to_fixed
+from glassboost.foundation.fixed_point import to_fixed
+from glassboost.foundation.params import resolve
 from glassboost.model.files import dumps
-from glassboost.params import resolve
 from glassboost.training.trainer import Trainer
 from tests.devices.conftest import gpu  # noqa: F401
 from tests.parity import assert_grows_xgboosts_trees

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import glassboost as gb
-from glassboost.collective import ALONE
 from glassboost.events import Listener
+from glassboost.foundation.collective import ALONE
 from glassboost.training.callbacks import CallbackList
 from glassboost.training.loop import run_rounds
 from tests.training.twins import assert_same_history, coarse_data, in_both, params_of

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import CLASSES_ATTRIBUTE
 from glassboost.tables.layout import Layout
 from glassboost.trace.reader import Trace

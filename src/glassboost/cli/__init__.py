@@ -15,7 +15,7 @@ from glassboost.cli.replay import replay
 from glassboost.cli.report import report
 from glassboost.cli.train import train
 from glassboost.cli.why import why
-from glassboost.version import __version__
+from glassboost.foundation.version import __version__
 
 app = typer.Typer(
     add_completion=False,

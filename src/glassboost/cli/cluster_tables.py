@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pandas.api import types
 
-from glassboost.arrays import Array, Ints
 from glassboost.cli.task import settle_task
 from glassboost.data.schema import CategoryNames, Schema
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.arrays import Array, Ints
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.tables.counted_cells import CountedCells
 from glassboost.tables.layout import Layout
 from glassboost.tables.names import UNSEEN_CODE

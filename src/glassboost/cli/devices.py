@@ -5,9 +5,9 @@ from glassboost.cli.messages import show
 
 def devices() -> None:
     """List the devices that can train, and say why CUDA or OpenCL has none."""
+    from glassboost.foundation.threads import thread_count
     from glassboost.grow.gpu.device import in_gibibytes
     from glassboost.grow.gpu.discovery import survey
-    from glassboost.runtime.threads import thread_count
 
     found, reasons = survey()
     show(f"{'cpu':<10}{thread_count(0)} threads")

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from glassboost.cli import options, training_data
 from glassboost.cli.messages import show
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 if TYPE_CHECKING:
     from glassboost.trace.reader import Trace

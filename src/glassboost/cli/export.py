@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from glassboost.cli.messages import say
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 
 def export(

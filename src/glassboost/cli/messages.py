@@ -12,7 +12,7 @@ from typing import Any
 
 import typer
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 BAD_INPUT = 2
 # As a shell reports a program that SIGINT or SIGPIPE ended.

@@ -13,8 +13,8 @@ from glassboost.cli.cluster_tables import ClusterTable
 from glassboost.cli.messages import say
 from glassboost.cli.runs import LayoutKeeper, model_path, recording, save_beside
 from glassboost.cli.summary import Summary
-from glassboost.errors import GlassboostError, counted
 from glassboost.events import METRIC, Event, Run
+from glassboost.foundation.errors import GlassboostError, counted
 from glassboost.model.ensemble import Model
 from glassboost.tables.layout import Layout
 from glassboost.tables.reading import Roles

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 if TYPE_CHECKING:
     from glassboost.tables.reading import FileOptions
@@ -115,7 +115,7 @@ def parameter_pairs(texts: Sequence[str] | None) -> list[tuple[str, str]]:
 
 def parse_parameters(texts: Sequence[str] | None, objective: str | None = None) -> dict[str, Any]:
     """Check each `K=V`, and return the values under their canonical names."""
-    from glassboost import params
+    from glassboost.foundation import params
 
     pairs = parameter_pairs(texts)
     for name, _ in pairs:

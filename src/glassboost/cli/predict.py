@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from glassboost.cli import options
 from glassboost.cli.messages import say
-from glassboost.errors import GlassboostError, counted
+from glassboost.foundation.errors import GlassboostError, counted
 
 if TYPE_CHECKING:
     from glassboost.model.ensemble import Model

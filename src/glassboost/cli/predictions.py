@@ -12,11 +12,11 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from glassboost.arrays import Array, Floats
 from glassboost.cli.messages import say
-from glassboost.drafts import replacing
-from glassboost.errors import GlassboostError
-from glassboost.spreadsheets import inert
+from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.atomic_writes import replacing
+from glassboost.foundation.csv_escaping import inert
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables.layout import Layout
 from glassboost.tables.source import quoted
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from glassboost.cli import options
 from glassboost.cli.messages import show
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 if TYPE_CHECKING:
     from glassboost.model.ensemble import Model

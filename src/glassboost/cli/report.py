@@ -30,7 +30,7 @@ def report(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Write a report to look at: one HTML file that works offline."""
-    from glassboost.reporting import report as write_report
+    from glassboost.analysis.report import report as write_report
 
     how = options.file_options(encoding, sheet, doubtful_rows)
     trace = training_data.open_run(

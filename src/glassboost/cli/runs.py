@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from glassboost.errors import GlassboostError
 from glassboost.events import Listener, Run
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables.layout import ATTRIBUTE, Layout, spelling_bytes
 from glassboost.tables.survey import Spelling
 from glassboost.trace import folder

@@ -10,8 +10,8 @@ from rich.cells import cell_len, set_cell_size
 
 from glassboost.analysis.why.wording import admitting_value
 from glassboost.cli.messages import show
-from glassboost.errors import counted
 from glassboost.events import Event, Listener, Run
+from glassboost.foundation.errors import counted
 
 _N_FEATURES = 8
 _BAR_WIDTH = 20

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array
 from glassboost.cli.messages import say
-from glassboost.errors import GlassboostError, counted
-from glassboost.params import Params
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError, counted
+from glassboost.foundation.params import Params
 from glassboost.tables.source import listed
 from glassboost.tables.table import Table
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from glassboost.cli import options
 from glassboost.cli.messages import say
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
@@ -146,7 +146,7 @@ def _fit(
 def _matrix(
     table: "Table", settings: dict[str, Any], stream: bool, cleanup: contextlib.ExitStack
 ) -> "DMatrix":
-    from glassboost.errors import counted
+    from glassboost.foundation.errors import counted
 
     if settings["objective"] == "survival:aft":
         table = table.with_label_bounds()

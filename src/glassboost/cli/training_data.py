@@ -46,7 +46,7 @@ def read_matrix(
     **columns: str | None,
 ) -> "DMatrix":
     from glassboost.cli.runs import private_model_file
-    from glassboost.errors import GlassboostError
+    from glassboost.foundation.errors import GlassboostError
     from glassboost.model import files
     from glassboost.tables.files import open_file
     from glassboost.tables.layout import Layout, load_spelling

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from glassboost.cli import options, training_data
 from glassboost.cli.messages import show
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 
 def why(

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.collective import Collective, allgather_bytes
-from glassboost.errors import GlassboostError
+from glassboost.foundation.collective import Collective, allgather_bytes
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model.tree import Tree
 from glassboost.training.callbacks import EvalsLog, TrainingCallback
 

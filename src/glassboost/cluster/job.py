@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Floats
 from glassboost.cluster import relays
 from glassboost.cluster.agreement import SameTrees
 from glassboost.cluster.shares import Share, counted_from, matrix_of
-from glassboost.collective import ALONE, Collective
 from glassboost.config import get_config
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.profile import first_row
 from glassboost.data.spread import SpreadMatrix
-from glassboost.errors import GlassboostError, diverted_warnings, warn
-from glassboost.params import RawParams
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError, diverted_warnings, warn
+from glassboost.foundation.params import RawParams
 from glassboost.trace.recorder import Recorder
 from glassboost.training.arguments import require_count, require_function
 from glassboost.training.booster import Booster

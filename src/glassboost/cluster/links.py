@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from glassboost.arrays import Array
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError
 
 Address = tuple[str, int]
 

@@ -12,8 +12,8 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import IO, Any
 
-from glassboost.errors import GlassboostError
 from glassboost.events import state_after
+from glassboost.foundation.errors import GlassboostError
 from glassboost.observers.text_observer import TextObserver
 from glassboost.trace import folder
 from glassboost.trace.destination import Destination

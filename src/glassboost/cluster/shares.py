@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array
-from glassboost.collective import Collective, allgather_bytes
 from glassboost.data import meta_input
 from glassboost.data.adapters import Table, read_table
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate
@@ -21,7 +19,9 @@ from glassboost.data.merges import MergeWatch, warn_of_merges
 from glassboost.data.meta import ROW_FIELDS, Meta
 from glassboost.data.schema import Schema
 from glassboost.data.sketch import DEFAULT_MAX_BIN
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.collective import Collective, allgather_bytes
+from glassboost.foundation.errors import GlassboostError
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glassboost.arrays import Array
 from glassboost.cluster.links import Address, Door, Link, LinkError
-from glassboost.collective import Reduction
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.collective import Reduction
 
 _COMBINE: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 

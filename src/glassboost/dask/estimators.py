@@ -13,12 +13,12 @@ from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
 from glassboost import sklearn
-from glassboost.arrays import Array
 from glassboost.dask.matrices import DaskDMatrix, client_of
 from glassboost.dask.partitions import delayed_partitions
 from glassboost.dask.prediction import map_rows
 from glassboost.dask.training import train
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError
 from glassboost.sklearn.base import Rows
 from glassboost.sklearn.classifier import class_codes, distinct_labels
 from glassboost.sklearn.parameters import lists_all_parameters

@@ -11,11 +11,11 @@ import dask.dataframe as dd
 import numpy as np
 from distributed import Client, Future
 
-from glassboost.arrays import Array, Longs
 from glassboost.data import meta_input
 from glassboost.data.blocks import offsets_of
 from glassboost.data.meta import runs_of
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Longs
+from glassboost.foundation.errors import GlassboostError
 from glassboost.training.arguments import WrongTypeError
 
 # A partition, or its future, and the start and stop of the rows to take from it.

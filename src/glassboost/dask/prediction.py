@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from distributed import Client, Future
 
-from glassboost.arrays import Array
 from glassboost.cluster.shares import MatrixOptions
 from glassboost.dask.matrices import DaskDMatrix, client_of
 from glassboost.dask.partitions import Partitions, Piece, cut, delayed_partitions
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import diverted_warnings
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import diverted_warnings
 from glassboost.training.arguments import WrongTypeError
 from glassboost.training.booster import Booster
 from glassboost.training.prediction import marker_to_read

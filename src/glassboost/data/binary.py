@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Array, Records
 from glassboost.data import meta_input
 from glassboost.data.adapters import read_table
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock
@@ -29,8 +28,9 @@ from glassboost.data.cuts import Cuts
 from glassboost.data.merges import FLOAT32_MERGE
 from glassboost.data.meta import Meta
 from glassboost.data.schema import Schema
-from glassboost.drafts import replacing
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Records
+from glassboost.foundation.atomic_writes import replacing
+from glassboost.foundation.errors import GlassboostError
 
 VERSION = 1
 

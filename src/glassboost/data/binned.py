@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glassboost.arrays import Array, Floats, Longs
-from glassboost.collective import Collective
 from glassboost.data.cuts import Cuts
+from glassboost.foundation.arrays import Array, Floats, Longs
+from glassboost.foundation.collective import Collective
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats, Ints, Longs
 from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page, SparseBins
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, offsets_of, rows_in_chunk
 from glassboost.data.cuts import Cuts
-from glassboost.errors import GlassboostError
-from glassboost.runtime.intrinsics import unsigned
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.threads import run_row_blocks
+from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.threads import run_row_blocks
 
 _TILE_ROWS = 256
 

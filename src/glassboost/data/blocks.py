@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, Ints, Longs
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Floats, Ints, Longs
+from glassboost.foundation.errors import GlassboostError
 
 # NumPy passes over this many cells at a time, so that temporaries stay in the cache.
 CHUNK_CELLS = 2**17

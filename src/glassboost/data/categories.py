@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Floats, Longs
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock
 from glassboost.data.limits import MAX_CATEGORIES, check_limit
 from glassboost.data.schema import CategoryNames, Schema, listing, require_unicode
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Floats, Longs
+from glassboost.foundation.errors import GlassboostError
 
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats, Longs
 from glassboost.data.blocks import concatenated_ranges, offsets_of
 from glassboost.data.limits import MAX_BINS, check_limit
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Bools, Floats, Longs
+from glassboost.foundation.errors import GlassboostError
 
 # Plus or minus this is the threshold of a split that parts missing values from all present ones.
 # It is finite because JSON has no infinity.

@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats, Longs, Records
-from glassboost.collective import ALONE, Collective
 from glassboost.data import binary, scoring, sketch
 from glassboost.data.adapters import read_table
 from glassboost.data.binned import BinnedMatrix, Quantized
@@ -26,8 +24,10 @@ from glassboost.data.meta import Meta
 from glassboost.data.paging import Pages, bin_pages, cuts_by_strips, is_worth_paging
 from glassboost.data.schema import Schema, check_features
 from glassboost.data.spool import Spool
-from glassboost.errors import GlassboostError, warn
-from glassboost.runtime.threads import thread_count
+from glassboost.foundation.arrays import Array, Bools, Floats, Longs, Records
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.threads import thread_count
 
 
 class DataSplitMode(IntEnum):

@@ -10,7 +10,7 @@ from glassboost.data.iterator import Batches, DataIter
 from glassboost.data.paging import Pages
 from glassboost.data.schema import Schema
 from glassboost.data.spool import Spool
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 
 class ExtMemQuantileDMatrix(QuantileDMatrix):

@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, Hashes, Ints, Longs
-from glassboost.collective import ALONE, Collective
 from glassboost.data.blocks import Block, DenseBlock
 from glassboost.data.meta import Meta
 from glassboost.data.quantiles import values_of
 from glassboost.events import read_only
-from glassboost.runtime.hashing import combine
-from glassboost.runtime.intrinsics import bits_of_float, unsigned
-from glassboost.runtime.kernel import inline, kernel
-from glassboost.runtime.sorting import sort_keys
-from glassboost.runtime.threads import run_row_blocks
+from glassboost.foundation.arrays import Array, Floats, Hashes, Ints, Longs
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.hashing import combine
+from glassboost.foundation.intrinsics import bits_of_float, unsigned
+from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.sorting import sort_keys
+from glassboost.foundation.threads import run_row_blocks
 
 # A role's place in this tuple salts the hashes of its cells.
 ROLES = ("feature", "label", "weight", "offset", "label_bounds")

@@ -10,8 +10,8 @@ lie in runs between the heavy ones, and the runs share the remaining bins by wei
 
 import numpy as np
 
-from glassboost.arrays import Longs
 from glassboost.data.blocks import concatenated_ranges
+from glassboost.foundation.arrays import Longs
 
 
 def start_ranks(below: Longs, weights: Longs, total: int, max_bin: int) -> Longs:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats
 from glassboost.data import meta_input
 from glassboost.data.categories import Categories
 from glassboost.data.meta import Meta
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.errors import GlassboostError
 
 
 class MatrixInfo(ABC):

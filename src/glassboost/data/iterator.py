@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Array
 from glassboost.data import meta_input
 from glassboost.data.adapters import Table, read_table
 from glassboost.data.blocks import Block
@@ -18,7 +17,8 @@ from glassboost.data.limits import check_shape
 from glassboost.data.merges import MergeWatch
 from glassboost.data.meta import ROW_FIELDS, Meta
 from glassboost.data.schema import Schema, check_features
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 
 _BATCH_ARGUMENTS = ("data", "feature_names", "feature_types", *meta_input.INFO_FIELDS)
 

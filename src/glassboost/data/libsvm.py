@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy import sparse
 
-from glassboost.arrays import Doubles, Longs
 from glassboost.data.blocks import offsets_of
 from glassboost.data.limits import MAX_COLUMNS
 from glassboost.data.text import Tokens, read_lines
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Doubles, Longs
+from glassboost.foundation.errors import GlassboostError
 
 
 class LibsvmRows(NamedTuple):

@@ -1,6 +1,6 @@
 """The largest input that fits the integer types of the kernels."""
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 MAX_ROWS = 2**31 - 1
 MAX_COLUMNS = 2**27

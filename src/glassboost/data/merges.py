@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Records
-from glassboost.collective import Collective, allgather_bytes
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock
 from glassboost.data.schema import Schema, listing
-from glassboost.errors import warn
+from glassboost.foundation.arrays import Array, Bools, Records
+from glassboost.foundation.collective import Collective, allgather_bytes
+from glassboost.foundation.errors import warn
 
 FLOAT32_MERGE = np.dtype(
     [

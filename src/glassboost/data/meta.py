@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, Longs
+from glassboost.foundation.arrays import Array, Floats, Longs
 
 ROW_FIELDS = ("label", "base_margin", "label_lower_bound", "label_upper_bound")
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats, Longs, on_host
 from glassboost.data.adapters.dense import as_numbers
 from glassboost.data.blocks import offsets_of
 from glassboost.data.meta import ROW_FIELDS, Meta, runs_of
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Bools, Floats, Longs, on_host
+from glassboost.foundation.errors import GlassboostError
 
 FLOAT_FIELDS = (*ROW_FIELDS, "weight", "feature_weights")
 INFO_FIELDS = (*FLOAT_FIELDS, "group", "qid")

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Bools, Longs
 from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page
 from glassboost.data.binning import bin_blocks, code_type_for, in_memory
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate, offsets_of
@@ -17,6 +16,7 @@ from glassboost.data.meta import Meta
 from glassboost.data.schema import Schema
 from glassboost.data.sketch import cuts_of
 from glassboost.data.spool import Spool
+from glassboost.foundation.arrays import Bools, Longs
 
 # Large enough to hide the cost of a page in the grower, and small enough to hold a few at once.
 PAGE_BYTES = 32 * 2**20

@@ -9,8 +9,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, Hashes, Longs, Records
-from glassboost.collective import ALONE, Collective
 from glassboost.data import fingerprint
 from glassboost.data.binned import BinnedMatrix, DenseBins
 from glassboost.data.blocks import Block, DenseBlock
@@ -19,8 +17,12 @@ from glassboost.data.fingerprint import Scan, mixed, wrapping_allreduce
 from glassboost.data.meta import Meta
 from glassboost.data.quantiles import keys_of, values_of
 from glassboost.events import read_only
-from glassboost.fixed_point import exact_sum, to_fixed
-from glassboost.record_types import (
+from glassboost.foundation.arrays import Array, Floats, Hashes, Longs, Records
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.fixed_point import exact_sum, to_fixed
+from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.record_types import (
     BIN_COUNT,
     DATASET_PROFILE,
     META_PROFILE,
@@ -28,10 +30,8 @@ from glassboost.record_types import (
     PERCENTILES,
     PROFILE,
 )
-from glassboost.runtime.intrinsics import unsigned
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.sorting import sort_keys
-from glassboost.runtime.threads import run_tasks
+from glassboost.foundation.sorting import sort_keys
+from glassboost.foundation.threads import run_tasks
 
 _SAMPLE_CELLS = 1 << 19
 _SAMPLE_ROWS = 1 << 16

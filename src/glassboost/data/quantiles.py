@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glassboost.arrays import Array, Bools, Floats, Longs
 from glassboost.data.blocks import Block, offsets_of
 from glassboost.data.heavy_values import start_ranks
-from glassboost.runtime.intrinsics import bits_of_float
-from glassboost.runtime.kernel import inline, kernel, subroutine
-from glassboost.runtime.sorting import sort_keys
+from glassboost.foundation.arrays import Array, Bools, Floats, Longs
+from glassboost.foundation.intrinsics import bits_of_float
+from glassboost.foundation.kernel import inline, kernel, subroutine
+from glassboost.foundation.sorting import sort_keys
 
 Keys = NDArray[np.uint32]
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Bools
+from glassboost.foundation.errors import GlassboostError
 
 CategoryNames = tuple[str, ...] | tuple[int, ...]
 

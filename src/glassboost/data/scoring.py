@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, offsets_of
 from glassboost.data.categories import columns_to_recode, names_in_model_codes, recode
 from glassboost.data.schema import MissingRules, Schema, lie_in_runs
+from glassboost.foundation.arrays import Array, Bools, Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,14 +19,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Bools, Floats, Ints, Longs
-from glassboost.collective import Collective
 from glassboost.data import quantiles
 from glassboost.data.blocks import Block, DenseBlock, offsets_of
 from glassboost.data.quantiles import NO_KEY, Keys, Landmarks, Ranks, SortedColumns, key_of
-from glassboost.runtime.intrinsics import unsigned
-from glassboost.runtime.kernel import inline, kernel
-from glassboost.runtime.threads import run_tasks
+from glassboost.foundation.arrays import Bools, Floats, Ints, Longs
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.threads import run_tasks
 
 WeightedBlocks = Callable[[], Iterable[tuple[Block, Longs]]]
 

@@ -5,8 +5,6 @@ from numbers import Integral
 
 import numpy as np
 
-from glassboost.arrays import Bools, Floats, Longs
-from glassboost.collective import ALONE, Collective
 from glassboost.data import quantiles
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, offsets_of
 from glassboost.data.categories import count_codes
@@ -16,12 +14,14 @@ from glassboost.data.meta import Meta
 from glassboost.data.quantiles import NO_KEY, UNWEIGHTED, Keys, Landmarks, SortedColumns, key_of
 from glassboost.data.schema import Schema
 from glassboost.data.selection import select_landmarks
-from glassboost.errors import GlassboostError
-from glassboost.fixed_point import to_fixed
-from glassboost.runtime.intrinsics import unsigned
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.sorting import sort_keys
-from glassboost.runtime.threads import run_tasks
+from glassboost.foundation.arrays import Bools, Floats, Longs
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.fixed_point import to_fixed
+from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.sorting import sort_keys
+from glassboost.foundation.threads import run_tasks
 
 DEFAULT_MAX_BIN = 256
 

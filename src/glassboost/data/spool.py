@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 Record = TypeVar("Record")
 

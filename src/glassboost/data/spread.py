@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array
-from glassboost.collective import ALONE, Collective
 from glassboost.data.binned import BinnedMatrix, Bins, ColumnShare, Page
 from glassboost.data.binning import bin_blocks
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate, offsets_of
@@ -17,6 +15,8 @@ from glassboost.data.dmatrix import DataSplitMode, DMatrix
 from glassboost.data.meta import ROW_FIELDS
 from glassboost.data.schema import Schema
 from glassboost.data.scoring import as_model_reads, canonical
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.collective import ALONE, Collective
 
 _PAGE_CELLS = 2**22
 

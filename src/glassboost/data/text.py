@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost.arrays import Array, Bools, Longs
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Bools, Longs
+from glassboost.foundation.errors import GlassboostError
 
 # The pieces of a chunk of lines take about ten times its size.
 CHUNK_CHARACTERS = 2**22

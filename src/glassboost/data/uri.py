@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from glassboost.arrays import Doubles
 from glassboost.data.libsvm import read_libsvm
 from glassboost.data.text import read_lines
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.arrays import Doubles
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 
 _OPTIONS = {"libsvm": ("indexing_mode",), "csv": ("label_column", "weight_column", "delimiter")}
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO
 
-from glassboost.drafts import Drafts
-from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.exports.csv_files import csv_files
 from glassboost.exports.tensorboard import EVENT_FILE, write_events
 from glassboost.exports.text import write_text
+from glassboost.foundation.atomic_writes import Drafts
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.observers.text_log import checked_limit
 from glassboost.trace.folder import MANIFEST, MODEL
 from glassboost.trace.privacy.view import shareable

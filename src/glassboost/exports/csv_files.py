@@ -8,8 +8,8 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
+from glassboost.foundation.csv_escaping import inert
 from glassboost.model import files
-from glassboost.spreadsheets import inert
 from glassboost.trace import folder, tables
 from glassboost.trace.reader import Trace
 

@@ -8,8 +8,8 @@ from typing import IO, Any
 import numpy as np
 import pyarrow.compute as pc
 
-from glassboost.arrays import Array
-from glassboost.record_types import PERCENTS
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.record_types import PERCENTS
 from glassboost.trace import tables
 from glassboost.trace.reader import Trace
 

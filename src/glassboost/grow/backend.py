@@ -12,9 +12,9 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from glassboost.arrays import Array, Bools, Doubles, Floats, Hashes, Ints, Longs
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.blocks import Block
+from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Hashes, Ints, Longs
 from glassboost.grow.nodes import Candidates, Nodes
 from glassboost.grow.rules import Rules
 from glassboost.model.ensemble import Model

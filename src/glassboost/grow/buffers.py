@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glassboost.arrays import Longs
+from glassboost.foundation.arrays import Longs
 from glassboost.grow.nodes import Nodes
 
 # For all histograms that are held at once. Beyond it, some are dropped and summed again.

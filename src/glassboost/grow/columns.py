@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, Longs
+from glassboost.foundation import portable_math
+from glassboost.foundation.arrays import Array, Floats, Longs
+from glassboost.foundation.hashing import hash_of, uniform_of
+from glassboost.foundation.params import Params
 from glassboost.grow.draws import Draw
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.rules import ADMITTED, COLUMN_SAMPLE, CONSTRAINT
-from glassboost.params import Params
-from glassboost.runtime import portable_math
-from glassboost.runtime.hashing import hash_of, uniform_of
 
 
 class Columns:

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Doubles, Floats, Longs, Records
 from glassboost.data.blocks import offsets_of
 from glassboost.data.cuts import Cuts
+from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Longs, Records
+from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend
 from glassboost.grow.forest import Forest
 from glassboost.grow.nodes import LEFT, MISSING, Candidates, Nodes
@@ -26,8 +28,6 @@ from glassboost.grow.rules import (
     score_at,
 )
 from glassboost.model.tree import Tree
-from glassboost.params import Params
-from glassboost.runtime.kernel import inline, kernel
 
 
 @dataclass(eq=False)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Doubles, Floats, Longs, Records
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Doubles, Floats, Longs, Records
+from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.rules import Rules
 from glassboost.model.tree import Tree

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glassboost.arrays import Doubles
+from glassboost.foundation.arrays import Doubles
 from glassboost.grow.rules import MIN_GAIN
 
 # Labels that deviate by less are small. It is just under 0.01, which float32 labels may round to.

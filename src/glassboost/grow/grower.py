@@ -7,11 +7,12 @@ from itertools import groupby
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles, Floats, Ints, Records
-from glassboost.collective import Collective
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.schema import Schema
 from glassboost.events import Audience
+from glassboost.foundation.arrays import Bools, Doubles, Floats, Ints, Records
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.params import Params
 from glassboost.grow.backend import Held, Processor
 from glassboost.grow.columns import Columns
 from glassboost.grow.dictation import Dictation, Prompter, without_draws
@@ -23,7 +24,6 @@ from glassboost.grow.records import node_records
 from glassboost.grow.rules import Rules
 from glassboost.grow.sampling import RowSampler
 from glassboost.model.tree import Tree
-from glassboost.params import Params
 
 # Trees grow side by side while they hold no more rows than this together. That shares Python's
 # cost for a batch among them, which matters only while their kernels are short.

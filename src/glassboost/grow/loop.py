@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from glassboost.arrays import Longs
-from glassboost.collective import Collective
 from glassboost.data.cuts import Cuts
+from glassboost.foundation.arrays import Longs
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend, Gradients
 from glassboost.grow.buffers import Buffers
 from glassboost.grow.columns import Columns
@@ -14,7 +15,6 @@ from glassboost.grow.nodes import Nodes
 from glassboost.grow.probes import Probes
 from glassboost.grow.queue import Depthwise, make_queue
 from glassboost.grow.rules import ADMITTED, Rules
-from glassboost.params import Params
 
 
 def batch_limit(backend: Backend) -> int:

@@ -4,9 +4,9 @@ The search ends such a split at the node's last occupied bin, so a new value bey
 with the missing ones. It is moved to the feature's outer edge, whose threshold is `NO_LIMIT`.
 """
 
-from glassboost.arrays import Bools, Longs, Records
+from glassboost.foundation.arrays import Bools, Longs, Records
+from glassboost.foundation.kernel import kernel
 from glassboost.grow.nodes import LEFT, MISSING, Candidates, Nodes
-from glassboost.runtime.kernel import kernel
 
 
 def keep_present_values_together(nodes: Nodes, batch: Longs, candidates: Candidates) -> None:

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Doubles, Floats, Ints, Longs, Records
 from glassboost.data.cuts import Cuts
+from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Ints, Longs, Records
+from glassboost.foundation.hashing import combine
+from glassboost.foundation.kernel import inline, kernel
 from glassboost.grow.rules import (
     CONSTRAINT,
     MAX_DEPTH,
@@ -22,8 +24,6 @@ from glassboost.grow.rules import (
     bounded_weight,
     free_weight,
 )
-from glassboost.runtime.hashing import combine
-from glassboost.runtime.kernel import inline, kernel
 
 NODE = np.dtype(
     [

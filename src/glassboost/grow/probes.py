@@ -6,9 +6,10 @@ from functools import cache, partial
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles, Ints, Longs, Records
 from glassboost.data.schema import Schema
 from glassboost.events import CANDIDATE, Audience
+from glassboost.foundation.arrays import Bools, Doubles, Ints, Longs, Records
+from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend
 from glassboost.grow.columns import Columns
 from glassboost.grow.forest import Forest
@@ -16,7 +17,6 @@ from glassboost.grow.nodes import LEFT, Candidates, Nodes
 from glassboost.grow.records import candidate_records, node_records
 from glassboost.grow.rules import COLUMN_SAMPLE
 from glassboost.grow.shortlist import Shortlist
-from glassboost.params import Params
 
 
 def follows_nodes(audience: Audience, iteration: int) -> bool:

@@ -1,6 +1,6 @@
 """The `Processor` that the `device` parameter names."""
 
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.grow.backend import Processor
 from glassboost.grow.cpu.processor import CpuProcessor
 

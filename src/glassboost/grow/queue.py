@@ -11,10 +11,10 @@ from typing import Protocol
 
 import numpy as np
 
-from glassboost.arrays import Array, Longs
+from glassboost.foundation.arrays import Array, Longs
+from glassboost.foundation.params import Params
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.rules import ADMITTED
-from glassboost.params import Params
 
 
 class Queue(Protocol):

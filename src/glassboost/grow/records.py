@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Ints, Longs, Records
 from glassboost.data.schema import Schema
 from glassboost.events import node_dtype
+from glassboost.foundation.arrays import Array, Doubles, Ints, Longs, Records
+from glassboost.foundation.params import Params
 from glassboost.grow import rules
 from glassboost.grow.forest import Forest
 from glassboost.grow.nodes import LEFT, MISSING, Nodes
-from glassboost.params import Params
 
 _WORDS = np.array(rules.VERDICTS)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.params import Params
-from glassboost.runtime.kernel import inline
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.params import Params
 
 # A split must gain more than this, whatever `gamma` is, unless the labels are small.
 MIN_GAIN = np.float32(1e-6)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glassboost.arrays import Doubles, Floats, Longs
-from glassboost.collective import Collective, allgather_bytes
-from glassboost.errors import GlassboostError
-from glassboost.fixed_point import finest_scale, is_coarse, scale_for
+from glassboost.foundation.arrays import Doubles, Floats, Longs
+from glassboost.foundation.collective import Collective, allgather_bytes
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.fixed_point import finest_scale, is_coarse, scale_for
+from glassboost.foundation.hashing import hash_of
+from glassboost.foundation.params import Params
 from glassboost.grow.backend import Gradients, Held, Importance, Processor
 from glassboost.grow.draws import Draw
-from glassboost.params import Params
-from glassboost.runtime.hashing import hash_of
 
 # What float32's exponent field adds to the exponent that `frexp` gives.
 _EXPONENT_BIAS = 126

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from glassboost.arrays import Ints, Longs, Records
 from glassboost.data.schema import Schema
 from glassboost.events import RANKED_CANDIDATE
+from glassboost.foundation.arrays import Ints, Longs, Records
+from glassboost.foundation.kernel import kernel
 from glassboost.grow.nodes import LEFT, Candidates, Nodes
 from glassboost.grow.records import candidate_records
-from glassboost.runtime.kernel import kernel
 
 N_BEST_CANDIDATES = 3
 

@@ -1,9 +1,9 @@
 """Evaluation metrics, by XGBoost's names."""
 
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.params import Params
 from glassboost.metrics import curves, pointwise, ranking, survival
 from glassboost.metrics.base import Metric
-from glassboost.params import Params
 
 __all__ = ["METRICS", "Metric", "is_maximized", "make_metric"]
 

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
 from glassboost.objectives.task import Task, run_chunks
-from glassboost.params import Params
 
 
 class Metric(ABC):

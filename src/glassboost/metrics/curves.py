@@ -5,16 +5,16 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats, Longs
-from glassboost.errors import warn
-from glassboost.fixed_point import exact_sum, to_fixed
+from glassboost.foundation.arrays import Array, Doubles, Floats, Longs
+from glassboost.foundation.errors import warn
+from glassboost.foundation.fixed_point import exact_sum, to_fixed
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.portable_math import log1p
+from glassboost.foundation.threads import run_tasks
 from glassboost.metrics.base import Metric, ratio
 from glassboost.objectives.ordering import descending_order
 from glassboost.objectives.queries import Queries, queries_of
 from glassboost.objectives.task import Task, read_only
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.portable_math import log1p
-from glassboost.runtime.threads import run_tasks
 
 
 class Steps(NamedTuple):

@@ -5,8 +5,11 @@ from abc import abstractmethod
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.params import Params
+from glassboost.foundation.portable_math import lgamma, log, log1p, scalar_log
 from glassboost.metrics.base import Metric, weighted_mean
 from glassboost.objectives.links import EPSILON
 from glassboost.objectives.log_linear import power_term, variance_power
@@ -14,9 +17,6 @@ from glassboost.objectives.multiclass import own_class
 from glassboost.objectives.quantile import pinball, quantile_levels
 from glassboost.objectives.regression import huber_slope
 from glassboost.objectives.task import Task, read_only
-from glassboost.params import Params
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.portable_math import lgamma, log, log1p, scalar_log
 
 # XGBoost's floor under a probability or a rate whose logarithm is taken.
 _LEAST = np.float32(1e-16)

@@ -5,12 +5,12 @@ from abc import abstractmethod
 
 import numpy as np
 
-from glassboost.arrays import Doubles, Floats, Longs
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Doubles, Floats, Longs
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
 from glassboost.metrics.base import Metric, ratio
 from glassboost.objectives.queries import DEFAULT_DEPTH, Queries, queries_of
 from glassboost.objectives.task import Task
-from glassboost.params import Params
 
 
 class QueryMean(Metric):

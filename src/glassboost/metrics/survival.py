@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats
+from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.portable_math import log
 from glassboost.metrics.base import Metric, ratio, weighted_mean
 from glassboost.objectives.aft import TimeLikelihood, bounds_of
 from glassboost.objectives.cox import timeline_of
 from glassboost.objectives.task import Task
-from glassboost.runtime.portable_math import log
 
 # XGBoost floors a row's likelihood at 1e-12.
 _MAX_TIME_LOSS = 27.631021115928547

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from glassboost.data.cuts import NO_LIMIT
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import Model
 from glassboost.model.feature_map import FeatureMap, shown_schema
 from glassboost.model.tree import Tree

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Floats
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import POISSON_STEP, parse
 from glassboost.model import versions
 from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields
 from glassboost.model.reader import MAX_OUTPUTS, read_document
 from glassboost.model.tree_reader import MAX_INDEX
-from glassboost.params import POISSON_STEP, parse
 
 _NEVER_HELD = {"base_score", "objective", "num_class", "tree_outputs", "schema", "weight"}
 # These stand in, so that a replay has something to start from. Nothing predicts on them.

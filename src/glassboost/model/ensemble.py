@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from glassboost.arrays import Floats
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
 from glassboost.model.tree import Tree
-from glassboost.params import Params
 
 # The attribute in which an estimator lists its classes, as JSON, unless they are 0, 1, 2 and so on.
 CLASSES_ATTRIBUTE = "glassboost_classes"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import Model
 
 FeatureMap = str | os.PathLike[str] | None

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, Longs
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Floats, Longs
+from glassboost.foundation.errors import GlassboostError
 
 _REQUIRED: Any = object()
 _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from glassboost.drafts import replacing
-from glassboost.errors import GlassboostError
+from glassboost.foundation.atomic_writes import replacing
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model import json_text, ubjson
 from glassboost.model.dump_reader import read_dump
 from glassboost.model.ensemble import Model

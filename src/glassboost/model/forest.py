@@ -18,9 +18,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats, Ints, Longs, Records
 from glassboost.data.blocks import Block, SparseBlock
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs, Records
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
 

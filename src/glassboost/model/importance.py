@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.model.ensemble import Model
 from glassboost.model.feature_map import FeatureMap, shown_schema
 

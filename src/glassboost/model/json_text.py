@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array
+from glassboost.foundation.arrays import Array
 
 _ESCAPE = re.compile(r"\\.")
 _ESCAPES_THAT_XGBOOST_REFUSES = {r"\b": r"\u0008", r"\f": r"\u000c"}

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, Ints, Longs, Records
 from glassboost.data.blocks import Block, SparseBlock
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Floats, Ints, Longs, Records
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.intrinsics import signed, unsigned
+from glassboost.foundation.kernel import inline, kernel, subroutine
+from glassboost.foundation.threads import run_row_blocks
 from glassboost.model.ensemble import Model
 from glassboost.model.forest import forest_for
-from glassboost.runtime.intrinsics import signed, unsigned
-from glassboost.runtime.kernel import inline, kernel, subroutine
-from glassboost.runtime.threads import run_row_blocks
 
 _TILE_ROWS = 128
 _TILE_CELLS = 2**17  # A tile of wide rows has fewer of them, to stay in the cache.

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Floats, Longs
 from glassboost.data.limits import MAX_COLUMNS
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.arrays import Floats, Longs
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.params import formulas_in
 from glassboost.model import versions
 from glassboost.model.category_names import read_category_names
 from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields
 from glassboost.model.training_facts import read_facts
 from glassboost.model.tree_reader import MAX_INDEX, read_tree
-from glassboost.params import formulas_in
 
 MAX_OUTPUTS = 2**20
 # A count beyond this must be borne out by the file's trees.

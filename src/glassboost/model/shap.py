@@ -17,14 +17,14 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats, Records
 from glassboost.data.blocks import Block, SparseBlock
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Doubles, Floats, Records
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.threads import run_row_blocks
 from glassboost.model.ensemble import Model
 from glassboost.model.forest import Forest, forest_for
 from glassboost.model.predict import step
-from glassboost.runtime.kernel import inline, kernel
-from glassboost.runtime.threads import run_row_blocks
 
 _TILE_ROWS = 128
 _TILE_CELLS = 2**22

@@ -13,7 +13,7 @@ import math
 from typing import Any, NamedTuple
 
 from glassboost.data.schema import MissingRules
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 ATTRIBUTE = "glassboost"
 _VERSION = 2

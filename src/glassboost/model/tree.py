@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from glassboost.arrays import Bools, Floats, Ints
+from glassboost.foundation.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glassboost.arrays import Bools, Floats, Ints, Longs
+from glassboost.foundation.arrays import Bools, Floats, Ints, Longs
 from glassboost.model.fields import Fields
 from glassboost.model.tree import Tree
 

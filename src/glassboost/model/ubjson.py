@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 _FORMATS = {"i": ">b", "U": ">B", "I": ">h", "l": ">i", "L": ">q", "d": ">f", "D": ">d"}
 _NUMBERS = {ord(marker): struct.Struct(format_) for marker, format_ in _FORMATS.items()}

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Floats
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.params import release_of
 from glassboost.model.category_names import write_category_names
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
-from glassboost.params import release_of
 
 _NO_NODE = 2**31 - 1
 _NO_THRESHOLD = np.float32(1e-45)

@@ -1,6 +1,7 @@
 """The losses that training minimises, by XGBoost's names."""
 
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.params import Params
 from glassboost.objectives import revised
 from glassboost.objectives.aft import AcceleratedFailureTime
 from glassboost.objectives.base import Objective
@@ -18,7 +19,6 @@ from glassboost.objectives.regression import (
     SquaredLogError,
 )
 from glassboost.objectives.task import Task
-from glassboost.params import Params
 
 __all__ = ["OBJECTIVES", "Objective", "Task", "make_objective", "params_of_block"]
 

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles, Floats
 from glassboost.data.meta import Meta
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.arrays import Bools, Doubles, Floats
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.params import Params
+from glassboost.foundation.portable_math import log
 from glassboost.objectives import links
 from glassboost.objectives.base import Objective, store_pairs
 from glassboost.objectives.noise import NOISES, Density
 from glassboost.objectives.task import Task, run_chunks, weighted
-from glassboost.params import Params
-from glassboost.runtime.portable_math import log
 
 # XGBoost's clips.
 _MAX_DERIVATIVE = 15.0

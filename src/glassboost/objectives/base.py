@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles, Floats, Ints
 from glassboost.data.meta import Meta
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Bools, Doubles, Floats, Ints
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
 from glassboost.objectives import links
 from glassboost.objectives.block import block_of
 from glassboost.objectives.task import Task
-from glassboost.params import Params
 
 
 class Objective(ABC):

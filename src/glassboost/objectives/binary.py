@@ -4,13 +4,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles, Floats
+from glassboost.foundation.arrays import Bools, Doubles, Floats
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.portable_math import scalar_sigmoid32, scalar_softplus
 from glassboost.objectives import links
 from glassboost.objectives.base import store_pairs
 from glassboost.objectives.pointwise import Pointwise, kernel_weight, weight_at
 from glassboost.objectives.task import Task
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.portable_math import scalar_sigmoid32, scalar_softplus
 
 # XGBoost's floor: in float32, p (1 - p) is exactly 0 on confident rows.
 MIN_HESSIAN = np.float32(1e-16)

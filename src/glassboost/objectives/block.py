@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.errors import GlassboostError
-from glassboost.params import Params
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
 
 _UNSET = str(2**32 - 1)
 

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles, Floats, Longs
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.arrays import Bools, Doubles, Floats, Longs
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.portable_math import exp, log
 from glassboost.objectives import links
 from glassboost.objectives.base import Objective, store_pairs
 from glassboost.objectives.ordering import sortable, stable_order
 from glassboost.objectives.task import Task, weighted
-from glassboost.runtime.portable_math import exp, log
 
 
 class Timeline(NamedTuple):

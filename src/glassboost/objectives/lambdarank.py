@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Doubles, Floats, Longs
-from glassboost.runtime.hashing import combine, to_uniform
-from glassboost.runtime.intrinsics import bits_of_float
-from glassboost.runtime.kernel import inline, kernel, subroutine
-from glassboost.runtime.portable_math import LN2, scalar_log, scalar_sigmoid32, scalar_softplus
+from glassboost.foundation.arrays import Doubles, Floats, Longs
+from glassboost.foundation.hashing import combine, to_uniform
+from glassboost.foundation.intrinsics import bits_of_float
+from glassboost.foundation.kernel import inline, kernel, subroutine
+from glassboost.foundation.portable_math import LN2, scalar_log, scalar_sigmoid32, scalar_softplus
 
 # What a pair is worth: 1, or the change in NDCG or in average precision if its rows swap.
 PAIRWISE, NDCG, AVERAGE_PRECISION = range(3)

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from glassboost.arrays import Bools, Floats
+from glassboost.foundation.arrays import Bools, Floats
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.portable_math import exp, log, log1p, scalar_sigmoid32
 from glassboost.objectives.task import read_only, run_chunks
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.portable_math import exp, log, log1p, scalar_sigmoid32
 
 # How near an intercept may come to a value whose margin is infinite. XGBoost's choice.
 EPSILON = np.float32(1e-6)

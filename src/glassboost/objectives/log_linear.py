@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles, Floats
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Bools, Doubles, Floats
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
+from glassboost.foundation.portable_math import exp
 from glassboost.objectives import links
 from glassboost.objectives.base import store_pairs
 from glassboost.objectives.pointwise import Pointwise
 from glassboost.objectives.task import Task
-from glassboost.params import Params
-from glassboost.runtime.portable_math import exp
 
 
 class LogLinear(Pointwise):

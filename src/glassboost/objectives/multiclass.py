@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Doubles, Floats, Longs
 from glassboost.data.meta import Meta
-from glassboost.errors import GlassboostError, warn
-from glassboost.fixed_point import to_fixed
+from glassboost.foundation.arrays import Doubles, Floats, Longs
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.fixed_point import to_fixed
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.params import Params
+from glassboost.foundation.portable_math import log, scalar_exp32
 from glassboost.objectives.base import Objective
 from glassboost.objectives.binary import MIN_HESSIAN
 from glassboost.objectives.links import EPSILON
 from glassboost.objectives.pointwise import kernel_weight, weight_at
 from glassboost.objectives.task import Task, read_only, run_chunks, weighted
-from glassboost.params import Params
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.portable_math import log, scalar_exp32
 
 # For gradients, XGBoost takes the larger of this and a row's top margin from each margin.
 _LEAST_GRADIENT_SHIFT = np.finfo(np.float32).tiny

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Doubles
-from glassboost.runtime.portable_math import HALF_LOG_TWO_PI, erfc, exp, log1p
+from glassboost.foundation.arrays import Doubles
+from glassboost.foundation.portable_math import HALF_LOG_TWO_PI, erfc, exp, log1p
 
 
 class Density(NamedTuple):

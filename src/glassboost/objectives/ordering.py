@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, Longs
+from glassboost.foundation.arrays import Array, Floats, Longs
 
 
 def sortable(values: Floats) -> Array:

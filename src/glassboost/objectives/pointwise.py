@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles, Floats
-from glassboost.errors import warn
+from glassboost.foundation.arrays import Bools, Doubles, Floats
+from glassboost.foundation.errors import warn
+from glassboost.foundation.kernel import inline
 from glassboost.objectives.base import Objective
 from glassboost.objectives.task import Task, read_only, run_chunks, weighted
-from glassboost.runtime.kernel import inline
 
 # What a kernel gets for unweighted rows, in place of an array of ones to read.
 _NO_WEIGHT = read_only(np.empty(0, np.float32))

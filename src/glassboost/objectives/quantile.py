@@ -4,15 +4,15 @@ from abc import abstractmethod
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Doubles, Floats, Ints, Longs
 from glassboost.data.meta import Meta
-from glassboost.errors import GlassboostError
-from glassboost.fixed_point import to_fixed
+from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Ints, Longs
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.fixed_point import to_fixed
+from glassboost.foundation.params import Params
 from glassboost.objectives.base import store_pairs
 from glassboost.objectives.ordering import from_sortable, pack, sortable, stable_order
 from glassboost.objectives.pointwise import Pointwise
 from glassboost.objectives.task import Task
-from glassboost.params import Params
 
 
 class _Refitted(Pointwise):

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats, Longs
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Doubles, Floats, Longs
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.portable_math import LN2, log
 from glassboost.objectives.ordering import descending_order
 from glassboost.objectives.task import Task, read_only, run_chunks
-from glassboost.runtime.portable_math import LN2, log
 
 # XGBoost's default for both the depth of `topk` pairs and the cut-off of a bare metric.
 DEFAULT_DEPTH = 32

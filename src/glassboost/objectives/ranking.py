@@ -5,16 +5,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats, Longs
 from glassboost.data.meta import Meta
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.arrays import Array, Doubles, Floats, Longs
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.hashing import hash_of
+from glassboost.foundation.params import Params
 from glassboost.objectives import lambdarank
 from glassboost.objectives.base import Objective
 from glassboost.objectives.block import block_of
 from glassboost.objectives.queries import DEFAULT_DEPTH, Queries, queries_of
 from glassboost.objectives.task import Task, read_only
-from glassboost.params import Params
-from glassboost.runtime.hashing import hash_of
 
 # Keeps these draws apart from the other uses of the seed.
 _PAIR_STREAM = 0x70616972

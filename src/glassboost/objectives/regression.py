@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles, Floats
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Bools, Doubles, Floats
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.params import Params
+from glassboost.foundation.portable_math import exp, log1p
 from glassboost.objectives import links
 from glassboost.objectives.base import store_pairs
 from glassboost.objectives.pointwise import Pointwise, kernel_weight, weight_at
 from glassboost.objectives.task import Task
-from glassboost.params import Params
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.portable_math import exp, log1p
 
 
 class SquaredError(Pointwise):

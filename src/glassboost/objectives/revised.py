@@ -5,7 +5,8 @@ Each keeps the loss, the link and the intercept of the objective that it revises
 
 import numpy as np
 
-from glassboost.arrays import Doubles, Floats
+from glassboost.foundation.arrays import Doubles, Floats
+from glassboost.foundation.portable_math import exp
 from glassboost.objectives.base import Objective, store_pairs
 from glassboost.objectives.binary import MIN_HESSIAN
 from glassboost.objectives.log_linear import Gamma, Poisson, Tweedie
@@ -13,7 +14,6 @@ from glassboost.objectives.multiclass import Softmax, Softprob
 from glassboost.objectives.quantile import AbsoluteError, QuantileError
 from glassboost.objectives.regression import PseudoHuber
 from glassboost.objectives.task import Task
-from glassboost.runtime.portable_math import exp
 
 # XGBoost's constants: the width of the quantile's bend over the residuals' scale, and a floor.
 _BEND, _LEAST_CURVATURE = 0.04, 3e-4

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats
-from glassboost.collective import ALONE, Collective
 from glassboost.data.meta import Meta
-from glassboost.errors import GlassboostError
-from glassboost.fixed_point import exact_sum
-from glassboost.runtime.threads import run_tasks
+from glassboost.foundation.arrays import Array, Bools, Floats
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.fixed_point import exact_sum
+from glassboost.foundation.threads import run_tasks
 
 Value = TypeVar("Value")
 

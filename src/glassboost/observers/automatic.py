@@ -10,8 +10,8 @@ from typing import IO
 
 from filelock import FileLock, Timeout
 
-from glassboost.errors import GlassboostError
 from glassboost.events import KEYWORDS, Listener
+from glassboost.foundation.errors import GlassboostError
 from glassboost.observers.text_observer import TextObserver, open_log
 from glassboost.trace.destination import Destination
 from glassboost.trace.folder import new_run_folder

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Callable, Iterable
 
-from glassboost.errors import GlassboostError
 from glassboost.events import Event, Observer
+from glassboost.foundation.errors import GlassboostError
 
 
 class Breakpoint(Observer):

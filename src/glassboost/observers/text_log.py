@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
 from glassboost.events import KEYWORDS, ROUND_START_KEYWORDS, Event
+from glassboost.foundation.errors import GlassboostError
 from glassboost.observers.text_values import array_lines, as_json, record_lines
 
 HEADER = "glassboost text log, version 1"

@@ -7,8 +7,8 @@ from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
-from glassboost.errors import GlassboostError
 from glassboost.events import Event, Listener, Run, chosen_keywords, state_after
+from glassboost.foundation.errors import GlassboostError
 from glassboost.observers.text_log import TextLog, checked_limit
 
 

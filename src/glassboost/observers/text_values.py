@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Records
+from glassboost.foundation.arrays import Array, Records
 
 
 def as_json(value: Any) -> str:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Doubles, Longs, Records
+from glassboost.foundation.arrays import Array, Bools, Doubles, Longs, Records
 from glassboost.grow.dictation import Dictation
 from glassboost.replaying.source import joined, left_places
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from glassboost import params as parameters
-from glassboost.errors import GlassboostError, did_you_mean, warn
-from glassboost.params import ALIASES, Params, RawParams, Settings
+from glassboost.foundation import params as parameters
+from glassboost.foundation.errors import GlassboostError, did_you_mean, warn
+from glassboost.foundation.params import ALIASES, Params, RawParams, Settings
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 

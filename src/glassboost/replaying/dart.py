@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats
 from glassboost.data.dmatrix import DMatrix
+from glassboost.foundation.arrays import Array, Doubles, Floats
+from glassboost.foundation.params import Params
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective
-from glassboost.params import Params
 from glassboost.training.margins import add_trees, starting_margin
 
 _MOST_SPENT_A_TREE = 4

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from glassboost.arrays import Bools, Doubles
-from glassboost.params import Params, Settings
+from glassboost.foundation.arrays import Bools, Doubles
+from glassboost.foundation.params import Params, Settings
 from glassboost.replaying.checks import Measures
 
 _LARGEST_RESIDUAL = 1e-4

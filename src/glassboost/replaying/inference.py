@@ -10,11 +10,8 @@ import numpy as np
 
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError, GlassboostWarning, warn
-from glassboost.model import versions
-from glassboost.model.ensemble import Model
-from glassboost.objectives import make_objective
-from glassboost.params import (
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning, warn
+from glassboost.foundation.params import (
     ALWAYS_ONE_HOT,
     POISSON_STEP,
     REVISIONS,
@@ -24,13 +21,16 @@ from glassboost.params import (
     release_of,
     resolve,
 )
+from glassboost.foundation.threads import thread_count
+from glassboost.model import versions
+from glassboost.model.ensemble import Model
+from glassboost.objectives import make_objective
 from glassboost.replaying import dart, fits
 from glassboost.replaying.checks import Measures, gradients_agree
 from glassboost.replaying.claims import Claims
 from glassboost.replaying.session import Session, trees_of
 from glassboost.replaying.source import depth_of
 from glassboost.replaying.thresholds import lie_between_values, stand_in_cuts
-from glassboost.runtime.threads import thread_count
 from glassboost.training.configuration import settings_of_model
 
 # A rehearsal ends once it has this many nodes or rounds.

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.collective import ALONE
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
-from glassboost.errors import GlassboostError, warn
 from glassboost.events import Listener
+from glassboost.foundation.collective import ALONE
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.params import RawParams
+from glassboost.foundation.threads import thread_count
 from glassboost.model.ensemble import Model
-from glassboost.params import RawParams
 from glassboost.replaying import verdict
 from glassboost.replaying.checks import CHECK, Measures
 from glassboost.replaying.claims import Claims, Config, gather
@@ -22,7 +23,6 @@ from glassboost.replaying.inference import Account, settle
 from glassboost.replaying.matrices import holds_bins, own_matrix
 from glassboost.replaying.session import Session, trees_of
 from glassboost.replaying.source import load_model, prepared
-from glassboost.runtime.threads import thread_count
 from glassboost.trace.reader import Trace, open_trace
 from glassboost.trace.recorder import Recorder
 from glassboost.training.arguments import Evals, checked_evals, require_matrix

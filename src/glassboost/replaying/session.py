@@ -9,18 +9,18 @@ import numpy as np
 from glassboost.data.cuts import NO_LIMIT, Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Event, Listener, Run
+from glassboost.foundation.params import Params
+from glassboost.foundation.threads import thread_count
 from glassboost.grow.dictation import Dictation
 from glassboost.grow.grower import RULES_VERSION
 from glassboost.grow.rules import MIN_GAIN
 from glassboost.model.ensemble import Model
 from glassboost.model.training_facts import facts_version
 from glassboost.model.tree import Tree
-from glassboost.params import Params
 from glassboost.replaying.checks import Measures, measure
 from glassboost.replaying.dart import Drop
 from glassboost.replaying.fits import rescheduled_eta
 from glassboost.replaying.source import joined
-from glassboost.runtime.threads import thread_count
 from glassboost.training.arguments import Evals
 from glassboost.training.trainer import Trainer
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Longs
 from glassboost.data.categories import names_in_model_codes
 from glassboost.data.schema import Schema, check_features
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.arrays import Longs
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats
 from glassboost.data.blocks import DenseBlock, offsets_of
 from glassboost.data.cuts import NO_LIMIT, Cuts
 from glassboost.data.dmatrix import DMatrix
+from glassboost.foundation.arrays import Array, Bools, Floats
 from glassboost.model.tree import Tree
 from glassboost.replaying.source import joined
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from glassboost.arrays import Records
-from glassboost.errors import warn
-from glassboost.params import Params
+from glassboost.foundation.arrays import Records
+from glassboost.foundation.errors import warn
+from glassboost.foundation.params import Params
 from glassboost.replaying import checks as checking
 from glassboost.replaying.inference import Account
 from glassboost.replaying.source import depth_of

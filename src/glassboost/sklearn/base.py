@@ -10,10 +10,10 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array
 
-from glassboost.arrays import Array, Floats
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
-from glassboost.params import NAMES
+from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import NAMES
 from glassboost.sklearn import functions
 from glassboost.sklearn.parameters import Parameterized, lists_all_parameters
 from glassboost.training.arguments import WrongTypeError, require_count

@@ -9,10 +9,10 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import column_or_1d
 
-from glassboost.arrays import Array, Floats, on_host
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Floats, on_host
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import parse
 from glassboost.model.ensemble import CLASSES_ATTRIBUTE
-from glassboost.params import parse
 from glassboost.sklearn.base import Rows, XGBModel
 from glassboost.sklearn.parameters import lists_all_parameters
 from glassboost.training.booster import Booster

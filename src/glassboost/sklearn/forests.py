@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.sklearn.base import XGBModel
 from glassboost.sklearn.classifier import XGBClassifier
 from glassboost.sklearn.parameters import lists_all_parameters

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Floats
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.errors import GlassboostError
 from glassboost.training.learner import CustomObjective
 
 Function = Callable[..., Any]

@@ -6,7 +6,7 @@ from typing import Any, Self
 import narwhals as nw
 
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.sklearn import functions
 from glassboost.sklearn.base import Rows, XGBModel, evaluation_rows
 from glassboost.sklearn.parameters import lists_all_parameters

@@ -10,8 +10,8 @@ from pyspark.sql import Column, DataFrame
 from glassboost import sklearn
 from glassboost.cluster.job import order, timeout_of
 from glassboost.cluster.shares import MatrixOptions
-from glassboost.errors import GlassboostError
-from glassboost.params import parse
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import parse
 from glassboost.sklearn import functions
 from glassboost.spark import models
 from glassboost.spark.features import Features, column, flags, numbers, require_frame

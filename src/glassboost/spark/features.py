@@ -14,7 +14,7 @@ from pyspark.sql.types import ArrayType, BooleanType, DataType, NumericType
 from scipy.sparse import csr_array
 
 from glassboost.data.blocks import concatenated_ranges, offsets_of
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.spark.parameters import SparkParameters
 from glassboost.training.arguments import WrongTypeError
 

@@ -14,9 +14,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from scipy.special import softmax
 
-from glassboost.arrays import Array
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError
 from glassboost.spark.features import Features, numbers, numbers_of, require_frame
 from glassboost.spark.parameters import SparkParameters, booster_of_text, booster_text
 from glassboost.training.booster import Booster

@@ -24,8 +24,8 @@ from pyspark.ml.util import (
 )
 
 from glassboost.cluster.job import Config, timeout_of
-from glassboost.errors import GlassboostError
-from glassboost.params import parse
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import parse
 from glassboost.sklearn.parameters import Declared
 from glassboost.training.booster import Booster
 

@@ -18,7 +18,7 @@ from glassboost.cluster.links import Address, Door, Link, LinkError, new_key
 from glassboost.cluster.relays import Relays
 from glassboost.cluster.shares import MatrixOptions, Share
 from glassboost.cluster.tree import TreeCollective
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.spark.features import Features, numbers_of
 
 _MAIL = 1

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from glassboost.arrays import Bools, Ints, Longs
 from glassboost.data.schema import CategoryNames
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Bools, Ints, Longs
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables.cells import read_cell
 from glassboost.tables.names import Coder, choose_names, count_names
 from glassboost.tables.plain import distinct_texts

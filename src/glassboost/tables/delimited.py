@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables.files import LocalFile
 from glassboost.tables.grid import Expected, Grid
 from glassboost.tables.header import HEAD_ROWS, find_header, split_rows

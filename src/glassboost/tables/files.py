@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 # A ZIP archive, as .xlsx is, and the container of .xls and of workbooks with a password.
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

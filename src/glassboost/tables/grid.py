@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost.arrays import Bools, Longs
 from glassboost.data.schema import CategoryNames
-from glassboost.errors import GlassboostError, counted
+from glassboost.foundation.arrays import Bools, Longs
+from glassboost.foundation.errors import GlassboostError, counted
 from glassboost.tables import non_data_rows
 from glassboost.tables.cells import folded, read_cell, tidy
 from glassboost.tables.header import Header, filled

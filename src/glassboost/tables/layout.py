@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from glassboost.data.schema import CategoryNames, Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables.survey import CONVENTIONS, Reading, Spelling
 from glassboost.trace.folder import SPELLING
 

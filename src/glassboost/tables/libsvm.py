@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array
 from glassboost.data.libsvm import LibsvmRows, libsvm_chunks
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables.files import LocalFile
 from glassboost.tables.layout import Layout
 from glassboost.tables.source import listed

@@ -6,9 +6,9 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-from glassboost.arrays import Ints
 from glassboost.data.schema import CategoryNames
-from glassboost.errors import counted
+from glassboost.foundation.arrays import Ints
+from glassboost.foundation.errors import counted
 from glassboost.tables.cells import folded, read_cell, tidy
 from glassboost.tables.non_data_rows import names_a_total
 from glassboost.tables.plain import distinct_texts

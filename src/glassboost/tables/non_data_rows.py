@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost.arrays import Longs
+from glassboost.foundation.arrays import Longs
 from glassboost.tables.cells import folded, read_cell, tidy
 from glassboost.tables.header import filled
 from glassboost.tables.plain import flags

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from glassboost.data.schema import CategoryNames
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables.cells import tidy
 from glassboost.tables.files import LocalFile
 from glassboost.tables.source import Batch, Source

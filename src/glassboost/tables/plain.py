@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost.arrays import Bools, Doubles, Ints
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Bools, Doubles, Ints
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables.cells import MISSING, SECONDS_A_DAY, read_cell, tidy
 from glassboost.tables.source import Batch, Source
 

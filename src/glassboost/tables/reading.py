@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from glassboost.data.schema import CategoryNames, Schema
-from glassboost.errors import GlassboostError, counted, did_you_mean
+from glassboost.foundation.errors import GlassboostError, counted, did_you_mean
 from glassboost.tables.cells import tidy
 from glassboost.tables.files import LocalFile, open_file
 from glassboost.tables.grid import DoubtfulRows, Expected

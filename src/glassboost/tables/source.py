@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from glassboost.arrays import Doubles, Longs
 from glassboost.data.schema import CategoryNames, listing
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.arrays import Doubles, Longs
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.tables.cells import column_key, tidy
 
 _CELLS_A_BATCH = 1_000_000

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from glassboost.arrays import Array
 from glassboost.data.iterator import DataIter
+from glassboost.foundation.arrays import Array
 
 
 class PageIterator(DataIter):

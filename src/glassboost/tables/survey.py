@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost.arrays import Doubles
+from glassboost.foundation.arrays import Doubles
 from glassboost.tables.cells import Cell, column_key, lacks_century, read_cell
 from glassboost.tables.plain import Form, distinct_texts, flags, plain_values, without_markers
 from glassboost.tables.source import Batch, Source, quoted

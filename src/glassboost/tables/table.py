@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from glassboost.arrays import Array, Longs
 from glassboost.data.schema import CategoryNames
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Longs
+from glassboost.foundation.errors import GlassboostError
 from glassboost.tables.layout import Layout
 from glassboost.tables.names import Coder
 from glassboost.tables.source import Batch, Source

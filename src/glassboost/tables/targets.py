@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from glassboost.arrays import Array, Bools
 from glassboost.data.schema import CategoryNames
-from glassboost.errors import counted
+from glassboost.foundation.arrays import Array, Bools
+from glassboost.foundation.errors import counted
 from glassboost.tables.layout import Layout
 from glassboost.tables.names import MISSING_CODE, UNSEEN_CODE, Coder
 from glassboost.tables.plain import distinct_texts, plain_values

@@ -16,7 +16,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.tables.cells import column_key, folded, read_cell
 from glassboost.tables.files import LocalFile
 from glassboost.tables.grid import Expected, Grid

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.testing import assert_same_training
 from glassboost.testing.plugin import UPDATE_FLAG
 from glassboost.trace import folder

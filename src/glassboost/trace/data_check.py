@@ -10,7 +10,7 @@ from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.profile import Profiler
 from glassboost.data.schema import check_features, listing
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.trace.privacy import digests
 from glassboost.training.data_events import profiler_of
 

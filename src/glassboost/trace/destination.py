@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from glassboost.drafts import Drafts, when_free
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.atomic_writes import Drafts, when_free
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.trace import folder
 from glassboost.trace.folder import MANIFEST, MODEL, SPELLING
 

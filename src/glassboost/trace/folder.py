@@ -16,8 +16,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from glassboost.drafts import abandoned_drafts, when_free
-from glassboost.errors import GlassboostError
+from glassboost.foundation.atomic_writes import abandoned_drafts, when_free
+from glassboost.foundation.errors import GlassboostError
 
 FORMAT = "glassboost-trace"
 MANIFEST = "manifest.json"

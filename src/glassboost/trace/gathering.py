@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from glassboost.arrays import Array
-from glassboost.collective import Collective
 from glassboost.data.blocks import offsets_of
 from glassboost.events import Event
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.collective import Collective
 
 _BY_ROW = frozenset(
     {"input", "label", "weight", "offset", "label_bounds", "row_key", "prediction", "loss"}

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from glassboost.data.schema import MissingRules, Schema
-from glassboost.errors import GlassboostError
 from glassboost.events import Run
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.version import __version__
 from glassboost.trace import folder
 from glassboost.trace.manifest_checks import check_entries
-from glassboost.version import __version__
 
 # A reader ignores entries, tables and columns that it does not know, so adding one needs no new
 # version. Changing what one means does, and so does changing a hash.

@@ -23,8 +23,8 @@ import pyarrow as pa
 from glassboost import events
 from glassboost.data.limits import MAX_COLUMNS
 from glassboost.data.schema import FEATURE_TYPES, Schema
-from glassboost.errors import GlassboostError
-from glassboost.params import Params, parse
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params, parse
 from glassboost.trace import folder, tables
 
 LEVELS = ("summary", "full", "private")

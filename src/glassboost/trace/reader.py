@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost import events
-from glassboost.arrays import Array
 from glassboost.data.cuts import Cuts
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError, did_you_mean
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.trace import folder, manifest, manifest_checks, stored_arrays, tables
@@ -81,7 +81,7 @@ class Trace:
         self.data, self.evals, self.obj = data, evals, obj
         self._recomputer = None
         if data is not None and self.is_redacted:
-            from glassboost.runtime.threads import thread_count
+            from glassboost.foundation.threads import thread_count
             from glassboost.trace.data_check import check_data
 
             check_data(self, data, None, thread_count(None))

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glassboost import events
-from glassboost.arrays import Array, Floats
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError, GlassboostWarning
 from glassboost.events import Audience, Event, Listener, Observer
+from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.params import Params, resolve
+from glassboost.foundation.threads import thread_count
 from glassboost.grow.dictation import Dictation
 from glassboost.model.ensemble import Model
 from glassboost.model.predict import leaf_indices
 from glassboost.objectives import Task, make_objective
-from glassboost.params import Params, resolve
-from glassboost.runtime.threads import thread_count
 from glassboost.trace import summaries
 from glassboost.trace.data_check import check_data
 from glassboost.trace.read_ahead import Slot, slots_to_keep

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from glassboost import events
-from glassboost.errors import GlassboostError, did_you_mean
 from glassboost.events import Event, Listener, Run
+from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.trace import folder, manifest, stored_arrays, tables, tabulator
 from glassboost.trace.destination import Claim, Destination
 from glassboost.trace.gathering import of_all_rows

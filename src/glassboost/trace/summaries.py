@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats, Hashes, Ints, Records
-from glassboost.collective import ALONE, Collective
 from glassboost.data.fingerprint import spread_sample, wrapping_allreduce
 from glassboost.data.quantiles import keys_of, values_of
-from glassboost.fixed_point import exact_sum
-from glassboost.record_types import PERCENTS, SUMMARY
-from glassboost.runtime.hashing import combine, hash_of
-from glassboost.runtime.intrinsics import unsigned
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.sorting import sort_keys
-from glassboost.runtime.team import Team
+from glassboost.foundation.arrays import Array, Doubles, Floats, Hashes, Ints, Records
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.fixed_point import exact_sum
+from glassboost.foundation.hashing import combine, hash_of
+from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.record_types import PERCENTS, SUMMARY
+from glassboost.foundation.sorting import sort_keys
+from glassboost.foundation.team import Team
 from glassboost.trace.tallies import tags_by_node, tally
 
 _SAMPLE_ROWS = 2048

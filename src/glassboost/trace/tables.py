@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost import events, record_types
-from glassboost.arrays import Array, Records
+from glassboost import events
 from glassboost.data.schema import Schema
+from glassboost.foundation import record_types
+from glassboost.foundation.arrays import Array, Records
 
 CUT = np.dtype([("feature", "i4"), ("cut", "f4"), ("share_below", "f8")])
 ROUND = np.dtype(

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, Records
 from glassboost.events import Event, Run
+from glassboost.foundation.arrays import Array, Floats, Records
 from glassboost.trace import summaries, tables
 from glassboost.trace.summaries import Summarizer
 from glassboost.trace.tables import Rows

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from glassboost.arrays import Array, Doubles, Floats, Hashes, Ints, Longs
-from glassboost.collective import Collective
 from glassboost.data.fingerprint import floats_of_ranks, rank_of, wrapping_allreduce
 from glassboost.events import read_only
-from glassboost.runtime.intrinsics import (
+from glassboost.foundation.arrays import Array, Doubles, Floats, Hashes, Ints, Longs
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.intrinsics import (
     bits_of_double,
     bits_of_float,
     copy_every_other,
@@ -17,8 +17,8 @@ from glassboost.runtime.intrinsics import (
     signed,
     unsigned,
 )
-from glassboost.runtime.kernel import inline
-from glassboost.runtime.team import Team, task_range, team_kernel
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.team import Team, task_range, team_kernel
 
 _MIN_TASK_CELLS = 25_000
 _ROWS_A_TILE = 128

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.trace import folder, stored_arrays

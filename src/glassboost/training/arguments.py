@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 Evals = list[tuple[DMatrix, str]]
 

@@ -9,15 +9,15 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from glassboost.arrays import Floats, on_host
 from glassboost.data.categories import Categories
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.arrays import Floats, on_host
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.params import RawParams, parse
 from glassboost.model import dump, files, training_facts
 from glassboost.model.ensemble import Model
 from glassboost.model.importance import importance
-from glassboost.params import RawParams, parse
 from glassboost.training import provenance
 from glassboost.training.arguments import (
     WrongTypeError,

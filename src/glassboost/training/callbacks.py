@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from glassboost.errors import GlassboostError, did_you_mean, warn
 from glassboost.events import Listener
+from glassboost.foundation.errors import GlassboostError, did_you_mean, warn
 from glassboost.metrics import is_maximized
 from glassboost.model import files
 from glassboost.training.arguments import WrongTypeError, require_count

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.params import ALIASES, Params, Settings, formulas_in, parse
 from glassboost.model.ensemble import Model
 from glassboost.objectives.block import block_of, params_of_block
-from glassboost.params import ALIASES, Params, Settings, formulas_in, parse
 
 _XGBOOST_VERSION = [3, 2, 0]
 _UPDATER = "grow_quantile_histmaker"

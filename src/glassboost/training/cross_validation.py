@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Longs
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
-from glassboost.params import RawParams, pairs, parse
+from glassboost.foundation.arrays import Longs
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import RawParams, pairs, parse
 from glassboost.training.arguments import require_count, require_function, require_matrix
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Floats, Longs, Records
-from glassboost.collective import ALONE, Collective
 from glassboost.data import profile
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.blocks import DenseBlock
@@ -16,8 +14,10 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.data.fingerprint import meta_columns
 from glassboost.data.profile import Profiler
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
 from glassboost.events import Audience
+from glassboost.foundation.arrays import Floats, Longs, Records
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError
 from glassboost.objectives import Objective, Task
 from glassboost.training import outcome
 

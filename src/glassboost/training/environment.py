@@ -8,8 +8,8 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from glassboost.collective import ALONE, Collective
 from glassboost.events import Listener
+from glassboost.foundation.collective import ALONE, Collective
 from glassboost.training.trainer import Trainer
 
 _VARIABLES = ("GLASSBOOST_TRACE", "GLASSBOOST_OBSERVE")

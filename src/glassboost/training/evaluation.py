@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from glassboost.arrays import Floats
-from glassboost.collective import Collective
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
 from glassboost.metrics import make_metric
 from glassboost.objectives import Objective, Task
-from glassboost.params import Params
 from glassboost.training.prediction import squeezed
 
 # (predictions, DMatrix) -> (name, value), or a list of such pairs.

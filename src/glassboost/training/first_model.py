@@ -3,10 +3,10 @@
 import numpy as np
 
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, Task
-from glassboost.params import Params
 
 # XGBoost's, where there is no loss to estimate one from.
 _DEFAULT_BASE_SCORE = (0.5,)

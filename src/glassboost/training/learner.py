@@ -8,19 +8,19 @@ from weakref import WeakSet
 
 import numpy as np
 
-from glassboost.arrays import Floats
-from glassboost.collective import ALONE, Collective
 from glassboost.config import get_config
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema, check_features
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import POISSON_STEP, Params, Settings, resolve
+from glassboost.foundation.threads import thread_count
 from glassboost.grow.backend import Processor
 from glassboost.grow.processors import processor_to_predict
 from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, make_objective, params_of_block
-from glassboost.params import POISSON_STEP, Params, Settings, resolve
-from glassboost.runtime.threads import thread_count
 from glassboost.training import provenance
 from glassboost.training.arguments import Evals
 from glassboost.training.configuration import settings_of_model, warn_of_unused

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from glassboost.collective import ALONE, Collective
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
-from glassboost.params import RawParams
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import RawParams
 from glassboost.training.arguments import (
     Evals,
     checked_evals,

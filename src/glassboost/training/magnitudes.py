@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from glassboost.arrays import Doubles, Floats
-from glassboost.collective import Collective
-from glassboost.errors import GlassboostError, warn
-from glassboost.fixed_point import finest_scale, scale_for
+from glassboost.foundation.arrays import Doubles, Floats
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.fixed_point import finest_scale, scale_for
 from glassboost.grow.gain_scale import GainScale
 from glassboost.objectives import Objective, Task
 

@@ -5,11 +5,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from glassboost.arrays import Floats
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.meta import Meta
 from glassboost.data.spread import SpreadMatrix
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.backend import Held, Processor
 from glassboost.grow.cpu.processor import CpuProcessor
 from glassboost.model.ensemble import Model

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats, Longs, Records
-from glassboost.collective import Collective
 from glassboost.data.profile import first_row
 from glassboost.data.quantiles import keys_of, values_of
-from glassboost.fixed_point import to_fixed
-from glassboost.record_types import CALIBRATION, PREDICTED_CLASS, worst_row_dtype
-from glassboost.runtime.sorting import sort_keys
+from glassboost.foundation.arrays import Array, Doubles, Floats, Longs, Records
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.fixed_point import to_fixed
+from glassboost.foundation.record_types import CALIBRATION, PREDICTED_CLASS, worst_row_dtype
+from glassboost.foundation.sorting import sort_keys
 
 N_CALIBRATION_BINS = 20
 N_WORST_ROWS = 100

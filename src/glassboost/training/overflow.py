@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from glassboost.arrays import Floats, Longs
-from glassboost.collective import Collective
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.arrays import Floats, Longs
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.training.prediction import Predictor
 
 _LARGEST_EXPONENT = 88.72  # Of e, within float32.

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats
 from glassboost.data.adapters import read_table
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.threads import thread_count
 from glassboost.grow.backend import Processor
 from glassboost.grow.cpu.processor import CpuProcessor
 from glassboost.model import shap
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective
-from glassboost.runtime.threads import thread_count
 from glassboost.training.margins import MarginCache, add_trees, starting_margin
 
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from glassboost.arrays import Bools
-from glassboost.collective import Collective
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import lie_in_runs, listing
 from glassboost.data.scoring import rules_to_apply
-from glassboost.errors import warn
+from glassboost.foundation.arrays import Bools
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.errors import warn
 from glassboost.model.ensemble import Model
 from glassboost.model.training_facts import ATTRIBUTE, TrainingFacts, read_facts
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from glassboost.arrays import Records
-from glassboost.errors import warn
+from glassboost.foundation.arrays import Records
+from glassboost.foundation.errors import warn
+from glassboost.foundation.params import Params
 from glassboost.grow.grower import Round
 from glassboost.objectives import Task
-from glassboost.params import Params
 from glassboost.training.magnitudes import GREATEST_SUM
 
 _OPENING = "No tree of the first round has a split:"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.data.cuts import NO_LIMIT
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 
 def threshold_histogram(trees: list[str], feature: str, bins: int | None, as_pandas: bool) -> Any:

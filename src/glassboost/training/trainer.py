@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Floats, on_host
-from glassboost.collective import ALONE, Collective
 from glassboost.config import get_config
 from glassboost.data.binned import ColumnShare
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
-from glassboost.errors import GlassboostError
 from glassboost.events import GRADIENT_PAIR, METRIC, Audience, Listener, Run
+from glassboost.foundation.arrays import Array, Floats, on_host
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
+from glassboost.foundation.threads import thread_count
 from glassboost.grow.backend import Held, Processor
 from glassboost.grow.dictation import Dictation
 from glassboost.grow.gain_scale import GainScale
@@ -24,8 +26,6 @@ from glassboost.grow.grower import RULES_VERSION, Grower, Round
 from glassboost.grow.processors import open_processor
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Task, make_objective
-from glassboost.params import Params
-from glassboost.runtime.threads import thread_count
 from glassboost.training.data_events import announce_data, announce_outcome
 from glassboost.training.first_model import first_model, tree_outputs
 from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row

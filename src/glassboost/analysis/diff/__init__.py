@@ -13,7 +13,7 @@ from glassboost.analysis.diff.parameters import draws_at_random
 from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.stages import Search
 from glassboost.analysis.result import Result
-from glassboost.errors import GlassboostError, counted
+from glassboost.foundation.errors import GlassboostError, counted
 from glassboost.trace.privacy.view import shareable
 from glassboost.trace.reader import Trace, open_trace
 

@@ -7,8 +7,8 @@ import numpy as np
 from glassboost.analysis.classes import class_names
 from glassboost.analysis.diff.sides import Side, are_in_same_order
 from glassboost.analysis.wording import exact
-from glassboost.arrays import Array, Longs
-from glassboost.errors import counted
+from glassboost.foundation.arrays import Array, Longs
+from glassboost.foundation.errors import counted
 
 
 def changed_cells(a: Side, b: Side, keyword: str, columns: tuple[int, int] | None = None) -> str:

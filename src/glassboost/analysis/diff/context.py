@@ -10,7 +10,7 @@ from glassboost.analysis.diff.parameters import Changes
 from glassboost.analysis.diff.sides import Side, are_in_same_order
 from glassboost.analysis.diff.stages import ending
 from glassboost.analysis.diff.wording import apart, joined
-from glassboost.errors import counted
+from glassboost.foundation.errors import counted
 
 
 @dataclass(frozen=True)

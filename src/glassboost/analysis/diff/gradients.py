@@ -5,7 +5,7 @@ from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import GRADIENTS, Changes, draws_pairs
 from glassboost.analysis.diff.sides import Row, Side, are_in_same_order
 from glassboost.analysis.diff.wording import in_each
-from glassboost.errors import counted
+from glassboost.foundation.errors import counted
 
 _QUANTITIES = ("gradient", "hessian")
 # Mean magnitudes that are this near differ by no more than float32's rounding.

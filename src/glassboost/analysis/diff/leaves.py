@@ -9,7 +9,7 @@ from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.splits import constrained_above
 from glassboost.analysis.diff.trees import Node, Walk
 from glassboost.analysis.diff.wording import in_each, number
-from glassboost.errors import counted
+from glassboost.foundation.errors import counted
 
 
 def compare_leaves(a: Side, b: Side, iteration: int, tree: int, walk: Walk) -> Divergence | None:

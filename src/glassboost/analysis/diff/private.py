@@ -12,7 +12,7 @@ from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.splits import explain_split
 from glassboost.analysis.diff.stages import compare_lengths
 from glassboost.analysis.diff.trees import Walk, walk
-from glassboost.errors import counted
+from glassboost.foundation.errors import counted
 from glassboost.trace.privacy import READING_NOTE
 from glassboost.trace.reader import Trace
 

@@ -11,12 +11,12 @@ from scipy.special import stdtr
 
 from glassboost.analysis.diff.wording import apart, number
 from glassboost.analysis.result import Result
-from glassboost.collective import ALONE
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
-from glassboost.errors import GlassboostError, GlassboostWarning
-from glassboost.params import Params, resolve
-from glassboost.runtime.threads import thread_count
+from glassboost.foundation.collective import ALONE
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.params import Params, resolve
+from glassboost.foundation.threads import thread_count
 from glassboost.trace.data_check import check_data, private_cuts
 from glassboost.trace.reader import Trace
 from glassboost.training.evaluation import Evaluator, Scores

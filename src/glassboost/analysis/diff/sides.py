@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost.analysis.diff.trees import TreeView
-from glassboost.arrays import Array
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError
 from glassboost.trace.reader import Trace
 
 Row = dict[str, Any]

@@ -12,7 +12,7 @@ from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.splits import explain_split
 from glassboost.analysis.diff.start import compare_cuts, compare_intercepts
 from glassboost.analysis.diff.trees import TreeView, Walk, walk
-from glassboost.errors import counted
+from glassboost.foundation.errors import counted
 
 # If these columns of a round are equal, so is the round, and its trees need no walk.
 _TREE_COLUMNS = ("tree", "n_sampled_rows", "sample_digest", "columns_digest", "position_digest")

@@ -7,7 +7,7 @@ from glassboost.analysis.diff.parameters import LOSS, Changes
 from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.wording import in_each
 from glassboost.analysis.wording import exact
-from glassboost.errors import counted
+from glassboost.foundation.errors import counted
 
 
 def compare_intercepts(a: Side, b: Side) -> Divergence | None:

@@ -19,7 +19,7 @@ from glassboost.analysis.doctor import (
 )
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import SEVERITIES, Diagnosis, Finding, NoEvidenceError
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.trace.privacy.view import shareable
 from glassboost.trace.reader import Trace, open_trace
 

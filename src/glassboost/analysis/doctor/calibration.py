@@ -12,7 +12,7 @@ from glassboost.analysis.doctor.chance import DEVIATIONS
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, Severity, rounded
 from glassboost.analysis.doctor.rows import RARE_RATIO
 from glassboost.analysis.doctor.shift import feature_shift
-from glassboost.record_types import PREDICTED_CLASS
+from glassboost.foundation.record_types import PREDICTED_CLASS
 
 _PROBABILITIES = ("binary:logistic", "reg:logistic", *MULTICLASS)
 _RATES = ("count:poisson", "reg:gamma", "reg:tweedie")

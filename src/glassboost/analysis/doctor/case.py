@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost.analysis.doctor.findings import NoEvidenceError
-from glassboost.arrays import Array, Doubles
+from glassboost.foundation.arrays import Array, Doubles
 from glassboost.trace.privacy import FEWEST_ROWS
 from glassboost.trace.reader import Trace
 

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from glassboost.analysis.doctor.case import Case
-from glassboost.arrays import Array, Doubles
+from glassboost.foundation.arrays import Array, Doubles
 
 # A diagnosis makes some hundred comparisons, and should err in under one run in a hundred.
 RISK = 1e-4

@@ -7,7 +7,7 @@ import numpy as np
 
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import NoEvidenceError
-from glassboost.arrays import Doubles, Ints
+from glassboost.foundation.arrays import Doubles, Ints
 
 # Named here because the metrics themselves bring Numba along. A test keeps the two in step.
 _LOSSES = (

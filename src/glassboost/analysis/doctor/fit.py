@@ -11,7 +11,7 @@ from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.chance import DEVIATIONS, RISK, chance_gains
 from glassboost.analysis.doctor.curves import Curve
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, spelled
-from glassboost.arrays import Doubles
+from glassboost.foundation.arrays import Doubles
 
 _PATIENCE = 20
 

@@ -8,7 +8,7 @@ import numpy as np
 from glassboost.analysis.doctor.case import LOG_LINK, LOGIT_LINK, Case
 from glassboost.analysis.doctor.chance import RISK, chance_gains
 from glassboost.analysis.doctor.findings import Finding, Severity, rounded, spelled
-from glassboost.arrays import Bools
+from glassboost.foundation.arrays import Bools
 
 _GAIN_FLOOR = 1e-6
 # The square of a larger sum of gradients does not fit float32.

@@ -9,8 +9,8 @@ from glassboost.analysis.doctor import curves
 from glassboost.analysis.doctor.case import BINARY, MULTICLASS, Case, Columns, Row
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, rounded
 from glassboost.analysis.doctor.regions import first_regions
-from glassboost.arrays import Array, Doubles, Longs
-from glassboost.record_types import PERCENTS, PREDICTED_CLASS
+from glassboost.foundation.arrays import Array, Doubles, Longs
+from glassboost.foundation.record_types import PERCENTS, PREDICTED_CLASS
 
 Sign = tuple[str, dict[str, Any]]
 

@@ -9,7 +9,7 @@ import numpy as np
 from glassboost.analysis.doctor.case import LOG_LINK, LOGIT_LINK, Case
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, Severity, rounded, spelled
 from glassboost.analysis.doctor.growth import huber_settings
-from glassboost.arrays import Doubles
+from glassboost.foundation.arrays import Doubles
 
 # Adding this to a logit or a logarithm multiplies by 2^24, which float32 cannot tell from infinity.
 _SATURATING_STEP = 24 * math.log(2)

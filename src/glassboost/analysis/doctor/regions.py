@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glassboost.analysis.doctor.case import Case
-from glassboost.arrays import Bools, Doubles
+from glassboost.foundation.arrays import Bools, Doubles
 
 
 class Regions(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from glassboost.analysis.doctor.case import BINARY, Case, Row
 from glassboost.analysis.doctor.chance import DEVIATIONS, rate_deviations
 from glassboost.analysis.doctor.findings import Finding, rounded
-from glassboost.arrays import Array, Doubles
+from glassboost.foundation.arrays import Array, Doubles
 
 # At 20 to 1, always naming the common class is right in 95% of the rows.
 RARE_RATIO = 20

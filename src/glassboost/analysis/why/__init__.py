@@ -8,7 +8,7 @@ from glassboost.analysis.why.feature import FeatureAnswer, explain_feature
 from glassboost.analysis.why.node import NodeAnswer, explain_node
 from glassboost.analysis.why.row import RowAnswer, explain_row
 from glassboost.analysis.why.tree import TreeAnswer, explain_tree
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.trace.reader import Trace, open_trace
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import Any
 
 from glassboost.analysis.why.evidence import Evidence
 from glassboost.analysis.why.splits import turns_to
-from glassboost.arrays import Floats, Records
-from glassboost.errors import GlassboostError, GlassboostWarning
 from glassboost.events import Event, Observer
+from glassboost.foundation.arrays import Floats, Records
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
 from glassboost.trace.reader import Trace
 from glassboost.training.trainer import Trainer
 

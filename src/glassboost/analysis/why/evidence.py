@@ -8,8 +8,8 @@ import numpy as np
 
 from glassboost.analysis.classes import tree_classes
 from glassboost.data.meta import Meta
-from glassboost.errors import GlassboostError
-from glassboost.params import Params, resolve
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params, resolve
 from glassboost.trace.privacy import READING_NOTE
 from glassboost.trace.reader import Trace, open_trace
 

@@ -16,7 +16,7 @@ from glassboost.analysis.why.evidence import Evidence, whole_number
 from glassboost.analysis.why.splits import Split
 from glassboost.analysis.why.wording import number
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError, counted, did_you_mean
+from glassboost.foundation.errors import GlassboostError, counted, did_you_mean
 from glassboost.trace.reader import Trace
 
 _N_SHOWN = 5

@@ -14,8 +14,8 @@ from glassboost.analysis.why.evidence import Evidence, whole_number
 from glassboost.analysis.why.splits import Split, conditions_of
 from glassboost.analysis.why.wording import amount, number
 from glassboost.analysis.wording import parts_missing
-from glassboost.arrays import Records
-from glassboost.errors import GlassboostError, counted
+from glassboost.foundation.arrays import Records
+from glassboost.foundation.errors import GlassboostError, counted
 
 _MOST_RUNNERS_UP = 7
 

@@ -12,9 +12,9 @@ from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import Evidence, label_of, whole_number
 from glassboost.analysis.why.wording import number
 from glassboost.analysis.wording import exact
-from glassboost.arrays import Doubles, Ints
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError, counted
+from glassboost.foundation.arrays import Doubles, Ints
+from glassboost.foundation.errors import GlassboostError, counted
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
@@ -228,8 +228,8 @@ def _losses_among_others(
     model: "Model", objective: "Objective", data: "DMatrix", row: int
 ) -> Doubles:
     """Return (trees + 1,) for a loss that depends on the margins of other rows too."""
+    from glassboost.foundation.threads import thread_count
     from glassboost.objectives import Task
-    from glassboost.runtime.threads import thread_count
     from glassboost.training.margins import add_trees, starting_margin
 
     task = Task(data.meta, thread_count(None))

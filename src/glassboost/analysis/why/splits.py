@@ -5,7 +5,7 @@ from typing import Any
 
 from glassboost.analysis.why.wording import listed
 from glassboost.analysis.wording import parts_missing, threshold_test
-from glassboost.arrays import Records
+from glassboost.foundation.arrays import Records
 from glassboost.trace.reader import Trace
 
 _CATEGORY_LETTERS = 30

@@ -13,8 +13,8 @@ from glassboost.analysis.why import wording
 from glassboost.analysis.why.evidence import Evidence, label_of
 from glassboost.analysis.why.splits import Split
 from glassboost.analysis.why.wording import number
-from glassboost.arrays import Records
-from glassboost.errors import counted
+from glassboost.foundation.arrays import Records
+from glassboost.foundation.errors import counted
 
 if TYPE_CHECKING:
     from glassboost.trace.reader import Trace
@@ -140,8 +140,8 @@ def explain_tree(evidence: Evidence, iteration: int, tree: int) -> TreeAnswer:
 def _effect(
     evidence: Evidence, trace: "Trace", iteration: int, tree: int, nodes: Records
 ) -> Effect:
+    from glassboost.foundation.threads import thread_count
     from glassboost.objectives import Task, make_objective
-    from glassboost.runtime.threads import thread_count
     from glassboost.training.margins import add_trees
 
     assert trace.data is not None

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import on_host
 from glassboost.data.adapters import arrow, dense, frames, sparse
 from glassboost.data.adapters.table import Options, Table
 from glassboost.data.categories import Categories, recode, with_categories_of
 from glassboost.data.schema import check_features
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import on_host
+from glassboost.foundation.errors import GlassboostError
 
 __all__ = ["Table", "read_table"]
 

@@ -12,7 +12,7 @@ from glassboost.data.adapters.columns import (
 )
 from glassboost.data.adapters.table import Options, Table
 from glassboost.data.categories import share_codes
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 
 def read_arrow(data: Any, options: Options) -> Table:

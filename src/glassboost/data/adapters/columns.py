@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats
 from glassboost.data.adapters.table import Options, Table, infinity_error, may_round, to_canonical
 from glassboost.data.blocks import DenseBlock
 from glassboost.data.categories import sorted_codes
 from glassboost.data.limits import check_shape
 from glassboost.data.schema import CategoryNames, Schema
-from glassboost.errors import GlassboostError
-from glassboost.runtime.threads import run_row_blocks
+from glassboost.foundation.arrays import Array, Bools, Floats
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.threads import run_row_blocks
 
 TYPE_OF_KIND = {"b": "i", "i": "int", "u": "int", "f": "float"}
 _TILE_ROWS = 16_384

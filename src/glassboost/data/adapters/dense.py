@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, on_host
 from glassboost.data.adapters.table import Options, Table, infinity_error, may_round, to_canonical
 from glassboost.data.blocks import DenseBlock, rows_in_chunk
 from glassboost.data.limits import check_shape
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
-from glassboost.runtime.threads import run_row_blocks
+from glassboost.foundation.arrays import Array, Bools, on_host
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.threads import run_row_blocks
 
 
 def read_array(data: Any, options: Options) -> Table:

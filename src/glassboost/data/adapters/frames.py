@@ -16,7 +16,7 @@ from glassboost.data.adapters.columns import (
 from glassboost.data.adapters.dense import read_numbers
 from glassboost.data.adapters.table import Options, Table
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError
 
 
 def read_pandas(data: Any, options: Options) -> Table:

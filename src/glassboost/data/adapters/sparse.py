@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools
 from glassboost.data.adapters.dense import as_numbers
 from glassboost.data.adapters.table import Options, Table, infinity_error, may_round, to_canonical
 from glassboost.data.blocks import SparseBlock
 from glassboost.data.limits import check_shape
 from glassboost.data.merges import sparse_suspects
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Bools
+from glassboost.foundation.errors import GlassboostError
 
 
 def read_sparse(data: Any, options: Options) -> Table:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats
 from glassboost.data.blocks import Block
 from glassboost.data.schema import Schema
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array, Bools, Floats
+from glassboost.foundation.errors import GlassboostError
 
 
 class Options(NamedTuple):

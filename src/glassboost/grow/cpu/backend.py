@@ -1,14 +1,14 @@
 """The `Backend` that runs on a team of threads."""
 
-from glassboost.arrays import Array, Bools, Floats, Ints, Longs
 from glassboost.data.binned import BinnedMatrix
+from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
+from glassboost.foundation.team import Team
 from glassboost.grow.backend import Gradients
 from glassboost.grow.cpu.histograms import Histograms
 from glassboost.grow.cpu.rows import RowSets
 from glassboost.grow.cpu.search import Search
 from glassboost.grow.nodes import Candidates, Nodes
 from glassboost.grow.rules import Rules
-from glassboost.runtime.team import Team
 
 
 class CpuBackend:

@@ -6,9 +6,9 @@ stay where they are built. Workers exchange their best splits, and one bit for e
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Longs
 from glassboost.data.binned import ColumnShare, DenseBins
 from glassboost.data.blocks import offsets_of
+from glassboost.foundation.arrays import Array, Bools, Longs
 from glassboost.grow.backend import Gradients
 from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.grow.nodes import SPLIT, Candidates, Nodes

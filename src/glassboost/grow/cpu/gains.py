@@ -12,7 +12,9 @@ and fill `keys`, whose length is the number of candidates.
 
 import numpy as np
 
-from glassboost.arrays import Doubles, Ints, Longs
+from glassboost.foundation.arrays import Doubles, Ints, Longs
+from glassboost.foundation.intrinsics import bits_of_float, float_of_bits
+from glassboost.foundation.kernel import inline
 from glassboost.grow.rules import (
     Limits,
     Rules,
@@ -21,8 +23,6 @@ from glassboost.grow.rules import (
     plain_score,
     score_at,
 )
-from glassboost.runtime.intrinsics import bits_of_float, float_of_bits
-from glassboost.runtime.kernel import inline
 
 NO_KEY = np.int32(-(2**31))
 

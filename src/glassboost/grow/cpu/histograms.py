@@ -12,14 +12,14 @@ import math
 
 import numpy as np
 
-from glassboost.arrays import Longs, Record, Records
 from glassboost.data.binned import BinnedMatrix, DenseBins
+from glassboost.foundation.arrays import Longs, Record, Records
+from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.team import Team, task_range, team_kernel
 from glassboost.grow.backend import Gradients
 from glassboost.grow.buffers import buffers_within_budget
 from glassboost.grow.cpu.rows import FITTED, RowSets
 from glassboost.grow.cpu.summing import PIECE, sum_dense, sum_sparse
-from glassboost.runtime.kernel import inline, kernel
-from glassboost.runtime.team import Team, task_range, team_kernel
 
 # 16 bytes each: a block of features fills at most a quarter of a megabyte.
 _BLOCK_SLOTS = 16_500

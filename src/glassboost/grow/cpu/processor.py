@@ -7,20 +7,20 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from glassboost.arrays import Array, Bools, Doubles, Floats, Hashes, Ints, Longs
 from glassboost.data.binned import BinnedMatrix, ColumnShare
 from glassboost.data.blocks import Block
-from glassboost.fixed_point import scaled_sum
+from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Hashes, Ints, Longs
+from glassboost.foundation.fixed_point import scaled_sum
+from glassboost.foundation.hashing import combine, to_uniform
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.team import Team, task_range, team_kernel
+from glassboost.foundation.threads import run_row_blocks
 from glassboost.grow.backend import HESSIAN_SHARE, Held
 from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.grow.cpu.column_split import ColumnSplitBackend
 from glassboost.model import predict
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, Task
-from glassboost.runtime.hashing import combine, to_uniform
-from glassboost.runtime.kernel import kernel
-from glassboost.runtime.team import Team, task_range, team_kernel
-from glassboost.runtime.threads import run_row_blocks
 
 
 @dataclass(frozen=True)

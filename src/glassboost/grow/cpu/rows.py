@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats, Ints, Longs, Records
 from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page
+from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs, Records
+from glassboost.foundation.intrinsics import prefetch, signed, unsigned
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.team import Team, task_range, team_kernel
 from glassboost.grow.nodes import Nodes, extended
-from glassboost.runtime.intrinsics import prefetch, signed, unsigned
-from glassboost.runtime.kernel import inline
-from glassboost.runtime.team import Team, task_range, team_kernel
 
 FITTED, RIDING = 0, 1
 _MIN_TASK_ROWS = 8_192

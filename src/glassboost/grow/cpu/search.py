@@ -17,15 +17,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Ints, Longs, Record, Records
 from glassboost.data.cuts import Cuts
+from glassboost.foundation.arrays import Array, Doubles, Ints, Longs, Record, Records
+from glassboost.foundation.intrinsics import bits_of_float, signed, unsigned
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.team import Team, task_range, team_kernel
 from glassboost.grow import rules as verdicts
 from glassboost.grow.cpu.gains import NO_KEY, clipped_gains, gain_of, plain_gains, vector_gains
 from glassboost.grow.nodes import LEFT, MISSING, SPLIT, Candidates, Nodes
 from glassboost.grow.rules import UNBOUNDED, Limits, Rules, free_weight
-from glassboost.runtime.intrinsics import bits_of_float, signed, unsigned
-from glassboost.runtime.kernel import inline
-from glassboost.runtime.team import Team, task_range, team_kernel
 
 _NUMERIC, _ONE_HOT, _SORTED = range(3)
 _MIN_TASK_BINS = 1_500

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Doubles, Floats, Longs, Records
-from glassboost.runtime.intrinsics import (
+from glassboost.foundation.arrays import Array, Doubles, Floats, Longs, Records
+from glassboost.foundation.intrinsics import (
     add_pair,
     fixed_pair,
     prefetch,
@@ -17,8 +17,8 @@ from glassboost.runtime.intrinsics import (
     signed,
     unsigned,
 )
-from glassboost.runtime.kernel import inline
-from glassboost.runtime.team import team_kernel
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.team import team_kernel
 
 # One buffer is given the rows `start:stop` of a tree, after being cleared if `clear` is set.
 # Pieces take their `turn` in ascending order.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from glassboost.arrays import Array
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.gpu.device import Device
 from glassboost.grow.gpu.source import THREADS
 

@@ -2,8 +2,8 @@
 
 import math
 
-from glassboost.arrays import Array, Bools, Floats, Ints, Longs
 from glassboost.data.binned import BinnedMatrix
+from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
 from glassboost.grow.backend import Gradients, Held
 from glassboost.grow.buffers import buffers_within_budget
 from glassboost.grow.gpu.device import Device

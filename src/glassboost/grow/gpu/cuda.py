@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.gpu import source
 from glassboost.grow.gpu.device import Description, Device
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from glassboost.arrays import Array
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.gpu.source import group_sizes, slots_within
 
 

@@ -2,7 +2,7 @@
 
 import threading
 
-from glassboost.errors import GlassboostError, warn
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.grow.gpu import cuda, opencl
 from glassboost.grow.gpu.arithmetic import require_exact_arithmetic
 from glassboost.grow.gpu.device import Description, Device

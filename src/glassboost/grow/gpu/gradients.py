@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from glassboost.foundation.params import Params
 from glassboost.grow.gpu.device import Buffer, Device
 from glassboost.grow.gpu.source import Loss, tiles_in
 from glassboost.objectives import Objective, Task
 from glassboost.objectives.multiclass import Softprob
 from glassboost.objectives.pointwise import Pointwise
-from glassboost.params import Params
 
 # Each objective's formula, and the parameter that it takes.
 _POINTWISE = {

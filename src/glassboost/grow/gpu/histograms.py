@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.arrays import Longs, Records
+from glassboost.foundation.arrays import Longs, Records
 from glassboost.grow.gpu.device import Buffer, Device
 from glassboost.grow.gpu.pages import Pages
 from glassboost.grow.gpu.rows import FITTED, RowSets, deal_out

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from glassboost.arrays import Array
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Array
+from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.gpu import source
 from glassboost.grow.gpu.device import Description, Device, in_gibibytes
 

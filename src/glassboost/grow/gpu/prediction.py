@@ -5,8 +5,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
-from glassboost.arrays import Floats, Ints
 from glassboost.data.blocks import Block, SparseBlock
+from glassboost.foundation.arrays import Floats, Ints
 from glassboost.grow.gpu.device import Buffer, Device
 from glassboost.grow.gpu.source import THREADS
 from glassboost.model.ensemble import Model

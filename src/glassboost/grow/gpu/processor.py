@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from glassboost.arrays import Floats, Hashes, Ints, Longs
 from glassboost.data.binned import BinnedMatrix, ColumnShare
 from glassboost.data.blocks import Block
-from glassboost.errors import GlassboostError
+from glassboost.foundation.arrays import Floats, Hashes, Ints, Longs
+from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.backend import Held
 from glassboost.grow.gpu.backend import GpuBackend
 from glassboost.grow.gpu.device import Device

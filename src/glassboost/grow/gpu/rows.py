@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Bools, Floats, Ints, Longs
+from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
 from glassboost.grow.backend import Held
 from glassboost.grow.gpu.device import Device
 from glassboost.grow.gpu.pages import Pages

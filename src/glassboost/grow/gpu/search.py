@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Array, Longs, Records
 from glassboost.data.blocks import offsets_of
 from glassboost.data.cuts import Cuts
+from glassboost.foundation.arrays import Array, Longs, Records
 from glassboost.grow.gpu.device import Buffer, Device
 from glassboost.grow.nodes import SPLIT, Candidates
 from glassboost.grow.rules import Rules

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from glassboost.arrays import Array
+from glassboost.foundation.arrays import Array
 from glassboost.trace import tables
 
 

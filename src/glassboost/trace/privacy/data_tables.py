@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost.arrays import Array, Bools, Doubles, Hashes
 from glassboost.data.cuts import Cuts
 from glassboost.data.schema import Schema
-from glassboost.record_types import PERCENTILES
+from glassboost.foundation.arrays import Array, Bools, Doubles, Hashes
+from glassboost.foundation.record_types import PERCENTILES
 from glassboost.trace.privacy import FEWEST_ROWS, digests
 from glassboost.trace.privacy.columns import read, replaced
 from glassboost.trace.privacy.rounding import mean_step, to_digits, to_step

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Hashes
 from glassboost.data.cuts import Cuts
+from glassboost.foundation.arrays import Hashes
 from glassboost.trace.privacy import FEWEST_ROWS
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from glassboost.arrays import Doubles
-from glassboost.record_types import PERCENTS
+from glassboost.foundation.arrays import Doubles
+from glassboost.foundation.record_types import PERCENTS
 from glassboost.trace.privacy import FEWEST_ROWS, digests
 from glassboost.trace.privacy.columns import read, replaced
 from glassboost.trace.privacy.data_tables import DataTables, Row

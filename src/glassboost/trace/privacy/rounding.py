@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.arrays import Doubles
+from glassboost.foundation.arrays import Doubles
 
 
 def step_above(size: Any) -> Doubles:

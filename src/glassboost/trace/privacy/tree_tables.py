@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glassboost.arrays import Array, Bools, Doubles
+from glassboost.foundation.arrays import Array, Bools, Doubles
 from glassboost.trace.privacy import FEWEST_ROWS, digests
 from glassboost.trace.privacy.columns import read, replaced
 from glassboost.trace.privacy.data_tables import DataTables

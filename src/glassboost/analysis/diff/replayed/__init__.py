@@ -21,7 +21,7 @@ from glassboost.analysis.diff.stages import compare_lengths
 from glassboost.analysis.diff.start import compare_cuts
 from glassboost.analysis.diff.trees import Walk, walk
 from glassboost.analysis.diff.wording import in_each, number
-from glassboost.errors import counted
+from glassboost.foundation.errors import counted
 from glassboost.trace.reader import Trace
 
 # Releases estimate one intercept in other precisions, and 1.0 wrote only six decimals.

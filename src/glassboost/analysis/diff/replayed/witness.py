@@ -9,7 +9,7 @@ import numpy as np
 
 from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.trees import TreeView
-from glassboost.arrays import Doubles
+from glassboost.foundation.arrays import Doubles
 from glassboost.model import versions
 from glassboost.model.tree import Tree
 

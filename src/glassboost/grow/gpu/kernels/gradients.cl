@@ -1,4 +1,4 @@
-// Gradients and hessians, step for step as `objectives/` and `runtime/portable_math.py` take them.
+// Gradients and hessians, step for step as `objectives/` and `foundation/portable_math.py` take them.
 // `margin` is (n_rows, n_outputs), and `pairs` (n_outputs, n_rows).
 
 #define LN2 0.6931471805599453

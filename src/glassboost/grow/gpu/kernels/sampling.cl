@@ -1,7 +1,7 @@
 // Which rows each tree is fitted on: the passes over the rows that `grow/sampling.py` asks for.
 // `pairs` is (planes, n_rows), and `fitted` (trees, n_rows).
 
-// The draw of `runtime/hashing.py`.
+// The draw of `foundation/hashing.py`.
 FUNCTION double uniform_draw(i64 key, i64 row) {
   u64 bits = (u64)key + ((u64)row + 1) * 0x9E3779B97F4A7C15;
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;

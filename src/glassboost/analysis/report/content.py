@@ -1,0 +1,200 @@
+"""All that a report says, as plain values. Scripts get `drawn`, and the template the rest."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow.compute as pc
+
+from glassboost.analysis.classes import class_names, class_of, tree_classes
+from glassboost.analysis.diff import diff
+from glassboost.analysis.doctor import doctor
+from glassboost.analysis.report import curves
+from glassboost.analysis.report.features import Features
+from glassboost.analysis.report.histograms import packed_histograms
+from glassboost.analysis.report.trees import by_interest, packed_trees
+from glassboost.analysis.result import plain
+from glassboost.analysis.why import wording
+from glassboost.analysis.why.evidence import Evidence, whole_number
+from glassboost.analysis.why.wording import number
+from glassboost.foundation.params import Params
+from glassboost.trace.reader import Trace
+
+# With the libraries, this keeps a page under 10 MB. The trees get what all else leaves of it.
+DRAWN_BYTES = 8_700_000
+HISTOGRAM_BYTES = 1_400_000
+_N_WORST_ROWS = 10
+_MOST_SCORES = 3
+_LONGEST_VALUE = 200
+
+Place = tuple[int, int, int]
+
+
+def gather(traces: Sequence[Trace], asked: Sequence[int]) -> dict[str, Any]:
+    """Describe one run, or two that are compared."""
+    asked = [whole_number(each, traces[0].iterations, "round", "The run") for each in asked]
+    comparison, parting = _compare(*traces) if len(traces) == 2 else (None, None)
+    runs, drawn, omissions = [], [], []
+    for trace, name, letter in zip(traces, _names(traces), "AB", strict=False):
+        left_out: list[str] = []
+        features = Features(trace)
+        drawn.append(_drawn(trace, features, asked, parting, len(traces), left_out))
+        runs.append({"name": name, "letter": letter, **_written(trace, features)})
+        omissions += [f"Run {letter}: {each}" if comparison else each for each in left_out]
+    return {
+        "runs": runs,
+        "comparison": comparison,
+        "scored": any(trace.manifest["eval_names"] for trace in traces),
+        "parameters": _parameters(traces),
+        "omissions": omissions,
+        "drawn": plain(
+            {
+                "parting": parting,
+                "opening": parting or ((asked[0], 0, 0) if asked else None),
+                "reasons": wording.REASONS,
+            }
+        )
+        | {"runs": drawn},
+    }
+
+
+def _names(traces: Sequence[Trace]) -> list[str]:
+    """Return as few trailing folders as tell the runs apart: a whole path may be private."""
+    for n_parts in range(1, 4):
+        names = ["/".join(trace.path.parts[-n_parts:]) for trace in traces]
+        if len(set(names)) == len({trace.path for trace in traces}):
+            break
+    return names
+
+
+def _compare(a: Trace, b: Trace) -> tuple[dict[str, Any], Place | None]:
+    result = diff(a, b)
+    first = result.first
+    if first is None:
+        return {"first": None, "text": str(result)}, None
+    place = (first.iteration or 0, first.tree or 0, first.node or 0)
+    return {"first": first.to_dict(), "text": str(result)}, place
+
+
+def _drawn(
+    trace: Trace,
+    features: Features,
+    asked: Sequence[int],
+    parting: Place | None,
+    n_runs: int,
+    omissions: list[str],
+) -> dict[str, Any]:
+    best, first = curves.best_round(trace), [*(parting or ())[:1], *asked]
+    rounds = by_interest(trace.iterations, [*first, *trace.iterations[:1], best])
+    with_data = (Evidence(trace).with_data or trace) if asked else trace
+    drawn = {
+        "first_round": trace.iterations.start,
+        "last_round": trace.iterations.stop - 1,
+        "best_round": best,
+        "is_private": trace.is_redacted,
+        "tree_classes": tree_classes(trace) if class_names(trace) else [],
+        "curves": curves.learning_curves(trace, omissions),
+        "distributions": curves.distributions(trace),
+        "features": features.distributions(omissions),
+        "histograms": packed_histograms(
+            with_data, rounds, len(first), HISTOGRAM_BYTES // n_runs, omissions
+        ),
+    }
+    room = DRAWN_BYTES // n_runs - len(json.dumps(drawn, separators=(",", ":")))
+    return drawn | {"trees": packed_trees(trace, rounds, parting, max(room, 1), omissions)}
+
+
+def _written(trace: Trace, features: Features) -> dict[str, Any]:
+    examination = doctor(trace)
+
+    leaves = trace.nodes.filter(pc.field("left") < 0)["stop_reason"]
+    stops = Counter({row["values"]: row["counts"] for row in pc.value_counts(leaves).to_pylist()})
+    return {
+        "outline": trace.to_dict(),
+        "caveats": Evidence(trace).caveats(),
+        "figures": _figures(trace, len(leaves)),
+        "findings": [_finding(finding) for finding in examination],
+        "unchecked": dict(examination.not_checked),
+        "importances": features.importances(),
+        "stops": [
+            {"name": reason or "unknown", "share": count / len(leaves), "count": count}
+            for reason, count in stops.most_common()
+        ],
+        "worst_rows": _worst_rows(trace),
+        "no_rows_because": _why_no_rows(trace),
+    }
+
+
+def _finding(finding: Any) -> dict[str, Any]:
+    found = finding.to_dict()
+    evidence = {name.replace("_", " "): _text(value) for name, value in found["evidence"].items()}
+    return found | {"evidence": evidence}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return wording.listed([_text(each) for each in value])
+    if isinstance(value, dict):
+        return wording.listed([f"{name}: {_text(each)}" for name, each in value.items()])
+    return number(value) if isinstance(value, float) else "none" if value is None else str(value)
+
+
+def _figures(trace: Trace, n_leaves: int) -> list[dict[str, str]]:
+    """The headline numbers: the run's size, then its scores at the best round or else the last."""
+    outline, best = trace.to_dict(), curves.best_round(trace)
+    n_trees = len(trace.table("trees"))
+    figures = [
+        ("training rows", f"{outline['n_rows'] or 0:,}", f"{outline['n_features']:,} features"),
+        ("rounds", f"{trace.n_iterations:,}", f"{n_trees:,} trees, {n_leaves:,} leaves"),
+    ]
+    at = trace.iterations.stop - 1 if best is None else best
+    when = f"at round {at}, the {'last' if best is None else 'best'}"
+    for row in trace.select("metrics", iteration=at).to_pylist()[-_MOST_SCORES:]:
+        figures.append((f"{row['dataset']} {row['name']}", number(row["value"]), when))
+    return [dict(zip(("name", "value", "remark"), figure, strict=True)) for figure in figures]
+
+
+def _worst_rows(trace: Trace) -> list[dict[str, Any]]:
+    """Return a table for the training rows, and for each evaluation set that is not they."""
+    tables, seen, classes = [], set(), class_names(trace)
+    for dataset in trace.table("datasets").to_pylist():
+        rows = trace.select("worst_rows", dataset=dataset["dataset"])[:_N_WORST_ROWS].to_pylist()
+        if rows and dataset["order_digest"] not in seen:
+            seen.add(dataset["order_digest"])
+            for row in rows:
+                row["output"] = _prediction(row["output"], trace.params["num_class"] > 1, classes)
+                row["label"] = _class_name(row["label"], classes)
+            tables.append({"dataset": dataset["dataset"], "rows": rows})
+    return tables
+
+
+def _prediction(output: Any, is_multiclass: bool, classes: list[str]) -> str:
+    if not is_multiclass:
+        return number(output, ".4g")
+    return f"{_class_name(output.index(max(output)), classes)}, at {max(output):.3g}"
+
+
+def _class_name(label: Any, classes: list[str]) -> str:
+    return class_of(label, classes) or number(label)
+
+
+def _why_no_rows(trace: Trace) -> str:
+    if trace.level == "private":
+        return "A private trace tells of no single row."
+    if trace.manifest["custom_objective"]:
+        return "A custom objective gives no loss to rank the rows by."
+    return "They are recorded when a run ends well, and this one has none."
+
+
+def _parameters(traces: Sequence[Trace]) -> list[dict[str, Any]]:
+    """Return the parameters that are not at their default in some run."""
+    defaults = plain(Params())
+    found = []
+    for name in dict.fromkeys(name for trace in traces for name in trace.params):
+        values = [trace.params.get(name) for trace in traces]
+        if name == "objective" or any(value != defaults.get(name) for value in values):
+            texts = [each if isinstance(each, str) else json.dumps(each) for each in values]
+            texts = [text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE) for text in texts]
+            found.append({"name": name, "texts": texts, "differs": values[0] != values[-1]})
+    return found

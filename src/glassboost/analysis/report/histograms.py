@@ -1,0 +1,137 @@
+"""Nodes' histograms and gain curves, for as many rounds as fit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from glassboost.analysis.report.features import category_name
+from glassboost.analysis.report.gains import gain_curve
+from glassboost.analysis.report.packing import pack, rounded
+from glassboost.analysis.why.evidence import GIVE_DATA
+from glassboost.analysis.why.wording import listed
+from glassboost.analysis.wording import exact
+from glassboost.foundation.arrays import Doubles
+from glassboost.foundation.errors import GlassboostError, counted
+from glassboost.trace.reader import Trace
+
+# Recomputing a round costs as much as training it, again for every few of its histograms.
+_RECOMPUTED_ROWS = 2_000_000
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 30
+_MOST_CELLS_A_ROUND = 50_000_000
+_MOST_BINS = 2048
+_BYTES_A_BIN = 12
+
+
+def packed_histograms(
+    trace: Trace, rounds: Sequence[int], n_asked: int, budget: int, omissions: list[str]
+) -> dict[str, str]:
+    """Return about `budget` bytes, by "round/tree". `rounds` come in their order of interest."""
+    if trace.is_redacted:
+        omissions.append("The report of a private trace has no histograms: a bin may hold one row.")
+        return {}
+    stored = set(trace.select("array_index", keyword="histogram")["iteration"].to_pylist())
+    if not stored and trace.data is None:
+        if rounds:
+            omissions.append(f"This trace stores no histograms. To recompute some, {GIVE_DATA}.")
+        return {}
+    n_rows = trace.select("datasets", dataset=None)["n_rows"][0].as_py() * trace.model.n_outputs
+    affordable = max(n_asked, min(max(_RECOMPUTED_ROWS // n_rows, _FEWEST_ROUNDS), _MOST_ROUNDS))
+    recomputed = rounds[:affordable] if trace.data is not None else ()
+    room = budget // max(n_asked, _FEWEST_ROUNDS)
+    packed: dict[str, str] = {}
+    whole = []
+    for iteration in (each for each in rounds if each in stored or each in recomputed):
+        if budget < room // 4:
+            break
+        try:
+            trees, is_whole = _of_round(trace, iteration, min(room, budget), iteration in stored)
+        except GlassboostError as error:
+            omissions.append(f"Round {iteration} has no histograms. {error}")
+            break
+        packed |= trees
+        budget -= sum(map(len, trees.values()))
+        whole.append(is_whole)
+    if packed and not (len(whole) == len(rounds) and all(whole)):
+        held = sorted({int(key.partition("/")[0]) for key in packed})
+        omissions.append(
+            f"Histograms are shown for {'the' if all(whole) else 'the first'} nodes of "
+            f"{counted(len(held), 'round')}: {listed(held)}. "
+            "Ask for others with --round, or rounds=."
+        )
+    return packed
+
+
+def _of_round(
+    trace: Trace, iteration: int, room: int, is_stored: bool
+) -> tuple[dict[str, str], bool]:
+    """Return a round's packed trees, and whether all of its evaluated nodes are in them."""
+    cuts, params = trace.cuts, trace.params_at(iteration)
+    offers = trace.select("candidates", iteration=iteration)
+    features: dict[tuple[int, int], list[int]] = {}
+    for row in offers.select(["tree", "node", "feature"]).to_pylist():
+        features.setdefault((row["tree"], row["node"]), []).append(row["feature"])
+    n_affordable = len(features) if is_stored else _MOST_CELLS_A_ROUND // max(len(cuts.values), 1)
+    if features and not n_affordable:
+        raise GlassboostError(f"With {len(cuts.values):,} bins they are too large to recompute.")
+
+    records = trace.select("nodes", iteration=iteration).select(["tree", "node", "grad", "hess"])
+    totals = {(row["tree"], row["node"]): (row["grad"], row["hess"]) for row in records.to_pylist()}
+    trees: dict[int, dict[str, Any]] = {}
+    # The roots of all trees come before the depths of any.
+    for tree, node in sorted(features, key=lambda place: place[::-1])[:n_affordable]:
+        if room <= 0:
+            break
+        histogram = trace.get("histogram", iteration, tree, node)
+        total = np.reshape(totals[tree, node], (2, -1)).T
+        content = trees.setdefault(tree, {"nodes": {}, "labels": {}})
+        content["nodes"][node] = []
+        for column in features[tree, node]:
+            bins = histogram[cuts.offsets[column] : cuts.offsets[column + 1]]
+            if len(bins) <= _MOST_BINS and bins.any():
+                content["nodes"][node].append(_chart(trace, column, bins, total, params))
+                content["labels"].setdefault(column, None)
+                room -= _BYTES_A_BIN * len(content["nodes"][node][-1]["bins"])
+    for content in trees.values():
+        content["labels"] = {column: _labels(trace, column) for column in content["labels"]}
+    is_whole = sum(len(content["nodes"]) for content in trees.values()) == len(features)
+    return {f"{iteration}/{tree}": pack(content) for tree, content in trees.items()}, is_whole
+
+
+def _chart(
+    trace: Trace, column: int, bins: Doubles, total: Doubles, params: dict[str, Any]
+) -> dict[str, Any]:
+    """Describe the bins that hold rows. A vector tree shows the output that pulls hardest."""
+    is_categorical = bool(trace.cuts.is_categorical[column])
+    curve = gain_curve(bins, total, is_categorical, params)
+    held = np.flatnonzero(bins[curve.order].any(axis=(1, 2)))
+    gains, allowed = curve.gains[held], curve.allowed[held]
+    if not curve.one_hot:  # The empty bins after a bin part the same rows, and may be in reach.
+        admitted = np.fmax.reduceat(np.where(curve.allowed, curve.gains, np.nan), held)
+        allowed = np.isfinite(admitted)
+        gains = np.where(allowed, admitted, gains)
+    contends = allowed if allowed.any() else np.isfinite(gains)
+    output = int(np.abs(bins[:, :, 0]).sum(axis=0).argmax())
+    shown = bins[curve.order[held], output]
+    return {
+        "column": column,
+        "feature": trace.schema.name(column),
+        "kind": "one-hot" if curve.one_hot else "sorted" if is_categorical else "numeric",
+        "output": output if len(total) > 1 else None,
+        "constrained": any(params["monotone_constraints"]),
+        "bins": curve.order[held].tolist(),
+        "grad": rounded(shown[:, 0], 3),
+        "hess": rounded(shown[:, 1], 3),
+        "gain": rounded(gains),
+        "refused": np.flatnonzero(~allowed & np.isfinite(gains)).tolist(),
+        "best": int(np.where(contends, gains, -np.inf).argmax()),
+    }
+
+
+def _labels(trace: Trace, column: int) -> list[str]:
+    values = trace.cuts.values[trace.cuts.offsets[column] : trace.cuts.offsets[column + 1]]
+    if trace.cuts.is_categorical[column]:
+        return [category_name(trace, column, code) for code in range(len(values))]
+    # The last cut is no threshold: it only lies above every value.
+    last = f">= {exact(values[-2])}" if len(values) > 1 else "present"
+    return [*(f"< {exact(value)}" for value in values[:-1]), last]

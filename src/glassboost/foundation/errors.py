@@ -1,0 +1,56 @@
+"""The one error and the one warning that users catch and filter."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parents[1])
+_diversion: ContextVar[list[tuple[str, str]] | None] = ContextVar("diversion", default=None)
+
+
+class GlassboostError(ValueError):
+    """Bad input, or a request that glassboost refuses. The message names the cause."""
+
+
+class GlassboostWarning(UserWarning):
+    """Something that is legal but probably not meant. `code` names the kind of fault."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def warn(code: str, message: str) -> None:
+    """Issue a `GlassboostWarning` that points at the user's line, not at ours."""
+    if (diverted := _diversion.get()) is not None:
+        diverted.append((code, message))
+        return
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(GlassboostWarning(f"{message} [{code}]", code), stacklevel=level)
+
+
+@contextmanager
+def diverted_warnings(into: list[tuple[str, str]]) -> Iterator[None]:
+    """Collect this thread's warnings as (code, message), in place of issuing them."""
+    token = _diversion.set(into)
+    try:
+        yield
+    finally:
+        _diversion.reset(token)
+
+
+def did_you_mean(word: object, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the nearest known word, or "" if none is near."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
