@@ -125,6 +125,10 @@ _REPLAY_NOTES = {
     "drops": (NoneType, [[_COUNT]]),
     "confirmed_rounds": [lambda span: _has_form(span, [_COUNT]) and len(span) == 2],
     "agreement": {str: {"checked": _WHOLE, "agree": _WHOLE}},
+    "first_disagreement": (
+        NoneType,
+        {"iteration": _COUNT, "tree": _COUNT, "node": _COUNT, "quantity": _is_text},
+    ),
 }
 
 

@@ -1,0 +1,3 @@
+"""The libraries whose models can be replayed. Each has a package here, with all that is its own."""
+
+LIBRARIES = ("xgboost",)

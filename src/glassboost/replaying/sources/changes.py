@@ -1,0 +1,64 @@
+"""What a library is known to have changed between the releases of two replayed models.
+
+A diff adds these as advice. They never decide the stage at which two runs part.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from glassboost.model.ensemble import Model
+from glassboost.replaying.record import ReplayRecord
+
+
+@dataclass(frozen=True)
+class ReplayedRun:
+    """The facts that decide whether a change affects a run.
+
+    params : those of its first round
+    samples_columns : whether it is known or likely to have sampled columns
+    has_schedule : whether its parameters changed from round to round
+    """
+
+    record: ReplayRecord
+    model: Model
+    params: Mapping[str, Any]
+    samples_columns: bool
+    has_schedule: bool
+
+
+class KnownChange(NamedTuple):
+    """A change that came after the release `last_without`, and no later than `first_with`.
+
+    stage : where a diff finds its effect
+    affects : is given the run of the older release
+    """
+
+    stage: str
+    last_without: tuple[int, int]
+    first_with: tuple[int, int]
+    affects: Callable[[ReplayedRun], object]
+    text: str
+
+
+def known_changes(stage: str, a: ReplayedRun, b: ReplayedRun) -> list[str]:
+    """Return a line of advice for each change that could make these runs part at `stage`."""
+    if a.record.library != b.record.library:
+        return []
+    # Not through the adapter, which imports Numba: a diff of two traces starts without it.
+    releases = import_module(f"{__package__}.{a.record.library}.releases")
+    old, new = sorted((a, b), key=releases.release_of_run)
+    lines = []
+    for change in releases.KNOWN_CHANGES:
+        is_between = releases.release_of_run(
+            old
+        ) <= change.last_without and change.first_with <= releases.release_of_run(new)
+        if change.stage == stage and is_between and change.affects(old):
+            before, after = (
+                ".".join(map(str, v)) for v in (change.last_without, change.first_with)
+            )
+            lines.append(
+                f"Known change: between {releases.TITLE} {before} and {after}, {change.text}"
+            )
+    return lines

@@ -1,0 +1,1 @@
+"""XGBoost: its parameters, matrices and training rules, and how its releases differ."""
