@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from glassboost.tables import source
+from glassboost.data.files import source
 
 HEADER = "kind,shop,a,b"
 ROWS = ["Part,x,1,10", "None of it,z,2,20", "Part,x,4,40"]

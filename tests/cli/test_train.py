@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import glassboost as gb
-from glassboost.tables import source
+from glassboost.data.files import source
 from tests.datasets import base_data, real_set, shared_path
 
 QUICK = "--rounds 3 --param nthread=1"

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.data.files.layout import Layout
 from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import CLASSES_ATTRIBUTE
-from glassboost.tables.layout import Layout
 from glassboost.trace.reader import Trace
 
 

@@ -17,17 +17,17 @@ import pyarrow.parquet as pq
 from pandas.api import types
 
 from glassboost.cli.task import settle_task
+from glassboost.data.files.categories import UNSEEN_CODE
+from glassboost.data.files.column_types import ColumnType
+from glassboost.data.files.counted_cells import CountedCells
+from glassboost.data.files.layout import Layout
+from glassboost.data.files.parquet import index_names
+from glassboost.data.files.parsed_file import ParsedFile
+from glassboost.data.files.reading import Roles
+from glassboost.data.files.source import index_note, is_row_index, listed
 from glassboost.data.schema import CategoryNames, Schema
 from glassboost.foundation.arrays import Array, Ints
 from glassboost.foundation.errors import GlassboostError, did_you_mean
-from glassboost.tables.counted_cells import CountedCells
-from glassboost.tables.layout import Layout
-from glassboost.tables.names import UNSEEN_CODE
-from glassboost.tables.parquet import index_names
-from glassboost.tables.reading import Roles
-from glassboost.tables.source import index_note, is_row_index, listed
-from glassboost.tables.survey import Reading
-from glassboost.tables.table import Table
 
 # The objective is inferred from this many of each partition's lowest labels, and highest.
 _MOST_LABELS = 2048
@@ -75,7 +75,7 @@ class ClusterTable:
         kinds = tuple("c" if column in categories else "float" for column in range(len(names)))
         layout = Layout(
             Schema(len(names), names, kinds, categories),
-            {names[column]: Reading("missing") for column, known in chosen.items() if not known},
+            {names[column]: ColumnType("missing") for column, known in chosen.items() if not known},
             labels=tuple(roles.labels),
             weight=roles.weight,
             qid=roles.qid,
@@ -89,7 +89,7 @@ class ClusterTable:
         parts = dask.compute(*map(extremes, frame.to_delayed()))
         label, repeats = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         targets = {"label": label} | ({"qid": np.empty(0)} if roles.qid else {})
-        table = Table(self.path, layout, None, targets)  # type: ignore[arg-type]
+        table = ParsedFile(self.path, layout, None, targets)  # type: ignore[arg-type]
         table, settings = settle_task(table, settings, repeats)
         return table.layout, settings
 

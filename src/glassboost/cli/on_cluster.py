@@ -13,11 +13,11 @@ from glassboost.cli.cluster_tables import ClusterTable
 from glassboost.cli.messages import say
 from glassboost.cli.runs import LayoutKeeper, model_path, recording, save_beside
 from glassboost.cli.summary import Summary
+from glassboost.data.files.layout import Layout
+from glassboost.data.files.reading import Roles
 from glassboost.events import METRIC, Event, Run
 from glassboost.foundation.errors import GlassboostError, counted
 from glassboost.model.ensemble import Model
-from glassboost.tables.layout import Layout
-from glassboost.tables.reading import Roles
 from glassboost.trace.reader import open_trace
 from glassboost.training.callbacks import EvalsLog, EvaluationMonitor
 

@@ -9,7 +9,7 @@ from typer import Option
 from glassboost.foundation.errors import GlassboostError
 
 if TYPE_CHECKING:
-    from glassboost.tables.reading import FileOptions
+    from glassboost.data.files.reading import FileOptions
 
 
 class Level(enum.StrEnum):
@@ -93,8 +93,8 @@ def file_options(
     skip_unlabelled: bool = False,
     stream: bool = False,
 ) -> "FileOptions":
-    from glassboost.tables.reading import FileOptions
-    from glassboost.tables.survey import Spelling
+    from glassboost.data.files.column_types import Spelling
+    from glassboost.data.files.reading import FileOptions
 
     given = {kind: way.value for kind, way in (("number", decimal), ("date", dates)) if way}
     choice: Any = doubtful_rows and doubtful_rows.value

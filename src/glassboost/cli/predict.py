@@ -46,8 +46,9 @@ def predict(
 
     import glassboost as gb
     from glassboost.cli.predictions import as_table, write_predictions
-    from glassboost.tables.layout import Layout, load_spelling
-    from glassboost.tables.reading import read_table_like
+    from glassboost.cli.spelling import load_spelling
+    from glassboost.data.files.layout import Layout
+    from glassboost.data.files.reading import read_table_like
 
     booster = gb.Booster(model_file=model_file)
     _check_run(model / "model.json" if model.is_dir() else model, booster.model)

@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost.cli.messages import say
+from glassboost.data.files.layout import Layout
+from glassboost.data.files.source import quoted
 from glassboost.foundation.arrays import Array, Floats
 from glassboost.foundation.atomic_writes import replacing
 from glassboost.foundation.csv_escaping import inert
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables.layout import Layout
-from glassboost.tables.source import quoted
 
 _ROWS_A_WRITE = 50_000
 

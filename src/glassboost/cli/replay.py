@@ -11,9 +11,9 @@ from glassboost.cli.messages import show
 from glassboost.foundation.errors import GlassboostError
 
 if TYPE_CHECKING:
+    from glassboost.data.files.parsed_file import ParsedFile
+    from glassboost.data.files.reading import FileOptions
     from glassboost.model.ensemble import Model
-    from glassboost.tables.reading import FileOptions
-    from glassboost.tables.table import Table
 
 
 def replay(
@@ -53,9 +53,9 @@ def replay(
 ) -> None:
     """Grow a finished model again on its data, check it, and record what happens inside."""
     from glassboost.cli.runs import recording
+    from glassboost.data.files.layout import ATTRIBUTE
+    from glassboost.data.files.reading import Roles, read_table_like, read_training_table
     from glassboost.replaying.claims import gather
-    from glassboost.tables.layout import ATTRIBUTE
-    from glassboost.tables.reading import Roles, read_table_like, read_training_table
     from glassboost.trace.destination import check_destination
 
     pairs = [*options.parameter_pairs(param), *([("objective", objective)] if objective else [])]
@@ -87,9 +87,11 @@ def replay(
     show(f"{summary_of(trace)}\nTrace: {out}")
 
 
-def _in_model_order(table: "Table", model: "Model", path: str, how: "FileOptions") -> "Table":
+def _in_model_order(
+    table: "ParsedFile", model: "Model", path: str, how: "FileOptions"
+) -> "ParsedFile":
     """Find the model's columns by name if it has names, and read its categories as such."""
-    from glassboost.tables.reading import read_table_like
+    from glassboost.data.files.reading import read_table_like
 
     own, found = model.schema, table.layout.schema
     if not found.names:
@@ -122,7 +124,7 @@ def _in_model_order(table: "Table", model: "Model", path: str, how: "FileOptions
     return read_table_like(path, replace(table.layout, schema=schema), how, table.spelling, True)
 
 
-def _with_coded_label(table: "Table", model: "Model") -> "Table":
+def _with_coded_label(table: "ParsedFile", model: "Model") -> "ParsedFile":
     """Labels such as -1 and 1, or 3, 5 and 8, are classes, as they are to `train`."""
     from glassboost.cli.task import settle_task
 

@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from glassboost.cli.spelling import spelling_bytes
+from glassboost.data.files.column_types import Spelling
+from glassboost.data.files.layout import ATTRIBUTE, Layout
 from glassboost.events import Listener, Run
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables.layout import ATTRIBUTE, Layout, spelling_bytes
-from glassboost.tables.survey import Spelling
 from glassboost.trace import folder
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from glassboost.cli.messages import say
+from glassboost.data.files.parsed_file import ParsedFile
+from glassboost.data.files.source import listed
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError, counted
 from glassboost.foundation.params import Params
-from glassboost.tables.source import listed
-from glassboost.tables.table import Table
 
 # Whole numbers from 0 are taken for classes only up to here; counts soon go beyond it.
 _MOST_NUMBERED_CLASSES = 20
@@ -21,8 +21,8 @@ _HIGHEST_RELEVANCE = 31
 
 
 def settle_task(
-    table: Table, settings: dict[str, Any], repeats: Array | None = None
-) -> tuple[Table, dict[str, Any]]:
+    table: ParsedFile, settings: dict[str, Any], repeats: Array | None = None
+) -> tuple[ParsedFile, dict[str, Any]]:
     """Return the table with its label coded for the objective, and the completed parameters.
 
     repeats : how many rows of the data each of the table's stands for, if not one
@@ -42,7 +42,7 @@ def settle_task(
     return table, settings
 
 
-def _infer(table: Table, settings: dict[str, Any], repeats: Array | None) -> tuple[str, str]:
+def _infer(table: ParsedFile, settings: dict[str, Any], repeats: Array | None) -> tuple[str, str]:
     label, classes = table.targets["label"], table.layout.classes
     values, n_rows = np.unique(label), len(label) if repeats is None else int(repeats.sum())
     subject = f"{table.layout.labels[0]!r}" if len(table.layout.labels) == 1 else "the label"
@@ -89,7 +89,7 @@ def _thin_out(sizes: Array) -> bool:
     return bool(is_rarest and _THINNING * sizes[-1] <= sizes.max())
 
 
-def _numbers_as_classes(table: Table, values: Array, settings: dict[str, Any]) -> Table:
+def _numbers_as_classes(table: ParsedFile, values: Array, settings: dict[str, Any]) -> ParsedFile:
     """Labels such as -1 and 1, or 3, 5 and 8, name classes rather than count them from 0."""
     objective = settings["objective"]
     if objective.startswith("binary:") and set(values[:3]) == {-1, 1}:
@@ -105,7 +105,7 @@ def _numbers_as_classes(table: Table, values: Array, settings: dict[str, Any]) -
     return table
 
 
-def _check_classes(table: Table, settings: dict[str, Any]) -> None:
+def _check_classes(table: ParsedFile, settings: dict[str, Any]) -> None:
     objective, classes = settings["objective"], table.layout.classes
     found = f"the label has {len(classes)}: {listed(classes, 5)}"
     if len(classes) < 2:

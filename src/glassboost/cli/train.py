@@ -13,7 +13,7 @@ from glassboost.foundation.errors import GlassboostError
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
-    from glassboost.tables.table import Table
+    from glassboost.data.files.parsed_file import ParsedFile
 
 
 def train(
@@ -67,7 +67,12 @@ def train(
     """Train on a file, and record what happens inside."""
     from glassboost.cli.runs import check_model_destination
     from glassboost.cli.task import settle_task
-    from glassboost.tables.reading import FileOptions, Roles, read_table_like, read_training_table
+    from glassboost.data.files.reading import (
+        FileOptions,
+        Roles,
+        read_table_like,
+        read_training_table,
+    )
     from glassboost.trace.destination import check_destination
 
     settings = options.parse_parameters(param, objective)
@@ -108,7 +113,7 @@ def _cluster_command() -> Any:
 
 
 def _fit(
-    tables: "dict[str, Table]",
+    tables: "dict[str, ParsedFile]",
     settings: dict[str, Any],
     rounds: int,
     patience: int | None,
@@ -144,7 +149,7 @@ def _fit(
 
 
 def _matrix(
-    table: "Table", settings: dict[str, Any], stream: bool, cleanup: contextlib.ExitStack
+    table: "ParsedFile", settings: dict[str, Any], stream: bool, cleanup: contextlib.ExitStack
 ) -> "DMatrix":
     from glassboost.foundation.errors import counted
 

@@ -9,7 +9,7 @@ from typer import Option
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
-    from glassboost.tables.reading import FileOptions
+    from glassboost.data.files.reading import FileOptions
     from glassboost.trace.reader import Trace
 
 Data = Annotated[
@@ -46,11 +46,12 @@ def read_matrix(
     **columns: str | None,
 ) -> "DMatrix":
     from glassboost.cli.runs import private_model_file
+    from glassboost.cli.spelling import load_spelling
+    from glassboost.data.files.layout import Layout
+    from glassboost.data.files.local_file import open_file
+    from glassboost.data.files.reading import read_table_like
     from glassboost.foundation.errors import GlassboostError
     from glassboost.model import files
-    from glassboost.tables.files import open_file
-    from glassboost.tables.layout import Layout, load_spelling
-    from glassboost.tables.reading import read_table_like
 
     model = files.load(private_model_file(trace)) if trace.is_redacted else trace.model
     layout = Layout.of_model(model.schema, model.attributes)

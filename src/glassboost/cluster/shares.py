@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.data import meta_input
-from glassboost.data.adapters import Table, read_table
+from glassboost.data.adapters import Converted, read_table
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate
 from glassboost.data.categories import recode
 from glassboost.data.dmatrix import DMatrix
@@ -87,7 +87,7 @@ def counted_from(first_row: int, error: GlassboostError) -> GlassboostError:
     return error if message == str(error) else GlassboostError(message)
 
 
-def _read(piece: Any, options: MatrixOptions, n_threads: int, first_row: int) -> Table:
+def _read(piece: Any, options: MatrixOptions, n_threads: int, first_row: int) -> Converted:
     try:
         return read_table(
             piece,
@@ -134,7 +134,7 @@ def _from_json(
     )
 
 
-def _joined(tables: list[Table], schema: Schema) -> Block:
+def _joined(tables: list[Converted], schema: Schema) -> Block:
     blocks = [
         each.block.to_sparse_with_gaps() if schema.open_ended else each.block for each in tables
     ]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassboost.data import meta_input
-from glassboost.data.adapters import Table, read_table
+from glassboost.data.adapters import Converted, read_table
 from glassboost.data.blocks import Block
 from glassboost.data.categories import recode, united_categories
 from glassboost.data.limits import check_shape
@@ -56,7 +56,7 @@ class DataIter(ABC):
 
 
 class _Batch(NamedTuple):
-    table: Table
+    table: Converted
     info: dict[str, Array]
 
     def digest(self) -> tuple[int, int, int]:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from glassboost.data.adapters import arrow, dense, frames, sparse
-from glassboost.data.adapters.table import Options, Table
+from glassboost.data.adapters.base import Converted, Options
 from glassboost.data.categories import Categories, recode, with_categories_of
 from glassboost.data.schema import check_features
 from glassboost.foundation.arrays import on_host
 from glassboost.foundation.errors import GlassboostError
 
-__all__ = ["Table", "read_table"]
+__all__ = ["Converted", "read_table"]
 
 
 def read_table(
@@ -25,7 +25,7 @@ def read_table(
     feature_names: Any = None,
     feature_types: Any = None,
     n_threads: int = 1,
-) -> Table:
+) -> Converted:
     """Copy `data` into canonical form. This does nothing that only training needs."""
     if missing is not None and not isinstance(missing, float | Real):
         raise GlassboostError(f"missing must be a number, not {missing!r}.")
@@ -44,7 +44,7 @@ def read_table(
     )
 
 
-def _adapt(data: Any, options: Options) -> Table:
+def _adapt(data: Any, options: Options) -> Converted:
     if isinstance(data, np.ndarray | list | tuple):
         return dense.read_array(data, options)
     if _is_instance(data, "scipy.sparse", "sparray", "spmatrix"):

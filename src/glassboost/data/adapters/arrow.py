@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.data.adapters.base import Converted, Options
 from glassboost.data.adapters.columns import (
     Column,
     categorical_column,
     read_columns,
     require_categorical,
 )
-from glassboost.data.adapters.table import Options, Table
 from glassboost.data.categories import share_codes
 from glassboost.foundation.errors import GlassboostError
 
 
-def read_arrow(data: Any, options: Options) -> Table:
+def read_arrow(data: Any, options: Options) -> Converted:
     import pyarrow as pa
 
     try:

@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.data.adapters.table import Options, Table, infinity_error, may_round, to_canonical
+from glassboost.data.adapters.base import (
+    Converted,
+    Options,
+    infinity_error,
+    may_round,
+    to_canonical,
+)
 from glassboost.data.blocks import DenseBlock
 from glassboost.data.categories import sorted_codes
 from glassboost.data.limits import check_shape
@@ -56,7 +62,7 @@ def require_categorical(name: str, dtype: Any, options: Options) -> None:
 
 def read_columns(
     names: Sequence[str], columns: Sequence[Column], n_rows: int, options: Options
-) -> Table:
+) -> Converted:
     check_shape(n_rows, len(columns))
     categories = {at: c.categories for at, c in enumerate(columns) if c.categories is not None}
     types = tuple(column.type for column in columns) or None
@@ -85,7 +91,7 @@ def read_columns(
             if may_round(columns[at].values.dtype):
                 yield at, columns[at].values[~np.isnan(values[:, at])]
 
-    return note_blanks(Table(DenseBlock(values), schema, originals))
+    return note_blanks(Converted(DenseBlock(values), schema, originals))
 
 
 def _convert(column: Column, rows: slice, missing: float, out: Floats) -> int | None:
@@ -98,7 +104,7 @@ def _convert(column: Column, rows: slice, missing: float, out: Floats) -> int | 
     return infinite
 
 
-def note_blanks(table: Table) -> Table:
+def note_blanks(table: Converted) -> Converted:
     """Record the columns of a dense table that hold no value."""
     values = table.block.values
     suspects = np.flatnonzero(np.isnan(values[:64]).all(axis=0)).tolist()

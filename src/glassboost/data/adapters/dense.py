@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.data.adapters.table import Options, Table, infinity_error, may_round, to_canonical
+from glassboost.data.adapters.base import (
+    Converted,
+    Options,
+    infinity_error,
+    may_round,
+    to_canonical,
+)
 from glassboost.data.blocks import DenseBlock, rows_in_chunk
 from glassboost.data.limits import check_shape
 from glassboost.data.schema import Schema
@@ -14,7 +20,7 @@ from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.threads import run_row_blocks
 
 
-def read_array(data: Any, options: Options) -> Table:
+def read_array(data: Any, options: Options) -> Converted:
     source = as_numbers(data, "The data")
     if source.ndim != 2:
         raise GlassboostError(
@@ -24,7 +30,7 @@ def read_array(data: Any, options: Options) -> Table:
     return read_numbers(source, options.named(Schema(source.shape[1])), options)
 
 
-def read_numbers(source: Array, schema: Schema, options: Options) -> Table:
+def read_numbers(source: Array, schema: Schema, options: Options) -> Converted:
     check_shape(*source.shape)
     values = np.empty(source.shape, np.float32)
     step = rows_in_chunk(schema.n_columns)
@@ -45,7 +51,7 @@ def read_numbers(source: Array, schema: Schema, options: Options) -> Table:
             for column in np.flatnonzero(wanted).tolist():
                 yield column, source[:, column][~np.isnan(values[:, column])]
 
-    return Table(DenseBlock(values), schema, originals)
+    return Converted(DenseBlock(values), schema, originals)
 
 
 def as_numbers(data: Any, what: str) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.data.adapters.arrow import arrow_column, read_arrow, unsupported_type
+from glassboost.data.adapters.base import Converted, Options
 from glassboost.data.adapters.columns import (
     TYPE_OF_KIND,
     Column,
@@ -14,12 +15,11 @@ from glassboost.data.adapters.columns import (
     require_categorical,
 )
 from glassboost.data.adapters.dense import read_numbers
-from glassboost.data.adapters.table import Options, Table
 from glassboost.data.schema import Schema
 from glassboost.foundation.errors import GlassboostError
 
 
-def read_pandas(data: Any, options: Options) -> Table:
+def read_pandas(data: Any, options: Options) -> Converted:
     frame = data.to_frame() if data.ndim == 1 else data
     names = [
         " ".join(map(str, label)) if isinstance(label, tuple) else str(label)
@@ -65,7 +65,7 @@ def _pandas_column(name: str, series: Any, options: Options) -> Column:
     return arrow_column(name, array, options)
 
 
-def read_polars(data: Any, options: Options) -> Table:
+def read_polars(data: Any, options: Options) -> Converted:
     import polars as pl
 
     frame = data.to_frame() if isinstance(data, pl.Series) else data

@@ -5,8 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.data.adapters.base import (
+    Converted,
+    Options,
+    infinity_error,
+    may_round,
+    to_canonical,
+)
 from glassboost.data.adapters.dense import as_numbers
-from glassboost.data.adapters.table import Options, Table, infinity_error, may_round, to_canonical
 from glassboost.data.blocks import SparseBlock
 from glassboost.data.limits import check_shape
 from glassboost.data.merges import sparse_suspects
@@ -15,7 +21,7 @@ from glassboost.foundation.arrays import Array, Bools
 from glassboost.foundation.errors import GlassboostError
 
 
-def read_sparse(data: Any, options: Options) -> Table:
+def read_sparse(data: Any, options: Options) -> Converted:
     if data.ndim != 2:
         raise GlassboostError(f"The data must be 2-dimensional, but has shape {data.shape}.")
     check_shape(*data.shape)
@@ -38,7 +44,7 @@ def read_sparse(data: Any, options: Options) -> Table:
         if may_round(source.dtype):
             yield from sparse_suspects(block, source, wanted)
 
-    return Table(block, schema, originals)
+    return Converted(block, schema, originals)
 
 
 def _canonical_csr(data: Any) -> Any:

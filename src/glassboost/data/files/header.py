@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from glassboost.tables.cells import column_key, read_cell, tidy
+from glassboost.data.files.cells import column_key, read_cell, tidy
 
 HEAD_ROWS = 100
 _SEPARATORS = (",", "\t", ";", "|")

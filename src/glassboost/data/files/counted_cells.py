@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from glassboost.data.files.categories import CategoryEncoder, choose_names, count_names
+from glassboost.data.files.cells import read_cell
+from glassboost.data.files.source import Batch, Source, quoted
+from glassboost.data.files.whole_columns import distinct_texts
 from glassboost.data.schema import CategoryNames
 from glassboost.foundation.arrays import Bools, Ints, Longs
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables.cells import read_cell
-from glassboost.tables.names import Coder, choose_names, count_names
-from glassboost.tables.plain import distinct_texts
-from glassboost.tables.source import Batch, Source, quoted
 
 
 class CountedCells(Source):
@@ -50,7 +50,7 @@ class CountedCells(Source):
 
     def codes(self, names: CategoryNames) -> Ints:
         """Each cell's place in `names`. It is negative for one that is missing or not there."""
-        coder = Coder(self, 0, names)
+        coder = CategoryEncoder(self, 0, names)
         codes = coder.codes(self._batch)
         coder.say_what_was_changed()
         return codes

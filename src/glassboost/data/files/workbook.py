@@ -16,12 +16,12 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from glassboost.data.files.cells import column_key, folded, read_cell
+from glassboost.data.files.grid import Expected, Grid
+from glassboost.data.files.header import HEAD_ROWS, header_among
+from glassboost.data.files.local_file import LocalFile
+from glassboost.data.files.source import Batch, listed
 from glassboost.foundation.errors import GlassboostError, did_you_mean
-from glassboost.tables.cells import column_key, folded, read_cell
-from glassboost.tables.files import LocalFile
-from glassboost.tables.grid import Expected, Grid
-from glassboost.tables.header import HEAD_ROWS, header_among
-from glassboost.tables.source import Batch, listed
 
 
 class Sheet(Grid):

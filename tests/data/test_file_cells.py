@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from glassboost.tables.cells import read_cell
+from glassboost.data.files.cells import read_cell
 
 
 def days(*parts):

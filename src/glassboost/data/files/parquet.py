@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from glassboost.data.files.cells import tidy
+from glassboost.data.files.local_file import LocalFile
+from glassboost.data.files.source import Batch, Source
 from glassboost.data.schema import CategoryNames
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables.cells import tidy
-from glassboost.tables.files import LocalFile
-from glassboost.tables.source import Batch, Source
 
 
 class ParquetFile(Source):

@@ -2,13 +2,11 @@
 
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from glassboost.data.files.column_types import ColumnType
 from glassboost.data.schema import CategoryNames, Schema
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables.survey import CONVENTIONS, Reading, Spelling
-from glassboost.trace.folder import SPELLING
 
 ATTRIBUTE = "glassboost_columns"
 _VERSION = 1
@@ -25,7 +23,7 @@ class Layout:
     """
 
     schema: Schema
-    readings: dict[str, Reading] = field(default_factory=dict)
+    readings: dict[str, ColumnType] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
     classes: CategoryNames = ()
     weight: str | None = None
@@ -33,8 +31,8 @@ class Layout:
     base_margin: str | None = None
     missing: tuple[str, ...] = ()
 
-    def reading(self, name: str) -> Reading:
-        return self.readings.get(name, Reading())
+    def reading(self, name: str) -> ColumnType:
+        return self.readings.get(name, ColumnType())
 
     def to_attribute(self) -> str:
         stored = {
@@ -50,8 +48,8 @@ class Layout:
         if ATTRIBUTE not in attributes:
             return cls(schema)
         try:
-            stored = _current(json.loads(attributes[ATTRIBUTE]))
-            readings = {name: Reading(*parts) for name, parts in stored["readings"].items()}
+            stored = load_versioned(attributes[ATTRIBUTE], _VERSION)
+            readings = {name: ColumnType(*parts) for name, parts in stored["readings"].items()}
             lists: dict[str, Any] = {name: tuple(stored[name]) for name in _LISTS}
             layout = cls(schema, readings, **lists, **{name: stored[name] for name in _COLUMNS})
             layout._check()
@@ -77,28 +75,9 @@ _COLUMNS = ("weight", "qid", "base_margin")
 _KINDS = ("number", "date", "time", "missing")
 
 
-def spelling_bytes(spelling: Spelling) -> bytes:
-    """Keep it beside the model, not inside: one table gives one model file, however it is spelt."""
-    stored = {"version": _VERSION, "separator": spelling.separator, **spelling.conventions}
-    return json.dumps(stored | ({"units": spelling.units} if spelling.units else {})).encode()
-
-
-def load_spelling(run: Path) -> Spelling:
-    path = run / SPELLING
-    if not path.is_file():
-        return Spelling()
-    try:
-        stored = _current(json.loads(path.read_bytes()))
-        known = {
-            kind: stored[kind] for kind in CONVENTIONS if stored.get(kind) in CONVENTIONS[kind]
-        }
-        units = {name: str(unit) for name, unit in stored.get("units", {}).items()}
-        return Spelling(known, stored["separator"], units)
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise GlassboostError(f"{path} cannot be read: {error}") from None
-
-
-def _current(stored: dict[str, Any]) -> dict[str, Any]:
-    if stored["version"] != _VERSION:
+def load_versioned(text: str | bytes, version: int) -> dict[str, Any]:
+    """Parse a JSON object, and raise `ValueError` unless it has this format version."""
+    stored = json.loads(text)
+    if stored["version"] != version:
         raise ValueError(f"it has version {stored['version']}, which needs a newer glassboost.")
     return stored

@@ -10,11 +10,11 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from glassboost.data.files.grid import Expected, Grid
+from glassboost.data.files.header import HEAD_ROWS, find_header, split_rows
+from glassboost.data.files.local_file import LocalFile
+from glassboost.data.files.source import Batch
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables.files import LocalFile
-from glassboost.tables.grid import Expected, Grid
-from glassboost.tables.header import HEAD_ROWS, find_header, split_rows
-from glassboost.tables.source import Batch
 
 _HEAD_CHARACTERS = 1 << 20
 # Read beyond the header's width, so that a row with too many cells shows.

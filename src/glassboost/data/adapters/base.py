@@ -22,7 +22,7 @@ class Options(NamedTuple):
         return schema if names is None else schema.with_names(names)
 
 
-class Table(NamedTuple):
+class Converted(NamedTuple):
     """`originals(wanted)` yields those of the wanted columns that float32 may have rounded.
 
     Each comes with its present values, in the type that they arrived in.

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.data.files.layout import Layout
+from glassboost.data.files.local_file import LocalFile
+from glassboost.data.files.parsed_file import ParsedFile
+from glassboost.data.files.source import listed
 from glassboost.data.libsvm import LibsvmRows, libsvm_chunks
 from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables.files import LocalFile
-from glassboost.tables.layout import Layout
-from glassboost.tables.source import listed
-from glassboost.tables.table import Table
 
 
 class SparseFeatures:
@@ -53,12 +53,12 @@ class SparseFeatures:
             raise GlassboostError(message) from None
 
 
-def read_table(file: LocalFile, stream: bool) -> Table:
+def read_table(file: LocalFile, stream: bool) -> ParsedFile:
     features = SparseFeatures(file, stream)
-    return Table(file.title, Layout(Schema(features.n_columns)), features, features.targets)
+    return ParsedFile(file.title, Layout(Schema(features.n_columns)), features, features.targets)
 
 
-def read_table_like(file: LocalFile, layout: Layout, labelled: bool, stream: bool) -> Table:
+def read_table_like(file: LocalFile, layout: Layout, labelled: bool, stream: bool) -> ParsedFile:
     """Index i is the model's column i."""
     if layout.schema.categories or layout.base_margin or (labelled and layout.labels):
         raise GlassboostError(
@@ -74,7 +74,7 @@ def read_table_like(file: LocalFile, layout: Layout, labelled: bool, stream: boo
             "%s. Training saw none above %d, so those are ignored.", beyond, n_columns - 1
         )
     features.n_columns = n_columns
-    table = Table(file.title, layout, features, features.targets if labelled else {})
+    table = ParsedFile(file.title, layout, features, features.targets if labelled else {})
     if not (labelled and layout.classes):
         return table
     if len(others := np.setdiff1d(table.targets["label"], layout.classes)):

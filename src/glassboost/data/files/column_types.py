@@ -9,11 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from glassboost.data.files.cells import Cell, column_key, lacks_century, read_cell
+from glassboost.data.files.source import Batch, Source, quoted
+from glassboost.data.files.units import changes_scale, may_go_unsaid, usual_spelling
+from glassboost.data.files.whole_columns import (
+    Form,
+    distinct_texts,
+    flags,
+    plain_values,
+    without_markers,
+)
 from glassboost.foundation.arrays import Doubles
-from glassboost.tables.cells import Cell, column_key, lacks_century, read_cell
-from glassboost.tables.plain import Form, distinct_texts, flags, plain_values, without_markers
-from glassboost.tables.source import Batch, Source, quoted
-from glassboost.tables.units import changes_scale, may_go_unsaid, usual_spelling
 
 # For each kind of cell that has two conventions, their names in the order of `Cell.values`.
 CONVENTIONS = {"number": (".", ","), "date": ("day-first", "month-first")}
@@ -22,7 +28,7 @@ _EITHER = 2
 
 
 @dataclass(frozen=True)
-class Reading:
+class ColumnType:
     """What a column holds: "number", "date", "time", "text" or, with no values, "missing"."""
 
     kind: str = "number"
@@ -135,7 +141,7 @@ class Column:
 
     source: Source
     index: int
-    reading: Reading
+    reading: ColumnType
     convention: int = 0
 
     def values(self, batch: Batch) -> Doubles:
@@ -159,7 +165,7 @@ class Column:
             raise self.source.error(int(batch.rows[index]), self.index, f"{shown} {problem}")
 
 
-class Survey:
+class ColumnScan:
     """One pass over `columns`. `given` is the user's word, and `usual` the training file's way."""
 
     def __init__(
@@ -207,14 +213,14 @@ class Survey:
             )
         return tally.kind == "text"
 
-    def column(self, column: int, expected: Reading | None = None, advice: str = "") -> Column:
+    def column(self, column: int, expected: ColumnType | None = None, advice: str = "") -> Column:
         """Read a column as its own cells suggest or, for a trained model, as `expected`."""
         tally, name = self._tallies[column], self._source.names[column]
         kind = expected.kind if expected else tally.kind
         if tally.kind == "missing" and (not expected or kind != "missing"):
             self._source.note(f"column {name!r} has no values.{self._source.why_empty}")
         if kind == "missing":
-            return Column(self._source, column, Reading(kind))
+            return Column(self._source, column, ColumnType(kind))
         odd = [found for other, found in tally.examples.items() if other not in (kind, "missing")]
         if odd:
             row, text = min(odd)
@@ -240,9 +246,9 @@ class Survey:
                 f"column {name!r} holds {kind}s, which are read as {scale}: {quoted(text)} is "
                 f"{_shown(read_cell(text), convention)}."
             )
-        return Column(self._source, column, Reading(kind, self.unit(column)), convention)
+        return Column(self._source, column, ColumnType(kind, self.unit(column)), convention)
 
-    def _check_unit(self, column: int, expected: Reading | None, advice: str) -> None:
+    def _check_unit(self, column: int, expected: ColumnType | None, advice: str) -> None:
         """A column has one unit, and no other than in training."""
         source, tally, name = self._source, self._tallies[column], self._source.names[column]
         written, found = self.unit(column), dict(tally.units)

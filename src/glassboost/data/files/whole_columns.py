@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from glassboost.data.files.cells import MISSING, SECONDS_A_DAY, read_cell, tidy
+from glassboost.data.files.source import Batch, Source
 from glassboost.foundation.arrays import Bools, Doubles, Ints
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables.cells import MISSING, SECONDS_A_DAY, read_cell, tidy
-from glassboost.tables.source import Batch, Source
 
 # Numbers with a decimal point or a decimal comma and no grouping, and ISO 8601 dates.
 Form = Literal[".", ",", "iso"]

@@ -8,12 +8,13 @@ from datetime import date
 import pandas as pd
 import pytest
 
+from glassboost.cli.spelling import load_spelling
+from glassboost.data.files import source
+from glassboost.data.files.column_types import ColumnType, Spelling
+from glassboost.data.files.layout import ATTRIBUTE, Layout
+from glassboost.data.files.reading import FileOptions, Roles, read_table_like, read_training_table
 from glassboost.data.schema import Schema
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables import source
-from glassboost.tables.layout import ATTRIBUTE, Layout, load_spelling
-from glassboost.tables.reading import FileOptions, Roles, read_table_like, read_training_table
-from glassboost.tables.survey import Reading, Spelling
 
 HEADER = "city,price,day,ok,y"
 ROWS = [
@@ -255,7 +256,7 @@ def test_a_currency_is_remembered_and_may_be_spelt_otherwise_or_left_out(save):
     table = read(save(CLEAN.replace("1234.5", "€1234.5").replace("-2.25", "(€2.25)")))
 
     assert cells_of(table) == CELLS
-    assert table.layout.readings["price"] == Reading("number", "EUR")
+    assert table.layout.readings["price"] == ColumnType("number", "EUR")
     for text in (CLEAN, CLEAN.replace("1234.5", "1234.5 EUR")):
         assert scored(save(text, "new.csv"), table)["price"] == CELLS["price"]
 
@@ -307,7 +308,7 @@ def test_version_1_of_the_stored_layout_and_spelling_still_opens(save, tmp_path)
         '"weight": "w", "qid": null, "base_margin": null}'
     )
     save('{"version": 1, "separator": ";", "number": ","}', "spelling.json")
-    readings = {"day": Reading("date"), "rate": Reading("number", "%")}
+    readings = {"day": ColumnType("date"), "rate": ColumnType("number", "%")}
     expected = Layout(Schema(2), readings, ("y",), ("no", "yes"), "w", missing=("-999",))
 
     assert Layout.of_model(Schema(2), {ATTRIBUTE: stored}) == expected

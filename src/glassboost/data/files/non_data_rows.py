@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from glassboost.data.files.cells import folded, read_cell, tidy
+from glassboost.data.files.header import filled
+from glassboost.data.files.units import DASHES, looks_like_unit
+from glassboost.data.files.whole_columns import flags
 from glassboost.foundation.arrays import Longs
-from glassboost.tables.cells import folded, read_cell, tidy
-from glassboost.tables.header import filled
-from glassboost.tables.plain import flags
-from glassboost.tables.units import DASHES, looks_like_unit
 
 Row = Sequence[str | None]
 

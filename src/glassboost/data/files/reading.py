@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from glassboost.data.files.categories import CategoryEncoder, choose_names, count_names
+from glassboost.data.files.cells import tidy
+from glassboost.data.files.column_types import Column, ColumnScan, ColumnType, Spelling
+from glassboost.data.files.grid import DoubtfulRows, Expected
+from glassboost.data.files.layout import Layout
+from glassboost.data.files.local_file import LocalFile, open_file
+from glassboost.data.files.parsed_file import ColumnFeatures, ParsedFile
+from glassboost.data.files.source import Source, index_note, is_row_index, listed
+from glassboost.data.files.targets import LabelledRows, read_targets
 from glassboost.data.schema import CategoryNames, Schema
 from glassboost.foundation.errors import GlassboostError, counted, did_you_mean
-from glassboost.tables.cells import tidy
-from glassboost.tables.files import LocalFile, open_file
-from glassboost.tables.grid import DoubtfulRows, Expected
-from glassboost.tables.layout import Layout
-from glassboost.tables.names import Coder, choose_names, count_names
-from glassboost.tables.source import Source, index_note, is_row_index, listed
-from glassboost.tables.survey import Column, Reading, Spelling, Survey
-from glassboost.tables.table import ColumnFeatures, Table
-from glassboost.tables.targets import LabelledRows, read_targets
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,14 @@ class FileOptions:
     doubtful_rows: DoubtfulRows = None
 
 
-def read_training_table(path: str | Path, roles: Roles, options: FileOptions) -> Table:
+def read_training_table(path: str | Path, roles: Roles, options: FileOptions) -> ParsedFile:
     """Work out what each column holds. The result's layout is for the model to remember."""
     file = open_file(path, options.encoding)
     _check_sheet(file, options)
     if file.format == "libsvm":
         if roles.weight or roles.qid or roles.base_margin or roles.drop or roles.categorical:
             raise GlassboostError(f"{file.title} is a LIBSVM file, so it has no columns to name.")
-        from glassboost.tables import libsvm
+        from glassboost.data.files import libsvm
 
         return libsvm.read_table(file, options.stream)
     source = _open_source(file, _expected_in_training(roles), options)
@@ -75,10 +75,12 @@ def read_training_table(path: str | Path, roles: Roles, options: FileOptions) ->
 
     numeric = [column for role, column in named.items() if role != "qid"]
     surveyed = [column for column in [*features, *labels] if column not in forced]
-    survey = Survey(source, surveyed + numeric, options.spelling, Spelling())
+    survey = ColumnScan(source, surveyed + numeric, options.spelling, Spelling())
     readers = _choose_readers(source, survey, features, labels, forced)
     layout = _layout_of(source, readers, features, labels)
-    units = {source.names[at]: Reading(unit=survey.unit(at)) for at in numeric if survey.unit(at)}
+    units = {
+        source.names[at]: ColumnType(unit=survey.unit(at)) for at in numeric if survey.unit(at)
+    }
     layout = replace(
         layout,
         readings=layout.readings | units,
@@ -87,7 +89,7 @@ def read_training_table(path: str | Path, roles: Roles, options: FileOptions) ->
     )
     targets = read_targets(source, layout, survey, labelled=True)
     data = ColumnFeatures(source, [readers[column] for column in features])
-    return Table(source.title, layout, data, targets, survey.spelling)
+    return ParsedFile(source.title, layout, data, targets, survey.spelling)
 
 
 def read_table_like(
@@ -97,7 +99,7 @@ def read_table_like(
     usual: Spelling,
     labelled: bool,
     drop: Sequence[str] = (),
-) -> Table:
+) -> ParsedFile:
     """Find `layout`'s columns by name, and read each as training did.
 
     usual : the training file's spelling, for values that this file leaves ambiguous
@@ -108,7 +110,7 @@ def read_table_like(
     if not labelled:  # A command's one --sheet is for those of its files that have sheets.
         _check_sheet(file, options)
     if file.format == "libsvm":
-        from glassboost.tables import libsvm
+        from glassboost.data.files import libsvm
 
         return libsvm.read_table_like(file, layout, labelled, options.stream)
     if labelled and not layout.labels:
@@ -129,10 +131,14 @@ def read_table_like(
     others = [name for name in (layout.base_margin, labelled and layout.weight) if name]
     numeric = [index for column, index in enumerate(features) if column not in schema.categories]
     numeric += [source.find(name, "that training used") for name in others]
-    survey = Survey(source, numeric + ([] if layout.classes else labels), options.spelling, usual)
+    survey = ColumnScan(
+        source, numeric + ([] if layout.classes else labels), options.spelling, usual
+    )
     readers = [_reader_like(source, survey, layout, *pair) for pair in enumerate(features)]
     targets = read_targets(source, layout, survey, labelled)
-    return Table(source.title, layout, ColumnFeatures(source, readers), targets, survey.spelling)
+    return ParsedFile(
+        source.title, layout, ColumnFeatures(source, readers), targets, survey.spelling
+    )
 
 
 def _with_declared_categories(source: Source, schema: Schema, features: list[int]) -> Schema:
@@ -147,12 +153,12 @@ def _with_declared_categories(source: Source, schema: Schema, features: list[int
 
 
 def _reader_like(
-    source: Source, survey: Survey, layout: Layout, column: int, index: int
-) -> Column | Coder:
+    source: Source, survey: ColumnScan, layout: Layout, column: int, index: int
+) -> Column | CategoryEncoder:
     """The reader of the model's `column`, which is the file's `index`."""
     schema, advice = layout.schema, ""
     if column in schema.categories:
-        return Coder(source, index, schema.categories[column])
+        return CategoryEncoder(source, index, schema.categories[column])
     if schema.types and schema.types[column] == "c":
         advice = " The model stores no names for its categories: write the codes of its training."
         source.note(f"column {source.names[index]!r} is read as the codes of categories, from 0.")
@@ -186,15 +192,15 @@ def _open_source(file: LocalFile, expected: Expected, options: FileOptions) -> S
     expected, keep = replace(expected, doubtful_rows=options.doubtful_rows), not options.stream
     source: Source
     if file.format == "parquet":
-        from glassboost.tables.parquet import ParquetFile
+        from glassboost.data.files.parquet import ParquetFile
 
         source = ParquetFile(file, keep)
     elif file.format == "workbook":
-        from glassboost.tables.workbook import Sheet
+        from glassboost.data.files.workbook import Sheet
 
         source = Sheet(file, options.sheet, expected, keep)
     else:
-        from glassboost.tables.delimited import DelimitedFile
+        from glassboost.data.files.delimited import DelimitedFile
 
         source = DelimitedFile(file, expected, keep)
     source.missing = frozenset(map(tidy, options.missing))
@@ -226,9 +232,9 @@ def _feature_columns(source: Source, taken: set[int], forced: set[int]) -> list[
 
 
 def _choose_readers(
-    source: Source, survey: Survey, features: list[int], labels: list[int], forced: set[int]
-) -> dict[int, Column | Coder]:
-    readers: dict[int, Column | Coder] = {}
+    source: Source, survey: ColumnScan, features: list[int], labels: list[int], forced: set[int]
+) -> dict[int, Column | CategoryEncoder]:
+    readers: dict[int, Column | CategoryEncoder] = {}
     for column in [*features, *labels]:
         if column in forced or survey.is_text(column):
             continue
@@ -245,16 +251,21 @@ def _choose_readers(
                 f"{source.names[column]!r} holds {listed(list(counts), 3)}."
             )
         names = choose_names(source, column, counts, column in forced, is_label=column in labels)
-        nothing = Column(source, column, Reading("missing"))
-        readers[column] = Coder(source, column, names) if names else nothing
+        nothing = Column(source, column, ColumnType("missing"))
+        readers[column] = CategoryEncoder(source, column, names) if names else nothing
     return readers
 
 
 def _layout_of(
-    source: Source, readers: dict[int, Column | Coder], features: list[int], labels: list[int]
+    source: Source,
+    readers: dict[int, Column | CategoryEncoder],
+    features: list[int],
+    labels: list[int],
 ) -> Layout:
     names: dict[int, CategoryNames] = {
-        column: reader.names for column, reader in readers.items() if isinstance(reader, Coder)
+        column: reader.names
+        for column, reader in readers.items()
+        if isinstance(reader, CategoryEncoder)
     }
     schema = Schema(
         len(features),
@@ -265,7 +276,7 @@ def _layout_of(
     readings = {
         source.names[column]: reader.reading
         for column, reader in sorted(readers.items())
-        if isinstance(reader, Column) and reader.reading != Reading()
+        if isinstance(reader, Column) and reader.reading != ColumnType()
     }
     label_names = tuple(source.names[column] for column in labels)
     return Layout(schema, readings, label_names, names.get(labels[0], ()))

@@ -6,13 +6,13 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
+from glassboost.data.files.cells import folded, read_cell, tidy
+from glassboost.data.files.non_data_rows import names_a_total
+from glassboost.data.files.source import Batch, Source, listed, quoted
+from glassboost.data.files.whole_columns import distinct_texts
 from glassboost.data.schema import CategoryNames
 from glassboost.foundation.arrays import Ints
 from glassboost.foundation.errors import counted
-from glassboost.tables.cells import folded, read_cell, tidy
-from glassboost.tables.non_data_rows import names_a_total
-from glassboost.tables.plain import distinct_texts
-from glassboost.tables.source import Batch, Source, listed, quoted
 
 MISSING_CODE, UNSEEN_CODE = -1, -2
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,8})(?:[.,]0{1,2})?")
@@ -69,7 +69,7 @@ def choose_names(
     return tuple(sorted(names))
 
 
-class Coder:
+class CategoryEncoder:
     """Turns one column's cells into the codes of known names, however they are spelt."""
 
     def __init__(self, source: Source, index: int, names: CategoryNames) -> None:

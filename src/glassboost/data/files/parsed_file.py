@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from glassboost.data.files.categories import CategoryEncoder
+from glassboost.data.files.column_types import Column, Spelling, refuse_infinite
+from glassboost.data.files.layout import Layout
+from glassboost.data.files.source import Batch, Source
 from glassboost.data.schema import CategoryNames
 from glassboost.foundation.arrays import Array, Longs
 from glassboost.foundation.errors import GlassboostError
-from glassboost.tables.layout import Layout
-from glassboost.tables.names import Coder
-from glassboost.tables.source import Batch, Source
-from glassboost.tables.survey import Column, Spelling, refuse_infinite
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
@@ -36,21 +36,21 @@ class ColumnFeatures:
     """The features of a file that has columns, with one reader for each of the layout's columns."""
 
     source: Source
-    readers: Sequence[Column | Coder]
+    readers: Sequence[Column | CategoryEncoder]
 
     def pages(self) -> Iterator[pa.Table]:
         names = [f"f{column}" for column in range(len(self.readers))]
         for batch in self.source.batches():
             yield pa.table([_read(reader, batch) for reader in self.readers], names)
         for reader in self.readers:
-            if isinstance(reader, Coder):
+            if isinstance(reader, CategoryEncoder):
                 reader.say_what_was_changed()
 
     def whole(self) -> pa.Table:
         return pa.concat_tables(self.pages())
 
 
-def _read(reader: Column | Coder, batch: Batch) -> pa.Array:
+def _read(reader: Column | CategoryEncoder, batch: Batch) -> pa.Array:
     if isinstance(reader, Column):
         values = reader.values(batch)
         refuse_infinite(reader, batch, values)
@@ -60,7 +60,7 @@ def _read(reader: Column | Coder, batch: Batch) -> pa.Array:
 
 
 @dataclass(frozen=True)
-class Table:
+class ParsedFile:
     """`title` is the user's name for the file.
 
     targets : by the name of `DMatrix`'s argument, in the file's order. `label` is (rows, columns).
@@ -79,13 +79,13 @@ class Table:
         source = self.features.source
         return source.declared_categories(source.find(name, "that the model needs"))
 
-    def with_classes(self, classes: CategoryNames) -> "Table":
+    def with_classes(self, classes: CategoryNames) -> "ParsedFile":
         """Take the label's sorted whole numbers as the names of classes."""
         codes = np.searchsorted(classes, self.targets["label"])
         layout = replace(self.layout, classes=classes)
         return replace(self, layout=layout, targets=self.targets | {"label": codes})
 
-    def with_label_bounds(self) -> "Table":
+    def with_label_bounds(self) -> "ParsedFile":
         """Take the first and last label column as the bounds of a survival time."""
         label = self.targets["label"]
         if label.shape[1] > 2:
@@ -116,7 +116,7 @@ class Table:
             )
 
         from glassboost.data.external import ExtMemQuantileDMatrix
-        from glassboost.tables.stream import PageIterator
+        from glassboost.data.files.stream import PageIterator
 
         pages = PageIterator(self.features.pages, targets, self._naming())
         return ExtMemQuantileDMatrix(

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from glassboost.data.files import non_data_rows
+from glassboost.data.files.cells import folded, read_cell, tidy
+from glassboost.data.files.header import Header, filled
+from glassboost.data.files.non_data_rows import KnownColumns, Neighbours, Row, Verdict
+from glassboost.data.files.source import Batch, Source, quoted
+from glassboost.data.files.units import stated_unit, usual_spelling
+from glassboost.data.files.whole_columns import flags
 from glassboost.data.schema import CategoryNames
 from glassboost.foundation.arrays import Bools, Longs
 from glassboost.foundation.errors import GlassboostError, counted
-from glassboost.tables import non_data_rows
-from glassboost.tables.cells import folded, read_cell, tidy
-from glassboost.tables.header import Header, filled
-from glassboost.tables.non_data_rows import KnownColumns, Neighbours, Row, Verdict
-from glassboost.tables.plain import flags
-from glassboost.tables.source import Batch, Source, quoted
-from glassboost.tables.units import stated_unit, usual_spelling
 
 DoubtfulRows = Literal["keep", "skip"] | None
 

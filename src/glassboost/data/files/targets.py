@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from glassboost.data.files.categories import MISSING_CODE, UNSEEN_CODE, CategoryEncoder
+from glassboost.data.files.column_types import Column, ColumnScan, ColumnType, refuse_infinite
+from glassboost.data.files.layout import Layout
+from glassboost.data.files.source import Batch, Source, listed
+from glassboost.data.files.whole_columns import distinct_texts, plain_values
 from glassboost.data.schema import CategoryNames
 from glassboost.foundation.arrays import Array, Bools
 from glassboost.foundation.errors import counted
-from glassboost.tables.layout import Layout
-from glassboost.tables.names import MISSING_CODE, UNSEEN_CODE, Coder
-from glassboost.tables.plain import distinct_texts, plain_values
-from glassboost.tables.source import Batch, Source, listed
-from glassboost.tables.survey import Column, Reading, Survey, refuse_infinite
 
 _NO_LABEL = "is a missing label. Fill it in, or leave such rows out with --skip-unlabelled."
 _Reader = Callable[[Batch], Array]
 
 
 def read_targets(
-    source: Source, layout: Layout, survey: Survey, labelled: bool
+    source: Source, layout: Layout, survey: ColumnScan, labelled: bool
 ) -> dict[str, Array]:
     """Each as the argument of `DMatrix` that takes it. Unless `labelled`, only the offset."""
     readers: dict[str, _Reader] = {}
@@ -74,10 +74,10 @@ class LabelledRows(Source):
         return np.array([bool(text) for text in texts], bool)[indices]
 
 
-def _label_reader(source: Source, layout: Layout, survey: Survey) -> _Reader:
+def _label_reader(source: Source, layout: Layout, survey: ColumnScan) -> _Reader:
     indices = [source.find(label, "for the label") for label in layout.labels]
     if layout.classes:
-        coder = Coder(source, indices[0], layout.classes)
+        coder = CategoryEncoder(source, indices[0], layout.classes)
         return lambda batch: _classes(coder, batch)[:, None]
     columns = [
         survey.column(index, layout.reading(label))
@@ -95,8 +95,8 @@ def _label_reader(source: Source, layout: Layout, survey: Survey) -> _Reader:
     return read
 
 
-def _classes(coder: Coder, batch: Batch) -> Array:
-    codes, cells = coder.codes(batch), Column(coder.source, coder.index, Reading("text"))
+def _classes(coder: CategoryEncoder, batch: Batch) -> Array:
+    codes, cells = coder.codes(batch), Column(coder.source, coder.index, ColumnType("text"))
     cells.refuse_first(batch, codes == MISSING_CODE, _NO_LABEL)
     known = f"is not among the classes of the training file: {listed(coder.names)}."
     cells.refuse_first(batch, codes == UNSEEN_CODE, known)
@@ -124,7 +124,7 @@ def _query_reader(source: Source, index: int) -> _Reader:
     def read(batch: Batch) -> Array:
         texts, indices = distinct_texts(source, batch, index)
         codes = np.array([numbers.setdefault(text, len(numbers)) for text in texts])[indices]
-        cells = Column(source, index, Reading("text"))
+        cells = Column(source, index, ColumnType("text"))
         cells.refuse_first(batch, codes == MISSING_CODE, "is a missing query id.")
         return codes
 

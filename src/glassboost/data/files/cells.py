@@ -7,7 +7,7 @@ import unicodedata
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from glassboost.tables.units import CURRENCY, MEASURES
+from glassboost.data.files.units import CURRENCY, MEASURES
 
 Kind = Literal["missing", "number", "boolean", "date", "time", "text"]
 
