@@ -8,22 +8,13 @@ from pathlib import Path
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 
-from glassboost.analysis.why.wording import admitting_value
+from glassboost.analysis.text import STOP_REASONS, admitting_value
 from glassboost.cli.messages import show
 from glassboost.events import Event, Listener, Run
 from glassboost.foundation.errors import counted
 
 _N_FEATURES = 8
 _BAR_WIDTH = 20
-_STOP_REASONS = {
-    "max_depth": "as deep as a tree may go",
-    "max_leaves": "the tree had all its leaves",
-    "gamma": "the best split gained too little",
-    "min_child_weight": "a side would be too light",
-    "no_gain": "no split lowers the loss",
-    "constraint": "a constraint forbade the split",
-    "no_candidate": "the rows cannot be told apart",
-}
 
 
 class Summary(Listener):
@@ -115,7 +106,7 @@ class Summary(Listener):
             return
         stops = self._stops.most_common()
         rows = [[why, f"{count:,}", f"{count / self._stops.total():.1%}"] for why, count in stops]
-        remarks = [_STOP_REASONS[why] for why, _ in stops]
+        remarks = [STOP_REASONS[why] for why, _ in stops]
         yield from _aligned(["Growth stopped by", "leaves", "share"], rows, remarks)
         if self._refusal:
             yield self._refusal[1]

@@ -15,9 +15,9 @@ import numpy as np
 
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock
 from glassboost.data.limits import MAX_CATEGORIES, check_limit
-from glassboost.data.schema import CategoryNames, Schema, listing, require_unicode
+from glassboost.data.schema import CategoryNames, Schema, require_unicode
 from glassboost.foundation.arrays import Floats, Longs
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, listing
 
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 

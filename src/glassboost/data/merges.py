@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock
-from glassboost.data.schema import Schema, listing
+from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Array, Bools, Records
 from glassboost.foundation.collective import Collective, allgather_bytes
-from glassboost.foundation.errors import warn
+from glassboost.foundation.errors import listing, warn
 
 FLOAT32_MERGE = np.dtype(
     [

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from glassboost.foundation.arrays import Array, Bools
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, listing
 
 CategoryNames = tuple[str, ...] | tuple[int, ...]
 
@@ -193,9 +193,3 @@ def require_unicode(names: Sequence[Any], what: str) -> None:
             raise GlassboostError(
                 f"{what} {name!r} is not valid text. Read its file with the right encoding."
             )
-
-
-def listing(items: Sequence[Any], limit: int = 8, quote: Callable[[Any], str] = repr) -> str:
-    """Quote the first few of `items` for a message."""
-    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(map(quote, items[:limit])) + rest

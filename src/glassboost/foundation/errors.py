@@ -1,12 +1,13 @@
-"""The one error and the one warning that users catch and filter."""
+"""The one error and the one warning that users catch and filter, and parts of their messages."""
 
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 _PACKAGE = str(Path(__file__).parents[1])
 _diversion: ContextVar[list[tuple[str, str]] | None] = ContextVar("diversion", default=None)
@@ -54,3 +55,16 @@ def did_you_mean(word: object, known: Iterable[str]) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listing(
+    items: Sequence[Any], limit: int = 8, quote: Callable[[Any], str] = repr, last: str = ", "
+) -> str:
+    """Write at most `limit` items: "'a', 'b' and 3 more".
+
+    last : what stands before the last item of a list that is shown in full, such as " and "
+    """
+    texts = [quote(item) for item in items[:limit]]
+    if len(items) > limit:
+        return f"{', '.join(texts)} and {len(items) - limit:,} more"
+    return last.join([", ".join(texts[:-1]), texts[-1]]) if len(texts) > 1 else "".join(texts)

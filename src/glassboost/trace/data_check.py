@@ -9,8 +9,8 @@ import numpy as np
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.profile import Profiler
-from glassboost.data.schema import check_features, listing
-from glassboost.foundation.errors import GlassboostError
+from glassboost.data.schema import check_features
+from glassboost.foundation.errors import GlassboostError, listing
 from glassboost.trace.privacy import digests
 from glassboost.training.data_events import profiler_of
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
-from glassboost.data.schema import lie_in_runs, listing
+from glassboost.data.schema import lie_in_runs
 from glassboost.data.scoring import rules_to_apply
 from glassboost.foundation.arrays import Bools
 from glassboost.foundation.collective import Collective
-from glassboost.foundation.errors import warn
+from glassboost.foundation.errors import listing, warn
 from glassboost.model.ensemble import Model
 from glassboost.model.training_facts import ATTRIBUTE, TrainingFacts, read_facts
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from glassboost.analysis.classes import class_names
 from glassboost.analysis.diff.sides import Side, are_in_same_order
-from glassboost.analysis.wording import exact
+from glassboost.analysis.text import exact
 from glassboost.foundation.arrays import Array, Longs
 from glassboost.foundation.errors import counted
 

@@ -10,7 +10,7 @@ from glassboost.analysis.diff import cells
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.sides import Row, Side, numbers
 from glassboost.analysis.diff.wording import in_each, joined
-from glassboost.analysis.wording import exact
+from glassboost.analysis.text import exact
 from glassboost.foundation.errors import counted
 from glassboost.trace.privacy import FEWEST_ROWS
 

@@ -6,7 +6,7 @@ from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import LOSS, Changes
 from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.wording import in_each
-from glassboost.analysis.wording import exact
+from glassboost.analysis.text import exact
 from glassboost.foundation.errors import counted
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from glassboost.analysis.wording import parts_missing, threshold_test
+from glassboost.analysis.text import split_test
 from glassboost.data.schema import Schema
 from glassboost.model.tree import Tree
 
@@ -92,14 +92,13 @@ class Node:
 
     def condition(self, goes_left: bool = True) -> str:
         """Return what the rows of one child have in common, such as "age < 41.5"."""
-        if names := self["categories"]:
-            shown = ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
-            test = f"{'not in' if goes_left else 'in'} {{{shown}}}"
-        else:
-            test = threshold_test(self["threshold"], goes_left, self.tree.is_redacted)
-        takes_missing = self["default_left"] == goes_left and np.any(self["missing_hess"])
-        if takes_missing and not parts_missing(self["threshold"]):
-            test += " or missing"
+        test = split_test(
+            self["threshold"],
+            self["categories"],
+            goes_left,
+            is_rank=self.tree.is_redacted,
+            or_missing=self["default_left"] == goes_left and bool(np.any(self["missing_hess"])),
+        )
         return f"{self.feature_name} {test}"
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, Severity
-from glassboost.data.schema import listing
 from glassboost.foundation.arrays import Bools, Doubles, Longs
+from glassboost.foundation.errors import listing
 
 # A threshold is off by a quarter of a bin on average, which beyond this is under 1% of the rows.
 _FEW_BINS = 32

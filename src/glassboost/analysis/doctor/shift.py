@@ -7,8 +7,8 @@ import numpy as np
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.chance import RISK
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError
-from glassboost.data.schema import listing
 from glassboost.foundation.arrays import Bools, Doubles
+from glassboost.foundation.errors import listing
 
 # The distance between two normal distributions a quarter of a deviation apart.
 _NOTABLE_DISTANCE = 0.1

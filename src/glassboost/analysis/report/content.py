@@ -15,9 +15,9 @@ from glassboost.analysis.report.features import Features
 from glassboost.analysis.report.histograms import packed_histograms
 from glassboost.analysis.report.trees import by_interest, packed_trees
 from glassboost.analysis.result import plain
-from glassboost.analysis.why import wording
+from glassboost.analysis.text import STOP_REASONS, amount
 from glassboost.analysis.why.evidence import Evidence, whole_number
-from glassboost.analysis.why.wording import number
+from glassboost.foundation.errors import listing
 from glassboost.foundation.params import Params
 from glassboost.trace.reader import Trace
 
@@ -52,7 +52,7 @@ def gather(traces: Sequence[Trace], asked: Sequence[int]) -> dict[str, Any]:
             {
                 "parting": parting,
                 "opening": parting or ((asked[0], 0, 0) if asked else None),
-                "reasons": wording.REASONS,
+                "reasons": STOP_REASONS,
             }
         )
         | {"runs": drawn},
@@ -134,10 +134,10 @@ def _finding(finding: Any) -> dict[str, Any]:
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        return wording.listed([_text(each) for each in value])
+        return listing([_text(each) for each in value], quote=str)
     if isinstance(value, dict):
-        return wording.listed([f"{name}: {_text(each)}" for name, each in value.items()])
-    return number(value) if isinstance(value, float) else "none" if value is None else str(value)
+        return listing([f"{name}: {_text(each)}" for name, each in value.items()], quote=str)
+    return amount(value) if isinstance(value, float) else "none" if value is None else str(value)
 
 
 def _figures(trace: Trace, n_leaves: int) -> list[dict[str, str]]:
@@ -151,7 +151,7 @@ def _figures(trace: Trace, n_leaves: int) -> list[dict[str, str]]:
     at = trace.iterations.stop - 1 if best is None else best
     when = f"at round {at}, the {'last' if best is None else 'best'}"
     for row in trace.select("metrics", iteration=at).to_pylist()[-_MOST_SCORES:]:
-        figures.append((f"{row['dataset']} {row['name']}", number(row["value"]), when))
+        figures.append((f"{row['dataset']} {row['name']}", amount(row["value"]), when))
     return [dict(zip(("name", "value", "remark"), figure, strict=True)) for figure in figures]
 
 
@@ -171,12 +171,12 @@ def _worst_rows(trace: Trace) -> list[dict[str, Any]]:
 
 def _prediction(output: Any, is_multiclass: bool, classes: list[str]) -> str:
     if not is_multiclass:
-        return number(output, ".4g")
+        return amount(output, 4)
     return f"{_class_name(output.index(max(output)), classes)}, at {max(output):.3g}"
 
 
 def _class_name(label: Any, classes: list[str]) -> str:
-    return class_of(label, classes) or number(label)
+    return class_of(label, classes) or amount(label)
 
 
 def _why_no_rows(trace: Trace) -> str:

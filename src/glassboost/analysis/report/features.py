@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from glassboost.analysis.report.packing import rounded
-from glassboost.analysis.wording import exact
+from glassboost.analysis.text import exact
 from glassboost.foundation.arrays import Array, Doubles
 from glassboost.trace.reader import Trace
 

@@ -8,11 +8,10 @@ import numpy as np
 from glassboost.analysis.report.features import category_name
 from glassboost.analysis.report.gains import gain_curve
 from glassboost.analysis.report.packing import pack, rounded
+from glassboost.analysis.text import exact
 from glassboost.analysis.why.evidence import GIVE_DATA
-from glassboost.analysis.why.wording import listed
-from glassboost.analysis.wording import exact
 from glassboost.foundation.arrays import Doubles
-from glassboost.foundation.errors import GlassboostError, counted
+from glassboost.foundation.errors import GlassboostError, counted, listing
 from glassboost.trace.reader import Trace
 
 # Recomputing a round costs as much as training it, again for every few of its histograms.
@@ -56,7 +55,7 @@ def packed_histograms(
         held = sorted({int(key.partition("/")[0]) for key in packed})
         omissions.append(
             f"Histograms are shown for {'the' if all(whole) else 'the first'} nodes of "
-            f"{counted(len(held), 'round')}: {listed(held)}. "
+            f"{counted(len(held), 'round')}: {listing(held, quote=str)}. "
             "Ask for others with --round, or rounds=."
         )
     return packed

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from glassboost.analysis.why.wording import number
+from glassboost.analysis.text import amount
 from glassboost.foundation.version import __version__
 
 _LIBRARIES = ("vega", "vega-lite", "vega-embed")
@@ -19,7 +19,7 @@ def render(content: dict[str, Any]) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters["number"] = number
+    environment.filters["number"] = amount
     scripts = [_library(name) for name in _LIBRARIES]
     scripts.append('"use strict";\n' + "\n".join(_asset("page", name) for name in _OWN_SCRIPTS))
     return environment.from_string(_asset("page", "report.html.j2")).render(

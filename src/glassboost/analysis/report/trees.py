@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost.analysis.report.packing import pack
+from glassboost.analysis.text import admitting_value, amount
 from glassboost.analysis.why.splits import Split
-from glassboost.analysis.why.wording import admitting_value, amount
 from glassboost.foundation.errors import counted
 from glassboost.trace.reader import Trace
 
@@ -122,9 +122,9 @@ def _node(record: dict[str, Any], trace: Trace) -> dict[str, Any]:
     is_leaf, value = record["left"] < 0, record["leaf_value"]
     return {
         **{name: record[name] for name in ("node", "left", "right", "n_rows", "stop_reason")},
-        "grad": amount(record["grad"], ".4g"),
-        "hess": amount(record["hess"], ".4g"),
-        "value": amount(value, "+.4g") if is_leaf else None,
+        "grad": amount(record["grad"], 4),
+        "hess": amount(record["hess"], 4),
+        "value": amount(value, 4, signed=True) if is_leaf else None,
         "admitted_at": admitting_value(record["stop_reason"], record["admitted_at"]),
         "default_left": int(record["default_left"]),
         "n_categories": len(record["categories"]),

@@ -10,30 +10,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from glassboost.analysis import text
 from glassboost.analysis.result import Result
-from glassboost.analysis.why import wording
+from glassboost.analysis.text import amount
 from glassboost.analysis.why.evidence import Evidence, whole_number
 from glassboost.analysis.why.splits import Split
-from glassboost.analysis.why.wording import number
 from glassboost.data.schema import Schema
-from glassboost.foundation.errors import GlassboostError, counted, did_you_mean
+from glassboost.foundation.errors import GlassboostError, counted, did_you_mean, listing
 from glassboost.trace.reader import Trace
 
 _N_SHOWN = 5
 _N_PROBED_ROUNDS = 3
 _PLACE = ["iteration", "tree", "node"]
-_LOSSES = {
+_LOSSES = text.STOP_REASONS | {
     "outgained": "another feature gained more",
-    "tie": "an earlier column gained just as much",
-    "passed_over": "the model took a split that gains less",
-    "gamma": "its split gains less than gamma",
-    "min_child_weight": "its split leaves one side too light",
-    "no_gain": "its split does not lower the loss",
-    "no_candidate": "it does not tell the node's rows apart",
-    "constraint": "a monotone or interaction constraint forbade its split",
-    "column_sample": "column sampling left it out",
-    "max_leaves": "the tree already had all its leaves",
-    "unknown": "the model made a leaf there, and its file does not say why",
+    "tie": "an earlier column had the same gain",
+    "passed_over": "the model chose a split with less gain",
+    "column_sample": "column sampling left the feature out",
+    "unknown": "the model has a leaf there, and its file does not say why",
 }
 
 
@@ -75,7 +69,7 @@ class FeatureAnswer(Result):
     notes: list[str]
 
     def __str__(self) -> str:
-        return wording.paragraphs(
+        return text.paragraphs(
             self._win_lines(),
             _contest_lines("Greatest wins", self.best_wins),
             self._loss_lines(),
@@ -94,20 +88,20 @@ class FeatureAnswer(Result):
         rounds = f"round {first}" if first == last else f"rounds {first} to {last}"
         yield (
             f"Feature {self.feature} won {counted(self.n_wins, 'split')} in {rounds}. "
-            f"Its total gain of {number(self.total_gain)} "
+            f"Its total gain of {amount(self.total_gain)} "
             f"is {self.gain_share:.1%} of the run's, and ranks {self.rank}."
         )
         depths = [f"{count:,} at depth {depth}" for depth, count in self.wins_by_depth.items()]
-        yield f"It won {wording.listed(depths)}."
+        yield f"It won {listing(depths, quote=str)}."
 
     def _loss_lines(self) -> Iterator[str]:
         if self.losses:
             yield f"It came close, but lost, at {counted(sum(self.losses.values()), 'node')}:"
             rows = [[why, f"{n:,}", _LOSSES.get(why, "")] for why, n in self.losses.items()]
-            yield from wording.table(["Reason", "nodes", ""], rows, "<><")
+            yield from text.table(["Reason", "nodes", ""], rows, "<><")
         if self.lost_to:
             rivals = [f"{name} ({count:,})" for name, count in self.lost_to.items()]
-            yield f"It lost to {wording.listed(rivals)}."
+            yield f"It lost to {listing(rivals, quote=str)}."
         if self.n_out_of_sight:
             yield f"At {counted(self.n_out_of_sight, 'node')} it was not among the best few."
 
@@ -117,18 +111,18 @@ def _contest_lines(title: str, contests: list[Contest]) -> list[str]:
         [
             f"round {each.iteration}, tree {each.tree}, node {each.node}",
             each.split if each.outcome != "no_candidate" else "",
-            wording.amount(each.split.gain),
+            amount(each.split.gain),
             _outcome_text(each),
         ]
         for each in contests
     ]
-    return wording.table([title, "its split", "gain", ""], rows, "<<><") if rows else []
+    return text.table([title, "its split", "gain", ""], rows, "<<><") if rows else []
 
 
 def _outcome_text(contest: Contest) -> str:
     if contest.outcome == "outgained" and contest.winner:
         margin = contest.split.margin
-        return f"lost to {contest.winner}" + (f" by {number(margin)}" if margin > 0 else "")
+        return f"lost to {contest.winner}" + (f" by {amount(margin)}" if margin > 0 else "")
     if contest.outcome == "tie":
         return f"tied with {contest.winner}"
     return "" if contest.outcome == "won" else contest.outcome
@@ -172,7 +166,7 @@ def _column_of(feature: Any, schema: Schema) -> int:
         return whole_number(feature, range(schema.n_columns), "column", "The training data")
     names = [schema.name(column) for column in range(schema.n_columns)]
     if feature not in names:
-        hint = did_you_mean(feature, names[:10_000]) or f" It has {wording.listed(names)}."
+        hint = did_you_mean(feature, names[:10_000]) or f" It has {listing(names, quote=str)}."
         raise GlassboostError(f"The run has no feature {feature!r}.{hint}")
     return names.index(feature)
 

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from glassboost import events
+from glassboost.analysis import text
 from glassboost.analysis.result import Result
-from glassboost.analysis.why import wording
+from glassboost.analysis.text import amount, splits_on_missing
 from glassboost.analysis.why.evidence import Evidence, whole_number
 from glassboost.analysis.why.splits import Split, conditions_of
-from glassboost.analysis.why.wording import amount, number
-from glassboost.analysis.wording import parts_missing
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import GlassboostError, counted
 
@@ -52,23 +51,23 @@ class NodeAnswer(Result):
 
     def __str__(self) -> str:
         heading = [
-            f"{wording.tree_title(self.iteration, self.tree, self.class_name)}, node {self.node}: "
+            f"{text.tree_title(self.iteration, self.tree, self.class_name)}, node {self.node}: "
             f"a {'split' if self.split else 'leaf'} at depth {self.depth} "
             f"with {counted(self.n_rows, 'row')}.",
-            *(f"  {'and' if at else 'where':>5} {text}" for at, text in enumerate(self.path)),
+            *(f"  {'and' if at else 'where':>5} {test}" for at, test in enumerate(self.path)),
             f"Gradient sum {amount(self.grad)}, hessian sum {amount(self.hess)}.",
         ]
         verdict = self._stop()
         if self.split and self.children:
             verdict = self._victory(self.split, *self.children)
-        return wording.paragraphs(heading, verdict, self._ranking(), notes=self.notes)
+        return text.paragraphs(heading, verdict, self._ranking(), notes=self.notes)
 
     __repr__ = __str__
 
     def _victory(self, split: Split, left: int, right: int) -> Iterator[str]:
         gain = amount(split.gain)
         default, other = (left, right) if split.default_left else (right, left)
-        if parts_missing(split.threshold):
+        if splits_on_missing(split.threshold):
             yield f"The split that won asks whether {split.feature} is missing, and gains {gain}."
             yield f"Missing values go to node {default}, and all other values to node {other}."
         else:
@@ -87,20 +86,20 @@ class NodeAnswer(Result):
         elif rival.margin == 0:
             yield f"The runner-up, {rival.feature}, gains just as much. The earlier column wins."
         elif rival.margin < 0:
-            yield f"{rival.feature} would have gained {number(-rival.margin)} more."
+            yield f"{rival.feature} would have gained {amount(-rival.margin)} more."
         else:
             yield f"The runner-up, {rival.feature}, lost by a margin of {_margin(rival)}."
 
     def _stop(self) -> Iterator[str]:
         reason = self.stop_reason
         yield f"Its value is {amount(self.leaf_value)}."
-        if reason in wording.REASONS:
-            yield f"Growth stopped by {reason}: {wording.REASONS[reason]}."
+        if reason in text.STOP_REASONS:
+            yield f"Growth stopped by {reason}: {text.STOP_REASONS[reason]}."
         else:
             yield "Why growth stopped is not known."
         best = self.refused
         if best and best.gain > 0:
-            yield f"The best refused split is {best}, with a gain of {number(best.gain)}."
+            yield f"The best refused split is {best}, with a gain of {amount(best.gain)}."
         if reason == "max_depth" and best and best.rejected_by:
             yield f"A greater max_depth alone would not split it: {best.rejected_by} refuses too."
         elif self.admitted_at is not None:
@@ -122,16 +121,16 @@ class NodeAnswer(Result):
             for split in (best, *self.runners_up)
         ]
         header = ["Candidate", "gain", "margin", "hessian left | right", "verdict"]
-        return wording.table(header, rows, "<>>><")
+        return text.table(header, rows, "<>>><")
 
 
 def _margin(split: Split) -> str:
     if np.isnan(split.margin):
         return ""
     if split.margin < 0:
-        return f"{number(-split.margin)} ahead"
+        return f"{amount(-split.margin)} ahead"
     best = split.gain + split.margin
-    return number(split.margin) + (f" ({split.margin / best:.1%})" if best > 0 else "")
+    return amount(split.margin) + (f" ({split.margin / best:.1%})" if best > 0 else "")
 
 
 def explain_node(evidence: Evidence, iteration: int, tree: int, node: int) -> NodeAnswer:
@@ -167,7 +166,7 @@ def explain_node(evidence: Evidence, iteration: int, tree: int, node: int) -> No
         None if is_split else first,
         [Split.of(other, trace, other["rejected_by"], best) for other in others],
         reason,
-        wording.admitting_value(reason, record["admitted_at"]),
+        text.admitting_value(reason, record["admitted_at"]),
         notes,
         evidence.class_of_tree(tree),
     )

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glassboost.analysis import text
 from glassboost.analysis.classes import class_names, class_of
 from glassboost.analysis.result import Result
-from glassboost.analysis.why import wording
+from glassboost.analysis.text import amount, exact
 from glassboost.analysis.why.evidence import Evidence, label_of, whole_number
-from glassboost.analysis.why.wording import number
-from glassboost.analysis.wording import exact
 from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Doubles, Ints
-from glassboost.foundation.errors import GlassboostError, counted
+from glassboost.foundation.errors import GlassboostError, counted, listing
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
@@ -66,7 +65,7 @@ class RowAnswer(Result):
     classes: list[str]
 
     def __str__(self) -> str:
-        return wording.paragraphs(
+        return text.paragraphs(
             self._heading_lines(),
             self._loss_lines(),
             _tree_lines("Helped most", self.helped),
@@ -80,15 +79,15 @@ class RowAnswer(Result):
     def _heading_lines(self) -> Iterator[str]:
         label = "no label"
         if self.label is not None:
-            label = f"the label {class_of(self.label, self.classes) or number(self.label)}"
-        prediction = number(self.prediction)
+            label = f"the label {class_of(self.label, self.classes) or amount(self.label)}"
+        prediction = amount(self.prediction)
         if self.margin != self.prediction:
-            prediction += f", from a margin of {number(self.margin)}"
+            prediction += f", from a margin of {amount(self.margin)}"
         rounds = counted(self.n_rounds, "round")
         yield f"Row {self.row} has {label}. After {rounds} its prediction is {prediction}."
         if np.size(self.margin) == len(self.classes) > 1:
             likeliest = self.classes[np.argmax(self.margin)]
-            order = wording.listed(self.classes)
+            order = listing(self.classes, quote=str)
             yield f"The likeliest class is {likeliest}. Lists are in the order {order}."
         elif len(self.classes) == 2:
             yield f"Higher values speak for {self.classes[1]}, and lower for {self.classes[0]}."
@@ -101,12 +100,12 @@ class RowAnswer(Result):
         rows = [
             [
                 f"after round {step - 1}" if step else "at the start",
-                number(self.losses[step]),
+                amount(self.losses[step]),
                 "its lowest" if step == lowest else "",
             ]
             for step in sorted({0, lowest, *np.minimum(steps, self.n_rounds).tolist()})
         ]
-        yield from wording.table(["Loss by round", "loss", ""], rows, "<><")
+        yield from text.table(["Loss by round", "loss", ""], rows, "<><")
 
     def _contribution_lines(self) -> list[str]:
         shown, rest = (
@@ -114,13 +113,14 @@ class RowAnswer(Result):
             self.contributions[_N_SHOWN_FEATURES:],
         )
         rows = [
-            [each.feature, _cell(each.value), number(each.contribution, "+.4g")] for each in shown
+            [each.feature, _cell(each.value), amount(each.contribution, 4, signed=True)]
+            for each in shown
         ]
         if rest:
             total = np.sum([each.contribution for each in rest], axis=0)
-            rows.append([f"({counted(len(rest), 'other')})", "", number(total, "+.4g")])
-        rows.append(["(bias)", "", number(self.bias, "+.4g")])
-        return wording.table(["Feature", "value", "contribution"], rows, "<>>")
+            rows.append([f"({counted(len(rest), 'other')})", "", amount(total, 4, signed=True)])
+        rows.append(["(bias)", "", amount(self.bias, 4, signed=True)])
+        return text.table(["Feature", "value", "contribution"], rows, "<>>")
 
 
 def _cell(value: float | str | None) -> str:
@@ -134,12 +134,12 @@ def _tree_lines(title: str, changes: list[TreeChange]) -> list[str]:
         [
             f"round {change.iteration}, tree {change.tree}",
             change.leaf,
-            number(change.leaf_value, "+.4g"),
-            number(change.loss_change, "+.4g"),
+            amount(change.leaf_value, 4, signed=True),
+            amount(change.loss_change, 4, signed=True),
         ]
         for change in changes
     ]
-    return wording.table([title, "leaf", "value", "loss change"], rows, "<>>>") if rows else []
+    return text.table([title, "leaf", "value", "loss change"], rows, "<>>>") if rows else []
 
 
 def explain_row(evidence: Evidence, row: int) -> RowAnswer:

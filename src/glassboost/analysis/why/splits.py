@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from glassboost.analysis.why.wording import listed
-from glassboost.analysis.wording import parts_missing, threshold_test
+from glassboost.analysis.text import split_test
 from glassboost.foundation.arrays import Records
 from glassboost.trace.reader import Trace
-
-_CATEGORY_LETTERS = 30
 
 
 @dataclass(frozen=True)
@@ -49,14 +46,15 @@ class Split:
             trace.is_redacted,
         )
 
-    def test(self, left: bool | None = None) -> str:
-        """Return what holds on one side: by default, the side that reads more plainly."""
-        if self.threshold is None:
-            return f"{'not in' if left else 'in'} {{{listed(self.categories, _CATEGORY_LETTERS)}}}"
-        return threshold_test(self.threshold, left is not False, self.is_rank)
+    def test(self, left: bool | None = None, or_missing: bool = False) -> str:
+        """Return what holds in one child. By default that is "< 3" or "in {a, b}"."""
+        left = not self.categories if left is None else left
+        return split_test(
+            self.threshold, self.categories, left, is_rank=self.is_rank, or_missing=or_missing
+        )
 
-    def condition(self, left: bool | None = None) -> str:
-        return f"{self.feature} {self.test(left)}"
+    def condition(self, left: bool | None = None, or_missing: bool = False) -> str:
+        return f"{self.feature} {self.test(left, or_missing)}"
 
     __str__ = condition
 
@@ -76,6 +74,5 @@ def conditions_of(nodes: Records, node: int, trace: Trace) -> list[str]:
     for parent, left in turns_to(nodes, node):
         split = Split.of(nodes[parent], trace)
         takes_missing = split.default_left == left and nodes["missing_hess"][parent].any()
-        takes_missing = takes_missing and not parts_missing(split.threshold)
-        conditions.append(split.condition(left) + (" or missing" if takes_missing else ""))
+        conditions.append(split.condition(left, takes_missing))
     return conditions

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from glassboost.analysis import text
 from glassboost.analysis.classes import class_names, class_of
 from glassboost.analysis.result import Result
-from glassboost.analysis.why import wording
+from glassboost.analysis.text import amount
 from glassboost.analysis.why.evidence import Evidence, label_of
 from glassboost.analysis.why.splits import Split
-from glassboost.analysis.why.wording import number
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import counted
 
@@ -64,21 +64,19 @@ class TreeAnswer(Result):
 
     def __str__(self) -> str:
         heading = (
-            f"{wording.tree_title(self.iteration, self.tree, self.class_name)}: "
+            f"{text.tree_title(self.iteration, self.tree, self.class_name)}: "
             f"{counted(self.n_leaves, 'leaf', 'leaves')}, depth {self.depth}, "
-            f"{counted(self.n_rows, 'row')}, total gain {number(self.total_gain)}."
+            f"{counted(self.n_rows, 'row')}, total gain {amount(self.total_gain)}."
         )
-        splits = [
-            [split, node, wording.amount(split.gain)] for node, split in self.best_splits.items()
-        ]
+        splits = [[split, node, amount(split.gain)] for node, split in self.best_splits.items()]
         stops = [
-            [reason or "unknown", f"{count:,}", wording.REASONS.get(reason, "")]
+            [reason or "unknown", f"{count:,}", text.STOP_REASONS.get(reason, "")]
             for reason, count in self.stop_reasons.items()
         ]
-        return wording.paragraphs(
+        return text.paragraphs(
             [heading],
-            wording.table(["Greatest splits", "node", "gain"], splits, "<>>") if splits else [],
-            wording.table(["Growth stopped by", "leaves", ""], stops, "<><"),
+            text.table(["Greatest splits", "node", "gain"], splits, "<>>") if splits else [],
+            text.table(["Growth stopped by", "leaves", ""], stops, "<><"),
             *(_effect_lines(self.effect) if self.effect else ()),
             notes=self.notes,
         )
@@ -88,25 +86,25 @@ class TreeAnswer(Result):
 
 def _effect_lines(effect: Effect) -> Iterator[list[str]]:
     yield [
-        f"It took the mean training loss from {number(effect.loss_before)} to "
-        f"{number(effect.loss_after)}: it helped {counted(effect.n_helped, 'row')} "
+        f"It took the mean training loss from {amount(effect.loss_before)} to "
+        f"{amount(effect.loss_after)}: it helped {counted(effect.n_helped, 'row')} "
         f"and hurt {effect.n_hurt:,}."
     ]
     for title, changes in (("Helped most", effect.helped), ("Hurt most", effect.hurt)):
         rows = [
             [
                 f"row {change.row}",
-                change.class_name or number(change.label),
+                change.class_name or amount(change.label),
                 change.leaf,
-                number(change.leaf_value, "+.4g"),
-                number(change.loss_before),
-                number(change.loss_after),
+                amount(change.leaf_value, 4, signed=True),
+                amount(change.loss_before),
+                amount(change.loss_after),
             ]
             for change in changes
         ]
         if rows:
             header = [title, "label", "leaf", "value", "loss before", "after"]
-            yield wording.table(header, rows, "<>>>>>")
+            yield text.table(header, rows, "<>>>>>")
 
 
 def explain_tree(evidence: Evidence, iteration: int, tree: int) -> TreeAnswer:

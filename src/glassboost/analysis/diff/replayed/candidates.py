@@ -6,7 +6,7 @@ from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import COLUMN_SHARES, Changes
 from glassboost.analysis.diff.replayed.witness import Witness
 from glassboost.analysis.diff.trees import Node
-from glassboost.analysis.wording import exact
+from glassboost.analysis.text import exact
 
 _TRIES = {
     "exact": "tries every gap between values (exact)",
