@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from glassboost.observers.breakpoints import Breakpoint
     from glassboost.observers.text_observer import TextObserver
     from glassboost.plotting import plot_importance, plot_tree, to_graphviz
+    from glassboost.replaying.recompute import open_trace
     from glassboost.replaying.run import replay
     from glassboost.sklearn import (
         XGBClassifier,
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
         XGBRFClassifier,
         XGBRFRegressor,
     )
-    from glassboost.trace.reader import Trace, open_trace
+    from glassboost.trace.reader import Trace
     from glassboost.trace.recorder import Recorder
     from glassboost.training.booster import Booster
     from glassboost.training.cross_validation import cv
@@ -51,6 +52,7 @@ _HOMES = {
     "observers.breakpoints": ("Breakpoint",),
     "observers.text_observer": ("TextObserver",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
+    "replaying.recompute": ("open_trace",),
     "replaying.run": ("replay",),
     "analysis.report": ("report",),
     "sklearn": (
@@ -61,7 +63,7 @@ _HOMES = {
         "XGBRFClassifier",
         "XGBRFRegressor",
     ),
-    "trace.reader": ("Trace", "open_trace"),
+    "trace.reader": ("Trace",),
     "trace.recorder": ("Recorder",),
     "training.booster": ("Booster",),
     "training.cross_validation": ("cv",),

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import glassboost as gb
-from glassboost.trace.privacy.view import as_private
+from glassboost.trace.private_view import as_private
 from tests.diff.planted import N_ROWS, X, Y, record, with_cell, with_item
 
 ORDER = np.random.default_rng(1).permutation(N_ROWS)

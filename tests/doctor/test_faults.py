@@ -4,7 +4,7 @@ import pytest
 
 import glassboost as gb
 from glassboost.analysis.doctor import RULES
-from glassboost.trace.privacy.view import as_private
+from glassboost.trace.private_view import as_private
 from tests.doctor.experiments import FIXES, alarms, healthy
 from tests.doctor.faults import FAULTS
 

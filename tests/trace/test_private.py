@@ -14,7 +14,7 @@ import glassboost as gb
 from glassboost.foundation.hashing import hash_of
 from glassboost.testing.baselines import TrainingBaseline
 from glassboost.trace import writer
-from glassboost.trace.privacy.view import as_private
+from glassboost.trace.private_view import as_private
 from tests.trace import runs
 from tests.trace.payroll import PARAMS, cells, leaks, matrix, payroll, record
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import glassboost as gb
-from glassboost.trace import read_ahead
+from glassboost.replaying import read_ahead
 from glassboost.training.trainer import Trainer
 from tests.datasets import base_data
 from tests.trace.runs import CASES, SAMPLING, assert_same_bits, case, frame, get, matrix, record

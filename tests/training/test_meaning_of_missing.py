@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import glassboost as gb
-from glassboost.trace.data_check import check_data
+from glassboost.replaying.data_check import check_data
 from tests.data.naive import Batches, in_batches
 from tests.parity import trees_of
 

@@ -64,9 +64,9 @@ def predict(
 
 def _model_file(model: Path) -> Path:
     from glassboost.cli.runs import private_model_file
+    from glassboost.replaying.recompute import open_trace
     from glassboost.trace import folder
     from glassboost.trace.destination import settled
-    from glassboost.trace.reader import open_trace
 
     if not model.exists():
         raise GlassboostError(f"No such run or model file: {model}")

@@ -13,7 +13,7 @@ from glassboost.foundation.atomic_writes import Drafts
 from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.observers.text_log import checked_limit
 from glassboost.trace.folder import MANIFEST, MODEL
-from glassboost.trace.privacy.view import shareable
+from glassboost.trace.private_view import shareable
 from glassboost.trace.reader import Trace
 
 FORMATS = ("csv", "text", "tensorboard")

@@ -21,9 +21,10 @@ from glassboost.replaying.claims import Claims, Config, gather
 from glassboost.replaying.fits import is_fair_sample, outgrow_their_sample
 from glassboost.replaying.inference import Account, settle
 from glassboost.replaying.matrices import holds_bins, own_matrix
+from glassboost.replaying.recompute import open_trace
 from glassboost.replaying.session import Session, trees_of
 from glassboost.replaying.source import load_model, prepared
-from glassboost.trace.reader import Trace, open_trace
+from glassboost.trace.reader import Trace
 from glassboost.trace.recorder import Recorder
 from glassboost.training.arguments import Evals, checked_evals, require_matrix
 from glassboost.training.evaluation import Evaluator, metric_names

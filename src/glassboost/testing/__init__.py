@@ -8,6 +8,8 @@ if TYPE_CHECKING:
 
 __all__ = ["assert_same_training"]
 
+UPDATE_FLAG = "--glassboost-update"
+
 
 def assert_same_training(
     baseline: "Trace | str | os.PathLike[str]", trace: "Trace | str | os.PathLike[str]"

@@ -9,12 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from glassboost.foundation.errors import GlassboostError
-from glassboost.testing import assert_same_training
-from glassboost.testing.plugin import UPDATE_FLAG
-from glassboost.trace import folder
+from glassboost.testing import UPDATE_FLAG, assert_same_training
+from glassboost.trace import folder, private_view
 from glassboost.trace.destination import Claim
-from glassboost.trace.privacy import view
-from glassboost.trace.reader import Trace, open_trace
+from glassboost.trace.reader import Trace
 from glassboost.trace.recorder import Recorder
 
 _LONGEST_NAME = 80
@@ -50,7 +48,7 @@ class TrainingBaseline:
         if name in self._used:
             raise GlassboostError("This test checks several runs, so give each its own `name`.")
         self._used.add(name)
-        trace, baseline = trace if isinstance(trace, Trace) else open_trace(trace), self.path(name)
+        trace, baseline = trace if isinstance(trace, Trace) else Trace(trace), self.path(name)
         if self._update:
             _store(trace, baseline)
         elif not (baseline / folder.MANIFEST).exists():
@@ -83,7 +81,7 @@ def _store(trace: Trace, baseline: Path) -> None:
 
 def _files_of(trace: Trace) -> dict[str, bytes]:
     if trace.level == "private":  # One of version 1 still holds values of the data.
-        return view.files_of(view.as_private(trace))
+        return private_view.files_of(private_view.as_private(trace))
     parts = [
         f"{table}/{part.name}"
         for table, n_parts in trace.manifest["parts"].items()

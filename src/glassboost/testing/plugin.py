@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from glassboost.testing import UPDATE_FLAG
+
 if TYPE_CHECKING:
     from glassboost.testing.baselines import TrainingBaseline
-
-UPDATE_FLAG = "--glassboost-update"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -2,12 +2,13 @@
 
 import html
 import json
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -29,18 +30,13 @@ _NODE_KEYWORDS = ("histogram", "split_candidates", "node")
 _DATASET_KEYWORDS = ("output", "metric", *(k for k in tables.TABLE_OF if k != "float32_merges"))
 
 
-def open_trace(
-    path: str | os.PathLike[str],
-    data: "DMatrix | None" = None,
-    evals: "Sequence[tuple[DMatrix, str]]" = (),
-    obj: Callable[..., Any] | None = None,
-) -> "Trace":
-    """Open the trace in the folder `path`, as it is now: the run may still be going on.
+class Recomputer(Protocol):
+    """Rebuilds the arrays that a trace did not store. `replaying/recompute.py` implements it."""
 
-    data : the training matrix. With it, `get` recomputes the arrays that were not stored.
-    evals, obj : as given to `train`; needed only to recompute what depends on them
-    """
-    return Trace(path, data, evals, obj)
+    @property
+    def is_reordered(self) -> bool: ...
+
+    def get(self, keyword: str, place: Mapping[str, Any]) -> Any: ...
 
 
 def _snapshot(path: Path) -> tuple[dict[str, Any], dict[str, list[Path]]]:
@@ -61,15 +57,12 @@ def _snapshot(path: Path) -> tuple[dict[str, Any], dict[str, list[Path]]]:
 
 
 class Trace:
-    """Tables load on first use. In their `dataset` columns, null means the training rows."""
+    """A recorded run. `open_trace` also takes its data, to recompute what was not stored.
 
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        data: "DMatrix | None" = None,
-        evals: "Sequence[tuple[DMatrix, str]]" = (),
-        obj: Callable[..., Any] | None = None,
-    ) -> None:
+    Tables load on first use. In their `dataset` columns, null means the training rows.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = folder.locate(Path(path).expanduser().absolute())
         self.manifest, self._parts = _snapshot(self.path)
         self.schema: Schema = manifest.schema_of(self.manifest)
@@ -78,22 +71,89 @@ class Trace:
         self.n_iterations: int = self.manifest["n_iterations"]
         self._tables: dict[str, pa.Table] = {}
         self._read_part = lru_cache(maxsize=1)(folder.read_part)
-        self.data, self.evals, self.obj = data, evals, obj
-        self._recomputer = None
-        if data is not None and self.is_redacted:
-            from glassboost.foundation.threads import thread_count
-            from glassboost.trace.data_check import check_data
+        self.attach(None)
 
-            check_data(self, data, None, thread_count(None))
-        elif data is not None:
-            from glassboost.trace.recompute import Recomputer
+    def attach(
+        self,
+        data: "DMatrix | None",
+        evals: "Sequence[tuple[DMatrix, str]]" = (),
+        obj: Callable[..., Any] | None = None,
+        recomputer: Recomputer | None = None,
+    ) -> None:
+        """Keep the run's inputs beside the trace. `open_trace` checks them, then calls this."""
+        self.data, self.evals, self.obj, self._recomputer = data, evals, obj, recomputer
 
-            self._recomputer = Recomputer(self, data, evals, obj)
+    @property
+    def origin(self) -> str:
+        """One of "training", "replay" (of a saved model) and "xgboost" (of XGBoost's training)."""
+        return str(self.manifest["origin"])
+
+    @property
+    def is_replayed(self) -> bool:
+        """Whether the trees came from a model, rather than being grown by the recorded run."""
+        return self.origin != "training"
+
+    @property
+    def state(self) -> str:
+        """One of "running", "complete", "interrupted" and "failed"."""
+        return str(self.manifest["state"])
 
     @property
     def complete(self) -> bool:
-        """Whether the run has ended, and ended well."""
-        return bool(self.manifest["state"] == "complete")
+        """Whether the run has ended without an error."""
+        return self.state == "complete"
+
+    @property
+    def error(self) -> str | None:
+        """The exception that ended the run, as "Type: message"."""
+        return self.manifest["error"] or None
+
+    @property
+    def has_custom_objective(self) -> bool:
+        return bool(self.manifest["custom_objective"])
+
+    @property
+    def rules_version(self) -> int:
+        """The version of the rules that grew the trees: see `RULES_VERSION` in `grow/`."""
+        return int(self.manifest["rules_version"])
+
+    @property
+    def library_version(self) -> str | None:
+        """The release of glassboost that wrote the trace."""
+        return self.manifest.get("library_version")
+
+    @property
+    def eval_names(self) -> tuple[str, ...]:
+        return tuple(self.manifest["eval_names"])
+
+    @property
+    def intercept(self) -> tuple[float, ...] | None:
+        """The margin that each output starts from, or None if the run ended before it had one.
+
+        A private trace has NaN for each output. Compare its `intercept_digest` instead.
+        """
+        stored = self.manifest["intercept"]
+        return None if stored is None else tuple(math.nan if x is None else x for x in stored)
+
+    @property
+    def intercept_digest(self) -> str | None:
+        """Only a private trace has one."""
+        return self.manifest["private"]["intercept_digest"] if self.is_redacted else None
+
+    @property
+    def withheld_sets(self) -> tuple[str | None, ...]:
+        """The sets that are too small for a private trace to describe. None is the training set."""
+        return tuple(self.manifest["private"]["withheld_sets"]) if self.is_redacted else ()
+
+    @property
+    def stored_keywords(self) -> frozenset[str]:
+        """The keywords that the trace stores for at least one round or dataset."""
+        return frozenset(self.manifest["keywords"])
+
+    @property
+    def details(self) -> Mapping[str, Any]:
+        """The JSON values that were given to `Recorder.annotate`."""
+        return dict(self.manifest["details"])
 
     @property
     def is_redacted(self) -> bool:
@@ -112,7 +172,7 @@ class Trace:
 
     @property
     def n_outputs(self) -> int:
-        return len(self.manifest["intercept"] or [0]) if self.is_redacted else self.model.n_outputs
+        return len(self.intercept or [0]) if self.is_redacted else self.model.n_outputs
 
     @property
     def iterations(self) -> range:
@@ -149,7 +209,7 @@ class Trace:
         manifest_checks.check_against_model(self.manifest, model.schema, model.n_outputs, self.path)
         # A tree follows from all before it, so the last shared round speaks for the rest.
         last = min(model.n_rounds, self.iterations.stop) - 1
-        if self.manifest["origin"] == "training" and last in self.iterations:
+        if not self.is_replayed and last in self.iterations:
             recorded = self.select("nodes", iteration=last, left=-1)["leaf_value"].to_pylist()
             trees = [model.trees[index] for index in model.tree_range(last, last + 1)]
             saved = [value for tree in trees for value in tree.value[tree.left < 0].ravel()]
@@ -237,9 +297,7 @@ class Trace:
         return {
             "path": str(self.path),
             **{key: self.manifest[key] for key in ("level", "origin", "state", "error")},
-            "objective": "custom"
-            if self.manifest["custom_objective"]
-            else self.params["objective"],
+            "objective": "custom" if self.has_custom_objective else self.params["objective"],
             "n_rows": n_rows[0] if n_rows else None,
             "n_features": self.schema.n_columns,
             "n_iterations": self.n_iterations,
@@ -247,8 +305,7 @@ class Trace:
         }
 
     def __repr__(self) -> str:
-        state = self.manifest["state"]
-        return f"<Trace {self.path}: {self.level}, {self.n_iterations} rounds, {state}>"
+        return f"<Trace {self.path}: {self.level}, {self.n_iterations} rounds, {self.state}>"
 
     def __str__(self) -> str:
         outline = self.to_dict()
@@ -279,10 +336,10 @@ class Trace:
             if not isinstance(number, Integral) or not 0 <= int(number) < 2**31:
                 raise GlassboostError(f"`{name}` takes a whole number from 0, not {number!r}.")
         if keyword in _DATASET_KEYWORDS and keyword not in events.TREE_KEYWORDS:
-            if dataset is not None and dataset not in self.manifest["eval_names"]:
+            if dataset is not None and dataset not in self.eval_names:
                 raise GlassboostError(
                     f"The run has no evaluation set {dataset!r}: "
-                    f"it has {self.manifest['eval_names'] or 'none'}."
+                    f"it has {list(self.eval_names) or 'none'}."
                 )
             place["dataset"] = dataset
         return place
@@ -297,12 +354,12 @@ class Trace:
             )
 
     def _from_tables(self, keyword: str, place: Mapping[str, Any]) -> Array | None:
-        if keyword == "intercept" and self.manifest["intercept"] is not None:
-            return np.array(self.manifest["intercept"], np.float32)
+        if keyword == "intercept" and self.intercept is not None:
+            return np.array(self.intercept, np.float32)
         if keyword == "quantile_sketch" and self._parts.get("cuts"):
             return np.column_stack([self.table("cuts")[name] for name in tables.CUT.names or ()])
         whole = "tree" if keyword == "node" else keyword
-        if whole not in tables.TABLE_OF or whole not in self.manifest["keywords"]:
+        if whole not in tables.TABLE_OF or whole not in self.stored_keywords:
             return None
         rows = self.select(tables.TABLE_OF[whole], **place)
         if not (len(rows) or self._may_be_empty(keyword, place)):
@@ -349,7 +406,7 @@ class Trace:
                 f"{message} A private trace stores no arrays, and no model to recompute them "
                 "from. Record the run at level 'summary' or 'full'."
             )
-        if self.is_redacted and place.get("dataset") in self.manifest["private"]["withheld_sets"]:
+        if place.get("dataset") in self.withheld_sets:
             return f"{message} A private trace withholds what describes so few rows."
         if "dataset" in place and place["dataset"] is None and keyword in ("metric", "overlap"):
             return f"{message} Name one of the evaluation sets in `dataset`."

@@ -14,8 +14,9 @@ from glassboost.analysis.diff.sides import Side
 from glassboost.analysis.diff.stages import Search
 from glassboost.analysis.result import Result
 from glassboost.foundation.errors import GlassboostError, counted
-from glassboost.trace.privacy.view import shareable
-from glassboost.trace.reader import Trace, open_trace
+from glassboost.replaying.recompute import open_trace
+from glassboost.trace.private_view import shareable
+from glassboost.trace.reader import Trace
 
 if TYPE_CHECKING:
     from glassboost.analysis.diff.seeds import SeedStudy

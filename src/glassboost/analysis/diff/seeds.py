@@ -17,7 +17,7 @@ from glassboost.foundation.collective import ALONE
 from glassboost.foundation.errors import GlassboostError, GlassboostWarning
 from glassboost.foundation.params import Params, resolve
 from glassboost.foundation.threads import thread_count
-from glassboost.trace.data_check import check_data, private_cuts
+from glassboost.replaying.data_check import check_data, private_cuts
 from glassboost.trace.reader import Trace
 from glassboost.training.evaluation import Evaluator, Scores
 from glassboost.training.prediction import squeezed

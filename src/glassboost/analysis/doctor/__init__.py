@@ -20,8 +20,9 @@ from glassboost.analysis.doctor import (
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import SEVERITIES, Diagnosis, Finding, NoEvidenceError
 from glassboost.foundation.errors import GlassboostError
-from glassboost.trace.privacy.view import shareable
-from glassboost.trace.reader import Trace, open_trace
+from glassboost.replaying.recompute import open_trace
+from glassboost.trace.private_view import shareable
+from glassboost.trace.reader import Trace
 
 __all__ = ["RULES", "Diagnosis", "Finding", "doctor"]
 

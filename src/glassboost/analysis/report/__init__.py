@@ -12,8 +12,9 @@ from glassboost.analysis.report.render import render
 from glassboost.analysis.result import Result
 from glassboost.foundation.atomic_writes import replacing
 from glassboost.foundation.errors import GlassboostError
-from glassboost.trace.privacy.view import shareable
-from glassboost.trace.reader import Trace, open_trace
+from glassboost.replaying.recompute import open_trace
+from glassboost.trace.private_view import shareable
+from glassboost.trace.reader import Trace
 
 TraceOrPath = Trace | str | os.PathLike[str]
 

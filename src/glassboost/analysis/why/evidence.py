@@ -10,8 +10,9 @@ from glassboost.analysis.classes import tree_classes
 from glassboost.data.meta import Meta
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params, resolve
+from glassboost.replaying.recompute import open_trace
 from glassboost.trace.privacy import READING_NOTE
-from glassboost.trace.reader import Trace, open_trace
+from glassboost.trace.reader import Trace
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from glassboost.data.profile import Profiler
 from glassboost.data.schema import check_features
 from glassboost.foundation.errors import GlassboostError, listing
 from glassboost.trace.privacy import digests
+from glassboost.trace.reader import Trace
 from glassboost.training.data_events import profiler_of
-
-if TYPE_CHECKING:
-    from glassboost.trace.reader import Trace
 
 _ROLE_NAMES = {
     "label": "the label",
@@ -25,7 +23,7 @@ _ROLE_NAMES = {
 }
 
 
-def check_data(trace: "Trace", data: DMatrix, dataset: str | None, n_threads: int) -> Profiler:
+def check_data(trace: Trace, data: DMatrix, dataset: str | None, n_threads: int) -> Profiler:
     """Refuse `data` unless it holds the recorded set's rows, in any order. Return its profiler."""
     if not isinstance(data, DMatrix):
         raise GlassboostError(f"A trace's data must be a DMatrix, not {type(data).__name__}.")
@@ -48,7 +46,7 @@ def check_data(trace: "Trace", data: DMatrix, dataset: str | None, n_threads: in
     return profiler
 
 
-def private_cuts(trace: "Trace", data: DMatrix, n_threads: int) -> Cuts:
+def private_cuts(trace: Trace, data: DMatrix, n_threads: int) -> Cuts:
     """Make a private trace's cuts again from its training data, and check their digests."""
     key = digests.key_of(check_data(trace, data, None, n_threads).dataset(data.is_sparse))
     cuts = data.binned(trace.params["max_bin"], n_threads).cuts
@@ -62,7 +60,7 @@ def private_cuts(trace: "Trace", data: DMatrix, n_threads: int) -> Cuts:
 
 
 def _faults(
-    trace: "Trace", data: DMatrix, profiler: Profiler, recorded: dict[str, Any]
+    trace: Trace, data: DMatrix, profiler: Profiler, recorded: dict[str, Any]
 ) -> Iterator[str]:
     """Yield what differs, the most telling first."""
     if profiler.n_rows != recorded["n_rows"]:
@@ -85,7 +83,7 @@ def _faults(
 
 
 def _private_faults(
-    trace: "Trace", data: DMatrix, profiler: Profiler, recorded: dict[str, Any]
+    trace: Trace, data: DMatrix, profiler: Profiler, recorded: dict[str, Any]
 ) -> Iterator[str]:
     """Check the training set, whose own digests are the key of a private trace's."""
     if profiler.n_rows != recorded["n_rows"]:
@@ -98,7 +96,7 @@ def _private_faults(
 
 
 def _meta_faults(
-    trace: "Trace", profiler: Profiler, dataset: str | None, same_features: bool
+    trace: Trace, profiler: Profiler, dataset: str | None, same_features: bool
 ) -> Iterator[str]:
     for role, name in _ROLE_NAMES.items():
         recorded = trace.select("meta_profiles", dataset=dataset, role=role)
@@ -114,6 +112,6 @@ def _meta_faults(
             yield f"the values of {name} are the same, but joined to other rows"
 
 
-def _columns(trace: "Trace", columns: Sequence[int] | Any) -> str:
+def _columns(trace: Trace, columns: Sequence[int] | Any) -> str:
     names = [trace.schema.name(int(column)) for column in columns]
     return f"column{'s' * (len(names) > 1)} {listing(names, limit=10)}"

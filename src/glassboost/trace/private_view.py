@@ -23,7 +23,8 @@ def as_private(trace: Trace) -> Trace:
     view.manifest = redactor.manifest(trace.manifest, trace.attributes)
     view.manifest["parts"] = dict.fromkeys(tables, 1)
     view.schema, view.params = manifest.schema_of(view.manifest), view.manifest["params"]
-    view.level, view.data, view.evals, view._recomputer = "private", None, (), None
+    view.level = "private"
+    view.attach(None, obj=trace.obj)
     view._tables, view._parts = tables, {name: trace._parts[name] for name in tables}
     return view
 

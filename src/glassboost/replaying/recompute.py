@@ -4,9 +4,10 @@ Training has no hidden state, so a round follows from the trees before it, the d
 the parameters. What comes out is compared with the round's recorded digests before it is shown.
 """
 
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,19 +22,37 @@ from glassboost.grow.dictation import Dictation
 from glassboost.model.ensemble import Model
 from glassboost.model.predict import leaf_indices
 from glassboost.objectives import Task, make_objective
+from glassboost.replaying.data_check import check_data
+from glassboost.replaying.read_ahead import Slot, slots_to_keep
 from glassboost.trace import summaries
-from glassboost.trace.data_check import check_data
-from glassboost.trace.read_ahead import Slot, slots_to_keep
+from glassboost.trace.reader import Trace
 from glassboost.trace.summaries import Summarizer
 from glassboost.training.data_events import announce_given
 from glassboost.training.first_model import tree_outputs
 from glassboost.training.margins import MarginCache
 from glassboost.training.trainer import Trainer
 
-if TYPE_CHECKING:
-    from glassboost.trace.reader import Trace
-
 Place = Mapping[str, Any]
+
+
+def open_trace(
+    path: str | os.PathLike[str],
+    data: DMatrix | None = None,
+    evals: Sequence[tuple[DMatrix, str]] = (),
+    obj: Callable[..., Any] | None = None,
+) -> Trace:
+    """Open the trace in the folder `path`, as it is now: the run may still be going on.
+
+    data : the training matrix. With it, `get` recomputes the arrays that were not stored.
+    evals, obj : as given to `train`; needed only to recompute what depends on them
+    """
+    trace, recomputer = Trace(path), None
+    if data is not None and trace.is_redacted:  # It has no model to recompute from.
+        check_data(trace, data, None, thread_count(None))
+    elif data is not None:
+        recomputer = Recomputer(trace, data, evals, obj)
+    trace.attach(data, evals, obj, recomputer)
+    return trace
 
 
 class Recomputer:
@@ -41,7 +60,7 @@ class Recomputer:
 
     def __init__(
         self,
-        trace: "Trace",
+        trace: Trace,
         data: DMatrix,
         evals: Sequence[tuple[DMatrix, str]],
         obj: Callable[..., Any] | None,
