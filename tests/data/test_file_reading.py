@@ -158,6 +158,14 @@ def test_parquet_types_give_the_cells_of_their_text(save, tmp_path):
         (lines("x;y", "1.234;1", "12;2"), "line 2, column 'x': '1.234' is ambiguous.*--decimal"),
         (lines("x,y", '"1,234",1', "12,2"), "'1,234' is ambiguous"),
         (lines("x,y", "01/02/2024,1"), "'01/02/2024' is ambiguous.*--dates"),
+        (
+            lines("x,y", "24-01-31,1", "24-02-15,2"),
+            "line 2, column 'x': '24-01-31' is ambiguous.*2031-01-24.*2024-01-31.*'year-first'",
+        ),
+        (lines("x,y", "24/01/31,1"), "'24/01/31' is ambiguous.*--dates"),
+        (lines("x,y", "24.01.31,1"), "'24.01.31' is ambiguous.*--dates"),
+        (lines("x,y", "99-12-31,1", "31-12-99,2"), "'31-12-99' and '99-12-31' differ"),
+        (lines("x,y", "55-01-31,1"), "'55-01-31'.*century"),
         (lines("x,y", "5%,1", "0.5,2"), "'0.5' and '5%' are not in one unit"),
         (lines("x,y", "5 kg,1", "7 lb,2"), "'7 lb' and '5 kg' are not in one unit"),
         (lines("x,x,y", "1,2,3"), "columns 1 and 2 are both called 'x'"),
@@ -173,6 +181,34 @@ def test_parquet_types_give_the_cells_of_their_text(save, tmp_path):
 def test_an_ambiguous_or_broken_file_is_refused_by_its_cause(save, content, message):
     with pytest.raises(GlassboostError, match=message):
         cells_of(read(save(content)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "order", "meant"),
+    [
+        (["24-01-31,,1", "99-12-31,,2"], None, date(2024, 1, 31)),
+        (["24-01-31,,1", "31-12-99,,2"], None, date(2031, 1, 24)),
+        (["24/01/31,,1", "NA,,2", "24/2/5,,2"], None, date(2024, 1, 31)),
+        (["01/02/03,,1", "12/31/03,,2"], None, date(2003, 1, 2)),
+        (["24-01-31,99-12-31,1"], None, date(2024, 1, 31)),
+        (["24-01-31,,1"], "year-first", date(2024, 1, 31)),
+        (["24-01-31,,1"], "day-first", date(2031, 1, 24)),
+    ],
+)
+def test_other_cells_or_the_option_say_where_a_short_year_stands(save, rows, order, meant):
+    spelling = Spelling({"date": order} if order else {})
+    table = read(save(lines("day,other,y", *rows)), spelling=spelling)
+    assert cells_of(table)["day"][0] == (meant - date(1970, 1, 1)).days
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("c", "stores only the codes.*cat.codes"), ("float", "trained on numbers.*same codes")],
+)
+def test_a_model_without_category_names_asks_for_codes(save, kind, message):
+    layout = Layout(Schema(2, ("city", "price"), (kind, "float")))
+    with pytest.raises(GlassboostError, match=f"line 2, column 'city': 'Köln'.*{message}"):
+        read_table_like(save(CLEAN), layout, FileOptions(), Spelling(), labelled=False)
 
 
 def test_options_settle_what_a_file_leaves_open(save):

@@ -26,6 +26,7 @@ class DecimalMark(enum.StrEnum):
 class DateOrder(enum.StrEnum):
     DAY_FIRST = "day-first"
     MONTH_FIRST = "month-first"
+    YEAR_FIRST = "year-first"
 
 
 class RowChoice(enum.StrEnum):
@@ -59,7 +60,9 @@ Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text file
 Decimal = Annotated[
     DecimalMark | None, Option(help="The decimal mark, where a file leaves it ambiguous.")
 ]
-Dates = Annotated[DateOrder | None, Option(help="How to read a date such as 01/02/2024.")]
+Dates = Annotated[
+    DateOrder | None, Option(help="How to read a date such as 01/02/2024 or 24-01-31.")
+]
 Missing = Annotated[
     list[str] | None,
     Option(metavar="TEXT", help="One more way to write a missing value. Repeatable."),

@@ -118,9 +118,9 @@ def _key(name: str | int) -> object:
     text = str(name)
     if whole := _WHOLE.fullmatch(text):
         return float(whole[1])
-    kind, (first, second), unit = read_cell(text)
+    kind, values, unit = read_cell(text)
     if kind in ("number", "date") and not unit and len(text) < 16:  # float64 holds 15 digits.
-        value = second if first is None else first
+        value = next(value for value in values if value is not None)
         return value if kind == "number" else (kind, value)
     return folded(text)
 

@@ -1,4 +1,4 @@
-"""What one cell of text can mean. Which meaning holds is for its column to decide."""
+"""Parse one cell of text in every way that fits it. `column_types` chooses among those ways."""
 
 import functools
 import math
@@ -60,19 +60,19 @@ SECONDS_A_DAY = 86_400
 
 
 class Cell(NamedTuple):
-    """A cell's value under each of two conventions; None where it cannot be read that way.
+    """A cell's value under each convention, or None where it cannot be read that way.
 
-    Numbers are read with a decimal point and with a decimal comma. Dates, in days since 1970, are
-    read day first and month first. Times of day are in seconds.
+    Numbers have two conventions: a decimal point and a decimal comma. Dates, in days since 1970,
+    have three: day first, month first and year first. Times of day are in seconds.
     """
 
     kind: Kind
-    values: tuple[float | None, float | None] = (None, None)
+    values: tuple[float | None, ...] = (None, None, None)
     unit: str = ""
 
 
 def tidy(text: str) -> str:
-    """Remove what the eye cannot see: stray spaces, and different codes for one letter."""
+    """Strip spaces and invisible characters, and normalise Unicode."""
     if text.isascii():
         return text.strip(" \t\r\n\0\x1a").replace("\r\n", "\n")
     text = unicodedata.normalize("NFC", text).translate(_INVISIBLE).replace("\r\n", "\n")
@@ -80,15 +80,15 @@ def tidy(text: str) -> str:
 
 
 def folded(name: str) -> str:
-    """The form in which two spellings of one name are equal."""
+    """A key for comparing names that ignores letter case, spacing and a final full stop."""
     plain = " ".join(unicodedata.normalize("NFKC", tidy(name)).casefold().split())
     return plain.rstrip(".") or plain
 
 
 def column_key(name: str) -> str:
-    """Like `folded`, and blind to what joins words: "Body Mass" is "body_mass".
+    """Like `folded`, but also ignores word separators: "Body Mass" equals "body_mass".
 
-    Also blind to the "#" with which NumPy and others start a header.
+    It ignores the "#" with which NumPy and others start a header.
     """
     return re.sub(r"(?<=\w)[-_. ]+(?=[^\W_])", " ", re.sub(r"^# ?(?=\w)", "", folded(name)))
 
@@ -111,9 +111,8 @@ def read_cell(text: str) -> Cell:
 def lacks_century(date: str) -> bool:
     """Whether a date's year is one from 50 to 68, which programs put in different centuries."""
     match = _DATE.fullmatch(tidy(date).translate(_TO_ASCII).lower())
-    if not match or (match["a"].isdigit() and len(match["a"]) == 4):
-        return False
-    return len(match["c"]) == 2 and "50" <= match["c"] <= "68"
+    ends = match.group("a", "c") if match else ()
+    return any(len(part) == 2 and "50" <= part <= "68" for part in ends)
 
 
 def _number(text: str) -> Cell | None:
@@ -147,21 +146,24 @@ def _date(text: str) -> Cell | None:
     seconds = _seconds(match) if match["hour"] else 0.0
     if seconds is None:
         return None
+    day_first, month_first = _days(c, b, a, seconds), _days(c, a, b, seconds)
+    year_first, mark = _days(a, b, c, seconds), match["mark"]
     if a.isdigit() and len(a) == 4:
-        values = (_days(a, b, c, seconds),) * 2
+        day_first = month_first = year_first
     elif not (a + b).isdigit():
-        values = (_days(c, b, a, seconds) if a.isdigit() else _days(c, a, b, seconds),) * 2
-    elif " " in match["mark"] or (match["mark"] != "/" and len(c) < 4 and len(a + b) < 4):
+        day_first = month_first = year_first = day_first if a.isdigit() else month_first
+    elif " " in mark or (mark != "/" and len(c) < 4 and len(a + b + c) < 6):
         return None  # More likely a version or a score, such as 1.2.10.
-    elif match["mark"] == ".":
-        values = (_days(c, b, a, seconds),) * 2  # Those who write dots put the day first.
-    else:
-        values = (_days(c, b, a, seconds), _days(c, a, b, seconds))
-    return None if values == (None, None) else Cell("date", values)
+    elif mark == "." and len(c) == 4:  # With dots, the month is never written first.
+        month_first = year_first = day_first
+    elif mark == ".":
+        month_first = None
+    values = (day_first, month_first, year_first)
+    return None if values == (None, None, None) else Cell("date", values)
 
 
 def _days(year: str, month: str, day: str, seconds: float) -> float | None:
-    if len(year) not in (2, 4):
+    if len(year) not in (2, 4) or not year.isdigit():
         return None
     century = 0 if len(year) == 4 else 1900 if year >= "69" else 2000  # As strptime reads %y.
     named = [number for number, name in enumerate(_MONTHS, 1) if name.startswith(month)]

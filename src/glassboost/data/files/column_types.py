@@ -1,8 +1,9 @@
 """Decide what each column of a file holds, from all of its cells, and then read it that way."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,9 @@ from glassboost.data.files.whole_columns import (
 )
 from glassboost.foundation.arrays import Doubles
 
-# For each kind of cell that has two conventions, their names in the order of `Cell.values`.
-CONVENTIONS = {"number": (".", ","), "date": ("day-first", "month-first")}
+# The ways to write a number or a date, in the order of `Cell.values`.
+CONVENTIONS = {"number": (".", ","), "date": ("day-first", "month-first", "year-first")}
 _NOUNS = {"number": "a number", "date": "a date", "time": "a time of day"}
-_EITHER = 2
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,10 @@ class _Example(NamedTuple):
 
 
 class _Tally:
-    """How many cells of each kind a column has, and the first cell of each kind and spelling.
+    """How many cells of each kind a column has, and the first example of each kind and unit.
 
-    witnesses : a cell that only convention 0 reads, one that only 1 reads, and one that reads
-        differently under _EITHER
+    clues : by kind, the cells whose value depends on the convention. Cells under one key fit the
+        same conventions and are ambiguous between the same ones, so only the first is kept.
     """
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class _Tally:
         self.lacks_century: _Example | None = None
         self.examples: dict[str, _Example] = {}
         self.units: dict[str, _Example] = {}
-        self.witnesses: dict[tuple[str, int], _Example] = {}
+        self.clues: dict[str, dict[tuple[int | None, ...], _Example]] = defaultdict(dict)
 
     def add(self, source: Source, batch: Batch, column: int) -> None:
         forms: Sequence[Form] = (".", ",", "iso")
@@ -82,14 +82,14 @@ class _Tally:
                 self._add_cell(_Example(row, text), count)
 
     def _add_plain(self, values: Doubles, batch: Batch, column: int, form: Form) -> None:
-        """Count the cells, and look closely at the few that can tell something new."""
+        """Count the cells, and parse only the few that may show the column's decimal mark."""
         cells, is_present = batch.cells[column], ~np.isnan(values)
         if not is_present.any():
             return
         self.counts["date" if form == "iso" else "number"] += int(is_present.sum())
         tests = [is_present, is_present & (values != 0)]
         is_text = cells.type == pa.string()
-        if is_text and form != "iso" and ("number", ".,".index(form)) not in self.witnesses:
+        if is_text and form != "iso" and self.fitting("number") != {form}:
             is_marked = is_present & flags(pc.match_substring(cells, form))
             if is_marked.any():
                 grouped = rf"^\s*[-+]?[1-9][0-9]{{0,2}}[{form}][0-9]{{3}}\s*$"
@@ -103,21 +103,26 @@ class _Tally:
                 self.examples.setdefault("number", example)
 
     def _add_cell(self, example: _Example, count: int) -> None:
-        kind, (first, second), unit = read_cell(example.text)
+        kind, values, unit = read_cell(example.text)
         if kind == "boolean":
             kind, self.n_booleans = "number", self.n_booleans + count
         self.counts[kind] += count
         self.examples.setdefault(kind, example)
-        if kind == "number" and (unit or first or second):  # Zero is zero in any unit.
+        if kind == "number" and (unit or any(values)):  # Zero is zero in any unit.
             self.units.setdefault(usual_spelling(unit), example)
             self.n_with_unit += count if unit else 0
         if kind == "number" and not {".", ","} & set(example.text):
             self.has_unmarked = True
         if kind == "date" and not self.lacks_century and lacks_century(example.text):
             self.lacks_century = example
-        if first != second:
-            reader = 0 if second is None else 1 if first is None else _EITHER
-            self.witnesses.setdefault((kind, reader), example)
+        if len(set(values)) > 1:
+            key = tuple(None if value is None else values.index(value) for value in values)
+            self.clues[kind].setdefault(key, example)
+
+    def fitting(self, kind: str) -> set[str]:
+        """The conventions under which every cell of this kind can be read."""
+        fits = [_values_by_convention(clue.text) for clue in self.clues[kind].values()]
+        return set(CONVENTIONS[kind]).intersection(*fits)
 
     @property
     def n_present(self) -> int:
@@ -166,7 +171,11 @@ class Column:
 
 
 class ColumnScan:
-    """One pass over `columns`. `given` is the user's word, and `usual` the training file's way."""
+    """Reads `columns` once, and then tells each one's type and how its values are written.
+
+    given : what the user's options say
+    usual : how the training file was written
+    """
 
     def __init__(
         self, source: Source, columns: Iterable[int], given: Spelling, usual: Spelling
@@ -176,12 +185,6 @@ class ColumnScan:
         for batch in source.batches() if self._tallies else ():
             for column, tally in self._tallies.items():
                 tally.add(source, batch, column)
-        self._proved = {
-            (kind, reader)
-            for tally in self._tallies.values()
-            for kind, reader in tally.witnesses
-            if kind == tally.kind and reader != _EITHER
-        }
 
     @property
     def spelling(self) -> Spelling:
@@ -202,7 +205,7 @@ class ColumnScan:
         return 0 < tally.n_booleans == tally.n_present
 
     def is_text(self, column: int) -> bool:
-        """Whether words are the rule in a column. If it has many values too, say so."""
+        """Whether a column is mostly text. Notes it if the column has many numbers or dates too."""
         tally = self._tallies[column]
         kind = tally.commonest_values
         if tally.kind == "text" and 4 * tally.counts[kind] >= tally.n_present:
@@ -212,6 +215,25 @@ class ColumnScan:
                 "are something else."
             )
         return tally.kind == "text"
+
+    def refuse_names(self, column: int, is_categorical: bool) -> None:
+        """Refuse names in a column for which a trained model knows only numbers."""
+        tally = self._tallies[column]
+        if "text" not in tally.examples or not (is_categorical or tally.kind == "text"):
+            return
+        row, text = tally.examples["text"]
+        if is_categorical:
+            problem = "the model stores only the codes of this column's categories, and no names"
+            remedy = "Replace each name with the code that it had in training (pandas' `cat.codes`)"
+        else:
+            problem = "the model was trained on numbers in this column, and has no category names"
+            remedy = "If names were turned into codes for training, write the same codes here"
+        raise self._source.error(
+            row,
+            column,
+            f"{quoted(text)} is not a number, but {problem}. {remedy}. "
+            f"If it marks a missing value, pass --missing {quoted(text)}.",
+        )
 
     def column(self, column: int, expected: ColumnType | None = None, advice: str = "") -> Column:
         """Read a column as its own cells suggest or, for a trained model, as `expected`."""
@@ -249,7 +271,7 @@ class ColumnScan:
         return Column(self._source, column, ColumnType(kind, self.unit(column)), convention)
 
     def _check_unit(self, column: int, expected: ColumnType | None, advice: str) -> None:
-        """A column has one unit, and no other than in training."""
+        """Refuse a column that mixes units, or has another unit than in training."""
         source, tally, name = self._source, self._tallies[column], self._source.names[column]
         written, found = self.unit(column), dict(tally.units)
         stated = ""
@@ -261,7 +283,7 @@ class ColumnScan:
         trained = in_cells or usual_spelling(usual.get(column_key(name), ""))
 
         named = [unit for unit in found if unit]
-        # A unit on a few cells may be there because theirs is not that of the rest.
+        # If only a few cells name a unit, the other cells may be in a different one.
         is_usual = written in (stated, trained) or 2 * tally.n_with_unit > tally.counts["number"]
         if named[1:] or (written and "" in found and not (is_usual and may_go_unsaid(written))):
             first, second = sorted(found[each] for each in [*named, ""][:2])
@@ -269,7 +291,7 @@ class ColumnScan:
                 second.row,
                 column,
                 f"{quoted(second.text)} and {quoted(first.text)} are not in one unit. "
-                f"Write them alike.{advice}",
+                f"Convert them to one.{advice}",
             )
         unit = written or stated
         if unit and trained:
@@ -291,35 +313,57 @@ class ColumnScan:
             )
 
     def _convention(self, column: int, kind: str, advice: str) -> int:
-        witnesses = self._tallies[column].witnesses
-        first, second, either = (witnesses.get((kind, reader)) for reader in range(3))
-        if first and second:
-            first, second = sorted((first, second))
-            what = "decimal mark" if kind == "number" else "order of day and month"
-            raise self._source.error(
-                second.row,
-                column,
-                f"{quoted(second.text)} and {quoted(first.text)} differ in their {what}. "
-                f"Write them alike.{advice}",
-            )
-        if first or second or not either or (kind == "number" and self._source.decimal_mark):
-            return int(bool(second))
-        convention = self._file_convention(kind)
-        if not convention and (kind == "date" or self._usual.separator == self._source.separator):
-            convention = self._usual.conventions.get(kind)
-        is_plain = kind == "number" and "." in either.text
-        if not convention and is_plain and self._takes_point(column):
-            convention = "."
-        cell = read_cell(either.text)
-        if not convention:
-            raise self._source.error(either.row, column, _ambiguity(either.text, cell))
-        reader = CONVENTIONS[kind].index(convention)
-        if not (is_plain and convention == ".") and kind not in self._given.conventions:
+        """Return the index of the column's convention, which is one that fits all of its cells."""
+        tally = self._tallies[column]
+        clues = sorted(tally.clues[kind].values())
+        if not clues:
+            return 0
+        fitting = [name for name in CONVENTIONS[kind] if name in tally.fitting(kind)]
+        if not fitting:
+            raise self._conflict(column, kind, clues, advice)
+        unclear = [
+            clue
+            for clue in clues
+            if len({_values_by_convention(clue.text)[name] for name in fitting}) > 1
+        ]
+        if not unclear or (kind == "number" and self._source.decimal_mark):
+            return CONVENTIONS[kind].index(fitting[0])
+        return CONVENTIONS[kind].index(self._choose(column, kind, fitting, unclear[0]))
+
+    def _conflict(self, column: int, kind: str, clues: list[_Example], advice: str) -> Exception:
+        """The error for a column whose cells fit no single convention."""
+
+        def n_shared(pair: tuple[_Example, _Example]) -> int:
+            first, second = (_values_by_convention(clue.text).keys() for clue in pair)
+            return len(first & second)
+
+        first, second = min(combinations(clues, 2), key=n_shared)
+        what = "decimal mark" if kind == "number" else "order of day and month, or of the year"
+        return self._source.error(
+            second.row,
+            column,
+            f"{quoted(second.text)} and {quoted(first.text)} differ in their {what}. "
+            f"Write them in the same way.{advice}",
+        )
+
+    def _choose(self, column: int, kind: str, fitting: list[str], unclear: _Example) -> str:
+        """Choose among several conventions that fit, by what is known from outside the column."""
+        hints = [self._file_convention(kind)]
+        if kind == "date" or self._usual.separator == self._source.separator:
+            hints.append(self._usual.conventions.get(kind))
+        has_point = kind == "number" and "." in unclear.text
+        if has_point and self._takes_point(column):
+            hints.append(".")
+        convention = next((hint for hint in hints if hint and hint in fitting), None)
+        if convention is None:
+            raise self._source.error(unclear.row, column, _ambiguity(unclear.text, fitting))
+        if not (has_point and convention == ".") and kind not in self._given.conventions:
+            value = _shown(read_cell(unclear.text), CONVENTIONS[kind].index(convention))
             self._source.note(
-                f"{quoted(either.text)} in column {self._source.names[column]!r} is read as "
-                f"{_shown(cell, reader)}, by the way that other {kind}s are written."
+                f"{quoted(unclear.text)} in column {self._source.names[column]!r} is read as "
+                f"{value}, by the way that other {kind}s are written."
             )
-        return reader
+        return convention
 
     def _takes_point(self, column: int) -> bool:
         """Whether 1.234 has a decimal point where no cell of the file proves it."""
@@ -330,8 +374,10 @@ class ColumnScan:
         return usual == "." if usual else not self._tallies[column].has_unmarked
 
     def _file_convention(self, kind: str) -> str | None:
-        proved = [name for n, name in enumerate(CONVENTIONS[kind]) if (kind, n) in self._proved]
-        return self._given.conventions.get(kind) or (proved[0] if len(proved) == 1 else None)
+        """The convention that the user gave, or else the only one that fits every column."""
+        fits = [tally.fitting(kind) for tally in self._tallies.values() if tally.kind == kind]
+        fitting = set(CONVENTIONS[kind]).intersection(*fits)
+        return self._given.conventions.get(kind) or (fitting.pop() if len(fitting) == 1 else None)
 
 
 def refuse_infinite(column: Column, batch: Batch, values: Doubles) -> None:
@@ -344,15 +390,23 @@ def refuse_infinite(column: Column, batch: Batch, values: Doubles) -> None:
     )
 
 
-def _ambiguity(text: str, cell: Cell) -> str:
+def _values_by_convention(text: str) -> dict[str, float]:
+    """A number's or date's value under each convention that fits it."""
+    cell = read_cell(text)
+    pairs = zip(CONVENTIONS[cell.kind], cell.values, strict=True)
+    return {name: value for name, value in pairs if value is not None}
+
+
+def _ambiguity(text: str, conventions: list[str]) -> str:
+    cell = read_cell(text)
     option = "--decimal" if cell.kind == "number" else "--dates"
-    first, second = (
-        f"{_shown(cell, reader)} (pass {option} {name!r})"
-        for reader, name in enumerate(CONVENTIONS[cell.kind])
+    choices = (
+        f"{_shown(cell, CONVENTIONS[cell.kind].index(name))} (pass {option} {name!r})"
+        for name in conventions
     )
-    return f"{quoted(text)} is ambiguous: it may be {first} or {second}."
+    return f"{quoted(text)} is ambiguous: it may be {' or '.join(choices)}."
 
 
-def _shown(cell: Cell, reader: int) -> str:
-    value = cell.values[reader] or 0.0
+def _shown(cell: Cell, convention: int) -> str:
+    value = cell.values[convention] or 0.0
     return f"{value:g}" if cell.kind != "date" else str(np.datetime64(int(value // 1), "D"))

@@ -156,13 +156,16 @@ def _reader_like(
     source: Source, survey: ColumnScan, layout: Layout, column: int, index: int
 ) -> Column | CategoryEncoder:
     """The reader of the model's `column`, which is the file's `index`."""
-    schema, advice = layout.schema, ""
+    schema = layout.schema
     if column in schema.categories:
         return CategoryEncoder(source, index, schema.categories[column])
-    if schema.types and schema.types[column] == "c":
-        advice = " The model stores no names for its categories: write the codes of its training."
+    expected = layout.reading(schema.name(column))
+    is_categorical = bool(schema.types and schema.types[column] == "c")
+    if expected.kind == "number":
+        survey.refuse_names(index, is_categorical)
+    if is_categorical:
         source.note(f"column {source.names[index]!r} is read as the codes of categories, from 0.")
-    return survey.column(index, layout.reading(schema.name(column)), advice)
+    return survey.column(index, expected)
 
 
 def _check_sheet(file: LocalFile, options: FileOptions) -> None:

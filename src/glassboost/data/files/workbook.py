@@ -115,8 +115,8 @@ def _cells_as_shown(sheet: CalamineSheet) -> list[list[Any]]:
 
 
 def _needs_decimal_mark(text: str) -> bool:
-    kind, (with_point, with_comma), _ = read_cell(text)
-    return kind == "number" and with_point != with_comma
+    kind, values, _ = read_cell(text)
+    return kind == "number" and len(set(values)) > 1
 
 
 def _spelt(cell: Any, avoids_marks: bool) -> str:
