@@ -28,9 +28,9 @@ def assert_nothing_is_left(client):
         import gc
         import socket
 
-        from glassboost.cluster.links import Door, Link
+        from glassboost.cluster.links import Link, Server
 
-        ours = [each for each in gc.get_objects() if type(each) in (Door, Link)]
+        ours = [each for each in gc.get_objects() if type(each) in (Server, Link)]
         held = [value for each in ours for value in vars(each).values()]
         return sum(isinstance(value, socket.socket) and value.fileno() >= 0 for value in held)
 

@@ -192,7 +192,7 @@ def test_a_fault_on_one_task_ends_the_job_and_a_checkpoint_resumes_it(spark, fau
     data = spark_frame(spark, features=X, label=y)
     saving = gb.callback.TrainingCheckPoint(tmp_path, interval=1)
     watchers = [saving, gb.Observer(strike, "gradient", iterations=2)]
-    cause = "broke off" if fault == "death" else "Worker 1: KeyError: 'spanner'"
+    cause = "Training on Spark failed" if fault == "death" else "Worker 1: KeyError: 'spanner'"
     with pytest.raises(gb.GlassboostError, match=cause):
         SparkXGBRegressor(num_workers=2, callbacks=watchers, **SETTINGS).fit(data)
     rest = SETTINGS | {"n_estimators": 1, "xgb_model": tmp_path / "model_1.ubj"}

@@ -1,4 +1,4 @@
-"""The `glassboost` command. Each command has a module, which imports what is slow only to run."""
+"""The `glassboost` command. Each command is a module, which delays slow imports until it runs."""
 
 from collections.abc import Sequence
 from typing import Annotated

@@ -38,7 +38,7 @@ _Codes = tuple[list[Any], Ints]
 
 
 class ClusterTable:
-    """`frame` has a column for each that the files hold, even for pandas' index."""
+    """Parquet files as a Dask `frame`, which has all of their columns and pandas' index."""
 
     def __init__(self, path: str, roles: Roles, skip_unlabelled: bool) -> None:
         self.path, self._roles = path, roles
@@ -64,7 +64,7 @@ class ClusterTable:
             self._skip_unlabelled()
 
     def settle(self, settings: dict[str, Any]) -> tuple[Layout, dict[str, Any]]:
-        """As the training data: choose the features, their categories and the objective."""
+        """Choose the features, their categories and the objective. For training data only."""
         roles, names = self._roles, self._feature_names()
         if not len(self.frame):
             raise GlassboostError(f"{self.path} has no rows.")
@@ -190,7 +190,7 @@ class ClusterTable:
 
 
 def _stored_schema(path: str) -> pa.Schema:
-    """The first file's. Dask does not tell which of its columns are pandas' index."""
+    """The first file's schema, since Dask does not say which columns are pandas' index."""
     system, _, paths = fsspec.get_fs_token_paths(path)
     files = system.find(paths[0])
     parts = [name for name in files if name.endswith((".parquet", ".parq", ".pq"))]
@@ -215,7 +215,7 @@ def _with_categories(
     for name, known in names.items():
         coded = _coded(frame[name], *codes[name])
         frame[name] = pd.Categorical.from_codes(coded, known) if known else np.nan
-    # Booleans with gaps arrive as objects.
+    # Booleans with missing values arrive as objects.
     return frame.astype({name: float for name in frame if frame[name].dtype == object})
 
 

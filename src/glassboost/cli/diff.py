@@ -60,9 +60,8 @@ def diff(
         except GlassboostError as error:
             if not data:
                 raise
-            hint = " If the runs had different files, give --data twice." * (
-                len(data) == 1 and run != run_a
-            )
+            shares_file = len(data) == 1 and run != run_a
+            hint = " If the runs had different files, give --data twice." if shares_file else ""
             raise GlassboostError(f"Cannot open {run} with {file}. {error}{hint}") from None
         if valid is not None:
             in_valid = replace(how, sheet=valid_sheet or sheet)

@@ -1,4 +1,4 @@
-"""Notes and errors go to standard error as plain lines, and each way to end has its status."""
+"""Print notes and errors to standard error, and turn exceptions into exit statuses."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ INTERRUPTED, PIPE_CLOSED = 130, 141
 
 
 def say(text: str) -> None:
-    """Write to standard error. A run must outlive a reader of its progress who has left."""
+    """Write to standard error. If that pipe is closed, training goes on."""
     try:
         print(printable(text), file=sys.stderr, flush=True)
     except BrokenPipeError:
@@ -34,7 +34,7 @@ def show(text: str) -> None:
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
+    """Escape control characters, so that a name from a file cannot control the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
@@ -67,7 +67,7 @@ def _cause(error: Exception) -> str:
 
 
 def _discard(stream: Any) -> None:
-    """Python flushes the stream again at exit, which would fail again."""
+    """Silence a broken stream. Otherwise Python would fail again when it flushes it at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

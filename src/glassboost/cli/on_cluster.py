@@ -98,7 +98,7 @@ def _matrix(
 
 
 def _summarize(out: Path, model: Model, history: EvalsLog) -> None:
-    """The summary listens where it runs, so here it is told the run from its trace."""
+    """Build the summary from the trace, since the client receives no events from the workers."""
     trace, summary = open_trace(out), Summary()
     summary.start(Run(trace.params, model, 0))
     for dataset, scores in history.items():

@@ -18,7 +18,7 @@ _ENDINGS = {"running": "was killed or is still training", "interrupted": "was in
 def predict(
     model: Annotated[
         Path,
-        Argument(metavar="RUN_OR_MODEL", help="A run's folder, or a model file, also XGBoost's."),
+        Argument(metavar="RUN_OR_MODEL", help="A run's folder, or an XGBoost-format model file."),
     ],
     data: Annotated[
         str, Argument(metavar="DATA", help="The rows to score, in any format that train takes.")
@@ -80,7 +80,7 @@ def _model_file(model: Path) -> Path:
 
 
 def _check_run(model_file: Path, model: "Model") -> None:
-    """What the run that holds a model says against it."""
+    """If the model is in a run's folder, check that the run is complete and can be trusted."""
     from glassboost.trace import folder, manifest
 
     run = model_file.parent
@@ -135,7 +135,7 @@ def _chosen_rounds(asked: int | None, n_rounds: int, best: str | None) -> int:
     if asked is None and best is not None and best.isdecimal() and int(best) + 1 < n_rounds:
         say(
             f"note: using the first {int(best) + 1} of {n_rounds} rounds, which early stopping "
-            "found best. --rounds chooses otherwise."
+            "found best. Pass --rounds to choose another number."
         )
         return int(best) + 1
     return asked or n_rounds

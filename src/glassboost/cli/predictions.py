@@ -1,4 +1,4 @@
-"""Give predictions their column and class names, and write them whole or not at all."""
+"""Give predictions their column and class names, and write them atomically."""
 
 import csv
 import gzip
@@ -17,7 +17,7 @@ from glassboost.data.files.layout import Layout
 from glassboost.data.files.source import quoted
 from glassboost.foundation.arrays import Array, Floats
 from glassboost.foundation.atomic_writes import replacing
-from glassboost.foundation.csv_escaping import inert
+from glassboost.foundation.csv_escaping import escape_formula
 from glassboost.foundation.errors import GlassboostError
 
 _ROWS_A_WRITE = 50_000
@@ -95,9 +95,9 @@ def _write(table: pa.Table, stream: IO[bytes], suffix: str) -> None:
 
 
 def _csv_pieces(table: pa.Table) -> Iterator[bytes]:
-    """Arrow spells each float32 in the fewest digits that read back as the same number."""
+    """Arrow writes each float32 in the fewest digits that read back as the same number."""
     names = table[0].unique().to_pylist() if table[0].type == pa.string() else []
-    guarded = {name: inert(name) for name in names if inert(name) != name}
+    guarded = {name: escape_formula(name) for name in names if escape_formula(name) != name}
     if guarded:
         say(
             f"note: class names such as {quoted(next(iter(guarded)))} are written after an "

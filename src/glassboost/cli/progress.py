@@ -1,4 +1,4 @@
-"""A bar on a terminal, and ten plain lines anywhere else."""
+"""Show training progress: a bar on a terminal, and otherwise ten plain lines."""
 
 from rich import progress
 from rich.console import Console

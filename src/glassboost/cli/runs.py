@@ -30,7 +30,7 @@ def recording(
 
     recorder, is_new = Recorder(out, level, overwrite=overwrite), not out.exists()
     if spelling is not None:
-        if level == "private":  # Units are the text of cells.
+        if level == "private":  # Units are copied from cells, so they are private too.
             spelling = replace(spelling, units={})
         recorder.attachments = {folder.SPELLING: spelling_bytes(spelling)}
     try:
@@ -92,7 +92,7 @@ def save_beside(model: "Model", out: Path) -> None:
 
 
 class ModelKeeper(Listener):
-    """Saves the model of a private run. One that broke off replaces no other."""
+    """Saves the model of a private run. An unfinished model never replaces an existing file."""
 
     def __init__(self, out: Path) -> None:
         self._out = out

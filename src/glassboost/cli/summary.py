@@ -113,7 +113,7 @@ class Summary(Listener):
 
 
 def _aligned(header: list[str], rows: list[list[str]], tails: Sequence[str] = ()) -> Iterator[str]:
-    """A name, figures that line up on the right, and what trails each row."""
+    """Format rows of a name, right-aligned figures and a trailing text."""
     lines = [header, *([f"  {name}".replace("\n", " "), *figures] for name, *figures in rows)]
     width = min(max(24, *(cell_len(line[0]) for line in lines)), 48)
     for index, (name, *figures) in enumerate(lines):

@@ -30,7 +30,7 @@ def settle_task(
     objective = settings.get("objective")
     if objective is None:
         objective, reason = _infer(table, settings, repeats)
-        say(f"Objective: {objective}, inferred because {reason}. --objective chooses another.")
+        say(f"Objective: {objective}, inferred because {reason}. --objective overrides this.")
     settings = settings | {"objective": objective}
     label = table.targets["label"]
     if not table.layout.classes and label.shape[1] == 1:

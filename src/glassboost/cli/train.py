@@ -100,7 +100,7 @@ def train(
     if valid is not None:
         how = replace(how, sheet=valid_sheet or sheet)
         tables["valid"] = read_table_like(valid, table.layout, how, table.spelling, labelled=True)
-    del table  # So that the cells go once their matrix is made.
+    del table  # Frees the cells once their matrix is made.
     _fit(tables, settings, rounds, early_stopping, stream, out, level.value, overwrite)
 
 

@@ -59,7 +59,7 @@ def read_matrix(
     layout = replace(layout, labels=tuple(labels or layout.labels), **named)  # type: ignore[arg-type]
     if not layout.labels and open_file(data, how.encoding).format != "libsvm":
         raise GlassboostError("The run does not say which column is the label. Give --label.")
-    # Had there been unlabelled rows, training would have had to skip them too.
+    # If the file has unlabelled rows, training must have skipped them too.
     how = replace(how, skip_unlabelled=True)
     table = read_table_like(data, layout, how, load_spelling(trace.path), labelled=True)
     if trace.params["objective"] == "survival:aft":

@@ -1,4 +1,4 @@
-"""`glassboost why`: the story of a node, a tree, a feature or a row."""
+"""`glassboost why`: explain a node, a tree, a feature or a row."""
 
 import json
 from pathlib import Path

@@ -18,18 +18,18 @@ Address = tuple[str, int]
 
 # A frame's tag and its length in bytes.
 _HEADER = struct.Struct("<IQ")
-# A rank, and the proof that its sender has the job's key.
-_GREETING = struct.Struct("<I32s")
+# The handshake: a rank, and an HMAC that proves that the sender has the job's key.
+_HANDSHAKE = struct.Struct("<I32s")
 # A host that vanishes sends no reset. These probes notice it within 20 seconds.
 _KEEPALIVE = {"TCP_KEEPIDLE": 5, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 5}
 # Up to here, a copy that joins header and payload costs less than a second packet.
 _SMALL_BYTES = 1 << 14
-_MOST_UNPROVEN = 64
+_MAX_PENDING = 64
 _POLL_SECONDS = 0.1
 
 
 class LinkError(Exception):
-    """Another member has gone or is silent. That is usually the echo of a fault elsewhere."""
+    """A peer disconnected or timed out. The real cause is usually an error on another worker."""
 
 
 def new_key() -> bytes:
@@ -51,16 +51,16 @@ class Link:
 
     @classmethod
     def to(cls, address: Address, peer: str, key: bytes, rank: int, timeout: float) -> "Link":
-        """Enter the `Door` at `address`. Each side proves to the other that it has `key`."""
+        """Connect to the `Server` at `address`. Each side proves to the other that it has `key`."""
         try:
             link = cls(socket.create_connection(address, min(timeout, 20)), peer, timeout)
         except OSError as error:
             raise LinkError(f"Cannot reach {peer} at {address[0]}:{address[1]}: {error}") from None
         try:
-            with link._explaining():
-                link._socket.sendall(_greeting(key, b"join", rank))
-            welcome = link._read(_GREETING.size).tobytes()
-            if not hmac.compare_digest(welcome, _greeting(key, b"welcome", rank)):
+            with link._as_link_error():
+                link._socket.sendall(_handshake(key, b"join", rank))
+            welcome = link._read(_HANDSHAKE.size).tobytes()
+            if not hmac.compare_digest(welcome, _handshake(key, b"welcome", rank)):
                 raise LinkError(f"What listens at {address[0]}:{address[1]} is not {peer}.")
         except BaseException:
             link.close()
@@ -70,7 +70,7 @@ class Link:
     def send(self, tag: int, payload: Array) -> None:
         """payload : uint8 (bytes,)"""
         header = _HEADER.pack(tag, len(payload))
-        with self._explaining():
+        with self._as_link_error():
             if len(payload) <= _SMALL_BYTES:
                 self._socket.sendall(header + payload.tobytes())
             else:
@@ -84,8 +84,9 @@ class Link:
         sent_tag, n_bytes = _HEADER.unpack(self._read(_HEADER.size).data)
         if sent_tag != tag:
             raise GlassboostError(
-                f"The workers are out of step: {self._peer} is at another exchange. Callbacks "
-                "must decide alike on every worker, and all need the same glassboost version."
+                f"The workers are out of step: {self._peer} sent an unexpected message. Check "
+                "that callbacks make the same decisions on every worker, and that all workers "
+                "have the same glassboost version."
             )
         return self._read(n_bytes)
 
@@ -98,7 +99,7 @@ class Link:
     def _read(self, n_bytes: int) -> Array:
         payload = np.empty(n_bytes, np.uint8)
         rest = payload.data
-        with self._explaining():
+        with self._as_link_error():
             while rest:
                 if not (count := self._socket.recv_into(rest)):
                     raise ConnectionError("it closed the connection")
@@ -106,7 +107,7 @@ class Link:
         return payload
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _as_link_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -117,8 +118,8 @@ class Link:
             raise LinkError(f"Lost {self._peer}: {error.strerror or error}.") from None
 
 
-class Door:
-    """Listens on a free port of `host`, for those who have the job's `key`."""
+class Server:
+    """Listens on a free port of `host`, and accepts only peers that have the job's `key`."""
 
     def __init__(self, host: str, key: bytes) -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -127,10 +128,10 @@ class Door:
         self._key, self._is_closed = key, False
         self.address: Address = (host, self._listener.getsockname()[1])
 
-    def admit(self, ranks: Collection[int], timeout: float) -> dict[int, Link]:
-        """Wait for each of `ranks`, and close. No read blocks, so a stranger delays nobody."""
+    def accept(self, ranks: Collection[int], timeout: float) -> dict[int, Link]:
+        """Accept each of `ranks`, then close. No read blocks, so a bad client delays no other."""
         links: dict[int, Link] = {}
-        heard: dict[socket.socket, bytes] = {}
+        pending: dict[socket.socket, bytes] = {}
         deadline = time.monotonic() + timeout
         try:
             while awaited := sorted(set(ranks) - links.keys()):
@@ -138,20 +139,20 @@ class Door:
                     raise LinkError("The job was stopped.")
                 if time.monotonic() > deadline:
                     raise LinkError(f"Timed out: worker {awaited[0]} took {timeout:g} s to join.")
-                for connection in self._ready(heard):
-                    rank = self._listen_to(connection, heard, set(awaited) - links.keys())
+                for connection in self._ready(pending):
+                    rank = self._read_handshake(connection, pending, set(awaited) - links.keys())
                     if rank is not None:
                         links[rank] = Link(connection, f"worker {rank}", timeout)
-                while len(heard) > _MOST_UNPROVEN:
-                    del heard[oldest := next(iter(heard))]
+                while len(pending) > _MAX_PENDING:
+                    del pending[oldest := next(iter(pending))]
                     oldest.close()
         except BaseException:
             for link in links.values():
                 link.close()
             raise
         finally:
-            for stranger in heard:
-                stranger.close()
+            for connection in pending:
+                connection.close()
             self.close()
         return links
 
@@ -159,37 +160,37 @@ class Door:
         self._is_closed = True
         self._listener.close()
 
-    def _ready(self, heard: dict[socket.socket, bytes]) -> list[socket.socket]:
-        """Take in one new caller, if any, and return those who have something to say."""
+    def _ready(self, pending: dict[socket.socket, bytes]) -> list[socket.socket]:
+        """Accept one new connection, if there is one, and return those that have data to read."""
         with suppress(OSError, ValueError), selectors.DefaultSelector() as selector:
-            for connection in (self._listener, *heard):
+            for connection in (self._listener, *pending):
                 selector.register(connection, selectors.EVENT_READ)
             ready = {key.fileobj for key, _ in selector.select(_POLL_SECONDS)}
             if self._listener in ready:
-                caller, _ = self._listener.accept()
-                caller.setblocking(False)
-                heard[caller] = b""
-            return [connection for connection in heard if connection in ready]
-        return []  # A caller hung up at once, or another thread has closed the door.
+                client, _ = self._listener.accept()
+                client.setblocking(False)
+                pending[client] = b""
+            return [connection for connection in pending if connection in ready]
+        return []  # A client disconnected at once, or another thread closed the server.
 
-    def _listen_to(
-        self, connection: socket.socket, heard: dict[socket.socket, bytes], awaited: set[int]
+    def _read_handshake(
+        self, connection: socket.socket, pending: dict[socket.socket, bytes], awaited: set[int]
     ) -> int | None:
-        """Return the caller's rank once it is proven. A caller who fails is hung up on."""
+        """Read more of a handshake. Return the rank once it is valid, and disconnect if not."""
         with suppress(OSError):
-            more = connection.recv(_GREETING.size - len(heard[connection]))
-            greeting = heard[connection] = heard[connection] + more
-            if more and len(greeting) < _GREETING.size:
+            more = connection.recv(_HANDSHAKE.size - len(pending[connection]))
+            handshake = pending[connection] = pending[connection] + more
+            if more and len(handshake) < _HANDSHAKE.size:
                 return None
             for rank in awaited:
-                if hmac.compare_digest(greeting, _greeting(self._key, b"join", rank)):
-                    connection.sendall(_greeting(self._key, b"welcome", rank))
-                    del heard[connection]
+                if hmac.compare_digest(handshake, _handshake(self._key, b"join", rank)):
+                    connection.sendall(_handshake(self._key, b"welcome", rank))
+                    del pending[connection]
                     return rank
-        del heard[connection]
+        del pending[connection]
         connection.close()
         return None
 
 
-def _greeting(key: bytes, word: bytes, rank: int) -> bytes:
-    return _GREETING.pack(rank, hmac.digest(key, word + str(rank).encode(), "sha256"))
+def _handshake(key: bytes, word: bytes, rank: int) -> bytes:
+    return _HANDSHAKE.pack(rank, hmac.digest(key, word + str(rank).encode(), "sha256"))

@@ -1,4 +1,4 @@
-"""One worker's partitions become its matrix, in the columns and codes of the whole table."""
+"""Build a worker's matrix from its partitions, with the whole table's columns and codes."""
 
 import json
 import re
@@ -39,7 +39,7 @@ class MatrixOptions:
 
 @dataclass(frozen=True)
 class Share:
-    """Consecutive rows of a table. They follow those of the rank before.
+    """Consecutive rows of a table. One worker holds them, and the next rank holds the next rows.
 
     pieces : for "data", "label", "weight" and so on, the containers that hold them, in order
     """

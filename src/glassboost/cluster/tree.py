@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glassboost.cluster.links import Address, Door, Link, LinkError
+from glassboost.cluster.links import Address, Link, LinkError, Server
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.collective import Reduction
 
@@ -18,14 +18,14 @@ _COMBINE: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.min
 
 
 class TreeCollective:
-    """One worker's place in a job. Publish its `address`, `join`, and at last `close` it."""
+    """One worker's place in a job. Share its `address`, call `join`, and finally `close`."""
 
     rank = 0
     size = 1
 
     def __init__(self, host: str, key: bytes, timeout: float) -> None:
-        self._door, self._key, self._timeout = Door(host, key), key, timeout
-        self.address = self._door.address
+        self._server, self._key, self._timeout = Server(host, key), key, timeout
+        self.address = self._server.address
         self._parent: Link | None = None
         self._children: list[Link] = []
         self._is_closed = False
@@ -37,13 +37,13 @@ class TreeCollective:
             address = addresses[above]
             self._parent = Link.to(address, f"worker {above}", self._key, rank, self._timeout)
         below = range(2 * rank + 1, min(2 * rank + 3, self.size))
-        links = self._door.admit(below, self._timeout)
+        links = self._server.accept(below, self._timeout)
         self._children = [links[child] for child in below]
 
     def close(self) -> None:
         """Leave the job, from any thread. The neighbours fail at their next exchange."""
         self._is_closed = True
-        self._door.close()
+        self._server.close()
         for link in self._links:
             link.close()
 
@@ -93,7 +93,7 @@ class TreeCollective:
         return payload
 
     def _tag(self, operation: str, dtype: np.dtype, shape: tuple[int, ...]) -> int:
-        """Name an exchange, so that workers who disagree on it fail rather than mix up bytes."""
+        """Identify an operation, so that workers in different ones fail and do not mix up data."""
         if self._is_closed:
             raise LinkError("The job was stopped.")
         return zlib.crc32(f"{operation}{dtype.str}{shape}".encode())

@@ -1,4 +1,4 @@
-"""Training on a Dask cluster, with the names of `xgboost.dask` and the model of one process."""
+"""Training on Dask, with the API of `xgboost.dask`. The model equals that of one process."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -177,7 +177,7 @@ class DaskXGBRFClassifier(_ClassifierOnDask, sklearn.XGBRFClassifier):
 class DaskXGBRanker(_OnDask, sklearn.XGBRanker):
     """`XGBRanker` for Dask collections. Queries come from `qid`, or from a column of that name.
 
-    allow_group_split : accepted for XGBoost's sake. A query's rows always go to one worker.
+    allow_group_split : accepted for compatibility. A query's rows always go to one worker.
     """
 
     _plain = sklearn.XGBRanker

@@ -97,7 +97,7 @@ class DaskDMatrix:
         return self._split_mode
 
     def _holders(self, client: Client) -> list[list[str]]:
-        """Return who has each partition, once those of any lost worker are computed again."""
+        """Return the workers that hold each partition, after recomputing any that were lost."""
         futures = [future for field in self._fields.values() for future in field.futures]
         try:
             client.gather(client.map(np.shape, futures, pure=False))
@@ -107,9 +107,11 @@ class DaskDMatrix:
             ) from None
         return self._fields["data"].holders(client)
 
-    def _deal(self, holders: list[list[str]], workers: list[str]) -> list[dict[str, list[Piece]]]:
+    def _assign_rows(
+        self, holders: list[list[str]], workers: list[str]
+    ) -> list[dict[str, list[Piece]]]:
         """Return each rank's pieces of every field."""
-        bounds = self._fields["data"].deal(holders, workers)
+        bounds = self._fields["data"].assign_rows(holders, workers)
         if self._query_starts is not None:  # A query goes to the rank on which it starts.
             bounds = self._query_starts[np.searchsorted(self._query_starts, bounds)]
         return [
@@ -125,7 +127,7 @@ class DaskQuantileDMatrix(DaskDMatrix):
     """A `DaskDMatrix` for one `max_bin`. It takes the same keywords, and these:
 
     ref : the training matrix. Evaluation uses the values themselves, so only `max_bin` is taken.
-    max_quantile_batches : accepted for XGBoost's sake. Our cuts are exact for any batches.
+    max_quantile_batches : accepted for compatibility. Our cuts are exact for any batches.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A Dask collection as partitions on the workers, and the dealing of its rows to ranks."""
+"""A Dask collection as partitions on the workers, and the assignment of its rows to ranks."""
 
 import time
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ Piece = tuple[Any, int, int]
 
 
 def delayed_partitions(collection: Any, argument: str) -> list[Any]:
-    """Return each run of whole rows, in order, as a `Delayed`."""
+    """Return each partition, with all of its columns, in order, as a `Delayed`."""
     if isinstance(collection, dd.DataFrame | dd.Series):
         return list(collection.to_delayed())
     if not isinstance(collection, da.Array):
@@ -43,7 +43,7 @@ def delayed_partitions(collection: Any, argument: str) -> list[Any]:
 class Partitions:
     """`starts` is (partitions + 1,): the global number of each partition's first row.
 
-    homes : where each partition first lay. Tasks that use it may leave copies elsewhere.
+    homes : the workers that first held each partition. Tasks may leave copies on others.
     """
 
     futures: Sequence[Future]
@@ -78,7 +78,7 @@ class Partitions:
         return int(self.starts[-1])
 
     def pieces(self, start: int, stop: int) -> list[Piece]:
-        """Cover these rows. An empty partition may declare categories, so it counts too."""
+        """Return these rows' pieces. Empty partitions count, as they may declare categories."""
         first = np.searchsorted(self.starts[1:], start)
         last = np.searchsorted(self.starts[:-1], stop, "right")
         pieces = []
@@ -96,11 +96,11 @@ class Partitions:
             sorted(held & set(home) or held) for held, home in zip(now, self.homes, strict=True)
         ]
 
-    def deal(self, holders: list[list[str]], workers: Sequence[str]) -> Longs:
+    def assign_rows(self, holders: list[list[str]], workers: Sequence[str]) -> Longs:
         """Return (workers + 1,): where each rank's rows start.
 
-        Sampling goes by a row's place in the whole, so ranks take consecutive partitions. Where
-        they already have such runs, no row moves. Otherwise they get about equally many.
+        Sampling depends on a row's global number, so each rank takes consecutive partitions. If the
+        workers already hold them that way, no row moves. Otherwise the rows are split evenly.
         """
         rank_of = {worker: rank for rank, worker in enumerate(workers)}
         ranks = np.array([min((rank_of.get(w, -1) for w in held), default=-1) for held in holders])

@@ -31,7 +31,7 @@ from glassboost.training.learner import CustomObjective
 Pieces = dict[str, list[Piece]]
 
 _POLL_SECONDS = 0.25
-# How long the client waits for the cause of a fault, once it has heard an echo.
+# How long the client waits for the original error, after a worker has reported a lost link.
 _GRACE_SECONDS = 5.0
 
 # In a worker's process: by job and worker, the collectives that are open.
@@ -84,11 +84,13 @@ def train(
         splits_columns=dtrain.data_split_mode() == DataSplitMode.COL,
     )
     holders = [matrix._holders(client) for matrix in matrices]
-    workers = _enlist(client, dtrain, holders[0])
-    dealt = [matrix._deal(held, workers) for matrix, held in zip(matrices, holders, strict=True)]
+    workers = _choose_workers(client, dtrain, holders[0])
+    assigned = [
+        matrix._assign_rows(held, workers) for matrix, held in zip(matrices, holders, strict=True)
+    ]
     with relays:
-        parcel = _pickled(job, [matrix._options for matrix in matrices])
-        outcomes = _Run(client, workers, relays).complete(parcel, dealt, timeout)
+        pickled_job = _pickled(job, [matrix._options for matrix in matrices])
+        outcomes = _Run(client, workers, relays).complete(pickled_job, assigned, timeout)
     booster, history = job.conclude(outcomes)
     return {"booster": booster, "history": history}
 
@@ -113,7 +115,7 @@ def _distinct_matrices(
     return matrices, [(place, name) for name, place in places.items()]
 
 
-def _enlist(client: Client, dtrain: DaskDMatrix, holders: list[list[str]]) -> list[str]:
+def _choose_workers(client: Client, dtrain: DaskDMatrix, holders: list[list[str]]) -> list[str]:
     """Return the workers by rank: those that hold training rows, in the order of those rows."""
     workers = list(dict.fromkeys(held[0] for held in holders if held))
     if dtrain.data_split_mode() == DataSplitMode.ROW:
@@ -138,27 +140,29 @@ class _Run:
         self._client, self._workers, self._relays = client, workers, relays
         self._name = f"glassboost-{secrets.token_hex(8)}"
         self._futures: list[Future] = []
-        self._mail = Queue(self._name, client) if relays else None
+        self._messages = Queue(self._name, client) if relays else None
 
-    def complete(self, parcel: bytes, dealt: list[list[Pieces]], timeout: float) -> list[Outcome]:
+    def complete(
+        self, pickled_job: bytes, assigned: list[list[Pieces]], timeout: float
+    ) -> list[Outcome]:
         try:
-            self._start(parcel, dealt, timeout)
+            self._start(pickled_job, assigned, timeout)
             self._await()
             return list(self._client.gather(self._futures))
         except BaseException:
             self._stop()
             raise
         finally:
-            if self._mail:
-                self._mail.close()
+            if self._messages:
+                self._messages.close()
 
-    def _start(self, parcel: bytes, dealt: list[list[Pieces]], timeout: float) -> None:
+    def _start(self, pickled_job: bytes, assigned: list[list[Pieces]], timeout: float) -> None:
         client, workers = self._client, self._workers
-        doors = client.run(_listen, self._name, new_key(), timeout, workers=workers)
-        addresses = [tuple(doors[worker]) for worker in workers]
-        [shipped] = client.scatter([parcel], workers=workers, broadcast=True, hash=False)
+        servers = client.run(_listen, self._name, new_key(), timeout, workers=workers)
+        addresses = [tuple(servers[worker]) for worker in workers]
+        [scattered] = client.scatter([pickled_job], workers=workers, broadcast=True, hash=False)
         for rank, worker in enumerate(workers):
-            arguments = (self._name, shipped, [each[rank] for each in dealt], rank, addresses)
+            arguments = (self._name, scattered, [each[rank] for each in assigned], rank, addresses)
             key = f"{self._name}-{rank}"
             self._futures.append(client.submit(_work, *arguments, key=key, workers=[worker]))
 
@@ -181,7 +185,7 @@ class _Run:
             timed_out = [error for error in errors if str(error).startswith("Timed out")]
             if is_over or timed_out or time.monotonic() > deadline:
                 cause = [*timed_out, *errors, "Its tasks were cancelled."][0]
-                raise GlassboostError(f"Training on the cluster broke off. {cause}")
+                raise GlassboostError(f"Training on the cluster failed. {cause}")
 
     def _refuse_lost_worker(self) -> None:
         alive = self._client.nthreads()
@@ -189,11 +193,12 @@ class _Run:
             if worker not in alive:
                 raise GlassboostError(
                     f"Worker {rank} ({worker}) was lost during training: it died or left the "
-                    "cluster. A checkpoint, given as `xgb_model`, resumes to the same model."
+                    "cluster. To resume, pass the last checkpoint as `xgb_model`. The final model "
+                    "will be the same."
                 )
 
     def _deliver(self) -> None:
-        for message in self._mail.get(batch=True) if self._mail else ():
+        for message in self._messages.get(batch=True) if self._messages else ():
             self._relays.deliver(message)
 
     def _stop(self) -> None:
@@ -235,18 +240,18 @@ def _leave(name: str, dask_worker: Any) -> None:
 
 def _work(
     name: str,
-    parcel: bytes,
-    dealt: Sequence[Pieces],
+    pickled_job: bytes,
+    assigned: Sequence[Pieces],
     rank: int,
     addresses: Sequence[Address],
 ) -> Outcome:
     worker = get_worker()
     # Two jobs that each held one worker's only thread would wait for each other for ever.
     secede()
-    mail: list[Queue] = []
+    queues: list[Queue] = []
 
     def post(message: bytes) -> None:
-        mail[0].put(message)
+        queues[0].put(message)
 
     try:
         if not (collective := _open.get((name, worker.address))):
@@ -254,15 +259,15 @@ def _work(
         collective.join(rank, addresses)
         job: Job
         options: list[MatrixOptions]
-        job, options = cloudpickle.loads(parcel)
+        job, options = cloudpickle.loads(pickled_job)
         if rank == 0 and job.posts:
-            mail.append(Queue(name, get_client()))
+            queues.append(Queue(name, get_client()))
         shares = [
             Share({field: cut(pieces) for field, pieces in fields.items()}, each)
-            for fields, each in zip(dealt, options, strict=True)
+            for fields, each in zip(assigned, options, strict=True)
         ]
         return job.run(shares, worker.state.nthreads, collective, post)
     finally:
         _leave(name, worker)
-        for queue in mail:
+        for queue in queues:
             queue.close()

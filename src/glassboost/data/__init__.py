@@ -1,1 +1,1 @@
-"""Tables in: adapters, matrices, cuts, bins and pages."""
+"""Input data: file readers, container adapters, matrices, cuts, bins and pages."""

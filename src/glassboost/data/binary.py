@@ -130,7 +130,7 @@ def _to_arrays(saved: Saved) -> dict[str, Any]:
 
 
 def _from_arrays(arrays: Mapping[str, Array]) -> Saved:
-    """A checksum shows only that the bytes are the writer's, so all is validated as user input."""
+    """Validate everything as user input, since a checksum does not prove that a file is valid."""
     description = json.loads(arrays["schema"].tobytes())
     data: Any = arrays["values"]
     if "indptr" in arrays:
@@ -167,7 +167,7 @@ def _from_arrays(arrays: Mapping[str, Array]) -> Saved:
 
 
 def _with_origin(schema: Schema, description: dict[str, Any]) -> Schema:
-    """Add how the table was given. A file may leave that out."""
+    """Add the optional fields that say how the table was passed to `DMatrix`."""
     integer_types, marker = dict(description.get("integer_types", ())), description.get("marker")
     declared = {column: tuple(names) for column, names in description.get("declared", ())}
     for column, names in declared.items():

@@ -1,8 +1,9 @@
 """Category names and their codes.
 
 Codes break ties between splits, and every container numbers categories its own way. So a named
-category's code is its place among the sorted names, and tables meet models by name. Where a
-model has no names for a column, the container's own codes are used, as in XGBoost.
+category's code is its place among the sorted names, and a table's categories are matched to a
+model's by name. Where a model has no names for a column, the container's own codes are used, as in
+XGBoost.
 """
 
 from collections.abc import Iterable, Sequence
@@ -84,7 +85,7 @@ def _plain_name(name: Any, column: str) -> str | int | None:
         return name
     if not isinstance(name, Real):
         return str(name)  # Intervals and dates.
-    # An integer column with a gap turns to floats in pandas, so whole floats are names too.
+    # An integer column with a missing value becomes float in pandas, so whole floats are names too.
     if (isinstance(name, Integral) or float(name).is_integer()) and -(2**63) <= name < 2**64:  # type: ignore[operator]
         return int(name)  # type: ignore[call-overload]
     raise GlassboostError(
@@ -204,7 +205,7 @@ def united_categories(earlier: Schema, batch: Schema) -> Schema:
 
 
 def count_codes(block: Block, schema: Schema, first_row: int = 0) -> Longs:
-    """Return each categorical column's largest code plus one, and refuse what is no code."""
+    """Return each categorical column's largest code plus one, and refuse invalid codes."""
     counts = np.zeros(block.n_columns, np.int64)
     is_categorical = schema.is_categorical
     if not is_categorical.any():
@@ -231,6 +232,6 @@ def _first_bad_code(codes: Floats) -> int | None:
 
 def _bad_code(value: float, row: int, column: str) -> GlassboostError:
     return GlassboostError(
-        f"Row {row}, column {column!r} holds {value!s}, which is no category code. "
+        f"Row {row}, column {column!r} holds {value!s}, which is not a category code. "
         f"Codes are whole numbers from 0 to {MAX_CATEGORIES - 1:,}."
     )

@@ -16,9 +16,9 @@ from glassboost.foundation.errors import GlassboostError
 class ExtMemQuantileDMatrix(QuantileDMatrix):
     """Reads a `DataIter` twice, and from then on only its own pages. Labels stay in memory.
 
-    The pages go on `close()`, at the end of a `with` block, on collection, or with the process.
-    `max_quantile_batches` and `cache_host_ratio` are accepted for XGBoost's sake: cuts are exact,
-    and pages are on the host's disk.
+    The pages are deleted on `close()`, at the end of a `with` block, on garbage collection, or when
+    the process ends. `max_quantile_batches` and `cache_host_ratio` are accepted for compatibility:
+    cuts are exact, and pages are on the host's disk.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""XGBoost's getters and setters for what a matrix knows besides its features."""
+"""XGBoost's getters and setters for a matrix's labels, weights, groups and feature names."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

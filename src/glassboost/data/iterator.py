@@ -26,9 +26,9 @@ _BATCH_ARGUMENTS = ("data", "feature_names", "feature_types", *meta_input.INFO_F
 class DataIter(ABC):
     """Feeds a matrix batch by batch. Every pass must give the same batches.
 
-    cache_prefix : a path in the folder where pages take their room; by default the temporary one
+    cache_prefix : a path in the folder for the page files; by default the temporary folder
     min_cache_page_bytes : `ExtMemQuantileDMatrix` joins batches into pages of at least this size
-    release_data, on_host : accepted for XGBoost's sake. A batch is copied at once, on the host.
+    release_data, on_host : accepted for compatibility. A batch is copied at once, on the host.
     """
 
     cache_prefix: str | os.PathLike[str] | None = None
@@ -70,7 +70,7 @@ class _Batch(NamedTuple):
 
 
 class Batches:
-    """The first pass, which learns all but the features. `replay` is the second."""
+    """Reads a `DataIter` twice: first for the schema and labels, then for the features."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class Batches:
         self.meta = meta_input.updated(Meta(self.n_rows), self.schema.n_columns, _joined(infos))
 
     def replay(self, consume: Callable[[Block], None]) -> None:
-        """Hand over each batch's features, in the codes and the layout of the whole."""
+        """Pass on each batch's features, in the category codes and layout of the whole table."""
 
         def check_and_consume(index: int, batch: _Batch) -> None:
             if index >= len(self._digests):

@@ -41,7 +41,7 @@ class MergeWatch:
         originals: Callable[[Bools], Iterator[tuple[int, Array]]],
         is_whole: bool = False,
     ) -> None:
-        """Watch a batch. If it `is_whole`, no other comes, which allows short cuts."""
+        """Add a batch. `is_whole` says that it is the only one, which allows short cuts."""
         self._full = np.pad(self._full, (0, max(0, block.n_columns - len(self._full))))
         wanted = ~self._full[: block.n_columns]
         if isinstance(block, DenseBlock) and block.n_rows:
@@ -57,7 +57,7 @@ class MergeWatch:
             self._add_distinct(column, np.unique(values))
 
     def add_other_workers(self, n_columns: int, collective: Collective) -> None:
-        """Take in what the other workers' watches have seen."""
+        """Add the distinct values that the other workers have collected."""
         self._full = np.pad(self._full, (0, n_columns - len(self._full)))
         self._full = collective.allreduce(self._full.view(np.uint8), "max").view(bool)
         own, file = self._distinct, io.BytesIO()
@@ -92,7 +92,7 @@ def _fits_float32(values: Array) -> bool:
 
 
 def _merged(first: Array, second: Array) -> Bools:
-    """Say which pairs differ in earnest, yet have one float32."""
+    """Say which pairs differ by more than float64's rounding, but are equal in float32."""
     merged = (first != second) & (first.astype(np.float32) == second.astype(np.float32))
     if first.dtype.kind == "f":
         gap = np.abs(first - second)
@@ -136,7 +136,7 @@ def warn_of_merges(merges: Records, schema: Schema) -> None:
     warn(
         "float32-collapse",
         f"Features are stored as float32, which merges the {before:,} distinct values of column "
-        f"{schema.name(feature)!r} into {after:,}: no split can part {first!r} from "
+        f"{schema.name(feature)!r} into {after:,}: no split can separate {first!r} from "
         f"{second!r}. Subtract an offset, such as the column's minimum."
         + (f" The same holds for {listing(others)}." if others else ""),
     )

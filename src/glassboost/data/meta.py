@@ -1,4 +1,4 @@
-"""All that a matrix knows besides its features."""
+"""A matrix's labels, weights, base margins and query groups."""
 
 from dataclasses import dataclass, replace
 

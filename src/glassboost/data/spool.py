@@ -19,9 +19,9 @@ _ARRAY_ALIGNMENT = 64
 
 
 class Spool:
-    """A temporary file with no name. It goes on `close`, or with the last function from `keep`.
+    """An unnamed temporary file, deleted on `close` or with the last function from `keep`.
 
-    prefix : a path such as "cache/train", in whose folder the file takes its room. By default
+    prefix : a path such as "cache/train", in whose folder the file is created. By default
         that is the system's temporary folder.
     """
 
@@ -38,7 +38,7 @@ class Spool:
         self._close = weakref.finalize(self, _discard, self._file)
 
     def inner(self) -> "Spool":
-        """Return a spool in the same folder, which may go sooner and closes with this one."""
+        """Return a spool in the same folder, which closes with this one at the latest."""
         self._require_open()
         self._inner.add(spool := Spool(Path(self._folder, "pages")))
         return spool

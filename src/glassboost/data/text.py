@@ -1,4 +1,4 @@
-"""Text files as Arrow arrays of lines, and their numbers. A fault is reported with its line."""
+"""Text files as Arrow arrays of lines, and their numbers. An error names its line."""
 
 import gzip
 import os

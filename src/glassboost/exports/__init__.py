@@ -9,7 +9,7 @@ from typing import IO
 from glassboost.exports.csv_files import csv_files
 from glassboost.exports.tensorboard import EVENT_FILE, write_events
 from glassboost.exports.text import write_text
-from glassboost.foundation.atomic_writes import Drafts
+from glassboost.foundation.atomic_writes import AtomicWrites
 from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.observers.text_log import checked_limit
 from glassboost.trace.folder import MANIFEST, MODEL
@@ -52,10 +52,10 @@ def export(
             writers.pop(out / MODEL, None)
     try:
         _check_targets(writers, overwrite)
-        with Drafts() as drafts:
+        with AtomicWrites() as writes:
             for path, write in writers.items():
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with drafts.open(path.resolve()) as file:
+                with writes.open(path.resolve()) as file:
                     write(file)
     except OSError as error:
         raise GlassboostError(f"Cannot write {out}: {error.strerror or error}.") from error

@@ -8,7 +8,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
-from glassboost.foundation.csv_escaping import inert
+from glassboost.foundation.csv_escaping import escape_formula
 from glassboost.model import files
 from glassboost.trace import folder, tables
 from glassboost.trace.reader import Trace
@@ -39,12 +39,14 @@ def _pieces(trace: Trace, name: str) -> Iterable[pa.Table]:
 
 def _write(pieces: Callable[[], Iterable[pa.Table]], file: IO[bytes]) -> None:
     for number, piece in enumerate(pieces()):
-        flat = pa.table(list(map(_cells, piece.columns)), list(map(inert, piece.column_names)))
+        flat = pa.table(
+            list(map(_cells, piece.columns)), list(map(escape_formula, piece.column_names))
+        )
         pyarrow.csv.write_csv(flat, file, pyarrow.csv.WriteOptions(include_header=number == 0))
 
 
 def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    """Put a list into one cell as JSON, and make text inert."""
+    """Put a list into one cell as JSON, and escape formulas in text."""
     if pa.types.is_nested(column.type):
         if column.type == pa.list_(pa.float32()):  # By way of text, to keep the digits few.
             column = column.cast(pa.list_(pa.string())).cast(pa.list_(pa.float64()))
@@ -56,5 +58,5 @@ def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if column.type in (pa.string(), pa.large_string(), pa.string_view()):
-        return pa.array((cell and inert(cell) for cell in column.to_pylist()), pa.string())
+        return pa.array((cell and escape_formula(cell) for cell in column.to_pylist()), pa.string())
     return column

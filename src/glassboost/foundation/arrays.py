@@ -1,4 +1,4 @@
-"""Names for the array types that cross module borders, and the way in for CuPy's."""
+"""Type aliases for arrays, and the conversion of CuPy arrays to NumPy."""
 
 from typing import Any, TypeAlias
 

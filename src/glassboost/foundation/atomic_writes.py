@@ -12,15 +12,16 @@ from typing import IO, Any, Self, TypeVar
 
 Result = TypeVar("Result")
 
-# Leaves room for the rest of a draft's name within 255 bytes.
+# Keeps the name of a temporary file within 255 bytes.
 _STEM_LETTERS = 56
 _PAUSES = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5)
 
 
-class Drafts:
-    """Files that take their names, in order, when the block ends well. Else they are deleted.
+class AtomicWrites:
+    """Writes temporary files. If the `with` block succeeds, they replace their targets, in order.
 
-    Errors pass as `OSError`, for the caller to explain. A link is replaced, not followed.
+    If it fails, they are deleted. Errors are raised as `OSError`, for the caller to explain.
+    A symbolic link is replaced, not followed.
 
     may_be_open : targets that are left as they are, and listed in `blocked`, if they are in use
     """
@@ -44,7 +45,7 @@ class Drafts:
 
     def _rename(self, draft: Path, target: Path) -> None:
         if target not in self._may_be_open:
-            when_free(draft.replace, target)
+            retry_if_locked(draft.replace, target)
             return
         try:
             draft.replace(target)
@@ -66,13 +67,13 @@ class Drafts:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[IO[bytes]]:
-    """Yield a file that becomes `target` when the block ends well."""
-    with Drafts() as drafts, drafts.open(target) as file:
+    """Yield a file that becomes `target` if the `with` block succeeds."""
+    with AtomicWrites() as writes, writes.open(target) as file:
         yield file
 
 
-def when_free(action: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
-    """Call `action`, for up to a second: Windows refuses a file that another program has open."""
+def retry_if_locked(action: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+    """Retry `action` for up to a second: Windows refuses a file that another program has open."""
     for pause in _PAUSES:
         with suppress(PermissionError):
             return action(*arguments, **options)
@@ -80,8 +81,8 @@ def when_free(action: Callable[..., Result], *arguments: Any, **options: Any) ->
     return action(*arguments, **options)
 
 
-def abandoned_drafts(target: Path) -> list[Path]:
-    """Return what killed processes left of `target`, and of names that extend it after a "-"."""
+def leftover_temp_files(target: Path) -> list[Path]:
+    """Return the temporary files that killed processes left for `target` or for "target-*"."""
     return list(target.parent.glob(f"{glob.escape(_prefix(target))}*.draft"))
 
 

@@ -1,4 +1,4 @@
-"""Where workers meet. Training in one process is the case of a single worker."""
+"""Communication between workers. Training in one process is the case of a single worker."""
 
 from typing import Literal, Protocol
 
@@ -16,7 +16,7 @@ class Collective(Protocol):
     size: int
 
     def allreduce(self, array: Array, reduction: Reduction = "sum") -> Array:
-        """Combine equally shaped arrays, cell by cell. Sum only integers: they have no order."""
+        """Combine equally shaped arrays, cell by cell. Sum only integers, for exact results."""
 
     def allgather(self, array: Array) -> list[Array]:
         """Return each worker's array, by rank. The first dimensions may differ."""

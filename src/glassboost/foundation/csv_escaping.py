@@ -6,6 +6,6 @@ import re
 _FORMULA = re.compile(r"(?![-+]?[0-9.]*\Z)\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 
 
-def inert(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Return `text`, after an apostrophe if it looks like a formula."""
     return f"'{text}" if _FORMULA.match(text) else text

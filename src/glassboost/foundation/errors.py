@@ -18,7 +18,7 @@ class GlassboostError(ValueError):
 
 
 class GlassboostWarning(UserWarning):
-    """Something that is legal but probably not meant. `code` names the kind of fault."""
+    """Input that is valid but probably a mistake. `code` names the kind of fault."""
 
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)

@@ -77,7 +77,7 @@ class _Job:
 
 class _Pool:
     def __init__(self) -> None:
-        # Counts the offers, for threads that are lent out and cannot see the queue.
+        # Counts the jobs offered, for threads that wait in a kernel and cannot see the queue.
         self.calls = np.zeros(1, np.int64)
         self.reset()
 

@@ -1,4 +1,4 @@
-"""What training asks of a metric."""
+"""The base class of the metrics."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from glassboost.objectives.task import Task, run_chunks
 
 
 class Metric(ABC):
-    """A score of predictions against labels. It ignores row order, threads and workers."""
+    """A score of predictions against labels. Row order, threads and workers do not change it."""
 
     # The name without an argument: "error" for "error@0.7".
     family: ClassVar[str]

@@ -161,9 +161,8 @@ def _to_json(tree: Tree, schema: Schema, with_stats: bool) -> str:
         parts.append("  " * (node.depth + 1) + f'{{ "nodeid": {node.id}, ')
         cover = f', "cover": {_json_number(node.cover)}' if with_stats else ""
         if node.kind == "leaf":
-            parts.append(
-                f'"leaf": {_leaf(node.values, shorten=False)} {cover}{" " * bool(cover)}}}'
-            )
+            end = f"{cover} }}" if with_stats else "}"
+            parts.append(f'"leaf": {_leaf(node.values, shorten=False)} {end}')
             parts += [f"\n{'  ' * level}]}}" for level in range(node.depth, next_depth, -1)]
             parts.append(", \n" if next_depth else "")
             continue

@@ -22,7 +22,7 @@ from glassboost.model.reader import MAX_OUTPUTS, read_document
 from glassboost.model.tree_reader import MAX_INDEX
 
 _NEVER_HELD = {"base_score", "objective", "num_class", "tree_outputs", "schema", "weight"}
-# These stand in, so that a replay has something to start from. Nothing predicts on them.
+# Placeholders, so that a replay can start. A model that has them refuses to predict.
 _DEFAULTS = {"objective": "reg:squarederror", "base_score": 0.5}
 # The settings without which XGBoost refuses to load an objective, with their defaults.
 _REQUIRED_SETTINGS: dict[str, tuple[str, dict[str, float]]] = {

@@ -26,7 +26,7 @@ class Model:
     iteration_indptr : where each round's trees start
     formulas : the XGBoost release whose gradients fitted it, which its file names as the writer
     writer_version : the XGBoost release named in the file that this was read from, if any
-    lacks : the fields of `Model` and `Tree` that the file did not hold, which have stand-ins here
+    lacks : the fields of `Model` and `Tree` that the file did not hold, which hold placeholders
     unknown : what a dump needs to predict and was not given, by the names that it is given under
     """
 
@@ -78,7 +78,7 @@ class Model:
         return range(self.iteration_indptr[first_round], self.iteration_indptr[stop_round])
 
     def select_rounds(self, rounds: range) -> "Model":
-        """Return a model of these rounds. Early stopping's verdict does not carry over to it."""
+        """Return a model of these rounds. It drops the attributes of early stopping."""
         selected = self.copy()
         selected.trees, selected.tree_outputs, selected.iteration_indptr = [], [], [0]
         for name in ("best_iteration", "best_score", "best_ntree_limit"):

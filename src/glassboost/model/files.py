@@ -21,7 +21,7 @@ def dumps(model: Model, raw_format: str) -> bytes:
     """Return the model as "json" or "ubj". Equal models give equal bytes."""
     if raw_format not in _ENCODERS:
         raise GlassboostError(f"A model's format is 'json' or 'ubj', not {raw_format!r}.")
-    model.require_complete("be saved")  # The file would state the stand-ins as facts.
+    model.require_complete("be saved")  # The file would store the placeholders as real values.
     try:
         return _ENCODERS[raw_format](write_document(model))
     except UnicodeEncodeError as error:

@@ -57,7 +57,9 @@ class FlatForest(NamedTuple):
 
 
 class Forest:
-    """Grows with its model. For sparse rows, the columns in use are numbered 1, 2, ...
+    """A model's cached `FlatForest`, extended as trees are added.
+
+    For sparse rows, the columns in use are numbered 1, 2, ...
 
     slots : (model columns + 1,), each column's number, or 0 for a column that no split tests
     columns : the column that has each number. Another thread may add numbers beyond these
@@ -129,7 +131,7 @@ def forest_for(model: Model, block: Block, tree_range: range) -> Forest:
 
 
 class _Store:
-    """An array with room to grow. What it has handed out never changes."""
+    """An append-only array. Views that it has returned never change."""
 
     def __init__(self, dtype: Any) -> None:
         self._room = self.filled = np.empty(0, dtype)

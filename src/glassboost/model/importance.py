@@ -1,4 +1,4 @@
-"""How much a model leans on each feature, by XGBoost's five measures."""
+"""Feature importance, by XGBoost's five measures."""
 
 import numpy as np
 

@@ -22,7 +22,7 @@ from glassboost.model.training_facts import read_facts
 from glassboost.model.tree_reader import MAX_INDEX, read_tree
 
 MAX_OUTPUTS = 2**20
-# A count beyond this must be borne out by the file's trees.
+# A count beyond this must be confirmed by the file's trees.
 _MAX_DECLARED = 2**17
 _MAX_CATEGORY_BITS = 2**32  # Prediction keeps a bit for each code up to a split's largest.
 _TREE_STATISTICS = {"cover": "sum_hessian", "gain": "loss_changes", "base_weight": "base_weights"}

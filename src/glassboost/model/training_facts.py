@@ -40,7 +40,7 @@ class TrainingFacts(NamedTuple):
         if 0 in self.markers:  # Absent, 0 and missing are all one.
             return MissingRules(self.markers)
         zero_is_absent = self.container == "sparse" and self.zero_free
-        # A sparse matrix that stores zeros tells them from absent entries, so nothing is settled.
+        # A sparse matrix that stores zeros keeps them distinct from absent entries.
         fills = zero_is_absent or self.container == "dense"
         return MissingRules(self.markers, self.complete if fills else (), zero_is_absent)
 

@@ -1,4 +1,4 @@
-"""One tree of a model file, checked so that no kernel can be led out of its arrays."""
+"""One tree of a model file, validated so that no kernel reads outside its arrays."""
 
 import numpy as np
 
@@ -103,7 +103,7 @@ def _leaf_values(
     else:
         key, rows = "leaf_weights", fields.floats("leaf_weights")
         if len(rows) % width:
-            raise fields.error(key, f"has {len(rows)} entries, which is no multiple of {width}")
+            raise fields.error(key, f"has {len(rows)} entries, which is not a multiple of {width}")
         stray = is_leaf & ((right < 0) | (right >= len(rows) // width))
         _refuse_any(fields, "right_children", stray, "names a row out of range for leaf_weights")
         stored = rows.reshape(-1, width)[np.where(is_leaf, right, 0)]

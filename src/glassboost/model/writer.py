@@ -34,7 +34,7 @@ def write_document(model: Model) -> dict[str, Any]:
 
 
 def _number_list(values: Floats) -> str:
-    """Spell 0.5 and 20 as XGBoost does: "[5E-1,2E1]"."""
+    """Format 0.5 and 20 as XGBoost does: "[5E-1,2E1]"."""
     texts = [np.format_float_scientific(np.float32(v), trim="-", exp_digits=1) for v in values]
     return "[" + ",".join(texts).replace("e", "E").replace("+", "") + "]"
 

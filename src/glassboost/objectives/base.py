@@ -1,4 +1,4 @@
-"""What the trainer asks of an objective."""
+"""The base class of the objectives."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -37,7 +37,7 @@ class Objective(ABC):
         return block_of(self.name, self.section, self.params)
 
     def n_outputs(self, meta: Meta) -> int:
-        if self.params.num_class > 1:  # Beside a custom objective, this alone sets the width.
+        if self.params.num_class > 1:  # A custom objective sets its outputs only through this.
             return self.params.num_class
         return 1 if meta.label is None else meta.label.shape[1]
 

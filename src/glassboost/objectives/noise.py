@@ -31,7 +31,7 @@ class Noise(ABC):
 
     @abstractmethod
     def cdf(self, z: Doubles) -> Doubles:
-        """Return P(Z <= z) with XGBoost's rounding, which decides where derivatives give out."""
+        """Return P(Z <= z) with XGBoost's rounding, which decides where derivatives underflow."""
 
     @abstractmethod
     def tails(self, z: Doubles) -> tuple[Doubles, Doubles]:

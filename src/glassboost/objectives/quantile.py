@@ -1,4 +1,4 @@
-"""Absolute and quantile error. Their hessians say nothing, so leaves are refitted as quantiles."""
+"""Absolute and quantile error. Their hessians are constant, so leaves are refitted as quantiles."""
 
 from abc import abstractmethod
 

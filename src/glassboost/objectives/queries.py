@@ -118,7 +118,7 @@ class Queries:
         return self.totals(gains[order] * self.discount[self.rank], depth)
 
     def ideal_gain(self, exponential: bool, depth: int | None, user: str) -> Doubles:
-        """Return the most discounted gain (queries,) that any order reaches within `depth`."""
+        """Return the highest DCG (queries,) that any order reaches within `depth`."""
         return self._task.remember(
             ("ideal gain", exponential, depth),
             lambda: self.discounted_gain(self.gains(exponential, user), self.ideal_order, depth),

@@ -1,4 +1,4 @@
-"""Learning to rank: three ways to say what a pair of rows in the wrong order costs."""
+"""Learning to rank: three losses for a pair of rows that is in the wrong order."""
 
 from dataclasses import replace
 from typing import Any, ClassVar

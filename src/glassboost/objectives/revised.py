@@ -1,4 +1,4 @@
-"""Gradients and hessians as XGBoost came to compute them after 3.2. `formulas` chooses them.
+"""Gradients and hessians as XGBoost computes them after 3.2. `formulas` chooses them.
 
 Each keeps the loss, the link and the intercept of the objective that it revises.
 """

@@ -96,11 +96,11 @@ class Task:
         return self.remember("total weight", lambda: self.total(self.weight_or_ones()))
 
     def total(self, values: Array) -> float:
-        """Add `values` over all workers, in no order."""
+        """Add `values` over all workers. The result does not depend on their order."""
         return exact_sum(values, self.collective)
 
     def weighted_total(self, values: Array) -> float:
-        """Add `values` (rows,) times the weights over all workers, in no order."""
+        """Add `values` (rows,) times the weights over all workers, as `total` does."""
         return self.total(weighted(values, self.weight))
 
     def anywhere(self, condition: object) -> bool:

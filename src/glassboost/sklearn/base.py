@@ -27,7 +27,7 @@ from glassboost.training.prediction import matrix_to_score
 Rows = dict[str, Any]
 
 _DEFAULT_ROUNDS = 100
-# Changing one of these would not tune a fitted model, but falsify it.
+# Changing one of these on a fitted model would make its predictions wrong.
 _FIXED_BY_FIT = ("objective", "formulas", "base_score", "num_class", "quantile_alpha")
 
 
@@ -56,7 +56,7 @@ class XGBModel(Parameterized):
     importance_type : what `feature_importances_` measures, "gain" by default
     """
 
-    # How a metric function meets an evaluation set.
+    # How a metric function is applied to an evaluation set.
     _apply_metric = staticmethod(functions.on_rows)
     _train: Any = staticmethod(train)
 
@@ -127,7 +127,7 @@ class XGBModel(Parameterized):
 
         eval_set : (X, y) pairs to score each round, named "validation_0", "validation_1" and so on
         verbose : print those scores every round, or every so many rounds
-        xgb_model : an estimator, a booster or a path to go on from
+        xgb_model : an estimator, a booster or a path to continue training from
         """
         rows = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
         sets = evaluation_rows(
@@ -325,7 +325,7 @@ class XGBModel(Parameterized):
 
 @contextmanager
 def _in_scikit_learns_terms(data: Any) -> Iterator[None]:
-    """Let an array that is no table of real numbers fail as scikit-learn's tools expect."""
+    """For an array that is not a table of real numbers, raise the error that scikit-learn does."""
     is_array = isinstance(data, np.ndarray)
     if is_array and (data.ndim != 2 or data.dtype.kind == "c" or not data.shape[1]):
         try:
@@ -341,7 +341,7 @@ def _in_scikit_learns_terms(data: Any) -> Iterator[None]:
 
 
 def evaluation_rows(eval_set: Any, **fields: tuple[str, Sequence[Any] | None]) -> list[Rows]:
-    """Deal each field, given as (its argument's name, one value a set), out to the sets."""
+    """Return each evaluation set's fields. A field is (argument name, one value for each set)."""
     pairs = [] if eval_set is None else list(eval_set)
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise WrongTypeError("`eval_set` must be a list of (X, y) pairs.")

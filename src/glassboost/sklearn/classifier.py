@@ -20,7 +20,7 @@ from glassboost.training.booster import Booster
 
 @lists_all_parameters
 class XGBClassifier(ClassifierMixin, XGBModel):
-    """Boosted trees for two classes, several, or several 0/1 labels a row.
+    """Boosted trees for two classes, several, or several 0/1 labels per row.
 
     Classes may be any sortable values. Custom objectives and metrics see each label as its place
     in `classes_`. `XGBModel` has the parameters.

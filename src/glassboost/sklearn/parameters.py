@@ -90,7 +90,7 @@ class Parameterized(BaseEstimator, Declared):
         return self
 
     def __sklearn_clone__(self) -> Self:
-        """Share observers with the clone: a copy would report to where nobody looks."""
+        """Share observers with the clone: the user could not read what a copy records."""
         bare = copy.copy(self)
         bare.callbacks = None
         twin = BaseEstimator.__sklearn_clone__(bare)

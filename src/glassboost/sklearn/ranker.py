@@ -16,8 +16,8 @@ from glassboost.sklearn.parameters import lists_all_parameters
 class XGBRanker(XGBModel):
     """Boosted trees that order the rows of each query. `XGBModel` has the parameters.
 
-    A frame's column named "qid" gives the queries and is no feature. That is how they reach `fit`
-    and `score` in scikit-learn's searches. A metric function is called once for each query.
+    A frame's column named "qid" gives the queries and is not a feature. That is how they reach
+    `fit` and `score` in scikit-learn's searches. A metric function is called once for each query.
     """
 
     _apply_metric = staticmethod(functions.on_queries)
@@ -42,7 +42,7 @@ class XGBRanker(XGBModel):
         base_margin_eval_set: Sequence[Any] | None = None,
         feature_weights: Any = None,
     ) -> Self:
-        """Train on queries whose rows lie side by side. Weights are one a query.
+        """Train a ranker. A query's rows must be consecutive, and each query has one weight.
 
         group : the number of rows in each query
         qid : each row's query, in place of `group`

@@ -1,4 +1,4 @@
-"""Spark ML estimators, with the names of `xgboost.spark` and the model of one process."""
+"""Spark ML estimators, with the API of `xgboost.spark`. The model equals that of one process."""
 
 try:
     import pyspark as _  # noqa: F401

@@ -14,19 +14,19 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from glassboost.cluster.job import Job, Outcome
-from glassboost.cluster.links import Address, Door, Link, LinkError, new_key
+from glassboost.cluster.links import Address, Link, LinkError, Server, new_key
 from glassboost.cluster.relays import Relays
 from glassboost.cluster.shares import MatrixOptions, Share
 from glassboost.cluster.tree import TreeCollective
 from glassboost.foundation.errors import GlassboostError
 from glassboost.spark.features import Features, numbers_of
 
-_MAIL = 1
+_MESSAGE_TAG = 1
 _REPORT = "rank int, model binary, report string"
 
 
 def in_order(frame: DataFrame, columns: dict[str, Column], n_workers: int) -> DataFrame:
-    """Select `columns` and deal out runs of rows, in the order of `frame.collect()`.
+    """Select `columns` and give each worker consecutive rows, in the order of `frame.collect()`.
 
     With a "qid", queries follow each other as they first appear, each on one worker.
     """
@@ -64,7 +64,7 @@ class Task:
     driver: Address | None = None
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """A fault is reported and not raised, so that the driver can tell causes from echoes."""
+        """Errors are returned and not raised, so that the driver can find the original one."""
         context, outcome = BarrierTaskContext.get(), Outcome()
         try:
             with ExitStack() as held:
@@ -73,7 +73,7 @@ class Task:
         except Exception as error:
             is_ours = isinstance(error, GlassboostError | LinkError)
             cause = str(error) if is_ours else f"{type(error).__name__}: {error}"
-            report = {"error": cause, "is_echo": isinstance(error, LinkError)}
+            report = {"error": cause, "is_link_error": isinstance(error, LinkError)}
         for _ in batches:  # Spark keeps a Python worker only if it has read all of its input.
             pass
         columns = [
@@ -96,7 +96,7 @@ class Task:
             held.callback(link.close)
 
         def post(message: bytes) -> None:
-            link.send(_MAIL, np.frombuffer(message, np.uint8))
+            link.send(_MESSAGE_TAG, np.frombuffer(message, np.uint8))
 
         return self.job.run(self._shares(batches), context.cpus(), collective, post)
 
@@ -123,20 +123,24 @@ def complete(task: Task, rows: DataFrame, relays: Relays) -> list[Outcome]:
     """Run `task` on each partition of `rows`, and return each rank's outcome."""
     key, settings = new_key(), rows.sparkSession.sparkContext.getConf()
     host = settings.get("spark.driver.host", "localhost")
-    with relays, _mailbox(relays, settings.get("spark.driver.bindAddress", host), key) as port:
+    with (
+        relays,
+        _message_server(relays, settings.get("spark.driver.bindAddress", host), key) as port,
+    ):
         task = replace(task, key=key, driver=(host, port) if port else None)
         try:
             results = sorted(rows.mapInArrow(task, _REPORT, barrier=True).collect())
         except Exception as error:
-            raise GlassboostError(f"Training on Spark broke off: {_gist(error)}") from error
+            raise GlassboostError(f"Training on Spark failed: {_short_message(error)}") from error
         reports = [json.loads(result.report) for result in results]
         faults = [
-            (r["is_echo"], rank, r["error"]) for rank, r in enumerate(reports) if "error" in r
+            (r["is_link_error"], rank, r["error"]) for rank, r in enumerate(reports) if "error" in r
         ]
         if faults:
             timeouts = [fault for fault in faults if fault[2].startswith("Timed out")]
-            is_echo, rank, cause = min(faults)
-            _, rank, cause = timeouts[0] if is_echo and timeouts else (is_echo, rank, cause)
+            is_link_error, rank, cause = min(faults)
+            if is_link_error and timeouts:
+                _, rank, cause = timeouts[0]
             raise GlassboostError(f"Worker {rank}: {cause}")
     if not results:
         raise GlassboostError("The training data has no rows.")
@@ -146,28 +150,28 @@ def complete(task: Task, rows: DataFrame, relays: Relays) -> list[Outcome]:
     ]
 
 
-def _gist(error: Exception) -> str:
+def _short_message(error: Exception) -> str:
     """Leave out the JVM's stack frames."""
     lines = [line for line in str(error).splitlines() if not line.startswith("\t")]
     return " ".join(filter(None, map(str.strip, lines)))[:2000]
 
 
 @contextmanager
-def _mailbox(relays: Relays, host: str, key: bytes) -> Iterator[int | None]:
+def _message_server(relays: Relays, host: str, key: bytes) -> Iterator[int | None]:
     """Yield the port at which a thread takes rank 0's messages. If one fails, the job ends."""
     if not relays:
         yield None
         return
-    door = Door(host, key)
+    server = Server(host, key)
     links: list[Link] = []
     failures: list[Exception] = []
 
     def serve() -> None:
-        # The job may wait for its slots, and a round may take, any time.
-        with suppress(LinkError), closing(door.admit([0], timeout=1e8)[0]) as link:
+        # No real timeout: the job may wait long for its slots, and a round may be slow.
+        with suppress(LinkError), closing(server.accept([0], timeout=1e8)[0]) as link:
             links.append(link)
             while not failures:
-                message = link.receive(_MAIL).tobytes()
+                message = link.receive(_MESSAGE_TAG).tobytes()
                 try:
                     relays.deliver(message)
                 except Exception as error:
@@ -176,15 +180,15 @@ def _mailbox(relays: Relays, host: str, key: bytes) -> Iterator[int | None]:
     thread = threading.Thread(target=serve, name="glassboost-mail", daemon=True)
     thread.start()
     try:
-        yield door.address[1]
+        yield server.address[1]
     except BaseException:
-        door.close()
+        server.close()
         thread.join(5)
         for link in links:
             link.close()
         raise
     finally:
-        door.close()
+        server.close()
         thread.join()
         if failures:
             raise failures[0]

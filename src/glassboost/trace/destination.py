@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from glassboost.foundation.atomic_writes import Drafts, when_free
+from glassboost.foundation.atomic_writes import AtomicWrites, retry_if_locked
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.trace import folder
 from glassboost.trace.folder import MANIFEST, MODEL, SPELLING
@@ -58,7 +58,7 @@ class Claim:
             if self._is_replacing and _broke_off_empty(path):
                 folder.delete_parts(path)
                 for name in (SPELLING, MODEL, MANIFEST):
-                    when_free((path / name).unlink, missing_ok=True)
+                    retry_if_locked((path / name).unlink, missing_ok=True)
                 self._is_replacing = False
         except BaseException:
             _release(self._lock)
@@ -165,12 +165,12 @@ def _broke_off_empty(path: Path) -> bool:
 
 def _write(path: Path, files: Mapping[str, bytes]) -> list[str]:
     """Return the names of the files that could not take their place, as a reader has it."""
-    with Drafts(may_be_open=(path / MODEL, path / MANIFEST)) as drafts:
+    with AtomicWrites(may_be_open=(path / MODEL, path / MANIFEST)) as writes:
         for name, content in files.items():
             (path / name).parent.mkdir(parents=True, exist_ok=True)
-            with drafts.open(path / name) as file:
+            with writes.open(path / name) as file:
                 file.write(content)
-    return [target.name for target in drafts.blocked]
+    return [target.name for target in writes.blocked]
 
 
 def _is_swapping(path: Path) -> bool:
@@ -183,20 +183,20 @@ def _finish_swap(path: Path) -> None:
         folder.delete_parts(path)
         for name in (SPELLING, MODEL):
             if not (new / name).exists():
-                when_free((path / name).unlink, missing_ok=True)
-        when_free((new / _DELETE_OLD).replace, new / _MOVE_UP)
+                retry_if_locked((path / name).unlink, missing_ok=True)
+        retry_if_locked((new / _DELETE_OLD).replace, new / _MOVE_UP)
     if (new / _MOVE_UP).exists():
         files = [each for each in new.rglob("[!.]*") if each.is_file()]
         for source in sorted(files, key=lambda each: (each.name == MANIFEST, each.name == MODEL)):
             _move(source, path / source.relative_to(new))
-        when_free((new / _MOVE_UP).unlink)
+        retry_if_locked((new / _MOVE_UP).unlink)
         shutil.rmtree(new, ignore_errors=True)
 
 
 def _move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        when_free(source.replace, target)
+        retry_if_locked(source.replace, target)
     except PermissionError:
         # Windows lets an open file be written, though not replaced. If this copy is cut short,
         # the marker is still there, and it is made again.

@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from glassboost.foundation.atomic_writes import abandoned_drafts, when_free
+from glassboost.foundation.atomic_writes import leftover_temp_files, retry_if_locked
 from glassboost.foundation.errors import GlassboostError
 
 FORMAT = "glassboost-trace"
@@ -70,7 +70,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise GlassboostError(f"There is no trace at {folder}: it is not a folder.")
     try:
-        manifest = json.loads(when_free((folder / MANIFEST).read_bytes))
+        manifest = json.loads(retry_if_locked((folder / MANIFEST).read_bytes))
     except FileNotFoundError:
         raise GlassboostError(f"{folder} is not a trace: it has no {MANIFEST}.") from None
     except (OSError, ValueError, RecursionError) as error:
@@ -126,7 +126,7 @@ def holds_trace(folder: Path) -> bool:
 def drafts_in(folder: Path) -> list[Path]:
     """Return what killed writers left of the files beside the tables."""
     return [
-        path for name in (MANIFEST, MODEL, SPELLING) for path in abandoned_drafts(folder / name)
+        path for name in (MANIFEST, MODEL, SPELLING) for path in leftover_temp_files(folder / name)
     ]
 
 
@@ -134,9 +134,12 @@ def delete_parts(folder: Path) -> None:
     """Delete every table's parts, and its folder unless that holds other files."""
     for table in [*folder.glob("arrays/*"), *folder.iterdir()]:
         if table.is_dir() and not table.is_symlink():
-            parts = [*(path for path, _ in _parts_in(table)), *abandoned_drafts(table / table.name)]
+            parts = [
+                *(path for path, _ in _parts_in(table)),
+                *leftover_temp_files(table / table.name),
+            ]
             for path in parts:
-                when_free(path.unlink)
+                retry_if_locked(path.unlink)
             if parts or table.name == "arrays":
                 with suppress(OSError):
                     table.rmdir()

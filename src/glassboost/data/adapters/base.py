@@ -1,4 +1,4 @@
-"""What every adapter takes and gives, and the one rule for turning numbers into float32."""
+"""The input and output types of every adapter, and the conversion of numbers to float32."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,9 +23,10 @@ class Options(NamedTuple):
 
 
 class Converted(NamedTuple):
-    """`originals(wanted)` yields those of the wanted columns that float32 may have rounded.
+    """A container's features as float32, with their schema.
 
-    Each comes with its present values, in the type that they arrived in.
+    originals : given a mask of columns, yields those that float32 may have rounded, each with its
+        non-missing values in their original type
     """
 
     block: Block

@@ -1,1 +1,1 @@
-"""People's files, read into matrices: where the table is, and what each column means."""
+"""Read CSV, Excel, Parquet and LIBSVM files: find the table, and infer each column's type."""

@@ -1,4 +1,4 @@
-"""Columns of names: the categories of a feature, and the classes of a label."""
+"""Categorical columns: the categories of a feature, and the classes of a label."""
 
 import re
 from collections import Counter, defaultdict
@@ -17,8 +17,8 @@ from glassboost.foundation.errors import counted
 MISSING_CODE, UNSEEN_CODE = -1, -2
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,8})(?:[.,]0{1,2})?")
 _CODE = re.compile("[A-Z]{2,4}")
-# A spelling is a slip of the hand if the usual one is at least this many times as common.
-_SLIP_RATIO = 4
+# A spelling counts as a typo if the usual one is at least this many times as common.
+_TYPO_RATIO = 4
 
 
 def count_names(
@@ -52,20 +52,21 @@ def choose_names(
     spellings = defaultdict(list)
     for text, _ in counts.most_common():
         spellings[folded(text)].append(text)
-    names, rivals = [], []
+    names, near_duplicates = [], []
     for usual, *others in spellings.values():
         names.append(usual)
-        if not all(_is_slip(other, usual, counts) for other in others):
+        if not all(_is_typo(other, usual, counts) for other in others):
             names += others
-            rivals.append((usual, others[0]))
-    if rivals:
+            near_duplicates.append((usual, others[0]))
+    if near_duplicates:
+        usual, other = near_duplicates[0]
         source.note(
             f"column {source.names[column]!r} has names that differ only in letter case or "
-            f"punctuation, such as {quoted(rivals[0][0])} and {quoted(rivals[0][1])}. "
-            "They are kept apart: if they mean the same, write them alike."
+            f"punctuation, such as {quoted(usual)} and {quoted(other)}. "
+            "They are kept apart: if they mean the same, use one spelling."
         )
     if not is_label:
-        _remark_on(source, column, counts)
+        _note_if_suspicious(source, column, counts)
     return tuple(sorted(names))
 
 
@@ -88,7 +89,7 @@ class CategoryEncoder:
         self._unseen_rows[int(batch.rows[0])] = int(((codes == UNSEEN_CODE) * repeats).sum())
         return codes
 
-    def say_what_was_changed(self) -> None:
+    def report_changes(self) -> None:
         name = self.source.names[self.index]
         if self._respelt:
             pairs = [f"{quoted(text)} as {quoted(known)}" for text, known in self._respelt.items()]
@@ -96,7 +97,7 @@ class CategoryEncoder:
             self.source.note(f"in column {name!r}, read {', '.join(pairs[:3])}{more}.")
         if self._unseen:
             self.source.note(
-                f"column {name!r} has unseen categories, which training never met, in "
+                f"column {name!r} has unseen categories, which were not in the training data, in "
                 f"{counted(sum(self._unseen_rows.values()), 'row')}: "
                 f"{listed(list(self._unseen), 5)}. They are treated as missing."
             )
@@ -114,7 +115,7 @@ class CategoryEncoder:
 
 
 def _key(name: str | int) -> object:
-    """What stays of a name when a spreadsheet or a typist writes it again."""
+    """A key that is equal for spellings of one name, such as "1.0" and "1", or "Red" and "red"."""
     text = str(name)
     if whole := _WHOLE.fullmatch(text):
         return float(whole[1])
@@ -132,15 +133,15 @@ def _unambiguous_keys(names: Sequence[str | int]) -> dict[object, int]:
     return codes
 
 
-def _is_slip(spelling: str, usual: str, counts: Counter[str]) -> bool:
+def _is_typo(spelling: str, usual: str, counts: Counter[str]) -> bool:
     if _key(spelling) != _key(usual):
         return False
-    is_rare = counts[spelling] * _SLIP_RATIO <= counts[usual]
+    is_rare = counts[spelling] * _TYPO_RATIO <= counts[usual]
     is_lone = counts[spelling] == 1 < counts[usual]
     return is_rare or is_lone or read_cell(usual).kind == "boolean"
 
 
-def _remark_on(source: Source, column: int, counts: Counter[str]) -> None:
+def _note_if_suspicious(source: Source, column: int, counts: Counter[str]) -> None:
     """Say when a column of names looks like something else."""
     name, n_cells = source.names[column], counts.total()
     numeric = [text for text in counts if re.match(r"\W{0,3}[0-9]", text)]
@@ -151,8 +152,8 @@ def _remark_on(source: Source, column: int, counts: Counter[str]) -> None:
         )
     elif n_cells >= 20 and len(counts) > 0.9 * n_cells:
         source.note(
-            f"column {name!r} has another text in nearly every row, like an identifier. "
-            f"A model can learn it by heart: consider --drop {name!r}."
+            f"column {name!r} has a different text in nearly every row, like an identifier. "
+            f"A model can overfit to it: consider --drop {name!r}."
         )
     elif len(counts) < 1000 and (totals := [text for text in counts if names_a_total(text)]):
         source.note(

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from glassboost.data.files.cells import Cell, column_key, lacks_century, read_cell
 from glassboost.data.files.source import Batch, Source, quoted
-from glassboost.data.files.units import changes_scale, may_go_unsaid, usual_spelling
+from glassboost.data.files.units import changes_scale, may_be_omitted, usual_spelling
 from glassboost.data.files.whole_columns import (
     Form,
     distinct_texts,
@@ -52,7 +52,7 @@ class _Example(NamedTuple):
     text: str
 
 
-class _Tally:
+class _ColumnStats:
     """How many cells of each kind a column has, and the first example of each kind and unit.
 
     clues : by kind, the cells whose value depends on the convention. Cells under one key fit the
@@ -181,10 +181,10 @@ class ColumnScan:
         self, source: Source, columns: Iterable[int], given: Spelling, usual: Spelling
     ) -> None:
         self._source, self._given, self._usual = source, given, usual
-        self._tallies = {column: _Tally() for column in columns}
-        for batch in source.batches() if self._tallies else ():
-            for column, tally in self._tallies.items():
-                tally.add(source, batch, column)
+        self._stats = {column: _ColumnStats() for column in columns}
+        for batch in source.batches() if self._stats else ():
+            for column, stats in self._stats.items():
+                stats.add(source, batch, column)
 
     @property
     def spelling(self) -> Spelling:
@@ -193,35 +193,35 @@ class ColumnScan:
         shown = {kind: self._file_convention(kind) for kind in kinds}
         known = {kind: convention for kind, convention in shown.items() if convention}
         stated = source.stated_units
-        units = {source.names[at]: stated[at][1] for at in self._tallies if at in stated}
+        units = {source.names[at]: stated[at][1] for at in self._stats if at in stated}
         return Spelling(known, source.separator, units)
 
     def unit(self, column: int) -> str:
         """The unit that a column's cells are written with, if any."""
-        return next(filter(None, self._tallies[column].units), "")
+        return next(filter(None, self._stats[column].units), "")
 
     def is_boolean(self, column: int) -> bool:
-        tally = self._tallies[column]
-        return 0 < tally.n_booleans == tally.n_present
+        stats = self._stats[column]
+        return 0 < stats.n_booleans == stats.n_present
 
     def is_text(self, column: int) -> bool:
         """Whether a column is mostly text. Notes it if the column has many numbers or dates too."""
-        tally = self._tallies[column]
-        kind = tally.commonest_values
-        if tally.kind == "text" and 4 * tally.counts[kind] >= tally.n_present:
+        stats = self._stats[column]
+        kind = stats.commonest_values
+        if stats.kind == "text" and 4 * stats.counts[kind] >= stats.n_present:
             self._source.note(
                 f"column {self._source.names[column]!r} is read as categories, although it holds "
-                f"values such as {quoted(tally.examples[kind].text)}: at least half of its cells "
+                f"values such as {quoted(stats.examples[kind].text)}: at least half of its cells "
                 "are something else."
             )
-        return tally.kind == "text"
+        return stats.kind == "text"
 
     def refuse_names(self, column: int, is_categorical: bool) -> None:
         """Refuse names in a column for which a trained model knows only numbers."""
-        tally = self._tallies[column]
-        if "text" not in tally.examples or not (is_categorical or tally.kind == "text"):
+        stats = self._stats[column]
+        if "text" not in stats.examples or not (is_categorical or stats.kind == "text"):
             return
-        row, text = tally.examples["text"]
+        row, text = stats.examples["text"]
         if is_categorical:
             problem = "the model stores only the codes of this column's categories, and no names"
             remedy = "Replace each name with the code that it had in training (pandas' `cat.codes`)"
@@ -237,13 +237,13 @@ class ColumnScan:
 
     def column(self, column: int, expected: ColumnType | None = None, advice: str = "") -> Column:
         """Read a column as its own cells suggest or, for a trained model, as `expected`."""
-        tally, name = self._tallies[column], self._source.names[column]
-        kind = expected.kind if expected else tally.kind
-        if tally.kind == "missing" and (not expected or kind != "missing"):
+        stats, name = self._stats[column], self._source.names[column]
+        kind = expected.kind if expected else stats.kind
+        if stats.kind == "missing" and (not expected or kind != "missing"):
             self._source.note(f"column {name!r} has no values.{self._source.why_empty}")
         if kind == "missing":
             return Column(self._source, column, ColumnType(kind))
-        odd = [found for other, found in tally.examples.items() if other not in (kind, "missing")]
+        odd = [found for other, found in stats.examples.items() if other not in (kind, "missing")]
         if odd:
             row, text = min(odd)
             rule = "as the column must be" if expected else "as most of the column is"
@@ -253,17 +253,17 @@ class ColumnScan:
                 f"{quoted(text)} is not {_NOUNS[kind]}, {rule}. Correct it, or pass --missing "
                 f"{quoted(text)} if it marks a missing value.{advice}",
             )
-        if placeholder := tally.examples.get("missing"):
+        if placeholder := stats.examples.get("missing"):
             self._source.note(f"{quoted(placeholder.text)} in column {name!r} is read as missing.")
         if kind == "number":
             self._check_unit(column, expected, advice)
-        if short := tally.lacks_century:
+        if short := stats.lacks_century:
             problem = "is ambiguous: its century is not clear. Write the year with four digits."
             raise self._source.error(short.row, column, f"{quoted(short.text)} {problem}")
         convention = self._convention(column, kind, advice)
         if kind != "number" and not expected:
             scale = "days since 1970" if kind == "date" else "seconds since midnight"
-            text = tally.examples[kind].text
+            text = stats.examples[kind].text
             self._source.note(
                 f"column {name!r} holds {kind}s, which are read as {scale}: {quoted(text)} is "
                 f"{_shown(read_cell(text), convention)}."
@@ -272,8 +272,8 @@ class ColumnScan:
 
     def _check_unit(self, column: int, expected: ColumnType | None, advice: str) -> None:
         """Refuse a column that mixes units, or has another unit than in training."""
-        source, tally, name = self._source, self._tallies[column], self._source.names[column]
-        written, found = self.unit(column), dict(tally.units)
+        source, stats, name = self._source, self._stats[column], self._source.names[column]
+        written, found = self.unit(column), dict(stats.units)
         stated = ""
         if column in source.stated_units:
             stated = usual_spelling(source.stated_units[column][1])
@@ -284,8 +284,8 @@ class ColumnScan:
 
         named = [unit for unit in found if unit]
         # If only a few cells name a unit, the other cells may be in a different one.
-        is_usual = written in (stated, trained) or 2 * tally.n_with_unit > tally.counts["number"]
-        if named[1:] or (written and "" in found and not (is_usual and may_go_unsaid(written))):
+        is_usual = written in (stated, trained) or 2 * stats.n_with_unit > stats.counts["number"]
+        if named[1:] or (written and "" in found and not (is_usual and may_be_omitted(written))):
             first, second = sorted(found[each] for each in [*named, ""][:2])
             raise source.error(
                 second.row,
@@ -297,7 +297,7 @@ class ColumnScan:
         if unit and trained:
             differs = unit != trained
         else:
-            differs = bool(written and not may_go_unsaid(written)) or changes_scale(in_cells)
+            differs = bool(written and not may_be_omitted(written)) or changes_scale(in_cells)
         if expected and found and differs:
             raise source.error(
                 found[unit].row,
@@ -314,11 +314,11 @@ class ColumnScan:
 
     def _convention(self, column: int, kind: str, advice: str) -> int:
         """Return the index of the column's convention, which is one that fits all of its cells."""
-        tally = self._tallies[column]
-        clues = sorted(tally.clues[kind].values())
+        stats = self._stats[column]
+        clues = sorted(stats.clues[kind].values())
         if not clues:
             return 0
-        fitting = [name for name in CONVENTIONS[kind] if name in tally.fitting(kind)]
+        fitting = [name for name in CONVENTIONS[kind] if name in stats.fitting(kind)]
         if not fitting:
             raise self._conflict(column, kind, clues, advice)
         unclear = [
@@ -371,11 +371,11 @@ class ColumnScan:
             return self._source.separator == ","
         # Beside 950, points that always have three digits after them may group thousands.
         usual = self._usual.conventions.get("number")
-        return usual == "." if usual else not self._tallies[column].has_unmarked
+        return usual == "." if usual else not self._stats[column].has_unmarked
 
     def _file_convention(self, kind: str) -> str | None:
         """The convention that the user gave, or else the only one that fits every column."""
-        fits = [tally.fitting(kind) for tally in self._tallies.values() if tally.kind == kind]
+        fits = [stats.fitting(kind) for stats in self._stats.values() if stats.kind == kind]
         fitting = set(CONVENTIONS[kind]).intersection(*fits)
         return self._given.conventions.get(kind) or (fitting.pop() if len(fitting) == 1 else None)
 

@@ -1,4 +1,4 @@
-"""A column of which only the distinct cells and their counts are at hand, as on a cluster."""
+"""A column given as its distinct cells and their counts, as a cluster reports it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ class CountedCells(Source):
 
     def codes(self, names: CategoryNames) -> Ints:
         """Each cell's place in `names`. It is negative for one that is missing or not there."""
-        coder = CategoryEncoder(self, 0, names)
-        codes = coder.codes(self._batch)
-        coder.say_what_was_changed()
+        encoder = CategoryEncoder(self, 0, names)
+        codes = encoder.codes(self._batch)
+        encoder.report_changes()
         return codes

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, whose cells DuckDB splits."""
+"""CSV, TSV and other delimited text files. DuckDB splits them into cells."""
 
 import csv
 import glob

@@ -1,4 +1,4 @@
-"""Rows of text cells, from CSV or a sheet. Here the data rows are told from the rest."""
+"""Rows of text cells from CSV or a sheet, with titles, units, totals and notes removed."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping
@@ -23,8 +23,8 @@ from glassboost.foundation.errors import GlassboostError, counted
 DoubtfulRows = Literal["keep", "skip"] | None
 
 # A row is compared with at most this many others, as Python reads each of their cells.
-_MOST_NEIGHBOURS = 20_000
-_MOST_UNIT_ROWS = 2
+_MAX_NEIGHBOURS = 20_000
+_MAX_UNIT_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Expected:
     categories : the columns of names, each with those that the model knows
     numeric : the columns of numbers, dates or times
     is_scored : whether a row with no values is a record, as it needs no label
-    doubtful_rows : the user's word on rows that may or may not be data
+    doubtful_rows : what the user chose to do with rows that may or may not be data
     """
 
     names: Collection[str] = ()
@@ -105,7 +105,7 @@ class Grid(Source):
         repeats = self._skip_repeated_headers(batch, is_data)
         for header in [-1, *repeats] if is_first and self._header.names else repeats:
             is_gap[header + 1 : self._skip_units(batch, is_data, is_ragged, header)] = False
-        if is_first and is_last and len(cells) <= _MOST_NEIGHBOURS:
+        if is_first and is_last and len(cells) <= _MAX_NEIGHBOURS:
             self._skip_subtotals(batch, is_data, is_ragged)
         if is_last:
             end = self._skip_closing_rows(batch, is_data, is_ragged, is_whole=is_first)
@@ -126,7 +126,7 @@ class Grid(Source):
         return Batch(cells, batch.rows[is_data])
 
     def _check_top(self, batch: Batch, data: Longs) -> None:
-        """Neither the header nor what stands above it may take a record away."""
+        """Check that no data row is lost by being taken for the header, or for a title above it."""
         header, below = self._header, self._neighbours(batch, data)
         if header.may_be_data:
             self._skips(Verdict("the header", is_certain=False), header.names, -1)
@@ -162,7 +162,7 @@ class Grid(Source):
         """Return the index at which the data below this header starts."""
         start = header + 1
         indices = start + np.flatnonzero(is_data[start:] & ~is_ragged[start:])
-        for position, index in enumerate(indices[:_MOST_UNIT_ROWS]):
+        for position, index in enumerate(indices[:_MAX_UNIT_ROWS]):
             cells = _row(batch.cells, index)[: len(self.names)]
             row = ["" if tidy(cell or "") in self.missing else cell for cell in cells]
             below = self._neighbours(batch, indices[position + 1 :])
@@ -265,8 +265,8 @@ class Grid(Source):
         return True
 
     def _neighbours(self, batch: Batch, indices: Longs, is_whole: bool = False) -> Neighbours:
-        are_all = is_whole and len(indices) <= _MOST_NEIGHBOURS
-        return Neighbours(batch.cells, indices[:_MOST_NEIGHBOURS], self._known, are_all)
+        are_all = is_whole and len(indices) <= _MAX_NEIGHBOURS
+        return Neighbours(batch.cells, indices[:_MAX_NEIGHBOURS], self._known, are_all)
 
     def _shown(self, row: Row) -> str:
         return quoted((self.separator or ",").join(cell for cell in row if cell is not None))

@@ -11,7 +11,7 @@ from glassboost.data.files.cells import column_key, read_cell, tidy
 HEAD_ROWS = 100
 _SEPARATORS = (",", "\t", ";", "|")
 # A first row that counts from 0 over so many columns of fractions is no coincidence.
-_FEWEST_NUMBERED_COLUMNS = 4
+_MIN_NUMBERED_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def find_header(lines: Sequence[str], wanted: Collection[str]) -> Header:
 
 
 def header_among(rows: list[list[str]], wanted: Collection[str]) -> Header:
-    """For rows that come in cells already."""
+    """Like `find_header`, for rows that are already split into cells."""
     names = {column_key(name) for name in wanted}
     return _checked(_best_row(rows, names, "")[1], names)
 
@@ -97,7 +97,7 @@ def _checked(header: Header, wanted: set[str]) -> Header:
     if len(header.names) > 1 and cells == [str(number) for number in range(len(cells))]:
         # pandas numbers the columns that have no names.
         has_fractions = any(re.search(r"\d[.,]\d", cell) for row in header.below for cell in row)
-        is_plain = len(cells) >= _FEWEST_NUMBERED_COLUMNS and has_fractions
+        is_plain = len(cells) >= _MIN_NUMBERED_COLUMNS and has_fractions
         return replace(header, may_be_data=not is_plain)
     if "text" not in kinds:
         return header.as_data()

@@ -14,7 +14,7 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class Layout:
-    """The meaning of a table's columns. It is the same however the table was saved.
+    """The role and type of each of a table's columns. It is the same however the table was saved.
 
     schema : the features' names and categories, which the model holds anyway
     readings : by name, for each column that is neither plain numbers nor categories

@@ -1,4 +1,4 @@
-"""Get at a file's bytes: a regular file, in UTF-8 if it is text, that can be read many times."""
+"""Turn any input into a regular file that can be read many times, in UTF-8 if it is text."""
 
 import codecs
 import contextlib

@@ -27,8 +27,8 @@ _ROUNDING = 0.005
 # This many of the nearest rows show what kind of cell a column holds.
 _KIND_ROWS = 200
 # With fewer rows, figures stand out or add up by chance.
-_FEWEST_ROWS = 8
-_FEWEST_WORDS_OF_PROSE = 4
+_MIN_ROWS = 8
+_MIN_WORDS_OF_PROSE = 4
 # The total of a table too long to add up is at least this many times its largest value.
 _TIMES_A_LONG_TOTAL = 100
 _TOTAL = re.compile(
@@ -51,7 +51,7 @@ _REMARK = re.compile(
 
 
 class Verdict(NamedTuple):
-    """What a row is, or may be, if not data."""
+    """What a non-data row is, such as "a row of totals", and whether that is certain."""
 
     what: str
     is_certain: bool
@@ -86,7 +86,7 @@ class Neighbours:
         return self._cells[column].take(self._indices[:limit]).to_pylist()
 
     def kind(self, column: int) -> str:
-        """The commonest kind of value in a column, or "text" if values are not the rule."""
+        """The commonest kind of value in a column, or "text" if most cells are text."""
         if column in self.known.categories:
             return "text"
         kinds = [read_cell(cell).kind for cell in filled(self.column(column, _KIND_ROWS))]
@@ -121,7 +121,7 @@ def names_a_total(text: str) -> bool:
 
 
 def is_comment(row: Row, others: Neighbours) -> bool:
-    """A comment, a footnote or a code fence. An id such as "#12" among its like is none."""
+    """A comment, a footnote or a code fence. An id such as "#12" among similar ids is not."""
     first = row[0] or ""
     if not _is_remark(first) or read_cell(first).kind not in ("text", "missing"):
         return False
@@ -206,7 +206,7 @@ def _judge_note(row: Row, above: Neighbours, is_ragged: bool) -> Verdict | None:
     is_alone = len(row) > 1 and filled(row) == [first]
     if not (is_alone or is_ragged) or read_cell(first).kind != "text":
         return None
-    is_prose = len(first.split()) >= _FEWEST_WORDS_OF_PROSE or names_a_total(first)
+    is_prose = len(first.split()) >= _MIN_WORDS_OF_PROSE or names_a_total(first)
     if is_comment(row, above) or (is_alone and is_prose and not above.has_category(0, first)):
         return Verdict("a note", is_certain=above.holds_values(0))
     return None
@@ -236,12 +236,12 @@ def _judge_total(row: Row, above: Neighbours) -> Verdict | None:
             return certain
         if statistic is sum:
             pairs = [(cell, data.column(at)) for at, cell in numbers.items()]
-            fits = any(_equals(*pair, sum, 2) or _towers_over(*pair) for pair in pairs)
+            fits = any(_equals(*pair, sum, 2) or _is_far_above(*pair) for pair in pairs)
         else:
             fits = _all_equal(numbers, data, statistic, 2) if data.are_all else has_gap
         return doubtful if fits or len(data) < len(above) else None
 
-    is_striking = has_gap or (len(numbers) > 1 and (bool(words) or len(above) >= _FEWEST_ROWS))
+    is_striking = has_gap or (len(numbers) > 1 and (bool(words) or len(above) >= _MIN_ROWS))
     if not is_striking or not _all_equal(numbers, above, sum, 3):
         return None
     if any(above.has_category(*pair) for pair in words.items()):
@@ -256,13 +256,13 @@ def _all_equal(
     statistic: Callable[[list[float]], float],
     fewest_terms: int,
 ) -> bool:
-    """Whether each figure sums up its column. Of a long table, only a total can be told."""
+    """Whether each figure is its column's `statistic`. For a long table, only sums are checked."""
     if data.are_all:
         return all(
             _equals(cell, data.column(at), statistic, fewest_terms) for at, cell in figures.items()
         )
     return statistic is sum and all(
-        _towers_over(cell, data.column(at), _TIMES_A_LONG_TOTAL) for at, cell in figures.items()
+        _is_far_above(cell, data.column(at), _TIMES_A_LONG_TOTAL) for at, cell in figures.items()
     )
 
 
@@ -280,11 +280,11 @@ def _equals(
     return False
 
 
-def _towers_over(figure: str, column: Row, times: int = 3) -> bool:
-    """So does a total of more rows than are at hand."""
+def _is_far_above(figure: str, column: Row, times: int = 3) -> bool:
+    """Whether `figure` is `times` any value in `column`, as the total of a long table would be."""
     for convention, shown in enumerate(read_cell(figure).values):
         terms = _numbers(column, convention)
-        if shown is not None and len(terms) >= _FEWEST_ROWS:
+        if shown is not None and len(terms) >= _MIN_ROWS:
             return abs(shown) > times * max(map(abs, terms))
     return False
 

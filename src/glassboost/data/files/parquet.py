@@ -1,4 +1,4 @@
-"""Parquet, whose typed columns are brought to the forms that text is read into."""
+"""Parquet files. Their columns are converted to numbers or text, and then read like CSV."""
 
 from collections.abc import Iterator
 
@@ -63,7 +63,7 @@ def index_names(schema: pa.Schema) -> list[str]:
 
 
 def _plain(column: pa.Array) -> pa.Array:
-    """Numbers stay numbers, and all else that has a spelling becomes text, as in a CSV file."""
+    """Numbers stay numbers, and other scalar types become text, as in a CSV file."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kind = column.type

@@ -1,4 +1,4 @@
-"""A file that has been checked and understood, ready to become a matrix.
+"""A file whose columns have been checked and typed, ready to become a matrix.
 
 The matrix classes load Numba, so they are imported last: a bad file is refused without that wait.
 """
@@ -44,7 +44,7 @@ class ColumnFeatures:
             yield pa.table([_read(reader, batch) for reader in self.readers], names)
         for reader in self.readers:
             if isinstance(reader, CategoryEncoder):
-                reader.say_what_was_changed()
+                reader.report_changes()
 
     def whole(self) -> pa.Table:
         return pa.concat_tables(self.pages())

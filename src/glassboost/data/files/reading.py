@@ -20,7 +20,7 @@ from glassboost.foundation.errors import GlassboostError, counted, did_you_mean
 
 @dataclass(frozen=True)
 class Roles:
-    """The user's word on columns. Every other column is a feature."""
+    """The columns that the user named in options. Every other column is a feature."""
 
     labels: Sequence[str] = ()
     weight: str | None = None
@@ -32,7 +32,7 @@ class Roles:
 
 @dataclass(frozen=True)
 class FileOptions:
-    """The user's word on how files are written. `stream` reads them again rather than hold them."""
+    """The user's options for reading files. With `stream`, cells are not kept in memory."""
 
     encoding: str = "utf-8"
     spelling: Spelling = field(default_factory=Spelling)
@@ -75,21 +75,19 @@ def read_training_table(path: str | Path, roles: Roles, options: FileOptions) ->
 
     numeric = [column for role, column in named.items() if role != "qid"]
     surveyed = [column for column in [*features, *labels] if column not in forced]
-    survey = ColumnScan(source, surveyed + numeric, options.spelling, Spelling())
-    readers = _choose_readers(source, survey, features, labels, forced)
+    scan = ColumnScan(source, surveyed + numeric, options.spelling, Spelling())
+    readers = _choose_readers(source, scan, features, labels, forced)
     layout = _layout_of(source, readers, features, labels)
-    units = {
-        source.names[at]: ColumnType(unit=survey.unit(at)) for at in numeric if survey.unit(at)
-    }
+    units = {source.names[at]: ColumnType(unit=scan.unit(at)) for at in numeric if scan.unit(at)}
     layout = replace(
         layout,
         readings=layout.readings | units,
         missing=tuple(sorted(source.missing)),
         **{role: source.names[column] for role, column in named.items()},  # type: ignore[arg-type]
     )
-    targets = read_targets(source, layout, survey, labelled=True)
+    targets = read_targets(source, layout, scan, labelled=True)
     data = ColumnFeatures(source, [readers[column] for column in features])
-    return ParsedFile(source.title, layout, data, targets, survey.spelling)
+    return ParsedFile(source.title, layout, data, targets, scan.spelling)
 
 
 def read_table_like(
@@ -131,14 +129,10 @@ def read_table_like(
     others = [name for name in (layout.base_margin, labelled and layout.weight) if name]
     numeric = [index for column, index in enumerate(features) if column not in schema.categories]
     numeric += [source.find(name, "that training used") for name in others]
-    survey = ColumnScan(
-        source, numeric + ([] if layout.classes else labels), options.spelling, usual
-    )
-    readers = [_reader_like(source, survey, layout, *pair) for pair in enumerate(features)]
-    targets = read_targets(source, layout, survey, labelled)
-    return ParsedFile(
-        source.title, layout, ColumnFeatures(source, readers), targets, survey.spelling
-    )
+    scan = ColumnScan(source, numeric + ([] if layout.classes else labels), options.spelling, usual)
+    readers = [_reader_like(source, scan, layout, *pair) for pair in enumerate(features)]
+    targets = read_targets(source, layout, scan, labelled)
+    return ParsedFile(source.title, layout, ColumnFeatures(source, readers), targets, scan.spelling)
 
 
 def _with_declared_categories(source: Source, schema: Schema, features: list[int]) -> Schema:
@@ -153,7 +147,7 @@ def _with_declared_categories(source: Source, schema: Schema, features: list[int
 
 
 def _reader_like(
-    source: Source, survey: ColumnScan, layout: Layout, column: int, index: int
+    source: Source, scan: ColumnScan, layout: Layout, column: int, index: int
 ) -> Column | CategoryEncoder:
     """The reader of the model's `column`, which is the file's `index`."""
     schema = layout.schema
@@ -162,10 +156,10 @@ def _reader_like(
     expected = layout.reading(schema.name(column))
     is_categorical = bool(schema.types and schema.types[column] == "c")
     if expected.kind == "number":
-        survey.refuse_names(index, is_categorical)
+        scan.refuse_names(index, is_categorical)
     if is_categorical:
         source.note(f"column {source.names[index]!r} is read as the codes of categories, from 0.")
-    return survey.column(index, expected)
+    return scan.column(index, expected)
 
 
 def _check_sheet(file: LocalFile, options: FileOptions) -> None:
@@ -235,17 +229,17 @@ def _feature_columns(source: Source, taken: set[int], forced: set[int]) -> list[
 
 
 def _choose_readers(
-    source: Source, survey: ColumnScan, features: list[int], labels: list[int], forced: set[int]
+    source: Source, scan: ColumnScan, features: list[int], labels: list[int], forced: set[int]
 ) -> dict[int, Column | CategoryEncoder]:
     readers: dict[int, Column | CategoryEncoder] = {}
     for column in [*features, *labels]:
-        if column in forced or survey.is_text(column):
+        if column in forced or scan.is_text(column):
             continue
-        if labels == [column] and survey.is_boolean(column):
+        if labels == [column] and scan.is_boolean(column):
             continue  # Predictions should say true and false as the file does.
         name = source.names[column]
         advice = f" If the column holds names, pass --categorical {name!r}."
-        readers[column] = survey.column(column, advice=advice)
+        readers[column] = scan.column(column, advice=advice)
     named = [column for column in [*features, *labels] if column not in readers]
     for column, counts in count_names(source, named, forced).items():
         if len(labels) > 1 and column in labels:

@@ -1,4 +1,4 @@
-"""A table in a file, as batches of cells that have no meaning yet."""
+"""A table in a file, as batches of cells whose types are not known yet."""
 
 import logging
 import re
@@ -37,7 +37,7 @@ class Source(ABC):
 
     separator = ""
     why_empty = ""  # What a column with no values may have held.
-    decimal_mark: str | None = None  # Set where we spelt the numbers, so that nothing overrules it.
+    decimal_mark: str | None = None  # Set if the reader formatted the numbers itself.
 
     def __init__(self, title: str, names: Sequence[str], keep: bool) -> None:
         """`keep` holds the cells in memory after the first pass."""
@@ -103,7 +103,7 @@ class Source(ABC):
         return columns[0]
 
     def note(self, message: str) -> None:
-        """Tell the user, once, what was made of something in the file."""
+        """Tell the user, once, how something in the file was interpreted."""
         if message not in self._said:
             self._said.add(message)
             logging.getLogger("glassboost").info("%s: %s", self.title, message)

@@ -19,19 +19,19 @@ _Reader = Callable[[Batch], Array]
 
 
 def read_targets(
-    source: Source, layout: Layout, survey: ColumnScan, labelled: bool
+    source: Source, layout: Layout, scan: ColumnScan, labelled: bool
 ) -> dict[str, Array]:
     """Each as the argument of `DMatrix` that takes it. Unless `labelled`, only the offset."""
     readers: dict[str, _Reader] = {}
     if layout.base_margin:
         index = source.find(layout.base_margin, "for the offset")
-        column = survey.column(index, layout.reading(layout.base_margin))
+        column = scan.column(index, layout.reading(layout.base_margin))
         readers["base_margin"] = lambda batch: _complete(column, batch, "offset")
     if labelled:
-        readers["label"] = _label_reader(source, layout, survey)
+        readers["label"] = _label_reader(source, layout, scan)
     if labelled and layout.weight:
         index = source.find(layout.weight, "for the weights")
-        weights = survey.column(index, layout.reading(layout.weight))
+        weights = scan.column(index, layout.reading(layout.weight))
         readers["weight"] = lambda batch: _weights(weights, batch)
     if labelled and layout.qid:
         readers["qid"] = _query_reader(source, source.find(layout.qid, "for the queries"))
@@ -74,13 +74,13 @@ class LabelledRows(Source):
         return np.array([bool(text) for text in texts], bool)[indices]
 
 
-def _label_reader(source: Source, layout: Layout, survey: ColumnScan) -> _Reader:
+def _label_reader(source: Source, layout: Layout, scan: ColumnScan) -> _Reader:
     indices = [source.find(label, "for the label") for label in layout.labels]
     if layout.classes:
-        coder = CategoryEncoder(source, indices[0], layout.classes)
-        return lambda batch: _classes(coder, batch)[:, None]
+        encoder = CategoryEncoder(source, indices[0], layout.classes)
+        return lambda batch: _classes(encoder, batch)[:, None]
     columns = [
-        survey.column(index, layout.reading(label))
+        scan.column(index, layout.reading(label))
         for index, label in zip(indices, layout.labels, strict=True)
     ]
 
@@ -95,12 +95,12 @@ def _label_reader(source: Source, layout: Layout, survey: ColumnScan) -> _Reader
     return read
 
 
-def _classes(coder: CategoryEncoder, batch: Batch) -> Array:
-    codes, cells = coder.codes(batch), Column(coder.source, coder.index, ColumnType("text"))
+def _classes(encoder: CategoryEncoder, batch: Batch) -> Array:
+    codes, cells = encoder.codes(batch), Column(encoder.source, encoder.index, ColumnType("text"))
     cells.refuse_first(batch, codes == MISSING_CODE, _NO_LABEL)
-    known = f"is not among the classes of the training file: {listed(coder.names)}."
+    known = f"is not among the classes of the training file: {listed(encoder.names)}."
     cells.refuse_first(batch, codes == UNSEEN_CODE, known)
-    coder.say_what_was_changed()
+    encoder.report_changes()
     return codes
 
 

@@ -64,7 +64,7 @@ def looks_like_unit(cell: str) -> bool:
     return unit != cell.strip() or any(part in _RATIOS or _is_absolute(part) for part in parts)
 
 
-def may_go_unsaid(unit: str) -> bool:
+def may_be_omitted(unit: str) -> bool:
     """Whether a bare 5 can mean 5 of `unit`. Beside "5%" or "$5m" it may be on another scale."""
     return _is_absolute(usual_spelling(unit))
 

@@ -1,4 +1,4 @@
-"""Whole columns at a time: the quick ways to read cells that are written plainly."""
+"""The fast path: parse a whole column with Arrow, if it has only plain numbers or ISO dates."""
 
 from collections.abc import Container
 from typing import Literal
@@ -44,7 +44,7 @@ def without_markers(source: Source, values: Doubles) -> Doubles:
 
 
 def flags(answers: pa.Array) -> Bools:
-    """Arrow's answers to a question about each cell, with no for a cell that is absent."""
+    """Convert Arrow booleans to NumPy's, with False for null."""
     return answers.fill_null(False).to_numpy(zero_copy_only=False)
 
 

@@ -37,7 +37,7 @@ class Sheet(Grid):
         # A cell of text such as "1,5" needs a decimal mark, which the stored numbers cannot show.
         texts = {cell for row in self._rows for cell in row if isinstance(cell, str)}
         self._avoids_marks = any(map(_needs_decimal_mark, texts))
-        head = [[_spelt(cell, False) for cell in row] for row in self._rows[:HEAD_ROWS]]
+        head = [[_as_text(cell, False) for cell in row] for row in self._rows[:HEAD_ROWS]]
         super().__init__(title, header_among(head, expected.names), expected, keep)
         self.decimal_mark = None if self._avoids_marks else "."
 
@@ -48,7 +48,7 @@ class Sheet(Grid):
         rows = self._rows[self._header.n_rows :]
         for start in range(0, len(rows), self.rows_a_batch):
             columns = [
-                pa.array([_spelt(cell, self._avoids_marks) for cell in column], pa.string())
+                pa.array([_as_text(cell, self._avoids_marks) for cell in column], pa.string())
                 for column in zip(*rows[start : start + self.rows_a_batch], strict=True)
             ]
             cells = pa.record_batch(columns, [f"c{column}" for column in range(len(columns))])
@@ -90,7 +90,7 @@ def _only_table(book: CalamineWorkbook, title: str, expected: Expected) -> Calam
         sheet
         for sheet in sheets
         if any(
-            wanted <= {column_key(_spelt(cell, False)) for cell in row}
+            wanted <= {column_key(_as_text(cell, False)) for cell in row}
             for row in sheet.to_python(nrows=HEAD_ROWS)
         )
     ]
@@ -119,7 +119,7 @@ def _needs_decimal_mark(text: str) -> bool:
     return kind == "number" and len(set(values)) > 1
 
 
-def _spelt(cell: Any, avoids_marks: bool) -> str:
+def _as_text(cell: Any, avoids_marks: bool) -> str:
     """With `avoids_marks`, 1.25 is "125e-2", which reads the same under either decimal mark."""
     if isinstance(cell, timedelta):
         cell = cell.total_seconds()
