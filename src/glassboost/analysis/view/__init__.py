@@ -1,0 +1,7 @@
+"""One view of a run, which every analysis reads: a trace, with how well each quantity is known."""
+
+from glassboost.analysis.view.precision import EXACT, Certainty, Tolerance
+from glassboost.analysis.view.run import Row, RunView, numbers
+from glassboost.analysis.view.trees import Node, TreeView
+
+__all__ = ["EXACT", "Certainty", "Node", "Row", "RunView", "Tolerance", "TreeView", "numbers"]
