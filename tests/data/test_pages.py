@@ -169,3 +169,17 @@ def test_closing_removes_the_pages_at_once(tmp_path):
     for use in (binned.pages[0].load, lambda: matrix.binned(None, 1)):
         with pytest.raises(gb.GlassboostError, match="closed"):
             use()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_taken_columns_are_the_matrix_of_those_columns(kind, on_disk, tmp_path):
+    rows, columns = rows_of(kind), np.array([4, 0, 5, 2])
+    whole = gb.ExtMemQuantileDMatrix(batches_of(rows, tmp_path)) if on_disk else gb.DMatrix(**rows)
+    expected = gb.DMatrix(**rows | {"data": rows["data"][:, columns]})
+
+    taken = whole.take_columns(columns)
+
+    assert taken.out_of_core == on_disk
+    assert_array_equal(cells(taken), cells(expected))
+    assert gb.train({}, taken, 2).save_raw() == gb.train({}, expected, 2).save_raw()

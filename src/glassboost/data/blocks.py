@@ -50,6 +50,9 @@ class DenseBlock:
     def column_range(self, start: int, stop: int) -> "DenseBlock":
         return DenseBlock(self.values[:, start:stop].copy())
 
+    def take_columns(self, columns: Longs) -> "DenseBlock":
+        return DenseBlock(self.values.take(columns, axis=1))
+
     def to_sparse_with_gaps(self) -> "SparseBlock":
         gaps = np.argwhere(np.isnan(self.values)).astype(np.int32, order="C")
         return replace(self.to_sparse(), gaps=gaps)
@@ -117,6 +120,17 @@ class SparseBlock:
         gaps[:, 1] -= start
         indices = kept.indices - np.int32(start)
         return SparseBlock(kept.indptr, indices, kept.values, stop - start, gaps)
+
+    def take_columns(self, columns: Longs) -> "SparseBlock":
+        """No column may be taken twice."""
+        renumbered = np.full(self.n_columns, -1, np.int32)
+        renumbered[columns] = np.arange(len(columns))
+        kept = self.take_entries(renumbered[self.indices] >= 0)
+        indices = renumbered[kept.indices]
+        order = np.lexsort((indices, kept.entry_rows()))
+        gaps = np.column_stack([self.gaps[:, 0], renumbered[self.gaps[:, 1]]])
+        gaps = np.unique(gaps[gaps[:, 1] >= 0], axis=0)
+        return SparseBlock(kept.indptr, indices[order], kept.values[order], len(columns), gaps)
 
     def take_entries(self, keep: Array) -> "SparseBlock":
         return self._with(offsets_of(keep)[self.indptr], keep, self.gaps)

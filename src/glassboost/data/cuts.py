@@ -99,14 +99,10 @@ class Cuts:
         floors = np.where(is_numeric, self.floors, np.float32(0))
         return Cuts(offsets_of(n_bins), values, floors, self.is_categorical)
 
-    def column_range(self, start: int, stop: int) -> "Cuts":
-        offsets = self.offsets[start : stop + 1]
-        return Cuts(
-            offsets - offsets[0],
-            self.values[offsets[0] : offsets[-1]],
-            self.floors[start:stop],
-            self.is_categorical[start:stop],
-        )
+    def take_columns(self, columns: Longs) -> "Cuts":
+        counts = np.diff(self.offsets)[columns]
+        values = self.values[concatenated_ranges(self.offsets[columns], counts)]
+        return Cuts(offsets_of(counts), values, self.floors[columns], self.is_categorical[columns])
 
 
 def _pair_keys(features: Array, values: Floats) -> Array:

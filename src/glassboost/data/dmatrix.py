@@ -105,10 +105,11 @@ class DMatrix(MatrixInfo):
         self._given_cuts = Cuts.from_xgboost(cuts[0], cuts[1], self.schema.is_categorical)
 
     @staticmethod
-    def from_block(block: Block, schema: Schema, meta: Meta | None = None) -> "DMatrix":
+    def from_block(block: Block | Pages, schema: Schema, meta: Meta | None = None) -> "DMatrix":
         """Wrap parts that are already canonical, with no copy and no check."""
         matrix = DMatrix.__new__(DMatrix)
-        matrix._block, matrix.schema, matrix.meta = block, schema, meta or Meta(block.n_rows)
+        matrix._block, matrix.schema = block, schema
+        matrix.meta = meta or Meta(sum(page.n_rows for page in matrix.blocks()))
         return matrix
 
     def _read(
@@ -320,22 +321,27 @@ class DMatrix(MatrixInfo):
         width = self.num_col() // n_slices
         start = index * width
         stop = self.num_col() if index == n_slices - 1 else start + width
-        meta, cuts = self.meta, self._given_cuts
-        if meta.feature_weights is not None:
-            meta = replace(meta, feature_weights=meta.feature_weights[start:stop])
-        matrix = self._derived(
-            block.column_range(start, stop),
-            self.schema.column_range(start, stop),
-            meta,
-            cuts and cuts.column_range(start, stop),
-        )
-        features = self.float32_merges["feature"]
-        matrix.float32_merges = self.float32_merges[(features >= start) & (features < stop)]
-        matrix.float32_merges["feature"] -= start
+        matrix = self._of_columns(block.column_range(start, stop), np.arange(start, stop))
         matrix._split_mode = DataSplitMode.COL
         return matrix
 
-    def _derived(self, block: Block, schema: Schema, meta: Meta, cuts: Cuts | None) -> "DMatrix":
+    def take_columns(self, columns: Longs) -> "DMatrix":
+        """Return these columns, in this order. They must be valid and distinct."""
+        return self._of_columns(self._block.take_columns(columns), columns)
+
+    def _of_columns(self, block: Block | Pages, columns: Longs) -> "DMatrix":
+        meta, cuts = self.meta, self._given_cuts and self._given_cuts.take_columns(columns)
+        if meta.feature_weights is not None:
+            meta = replace(meta, feature_weights=meta.feature_weights[columns])
+        matrix = self._derived(block, self.schema.take_columns(columns), meta, cuts)
+        places, merges = np.nonzero(columns[:, None] == self.float32_merges["feature"])
+        matrix.float32_merges = self.float32_merges[merges]
+        matrix.float32_merges["feature"] = places
+        return matrix
+
+    def _derived(
+        self, block: Block | Pages, schema: Schema, meta: Meta, cuts: Cuts | None
+    ) -> "DMatrix":
         matrix = DMatrix.from_block(block, schema, meta)
         matrix._given_cuts, matrix.max_bin = cuts, self.max_bin
         matrix._n_threads, matrix._split_mode = self._n_threads, self._split_mode

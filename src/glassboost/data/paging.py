@@ -88,6 +88,15 @@ class Pages:
     def column_range(self, start: int, stop: int) -> Block:
         return concatenate([block.column_range(start, stop) for block in self])
 
+    def take_columns(self, columns: Longs) -> "Pages":
+        """The new pages are on disk too, until these are closed."""
+
+        def produce(add: Callable[[Block], None]) -> None:
+            for block in self:
+                add(block.take_columns(columns))
+
+        return Pages(produce, self.spool.inner(), self._fewest_bytes)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is one block in memory."""
         return concatenate, (list(self),)
@@ -111,7 +120,8 @@ def cuts_by_strips(
     strips = []
     for start, stop in pairwise(edges.tolist()):
         values = concatenate([block.column_range(start, stop) for block in read()])
-        strips.append(cuts_of(values, schema.column_range(start, stop), meta, max_bin, n_threads))
+        of_strip = schema.take_columns(np.arange(start, stop))
+        strips.append(cuts_of(values, of_strip, meta, max_bin, n_threads))
         del values
     offsets = offsets_of(np.concatenate([np.diff(cuts.offsets) for cuts in strips]))
     check_limit(int(offsets[-1]) + schema.n_columns, MAX_BINS, "bins in all")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Bools
+from glassboost.foundation.arrays import Array, Bools, Longs
 from glassboost.foundation.errors import GlassboostError, listing
 
 CategoryNames = tuple[str, ...] | tuple[int, ...]
@@ -102,21 +102,21 @@ class Schema:
         kept = {column: names for column, names in self.categories.items() if types[column] == "c"}
         return replace(self, types=types or None, categories=kept)
 
-    def column_range(self, start: int, stop: int) -> "Schema":
-        columns = range(start, stop)
+    def take_columns(self, columns: Longs) -> "Schema":
+        place = {column: at for at, column in enumerate(columns.tolist())}
 
-        def shifted(by_column: Mapping[int, Any]) -> dict[int, Any]:
-            return {at - start: entry for at, entry in by_column.items() if at in columns}
+        def moved(by_column: Mapping[int, Any]) -> dict[int, Any]:
+            return {at: by_column[column] for column, at in place.items() if column in by_column}
 
         return Schema(
-            len(columns),
-            (self.names or ())[start:stop] or None,
-            (self.types or ())[start:stop] or None,
-            shifted(self.categories),
+            len(place),
+            self.names and (tuple(self.names[column] for column in place) or None),
+            self.types and (tuple(self.types[column] for column in place) or None),
+            moved(self.categories),
             self.open_ended,
-            frozenset(at - start for at in self.blank if at in columns),
-            shifted(self.integer_types),
-            shifted(self.declared),
+            frozenset(place[column] for column in self.blank if column in place),
+            moved(self.integer_types),
+            moved(self.declared),
             self.marker,
         )
 

@@ -67,7 +67,7 @@ class SpreadMatrix(DMatrix):
         start, stop = cuts.n_features * rank // size, cuts.n_features * (rank + 1) // size
         block = concatenate([page.column_range(start, stop) for page in self.blocks(schema)])
         has_missing = block.count_present() < block.n_rows
-        own = bin_blocks([block], cuts.column_range(start, stop), has_missing, n_threads)
+        own = bin_blocks([block], cuts.take_columns(np.arange(start, stop)), has_missing, n_threads)
         pages = self.binned_with(cuts, n_threads, schema).pages
         return ColumnShare(cuts, pages, own, start, self.peers)
 
