@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 import glassboost as gb
 from glassboost.analysis.report import content, trees
 from glassboost.analysis.report.content import gather
-from glassboost.analysis.report.gains import gain_curve
 from tests.datasets import base_data
 from tests.trace.runs import CASES, case, record
 
@@ -27,25 +26,36 @@ def unpack(text):
         *((name, {}) for name in CASES),
         ("binary", {"reg_alpha": 0.5, "reg_lambda": 3, "min_child_weight": 4}),
         ("binary", {"max_delta_step": 0.4, "max_cat_threshold": 2}),
+        ("binary", {"monotone_constraints": "(1,-1)", "max_depth": 4}),
+        ("survival", {"monotone_constraints": "(-1,1)", "max_depth": 4}),
+        ("vector", {"min_child_weight": 30}),
     ],
 )
 def test_a_gain_curve_peaks_at_the_gain_that_the_grower_found(tmp_path, name, changes):
     params, data = case(name)
     trace = record(tmp_path, params | changes, data, 3, level="full")
-    cuts, found, expected = trace.cuts, [], []
+    histograms = gather([trace], [])["drawn"]["runs"][0]["histograms"]
+    nodes, found, expected = [unpack(histograms[f"{r}/0"])["nodes"] for r in range(3)], [], []
 
     for offer in trace.select("candidates", rejected_by="", tree=0).to_pylist():
-        place, column = (offer["iteration"], 0, offer["node"]), offer["feature"]
-        node = trace.get("node", *place)
-        bins = trace.get("histogram", *place)[cuts.offsets[column] : cuts.offsets[column + 1]]
-        total = np.column_stack([node["grad"], node["hess"]])
-        curve = gain_curve(bins, total, cuts.is_categorical[column], trace.params)
-        found.append(curve.gains[curve.allowed].max())
+        charts = nodes[offer["iteration"]][str(offer["node"])]
+        (chart,) = (each for each in charts if each["column"] == offer["feature"])
+        assert chart["best"] not in chart["refused"]
+        found.append(chart["gain"][chart["best"]])
         expected.append(offer["gain"])
 
     assert len(found) > 10
-    # The grower subtracts float32 scores, which may be far greater than their difference.
-    assert_allclose(found, expected, rtol=1e-4, atol=1e-3)
+    assert_allclose(found, expected, rtol=5e-4)  # The page has four digits.
+
+
+def test_a_split_on_missing_values_is_worded_for_each_child(tmp_path):
+    x = np.where(np.arange(100) % 2, np.nan, 1.0)
+    trace = record(tmp_path, {"max_depth": 1}, gb.DMatrix(x[:, None], np.isnan(x)), 1)
+
+    nodes = unpack(gather([trace], [])["drawn"]["runs"][0]["trees"]["0/0"])["nodes"]
+
+    for child, side in ((1, "left_test"), (2, "right_test")):
+        assert gb.why(trace, iteration=0, node=child).path == [f"f0 {nodes[side][0]}"]
 
 
 def test_a_features_bars_are_its_histogram(tmp_path):

@@ -1,18 +1,21 @@
 """Nodes' histograms and gain curves, for as many rounds as fit."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from glassboost.analysis.report.features import category_name
-from glassboost.analysis.report.gains import gain_curve
 from glassboost.analysis.report.packing import pack, rounded
 from glassboost.analysis.text import exact
-from glassboost.analysis.why.evidence import GIVE_DATA
+from glassboost.analysis.why.evidence import GIVE_DATA, Evidence
 from glassboost.foundation.arrays import Doubles
 from glassboost.foundation.errors import GlassboostError, counted, listing
 from glassboost.trace.reader import Trace
+
+if TYPE_CHECKING:
+    from glassboost.grow.cpu.gain_curve import GainCurve
 
 # Recomputing a round costs as much as training it, again for every few of its histograms.
 _RECOMPUTED_ROWS = 2_000_000
@@ -65,7 +68,9 @@ def _of_round(
     trace: Trace, iteration: int, room: int, is_stored: bool
 ) -> tuple[dict[str, str], bool]:
     """Return a round's packed trees, and whether all of its evaluated nodes are in them."""
-    cuts, params = trace.cuts, trace.params_at(iteration)
+    from glassboost.analysis.report.gains import curve_at  # It imports Numba, which is slow.
+
+    cuts, params = trace.cuts, Evidence(trace).params(iteration)
     offers = trace.select("candidates", iteration=iteration)
     features: dict[tuple[int, int], list[int]] = {}
     for row in offers.select(["tree", "node", "feature"]).to_pylist():
@@ -74,21 +79,20 @@ def _of_round(
     if features and not n_affordable:
         raise GlassboostError(f"With {len(cuts.values):,} bins they are too large to recompute.")
 
-    records = trace.select("nodes", iteration=iteration).select(["tree", "node", "grad", "hess"])
-    totals = {(row["tree"], row["node"]): (row["grad"], row["hess"]) for row in records.to_pylist()}
+    nodes_of = cache(partial(trace.get, "tree", iteration))
     trees: dict[int, dict[str, Any]] = {}
     # The roots of all trees come before the depths of any.
     for tree, node in sorted(features, key=lambda place: place[::-1])[:n_affordable]:
         if room <= 0:
             break
         histogram = trace.get("histogram", iteration, tree, node)
-        total = np.reshape(totals[tree, node], (2, -1)).T
         content = trees.setdefault(tree, {"nodes": {}, "labels": {}})
         content["nodes"][node] = []
         for column in features[tree, node]:
             bins = histogram[cuts.offsets[column] : cuts.offsets[column + 1]]
             if len(bins) <= _MOST_BINS and bins.any():
-                content["nodes"][node].append(_chart(trace, column, bins, total, params))
+                curve = curve_at(nodes_of(tree), node, column, bins, cuts, params)
+                content["nodes"][node].append(_chart(trace, column, bins, curve))
                 content["labels"].setdefault(column, None)
                 room -= _BYTES_A_BIN * len(content["nodes"][node][-1]["bins"])
     for content in trees.values():
@@ -97,12 +101,9 @@ def _of_round(
     return {f"{iteration}/{tree}": pack(content) for tree, content in trees.items()}, is_whole
 
 
-def _chart(
-    trace: Trace, column: int, bins: Doubles, total: Doubles, params: dict[str, Any]
-) -> dict[str, Any]:
-    """Describe the bins that hold rows. A vector tree shows the output that pulls hardest."""
+def _chart(trace: Trace, column: int, bins: Doubles, curve: "GainCurve") -> dict[str, Any]:
+    """Describe the bins that hold rows. Of a vector tree, show the output with most gradient."""
     is_categorical = bool(trace.cuts.is_categorical[column])
-    curve = gain_curve(bins, total, is_categorical, params)
     held = np.flatnonzero(bins[curve.order].any(axis=(1, 2)))
     gains, allowed = curve.gains[held], curve.allowed[held]
     if not curve.one_hot:  # The empty bins after a bin part the same rows, and may be in reach.
@@ -116,8 +117,7 @@ def _chart(
         "column": column,
         "feature": trace.schema.name(column),
         "kind": "one-hot" if curve.one_hot else "sorted" if is_categorical else "numeric",
-        "output": output if len(total) > 1 else None,
-        "constrained": any(params["monotone_constraints"]),
+        "output": output if bins.shape[1] > 1 else None,
         "bins": curve.order[held].tolist(),
         "grad": rounded(shown[:, 0], 3),
         "hess": rounded(shown[:, 1], 3),

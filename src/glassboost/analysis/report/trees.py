@@ -120,12 +120,15 @@ def _describe(
 
 def _node(record: dict[str, Any], trace: Trace) -> dict[str, Any]:
     is_leaf, value = record["left"] < 0, record["leaf_value"]
+    split = None if is_leaf else Split.of(record, trace)
     return {
         **{name: record[name] for name in ("node", "left", "right", "n_rows", "stop_reason")},
         "grad": amount(record["grad"], 4),
         "hess": amount(record["hess"], 4),
         "value": amount(value, 4, signed=True) if is_leaf else None,
         "admitted_at": admitting_value(record["stop_reason"], record["admitted_at"]),
+        "left_test": split and split.test(left=True),
+        "right_test": split and split.test(left=False),
         "default_left": int(record["default_left"]),
         "n_categories": len(record["categories"]),
         "categories": record["categories"][:_MOST_CATEGORIES],

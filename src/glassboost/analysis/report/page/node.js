@@ -5,8 +5,7 @@ const isLeaf = (node) => node.left < 0;
 
 /** Return the test that holds for the rows on one side of a split. */
 function sideText(node, left) {
-  if (node.n_categories) return `${node.feature} ${left ? "not " : ""}${node.test}`;
-  return `${node.feature} ${left ? node.test : node.test.replace("<", ">=")}`;
+  return `${node.feature} ${left ? node.left_test : node.right_test}`;
 }
 
 /** `way` holds the nodes from the root down to the one to show. */
@@ -111,7 +110,6 @@ async function showHistograms(slot, histograms, labelsByColumn, chosen) {
   const remarks = [
     BIN_ORDERS[histogram.kind],
     histogram.refused.length && "Grey gains were refused.",
-    histogram.constrained && "Gains are drawn before monotone constraints.",
     histogram.output !== null && `Sums are those of output ${histogram.output}.`,
   ];
   const holder = element("div", "histograms");

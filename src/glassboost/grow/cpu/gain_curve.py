@@ -1,0 +1,102 @@
+"""The gain of every split of one feature at one node, by the formulas that the search uses."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glassboost.foundation.arrays import Bools, Doubles, Floats, Ints, Longs
+from glassboost.foundation.fixed_point import scale_for
+from glassboost.foundation.kernel import kernel
+from glassboost.grow.cpu.gains import NO_KEY, clipped_gains, gain_of, plain_gains, vector_gains
+from glassboost.grow.rules import UNBOUNDED, Limits, Rules, free_weight
+
+_NO_LIMITS = Limits(0.0, -UNBOUNDED, UNBOUNDED, 0)
+
+
+class GainCurve(NamedTuple):
+    """Split i separates the bins `order[: i + 1]` from the rest, or only bin i if `one_hot`.
+
+    gains : (bins,), with missing values on the better side. NaN where one child is empty.
+        A split that is not allowed has the gain that it would have without limits.
+    allowed : (bins,), whether `min_child_weight`, `max_cat_threshold` and monotone constraints
+        allow the split
+    """
+
+    order: Longs
+    gains: Doubles
+    allowed: Bools
+    one_hot: bool
+
+
+def gain_curve(
+    bins: Doubles, total: Doubles, is_categorical: bool, limits: Limits, rules: Rules
+) -> GainCurve:
+    """`bins` is the feature's histogram (bins, outputs, 2), and `total` the node's (outputs, 2)."""
+    n_bins = len(bins)
+    one_hot = is_categorical and n_bins < rules.max_cat_to_onehot
+    order, has_allowed_size = np.arange(n_bins), np.ones((2, n_bins), bool)
+    if is_categorical and not one_hot:
+        weights = np.empty(n_bins, np.float32)
+        _category_weights(bins[:, 0].copy(), rules, weights)
+        order = np.argsort(weights, kind="stable")
+        # The side without the missing values holds a limited number of categories.
+        sizes = np.stack([np.arange(1, n_bins + 1), np.arange(n_bins - 1, -1, -1)])
+        has_allowed_size = (sizes > 0) & (sizes < min(n_bins, rules.max_cat_threshold))
+
+    fixed_bins, missing, scales = _to_fixed_point(bins[order], total)
+    fixed_total = fixed_bins.sum(axis=0) + missing
+    chosen = fixed_bins if one_hot else np.cumsum(fixed_bins, axis=0)
+    chosen = np.concatenate([chosen, chosen + missing])
+    if not is_categorical:
+        # The last split separates the missing values, which a constraint may allow only one way.
+        chosen[-1] = missing
+    left = fixed_total - chosen if is_categorical else chosen  # Listed categories go right.
+    left = np.ascontiguousarray(left.transpose(1, 2, 0))
+
+    def gains_under(limits: Limits) -> Doubles:
+        gains, keys = np.empty(2 * n_bins), np.empty(2 * n_bins, np.int32)
+        _gains(left, fixed_total, scales, limits, rules, keys, np.empty((2, len(keys))), gains)
+        return gains.reshape(2, n_bins)
+
+    limited: Doubles = np.fmax.reduce(np.where(has_allowed_size, gains_under(limits), np.nan))
+    allowed = np.isfinite(limited)
+    unlimited: Doubles = np.fmax.reduce(gains_under(_NO_LIMITS))
+    return GainCurve(order, np.where(allowed, limited, unlimited), allowed, one_hot)
+
+
+def _to_fixed_point(bins: Doubles, total: Doubles) -> tuple[Longs, Longs, Doubles]:
+    """Return the bins, the sums of the missing values, and the scales (outputs, 2) of both."""
+    missing = total - bins.sum(axis=0)
+    magnitude = np.abs(bins).sum(axis=0) + np.abs(missing)
+    # The trainer's integer sums were rounded to doubles, so a zero difference is not exact.
+    missing[np.abs(missing) <= 1e-12 * magnitude] = 0
+    scales = scale_for(magnitude, 1)
+    return (bins * scales).astype(np.int64), (missing * scales).astype(np.int64), scales
+
+
+@kernel
+def _category_weights(bins: Doubles, rules: Rules, out: Floats) -> None:
+    for code in range(len(out)):
+        out[code] = free_weight(bins[code, 0], bins[code, 1], rules.min_child_weight, rules)
+
+
+@kernel
+def _gains(
+    left: Longs,
+    total: Longs,
+    scales: Doubles,
+    limits: Limits,
+    rules: Rules,
+    keys: Ints,
+    scores: Doubles,
+    out: Doubles,
+) -> None:
+    """Write each candidate's gain, or NaN if it is refused. `keys` and `scores` are scratch."""
+    if len(total) > 1:
+        vector_gains(left, total, scales, limits, rules, keys, scores)
+    elif rules.is_monotone or rules.max_delta_step > 0:
+        clipped_gains(left, total, scales, limits, rules, keys)
+    else:
+        plain_gains(left, total, scales, limits, rules, keys)
+    for i in range(len(keys)):
+        out[i] = np.nan if keys[i] == NO_KEY else gain_of(keys[i])
