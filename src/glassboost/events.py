@@ -113,7 +113,7 @@ class Run:
     params : every parameter, resolved, as JSON values
     model : the `model.ensemble.Model` that grows as rounds end
     first_iteration : not 0 when training goes on from an earlier model
-    rules_version : see `grow.grower.RULES_VERSION`
+    rules_version : see `grow.builder.RULES_VERSION`
     """
 
     params: Mapping[str, Any]

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 import glassboost as gb
 from glassboost.foundation.params import resolve
 from glassboost.grow import buffers
-from glassboost.grow.dictation import Dictation
+from glassboost.grow.builder import ForcedTrees
 from glassboost.grow.gpu import pages, prediction
 from glassboost.grow.gpu.discovery import open_device
 from glassboost.grow.processors import open_processor
@@ -236,10 +236,9 @@ def test_dictated_trees_are_measured_as_on_the_cpu(gpu, setting):
     trees = gb.train({**params, "colsample_bynode": 0.5}, data, 1).model.trees
 
     def follow(device):
-        trainer, dictation = Trainer(resolve({**params, "device": device}), data), Dictation(trees)
-        trainer.follow(dictation)
-        (forest,) = dictation.grown
-        return forest.sums, forest.splits["gain"], trainer.margins.margin(data, 1)
+        trainer = Trainer(resolve({**params, "device": device}), data)
+        (grown,) = trainer.boost(forced=ForcedTrees(trees)).measured
+        return grown.sums, grown.splits["gain"], trainer.state.margin(data)
 
     for found, expected in zip(follow(gpu), follow("cpu"), strict=True):
         assert_array_equal(found, expected)

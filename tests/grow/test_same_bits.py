@@ -11,7 +11,7 @@ from numpy._core._multiarray_umath import __cpu_dispatch__
 
 import glassboost as gb
 from glassboost.foundation.params import resolve
-from glassboost.grow import buffers, grower
+from glassboost.grow import buffers, hist
 from glassboost.model.files import dumps
 from glassboost.training.trainer import Trainer
 from tests.datasets import ROOT
@@ -91,7 +91,7 @@ def test_the_histogram_budget_and_tree_grouping_change_nothing(setting, monkeypa
     params = SETTINGS[setting]
     data = matrix(params, 2000)
     expected = model_bytes(params, data)
-    monkeypatch.setattr(grower, "_ROWS_SIDE_BY_SIDE", 4000)
+    monkeypatch.setattr(hist, "_ROWS_SIDE_BY_SIDE", 4000)
     assert model_bytes(params, data) == expected
     for budget in (0, 150_000):
         monkeypatch.setattr(buffers, "HISTOGRAM_BUDGET_BYTES", budget)

@@ -1,7 +1,7 @@
 """A training job: what the client orders, what each worker does, and what comes back."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Real
@@ -89,7 +89,7 @@ class Job:
     ) -> Outcome:
         """Do one worker's part, with the `n_threads` that its engine gives it by default."""
         outcome = Outcome()
-        settings = self.booster._learner.settings
+        settings = self.booster.given_params
         if settings.get("nthread", 0) <= 0:
             self.booster.set_param("nthread", n_threads)
         callbacks = relays.on_worker(self.callbacks, _discard if collective.rank else post)
@@ -122,15 +122,14 @@ class Job:
             objective = objective and _idle_without_rows(objective)
             metric = metric and _on_all_rows(metric, peers)
             starts = [first_row(matrix.num_row(), peers) for matrix in matrices]
-        for matrix in matrices:
-            self.booster._learner.expect(matrix)
+        self.booster.check_columns(matrices)
         evals = [(matrices[place], name) for place, name in self.evals]
         try:
             return run_rounds(
                 self.booster, matrices[0], self.n_rounds, evals, watchers, objective, metric, peers
             )
         except GlassboostError as error:
-            if str(error).startswith("In round"):  # The grower knows the global numbers.
+            if str(error).startswith("In round"):  # The trainer knows the global numbers.
                 raise
             blamed = [at for at, name in self.evals if f"Evaluation set {name!r}" in str(error)]
             raise counted_from(starts[blamed[0] if blamed else 0], error) from error.__cause__
@@ -149,7 +148,7 @@ def order(
     require_function(options.get("objective"), "obj")
     require_function(options.get("metric"), "custom_metric")
     booster = Booster(params, model_file=xgb_model)
-    settings: Mapping[str, Any] = booster._learner.settings
+    settings = booster.given_params
     if "nthread" not in settings and get_config()["nthread"]:
         booster.set_param("nthread", get_config()["nthread"])
     given = list(callbacks) if isinstance(callbacks, Iterable) else callbacks

@@ -224,6 +224,6 @@ class _PostingCheckPoint(TrainingCallback):
         self._interval, self._send = interval, send
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
-        if epoch and epoch % self._interval == 0 and model._learner.collective.rank == 0:
+        if epoch and epoch % self._interval == 0 and model.collective.rank == 0:
             self._send(epoch, bytes(model.save_raw()))
         return False

@@ -147,7 +147,7 @@ def _score_partition(
     score: Scorer, as_frame: bool, part: Any, booster: Booster, margin: list[Piece] | None = None
 ) -> Any:
     booster = booster.copy()
-    if booster._learner.settings.get("nthread", 0) <= 0:
+    if booster.given_params.get("nthread", 0) <= 0:
         booster.set_param("nthread", 1)  # Dask runs a task on each of a worker's threads.
     offsets = np.concatenate(cut(margin)) if margin and part.shape[0] else None
     result = score(booster, part, offsets)

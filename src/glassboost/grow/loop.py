@@ -9,7 +9,7 @@ from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend, Gradients
 from glassboost.grow.buffers import Buffers
 from glassboost.grow.columns import Columns
-from glassboost.grow.dictation import Prompter
+from glassboost.grow.forced_splits import ForcedSplits
 from glassboost.grow.missing_splits import keep_present_values_together
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.probes import Probes
@@ -35,7 +35,7 @@ class Growth:
         gradients: Gradients,
         columns: Columns,
         probes: Probes,
-        prompter: Prompter | None = None,
+        forced: ForcedSplits | None = None,
         is_open_ended: bool = True,
     ) -> None:
         self._backend, self._collective, self._params = backend, collective, params
@@ -45,10 +45,10 @@ class Growth:
         self._monotone[: len(params.monotone_constraints)] = params.monotone_constraints
         self.nodes = Nodes(gradients.scales, cuts, is_open_ended)
         self._buffers = Buffers(self.nodes, backend.n_buffers)
-        self._prompter = prompter
+        self._forced = forced
         self._queue = (
-            Depthwise(self.nodes, prompter.left_ids)
-            if prompter
+            Depthwise(self.nodes, forced.left_ids)
+            if forced
             else make_queue(self.nodes, params, look_ahead=not probes.follow_nodes)
         )
 
@@ -107,8 +107,8 @@ class Growth:
         if self.nodes.is_open_ended:
             keep_present_values_together(self.nodes, batch, candidates)
         self.nodes.choose(batch, candidates)
-        if self._prompter:
-            self._prompter.overrule(self.nodes, batch, candidates, self._backend)
+        if self._forced:
+            self._forced.replace_choices(self.nodes, batch, candidates, self._backend)
         self._probes.evaluated(self.nodes, batch, candidates, self._backend)
         admitted = self.nodes.splits["verdict"][batch] == ADMITTED
         self._buffers.release(batch[~admitted])

@@ -12,7 +12,7 @@ from glassboost.foundation.arrays import Bools, Doubles, Ints, Longs, Records
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend
 from glassboost.grow.columns import Columns
-from glassboost.grow.forest import Forest
+from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.nodes import LEFT, Candidates, Nodes
 from glassboost.grow.records import candidate_records, node_records
 from glassboost.grow.rules import COLUMN_SAMPLE
@@ -75,19 +75,21 @@ class Probes:
             for index, node in enumerate(nodes.ids(batch).tolist()):
                 self._node_evaluated(nodes, batch, index, node, candidates, backend)
 
-    def finisher(self, forest: Forest, positions: Callable[[int], Ints]) -> Callable[[int], None]:
+    def finisher(
+        self, grown: GrownTrees, positions: Callable[[int], Ints]
+    ) -> Callable[[int], None]:
         """Return what emits a finished tree's events. The trees share the work behind them."""
-        records = cache(lambda: self._node_records(forest))
-        ranked = cache(lambda: self._shortlist.by_tree(forest.nodes, self._schema))
+        records = cache(lambda: self._node_records(grown))
+        ranked = cache(lambda: self._shortlist.by_tree(grown.nodes, self._schema))
         emit = self._audience.emit
 
         def record(at: int) -> Records:
             return records()[at, ...]
 
         def tree_ends(tree: int) -> None:
-            where, span = (self._iteration, self._trees[tree]), forest.span(tree)
+            where, span = (self._iteration, self._trees[tree]), grown.span(tree)
             if self._audience.wants("node", self._iteration):
-                for node, depth in enumerate(forest.table["depth"][span].tolist()):
+                for node, depth in enumerate(grown.table["depth"][span].tolist()):
                     emit("node", partial(record, span.start + node), *where, node, depth)
             emit("tree", lambda: records()[span], *where)
             emit("best_candidates", lambda: ranked()[tree], *where)
@@ -95,10 +97,10 @@ class Probes:
 
         return tree_ends
 
-    def _node_records(self, forest: Forest) -> Records:
-        records = node_records(forest, self._params, self._schema)
+    def _node_records(self, grown: GrownTrees) -> Records:
+        records = node_records(grown, self._params, self._schema)
         if self._undrawn:
-            draws = [self._undrawn.get(slot, (0, 0)) for slot in forest.slots.tolist()]
+            draws = [self._undrawn.get(slot, (0, 0)) for slot in grown.slots.tolist()]
             records["n_undrawn"], records["undrawn_digest"] = np.array(draws).T
         return records
 

@@ -10,7 +10,7 @@ from glassboost.events import node_dtype
 from glassboost.foundation.arrays import Array, Doubles, Ints, Longs, Records
 from glassboost.foundation.params import Params
 from glassboost.grow import rules
-from glassboost.grow.forest import Forest
+from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.nodes import LEFT, MISSING, Nodes
 
 _WORDS = np.array(rules.VERDICTS)
@@ -32,32 +32,32 @@ def candidate_records(
     return records
 
 
-def node_records(forest: Forest, params: Params, schema: Schema) -> Records:
-    """Return the record of every node of `forest`, in its order."""
-    nodes, table, splits = forest.nodes, forest.table, forest.splits
-    records = np.zeros(len(table), node_dtype(forest.weights.shape[1]))
+def node_records(grown: GrownTrees, params: Params, schema: Schema) -> Records:
+    """Return the record of every node of `grown`, in its order."""
+    nodes, table, splits = grown.nodes, grown.table, grown.splits
+    records = np.zeros(len(table), node_dtype(grown.weights.shape[1]))
     is_leaf = table["left_id"] < 0
-    records["node"] = nodes.ids(forest.slots)
+    records["node"] = nodes.ids(grown.slots)
     records["parent"] = np.where(table["parent"] < 0, -1, nodes.ids(table["parent"]))
     records["left"], records["right"] = table["left_id"], table["left_id"] + ~is_leaf
     records["depth"], records["n_rows"] = table["depth"], table["n_rows"]
 
-    split_sums = nodes.split_sums[forest.slots]
-    missing = split_sums[:, MISSING] / forest.scales
+    split_sums = nodes.split_sums[grown.slots]
+    missing = split_sums[:, MISSING] / grown.scales
     vectors: dict[str, Array] = {
-        "grad": forest.sums[:, :, 0],
-        "hess": forest.sums[:, :, 1],
+        "grad": grown.sums[:, :, 0],
+        "hess": grown.sums[:, :, 1],
         "missing_grad": missing[:, :, 0],
         "missing_hess": missing[:, :, 1],
-        "weight": forest.weights,
-        "leaf_value": np.where(is_leaf[:, None], forest.values, 0),
+        "weight": grown.weights,
+        "leaf_value": np.where(is_leaf[:, None], grown.values, 0),
     }
     for name, vector in vectors.items():
         records[name] = vector.reshape(records[name].shape)
 
     lightest = _describe_splits(
-        records, splits, split_sums[:, LEFT], nodes, forest.slots,
-        lambda at: nodes.right_codes(forest.slots[at]), schema,
+        records, splits, split_sums[:, LEFT], nodes, grown.slots,
+        lambda at: nodes.right_codes(grown.slots[at]), schema,
     )  # fmt: skip
     verdicts = splits["verdict"].copy()
     verdicts[is_leaf & (verdicts == rules.ADMITTED)] = rules.MAX_LEAVES

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from glassboost.foundation.arrays import Array, Bools, Doubles, Longs, Records
-from glassboost.grow.dictation import Dictation
+from glassboost.grow.builder import BuiltRound
 from glassboost.replaying.source import joined, left_places
 
 TABLE = "checks"
@@ -60,10 +60,10 @@ class Measures:
 
 
 def measure(
-    dictation: Dictation, iteration: int, reg_lambda: float, lacks: frozenset[str]
+    built: BuiltRound, iteration: int, reg_lambda: float, lacks: frozenset[str]
 ) -> Measures:
-    """Compare a round that has just been dictated with what its trees store."""
-    trees, forests = list(dictation.trees), dictation.grown
+    """Compare a round that has just been replayed with what its trees store."""
+    trees, forests = built.trees, built.measured
     table, splits, sums, scales, weight, own_value = (
         np.concatenate([getattr(forest, name) for forest in forests])
         for name in ("table", "splits", "sums", "scales", "weights", "values")

@@ -18,7 +18,7 @@ from glassboost.foundation.arrays import Array, Floats
 from glassboost.foundation.errors import GlassboostError, GlassboostWarning
 from glassboost.foundation.params import Params, resolve
 from glassboost.foundation.threads import thread_count
-from glassboost.grow.dictation import Dictation
+from glassboost.grow.builder import ForcedTrees
 from glassboost.model.ensemble import Model
 from glassboost.model.predict import leaf_indices
 from glassboost.objectives import Task, make_objective
@@ -246,13 +246,11 @@ class Recomputer:
         trainer.reconfigure(self._params(trainer.model.n_rounds))
         if self._trace.manifest["origin"] != "training":
             trees = self._trees_of(trainer.model.n_rounds)
-            return trainer.follow(Dictation(self._trace.model.trees[trees.start : trees.stop]))
-        if not self._trace.manifest["custom_objective"] or self._obj is None:
-            return trainer.boost()
-        margin = trainer.margins.margin(self._data, self._n_threads).copy()
-        return trainer.boost(
-            self._obj(margin[:, 0] if margin.shape[1] == 1 else margin, self._data)
-        )
+            trainer.boost(forced=ForcedTrees(self._trace.model.trees[trees.start : trees.stop]))
+        elif not self._trace.manifest["custom_objective"] or self._obj is None:
+            trainer.boost()
+        else:
+            trainer.boost(trainer.custom_gradients(self._obj))
 
     def _params(self, iteration: int) -> Params:
         given = {k: v for k, v in self._trace.params_at(iteration).items() if v not in (None, [])}

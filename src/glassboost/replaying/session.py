@@ -11,8 +11,7 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Event, Listener, Run
 from glassboost.foundation.params import Params
 from glassboost.foundation.threads import thread_count
-from glassboost.grow.dictation import Dictation
-from glassboost.grow.grower import RULES_VERSION
+from glassboost.grow.builder import RULES_VERSION, ForcedTrees
 from glassboost.grow.rules import MIN_GAIN
 from glassboost.model.ensemble import Model
 from glassboost.model.training_facts import facts_version
@@ -52,7 +51,7 @@ class Session:
 
         scored : the names of further evaluation sets, of which there are only scores
         """
-        params = self.trainer.params
+        params = self.trainer.state.params
         fractions = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
         unknown = {"sample": params.subsample < 1, "columns": min(fractions) < 1}
         hidden = {keyword for keyword, is_unknown in unknown.items() if is_unknown}
@@ -61,21 +60,22 @@ class Session:
 
     def follow(self, trees: Sequence[Tree], drop: Drop | None = None) -> Measures:
         """Dictate the next round, which dart may have fitted without some earlier trees."""
-        trainer, dictation = self.trainer, Dictation(trees)
-        iteration, n_threads = trainer.model.n_rounds, thread_count(trainer.params.nthread)
+        trainer = self.trainer
+        iteration, n_threads = trainer.model.n_rounds, thread_count(trainer.state.params.nthread)
         seen = (
-            drop.margin(trainer.model, trainer.objective, trainer.dtrain, n_threads)
+            drop.margin(trainer.model, trainer.state.objective, trainer.dtrain, n_threads)
             if drop
             else None
         )
-        trainer.follow(dictation, seen)
-        found = measure(dictation, iteration, trainer.params.reg_lambda, trainer.model.lacks)
-        if self._follows_schedule and (eta := rescheduled_eta(found, trainer.params.eta)):
-            factor = np.float32(eta / trainer.params.eta)
-            dictation.grown = [replace(f, values=f.values * factor) for f in dictation.grown]
-            again = measure(dictation, iteration, trainer.params.reg_lambda, trainer.model.lacks)
+        built = trainer.boost(forced=ForcedTrees(trees, seen))
+        found = measure(built, iteration, trainer.state.params.reg_lambda, trainer.model.lacks)
+        if self._follows_schedule and (eta := rescheduled_eta(found, trainer.state.params.eta)):
+            factor = np.float32(eta / trainer.state.params.eta)
+            rescaled = [replace(grown, values=grown.values * factor) for grown in built.measured]
+            built = built._replace(measured=rescaled)
+            again = measure(built, iteration, trainer.state.params.reg_lambda, trainer.model.lacks)
             if again.agrees("leaf"):
-                trainer.reconfigure(replace(trainer.params, eta=eta))
+                trainer.reconfigure(replace(trainer.state.params, eta=eta))
                 return again
         return found
 

@@ -2,9 +2,10 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
+from types import MappingProxyType
 from typing import IO, Any, Self
 
 import numpy as np
@@ -12,7 +13,9 @@ import numpy as np
 from glassboost.data.categories import Categories
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
+from glassboost.events import Listener
 from glassboost.foundation.arrays import Floats, on_host
+from glassboost.foundation.collective import Collective
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import RawParams, parse
 from glassboost.model import dump, files, training_facts
@@ -20,6 +23,7 @@ from glassboost.model.ensemble import Model
 from glassboost.model.importance import importance
 from glassboost.training import provenance
 from glassboost.training.arguments import (
+    Evals,
     WrongTypeError,
     checked_evals,
     require_function,
@@ -27,10 +31,12 @@ from glassboost.training.arguments import (
 )
 from glassboost.training.configuration import read_config, write_config
 from glassboost.training.evaluation import CustomMetric, format_scores, metric_names
-from glassboost.training.learner import CustomObjective, Learner
+from glassboost.training.learner import Learner
 from glassboost.training.overflow import require_finite
 from glassboost.training.prediction import matrix_to_score, squeezed
+from glassboost.training.session import TrainingSession
 from glassboost.training.thresholds import threshold_histogram
+from glassboost.training.trainer import CustomObjective
 
 PathLike = str | os.PathLike[str]
 _PICKLE_VERSION = 1
@@ -60,9 +66,7 @@ class Booster:
         elif model_file is not None:
             self._learner.configure(changes)  # A dump takes what it lacks from them.
             self.load_model(model_file)
-        for data in cache or ():
-            require_matrix(data, "cache")
-            self._learner.expect(data)
+        self.check_columns(cache or ())
         self._learner.configure(changes)
 
     def _load_foreign(self, booster: Any) -> None:
@@ -79,14 +83,19 @@ class Booster:
 
     # Parameters
 
+    @property
+    def given_params(self) -> Mapping[str, Any]:
+        """The parameters that were set or loaded, by canonical name, without the defaults."""
+        return MappingProxyType(self._learner.settings)
+
     def set_param(self, params: RawParams | str, value: Any = None) -> None:
         """Set one parameter by name, or several from a dict or a list of pairs."""
         self._learner.configure(parse({params: value} if isinstance(params, str) else params))
 
     def save_config(self) -> str:
         """Return every parameter as JSON, in XGBoost's layout."""
-        params, objective = self._learner.settle()
-        return write_config(params, self.model, metric_names(params, objective))
+        state = self._learner.state()
+        return write_config(state.params, self.model, metric_names(state.params, state.objective))
 
     def load_config(self, config: str) -> None:
         """Take the parameters from either library's `save_config`."""
@@ -95,6 +104,32 @@ class Booster:
         self._learner.settings["eval_metric"] = settings["eval_metric"]
 
     # Training and evaluation
+
+    @property
+    def collective(self) -> Collective:
+        """The workers that train this booster together, each on its share of the rows."""
+        return self._learner.collective
+
+    @collective.setter
+    def collective(self, collective: Collective) -> None:
+        self._learner.collective = collective
+
+    def check_columns(self, matrices: Iterable[DMatrix]) -> None:
+        """Refuse other columns than the model's. A new booster takes those of the first matrix."""
+        for data in matrices:
+            require_matrix(data, "cache")
+            self._learner.expect(data)
+
+    def session(
+        self,
+        dtrain: DMatrix,
+        evals: Evals,
+        objective: CustomObjective | None,
+        metric: CustomMetric | None,
+        listeners: Sequence[Listener],
+    ) -> TrainingSession:
+        """Return the context in which `train` and `cv` add their rounds."""
+        return TrainingSession(self._learner, dtrain, evals, objective, metric, listeners)
 
     def update(self, dtrain: DMatrix, iteration: int, fobj: CustomObjective | None = None) -> None:
         """Add one round. Rounds number themselves, so `iteration` does not affect the model."""
@@ -200,7 +235,7 @@ class Booster:
             raise GlassboostError(f"`predict_type` is 'value' or 'margin', not {predict_type!r}.")
         if isinstance(data := on_host(data), np.ndarray) and data.ndim == 1:
             data = data[:, None]
-        nthread = self._learner.settle()[0].nthread
+        nthread = self._learner.state().params.nthread
         matrix = matrix_to_score(self.model, data, missing, base_margin, nthread)
         return self.predict(
             matrix,
@@ -214,12 +249,12 @@ class Booster:
 
     def save_model(self, fname: PathLike) -> None:
         """Write XGBoost's JSON if the name ends in ".json", else its UBJSON."""
-        self._learner.settle()
+        self._learner.state()
         files.save(self.model, _path(fname))
 
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
         """Return the model as "json" or "ubj". Equal models give equal bytes."""
-        self._learner.settle()
+        self._learner.state()
         return bytearray(files.dumps(self.model, raw_format))
 
     def load_model(self, fname: PathLike | bytes | bytearray) -> None:

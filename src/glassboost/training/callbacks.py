@@ -253,7 +253,7 @@ class TrainingCheckPoint(TrainingCallback):
 
 
 def _rank(model: Any) -> int:
-    return model._learner.collective.rank if isinstance(model, Booster) else 0
+    return model.collective.rank if isinstance(model, Booster) else 0
 
 
 def listed_callbacks(callbacks: Iterable[Any] | None) -> list[Any]:

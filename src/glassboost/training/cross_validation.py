@@ -14,9 +14,8 @@ from glassboost.foundation.params import RawParams, pairs, parse
 from glassboost.training.arguments import require_count, require_function, require_matrix
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList
-from glassboost.training.environment import environment_listeners
-from glassboost.training.evaluation import CustomMetric, by_dataset
-from glassboost.training.learner import CustomObjective
+from glassboost.training.evaluation import CustomMetric
+from glassboost.training.trainer import CustomObjective
 
 Preprocessor = Callable[[DMatrix, DMatrix, dict[str, Any]], tuple[DMatrix, DMatrix, RawParams]]
 
@@ -128,22 +127,16 @@ def _run_folds(
 ) -> dict[str, list[float]]:
     table: dict[str, list[float]] = {}
     callbacks.pass_model("before_training", folds)
-    is_custom = objective is not None
     with ExitStack() as watching:
+        sessions = []
         for fold in folds.cvfolds:
-            given = callbacks.listeners if fold is folds.cvfolds[0] else []
-            listeners = [*given, *environment_listeners()]
-            trainer = fold.bst._learner.trainer(fold.dtrain, is_custom)
-            watching.enter_context(trainer.watched_by(listeners, fold.watchlist))
+            listeners = callbacks.listeners if fold is folds.cvfolds[0] else []
+            session = fold.bst.session(fold.dtrain, fold.watchlist, objective, metric, listeners)
+            sessions.append(watching.enter_context(session))
         for epoch in range(n_rounds):
             if callbacks.asks_to_stop("before_iteration", folds, epoch):
                 break
-            scores = []
-            for fold in folds.cvfolds:
-                learner = fold.bst._learner
-                learner.boost(fold.dtrain, objective)
-                scores.append(learner.evaluate(fold.watchlist, metric, is_custom))
-                learner.trainer(fold.dtrain, is_custom).end_round(by_dataset(scores[-1]))
+            scores = [session.add_round() for session in sessions]
             for key in scores[0]:
                 values = [each[key] for each in scores]
                 mean, deviation = float(np.mean(values)), float(np.std(values))

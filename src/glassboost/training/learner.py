@@ -1,7 +1,6 @@
-"""The state behind a `Booster`: its model, its parameters, and its trainer while it trains."""
+"""What lies behind a `Booster`: its model, the parameters as given, and its trainer."""
 
 import dataclasses
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from weakref import WeakSet
@@ -11,16 +10,12 @@ import numpy as np
 from glassboost.config import get_config
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema, check_features
-from glassboost.foundation.arrays import Floats
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import POISSON_STEP, Params, Settings, resolve
-from glassboost.foundation.threads import thread_count
-from glassboost.grow.backend import Processor
-from glassboost.grow.processors import processor_to_predict
 from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
-from glassboost.objectives import Objective, make_objective, params_of_block
+from glassboost.objectives import make_objective, params_of_block
 from glassboost.training import provenance
 from glassboost.training.arguments import Evals
 from glassboost.training.configuration import settings_of_model, warn_of_unused
@@ -33,12 +28,9 @@ from glassboost.training.evaluation import (
     metric_names,
 )
 from glassboost.training.first_model import check_vector_leaves
-from glassboost.training.margins import MarginCache
-from glassboost.training.prediction import Predictor, chosen_rounds, squeezed
-from glassboost.training.trainer import Trainer
-
-# (margin, DMatrix) -> (gradient, hessian)
-CustomObjective = Callable[[Floats, DMatrix], tuple[Any, Any]]
+from glassboost.training.prediction import Predictor, chosen_rounds
+from glassboost.training.state import ModelState
+from glassboost.training.trainer import CustomObjective, Trainer
 
 _OF_ONE_MODEL = ("base_score", "boost_from_average", "num_target", "num_feature")
 
@@ -47,7 +39,7 @@ class Learner:
     """Keeps a model and its parameters in step.
 
     Parameters may arrive one by one, so they are only checked against each other on use. Until
-    it is trained or loaded, the learner is `blank` and its model is a stand-in without trees.
+    it is trained or loaded, the learner is `blank` and its model is a placeholder without trees.
     """
 
     def __init__(self, settings: Settings | None = None, model: Model | None = None) -> None:
@@ -61,11 +53,9 @@ class Learner:
     def release(self) -> None:
         """Let go of the training data and of every cache."""
         self.end_run_by_hand()
-        self._settled: tuple[Params, Objective] | None = None
+        self._state: ModelState | None = None
+        self._is_resolved = False
         self._trainer: Trainer | None = None
-        self._trainer_is_custom = False
-        self._margins: MarginCache | None = None
-        self._processors: dict[tuple[str, int], Processor] = {}
         self._evaluator: Evaluator | None = None
         self._evaluated: WeakSet[DMatrix] = WeakSet()
 
@@ -91,34 +81,40 @@ class Learner:
             self.model.unknown = tuple(name for name in self.model.unknown if name not in changes)
         metrics = self.settings.get("eval_metric", ()) + changes.get("eval_metric", ())
         self.settings |= changes | {"eval_metric": tuple(dict.fromkeys(metrics))}
-        self._settled = None
+        self._is_resolved = False
 
-    def settle(self) -> tuple[Params, Objective]:
+    def state(self) -> ModelState:
         """Resolve the parameters, and hand any change of objective on to the model."""
-        if self._settled is None:
-            schema = self.model.schema if self.model.schema.n_columns else None
-            params = resolve({"nthread": get_config()["nthread"]} | self.settings, schema)
-            objective = make_objective(params)
-            for name in params.eval_metric:
-                make_metric(name, params)  # A misspelt name fails now, even with nothing to score.
-            if self.blank:
-                self._shape_stand_in(params)
-            if params_of_block(objective.block()) != params_of_block(self.model.objective):
-                self.model.objective, self._margins = objective.block(), None
-            self.model.formulas, self._settled = params.formulas, (params, objective)
-        return self._settled
+        if self._state and self._is_resolved:
+            return self._state
+        schema = self.model.schema if self.model.schema.n_columns else None
+        params = resolve({"nthread": get_config()["nthread"]} | self.settings, schema)
+        block = make_objective(params).block()
+        for name in params.eval_metric:
+            make_metric(name, params)  # A misspelt name fails now, even with nothing to score.
+        if self.blank:
+            self._shape_stand_in(params)
+        if params_of_block(block) != params_of_block(self.model.objective):
+            self.model.objective = block
+            if self._trainer is None:
+                self._state = None  # Cached margins start from the old objective's intercept.
+        self.model.formulas = params.formulas
+        self._state = state = self._state or ModelState(self.model, params)
+        state.configure(params)
+        self._is_resolved = True
+        return state
 
     def expect(self, data: DMatrix) -> None:
         """Check the columns of `data`. A blank learner takes them from the first that it sees."""
         if self.blank and not self.model.schema.n_columns:
-            self.model.schema, self._settled = data.schema, None
+            self.model.schema, self._is_resolved = data.schema, False
         check_features(self.model.schema, data.schema)
 
     def trainer(self, dtrain: DMatrix, custom_objective: bool) -> Trainer:
         """Return the trainer of `dtrain`, with the present parameters."""
         trainer = self._trainer
-        if trainer and trainer.dtrain is dtrain and self._trainer_is_custom == custom_objective:
-            check_vector_leaves(params := self.settle()[0], self.model)
+        if trainer and trainer.dtrain is dtrain and trainer.custom_objective == custom_objective:
+            check_vector_leaves(params := self.state().params, self.model)
             trainer.reconfigure(params)
             return trainer
         self._trainer = None
@@ -127,7 +123,7 @@ class Learner:
         if dtrain.max_bin not in (None, Params.max_bin) and "max_bin" not in self.settings:
             self.configure({"max_bin": dtrain.max_bin})
         provenance.warn_if_unlike(self.model, dtrain, "the new training data")
-        params, objective = self.settle()
+        params, objective = self.state().params, self.state().objective
         block = None if custom_objective else objective.block()
         warn_of_unused(params, block, metric_names(params, objective))
         # A custom objective may have more outputs than labels, and then the stand-in has its shape.
@@ -147,23 +143,12 @@ class Learner:
         if not self.model.schema.names and dtrain.schema.n_columns == self.model.schema.n_columns:
             self.model.schema = dataclasses.replace(self.model.schema, names=dtrain.schema.names)
         provenance.remember(self.model, dtrain, self.collective)
-        self._trainer, self._trainer_is_custom, self._margins = trainer, custom_objective, None
+        self._trainer, self._state = trainer, trainer.state
         return trainer
 
     def boost(self, dtrain: DMatrix, objective: CustomObjective | None) -> None:
         trainer = self.trainer(dtrain, objective is not None)
-        if objective is None:
-            trainer.boost()
-            return
-        gradients = objective(squeezed(self.predictor().margin(dtrain)), dtrain)
-        try:
-            grad, hess = gradients
-        except (TypeError, ValueError):
-            raise GlassboostError(
-                "A custom objective must return the pair (gradient, hessian), not a "
-                f"{type(gradients).__name__}."
-            ) from None
-        trainer.boost((grad, hess))
+        trainer.boost(None if objective is None else trainer.custom_gradients(objective))
 
     def round_by_hand(
         self, dtrain: DMatrix, custom_objective: bool
@@ -185,17 +170,13 @@ class Learner:
         """Only training and evaluation keep margins, so threads may predict side by side."""
         if not self.model.schema.n_columns:
             raise GlassboostError("This booster has no model yet. Train it, or load one.")
-        params, objective = self.settle()
-        if cached and self._trainer is None and self._margins is None and not self.blank:
-            self._margins = MarginCache(self.model, objective)
-        cache = self._trainer.margins if self._trainer else self._margins if cached else None
+        state = self.state()
+        cache = state.margins if self._trainer or (cached and not self.blank) else None
         rounds = chosen_rounds(iteration_range, self.model.n_rounds)
-        place = (params.device, n_threads := thread_count(params.nthread))
-        if place not in self._processors:
-            self._processors[place] = processor_to_predict(*place)
-        return Predictor(self.model, objective, rounds, n_threads, cache, self._processors[place])
+        processor = state.processor_to_predict()
+        return Predictor(self.model, state.objective, rounds, state.n_threads, cache, processor)
 
-    def admit(self, evals: Evals) -> None:
+    def check_evals(self, evals: Evals) -> None:
         """Check evaluation sets, and warn once of each that is unlike the training data."""
         for data, name in evals:
             if data not in self._evaluated:
@@ -205,12 +186,13 @@ class Learner:
 
     def evaluate(self, evals: Evals, metric: CustomMetric | None, on_margin: bool) -> Scores:
         """Score each set. A custom `metric` sees margins if `on_margin`, else predictions."""
-        self.admit(evals)
+        self.check_evals(evals)
         self._evaluator = self._evaluator or Evaluator(self.collective)
         scores: Scores = {}
         custom: Scores = {}
         for data, name in evals:
-            predictor, (params, objective) = self.predictor(cached=True), self.settle()
+            predictor, params = self.predictor(cached=True), self.state().params
+            objective = predictor.objective
             margin, n_threads = predictor.margin(data), predictor.n_threads
             try:
                 values = self._evaluator.built_in(params, objective, data, margin, n_threads)

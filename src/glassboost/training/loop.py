@@ -1,12 +1,10 @@
 """`train`: rounds of boosting, evaluation and callbacks."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
 from typing import Any
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.collective import ALONE, Collective
-from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import RawParams
 from glassboost.training.arguments import (
     Evals,
@@ -17,10 +15,8 @@ from glassboost.training.arguments import (
 )
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList, EvalsLog
-from glassboost.training.environment import environment_listeners
-from glassboost.training.evaluation import CustomMetric, by_dataset
-from glassboost.training.learner import CustomObjective
-from glassboost.training.overflow import warn_if_diverged
+from glassboost.training.evaluation import CustomMetric
+from glassboost.training.trainer import CustomObjective
 
 
 def train(
@@ -77,37 +73,18 @@ def run_rounds(
     """Grow `booster` in place, on this worker's share of the rows, and return the final model."""
     if n_rounds:  # An earlier run's best round would hide the new trees from the estimators.
         booster.set_attr(best_iteration=None, best_score=None)
-    booster._learner.collective = collective
+    booster.collective = collective
     booster = callbacks.pass_model("before_training", booster)
-    learner = booster._learner
-    learner.collective = collective
-    learner.end_run_by_hand()
-    is_custom = objective is not None
-    trainer = learner.trainer(dtrain, is_custom)
-    learner.admit(evals)
-    listeners = [*callbacks.listeners, *environment_listeners(collective)]
-    with ExitStack() as watching:
-        watching.enter_context(trainer.watched_by(listeners, evals))
+    booster.collective = collective  # A callback may have returned another booster.
+    with booster.session(dtrain, evals, objective, metric, callbacks.listeners) as session:
         for epoch in range(n_rounds):
             if callbacks.asks_to_stop("before_iteration", booster, epoch):
                 break
-            if listeners and learner.trainer(dtrain, is_custom) is not trainer:
-                if callbacks.listeners:
-                    raise GlassboostError(
-                        "A callback reset or replaced a model that is being watched."
-                    )
-                # A variable must not break a working script, so the rest becomes a new run.
-                watching.close()
-                trainer = learner.trainer(dtrain, is_custom)
-                watching.enter_context(trainer.watched_by(environment_listeners(collective), evals))
-            learner.boost(dtrain, objective)
-            scores = learner.evaluate(evals, metric, on_margin=is_custom)
-            trainer.end_round(by_dataset(scores))
-            callbacks.log(scores)
+            callbacks.log(session.add_round())
             if callbacks.asks_to_stop("after_iteration", booster, epoch):
                 break
         booster = callbacks.pass_model("after_training", booster)
     if n_rounds:
-        warn_if_diverged(learner.predictor(), dtrain, collective)
-    booster._learner.collective = ALONE
+        session.warn_if_diverged()
+    booster.collective = ALONE
     return booster.reset()

@@ -27,8 +27,10 @@ _PHASES = {
 
 
 class Stopwatch:
-    def __init__(self) -> None:
-        self._started = perf_counter()
+    """One that is not on leaves processors as they are, and reports nothing."""
+
+    def __init__(self, is_on: bool) -> None:
+        self._is_on, self._started = is_on, perf_counter()
         self._seconds: defaultdict[str, float] = defaultdict(float)
 
     @contextmanager
@@ -39,9 +41,11 @@ class Stopwatch:
 
     def timing(self, processor: Processor) -> Processor:
         """Return a stand-in that times the calls to `processor` and to its back ends."""
-        return cast(Processor, _Timed(processor, self))
+        return cast(Processor, _Timed(processor, self)) if self._is_on else processor
 
     def report(self) -> None:
+        if not self._is_on:
+            return
         total = perf_counter() - self._started
         rest = total - sum(self._seconds.values())
         print(f"glassboost trained for {total:.3f} s:", file=sys.stderr)

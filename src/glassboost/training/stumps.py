@@ -1,26 +1,30 @@
 """The warning for a first round in which no tree could split."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import warn
 from glassboost.foundation.params import Params
-from glassboost.grow.grower import Round
+from glassboost.grow.builder import RoundInputs
 from glassboost.objectives import Task
 from glassboost.training.magnitudes import GREATEST_SUM
 
 _OPENING = "No tree of the first round has a split:"
 
 
-def warn_of_stumps(round_: Round, task: Task, is_custom: bool) -> None:
+def warn_of_stumps(
+    roots: Sequence[Records], inputs: RoundInputs, task: Task, is_custom: bool
+) -> None:
     """Name what blocked the root that came nearest. Data with nothing to gain is no fault."""
-    own_largest = np.abs(np.asarray(round_.pairs)[:, :, 0]).max(initial=0)
+    own_largest = np.abs(np.asarray(inputs.pairs)[:, :, 0]).max(initial=0)
     largest = task.collective.allreduce(np.array([own_largest], np.float64), "max")[0]
     if largest == 0 and is_custom:
         warn("no-signal", f"{_OPENING} the objective gave every row a gradient of 0.")
     if not 0 < largest * task.total_weight < GREATEST_SUM:
         return  # The labels are at fault, and have had their own warning.
-    params, root = round_.params, max(round_.refused_roots, key=lambda root: root["gain"])
+    params, root = inputs.params, max(roots, key=lambda root: root["gain"])
     reason, admitted_at = root["stop_reason"], float(root["admitted_at"])
     if reason == "min_child_weight":
         mean_weight = task.total_weight / root["n_rows"]
@@ -45,7 +49,7 @@ def warn_of_stumps(round_: Round, task: Task, is_custom: bool) -> None:
         warn("no-signal", f"{_OPENING} every feature is constant or missing in all rows.")
     elif reason == "no_gain" and (penalty := _heavy_penalty(root, params)):
         warn("splits-blocked", f"{_OPENING} none gains enough under {penalty}.")
-    elif reason == "no_gain" and 0 < root["gain"] <= round_.gain_scale.floors.max():
+    elif reason == "no_gain" and 0 < root["gain"] <= inputs.gain_scale.floors.max():
         warn(
             "label-scale",
             f"{_OPENING} the gain floor of 1e-6 blocked every one, as the best gains "

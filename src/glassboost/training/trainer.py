@@ -1,37 +1,40 @@
 """Boosting, one round at a time: gradients in, trees out, and events to whoever listens."""
 
-import dataclasses
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from glassboost.config import get_config
-from glassboost.data.binned import ColumnShare
+from glassboost.data.binned import BinnedMatrix, ColumnShare
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
-from glassboost.events import GRADIENT_PAIR, METRIC, Audience, Listener, Run
+from glassboost.events import Audience, Listener
 from glassboost.foundation.arrays import Array, Floats, on_host
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params
 from glassboost.foundation.threads import thread_count
 from glassboost.grow.backend import Held, Processor
-from glassboost.grow.dictation import Dictation
+from glassboost.grow.builder import RULES_VERSION, BuiltRound, ForcedTrees, Refit, RoundInputs
 from glassboost.grow.gain_scale import GainScale
-from glassboost.grow.grower import RULES_VERSION, Grower, Round
-from glassboost.grow.processors import open_processor
+from glassboost.grow.hist import HistBuilder
 from glassboost.model.ensemble import Model
-from glassboost.objectives import Task, make_objective
-from glassboost.training.data_events import announce_data, announce_outcome
-from glassboost.training.first_model import first_model, tree_outputs
+from glassboost.objectives import Objective, Task, make_objective
+from glassboost.training.boosting import Boosting, MakeBuilder, TreeBoosting
+from glassboost.training.first_model import first_model
 from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row
 from glassboost.training.margins import MarginCache
+from glassboost.training.prediction import squeezed
+from glassboost.training.run_events import RunEvents
+from glassboost.training.state import ModelState
 from glassboost.training.stopwatch import Stopwatch
 from glassboost.training.stumps import warn_of_stumps
+
+# (margin, DMatrix) -> (gradient, hessian)
+CustomObjective = Callable[[Floats, DMatrix], tuple[Any, Any]]
 
 
 class Trainer:
@@ -55,47 +58,98 @@ class Trainer:
         collective: Collective = ALONE,
         rules_version: int = RULES_VERSION,
     ) -> None:
-        self.params, self.dtrain, self.objective = params, dtrain, make_objective(params)
-        self._custom_objective, self._collective = custom_objective, collective
-        self._n_threads, self._rules_version = thread_count(params.nthread), rules_version
-        self._stopwatch = Stopwatch()
-        self._is_timed = 3 in (params.verbosity, get_config()["verbosity"])
-        self._processor = self._open(params.device, self._n_threads)
-        self._audience = Audience()
-        self._evals: Sequence[tuple[DMatrix, str]] = ()
+        self.dtrain, self.custom_objective = dtrain, custom_objective
+        self._collective, self._rules_version = collective, rules_version
+        self._stopwatch = Stopwatch(is_on=3 in (params.verbosity, get_config()["verbosity"]))
+        self._events: RunEvents | None = None
+        self._pair_buffer: tuple[Processor, Held] | None = None
 
         _refuse_empty(dtrain, collective)
-        self._task = self._checked_task()
-        self.model = model or first_model(
-            params, dtrain.schema, self.objective, self._task, custom_objective
-        )
+        objective = make_objective(params)
+        self._task = Task(dtrain.meta, thread_count(params.nthread), collective)
+        if not custom_objective:
+            objective.validate(self._task)
+        model = model or first_model(params, dtrain.schema, objective, self._task, custom_objective)
+        self.state = ModelState(model, params, self._stopwatch)
+        self.state.processor()  # An absent device is refused before the slow steps.
         self._refuse_other_outputs()
-        self.margins = MarginCache(self.model, self.objective)
-        self.margins.margin(dtrain, self._n_threads, self._processor)
-        self._n_tree_outputs = tree_outputs(params, self.model)
-        schema = self.model.schema
-        with self._stopwatch.phase("cuts and bins"):
-            if cuts is None:
-                self._binned = dtrain.binned(max_bin, self._n_threads, collective, schema)
-            else:
-                self._binned = dtrain.binned_with(cuts, self._n_threads, schema)
-        self._pairs: Held
-        self._equip(self._processor, self._n_tree_outputs)
+        self.state.margin(dtrain)
+        self._boosting: Boosting = TreeBoosting(self.state, self._hist_builder(max_bin, cuts))
+
+    @property
+    def model(self) -> Model:
+        return self.state.model
+
+    @property
+    def params(self) -> Params:
+        return self.state.params
+
+    @property
+    def objective(self) -> Objective:
+        return self.state.objective
+
+    @property
+    def margins(self) -> MarginCache:
+        return self.state.margins
 
     def reconfigure(self, params: Params) -> None:
         """Use `params` from the next round on. They must keep the outputs."""
-        if params == self.params:
-            return
-        if params.max_bin != self.params.max_bin:
-            raise GlassboostError("`max_bin` cannot change between the rounds of one training.")
-        self.objective = make_objective(params)
-        layout = (thread_count(params.nthread), tree_outputs(params, self.model))
-        if (params.device, *layout) != (self.params.device, self._n_threads, self._n_tree_outputs):
-            self._equip(self._open(params.device, layout[0]), layout[1])
-            self._n_threads, self._n_tree_outputs = layout
-        self.params = params
-        if self._audience:
-            self._audience.reconfigure(_as_json(params))
+        self.state.configure(params)
+        self._boosting.prepare()
+        if self._events:
+            self._events.tell_params()
+
+    def boost(
+        self, gradients: tuple[Any, Any] | None = None, forced: ForcedTrees | None = None
+    ) -> BuiltRound:
+        """Add one round, fitted to the objective's gradients and hessians or to the given ones.
+
+        forced : the round's trees, if they were grown elsewhere. Their events are emitted as usual.
+        """
+        state, iteration, processor = self.state, self.model.n_rounds, self.state.processor()
+        self._follow_labels()
+        margin = processor.hold(state.margins.take(self.dtrain, state.n_threads, processor))
+        if gradients is None:
+            pairs, refit = self._built_in_gradients(margin, forced)
+        else:
+            pairs, refit = processor.hold(_as_pairs(gradients, iteration, self._pair_shape)), None
+        is_own = forced is None
+        if is_own and self._rules_version > 1:
+            self._refuse_huge_values(pairs, is_built_in=gradients is None)
+        if self._events:
+            self._events.round_begins(margin, pairs, self._task if gradients is None else None)
+
+        inputs = RoundInputs(
+            iteration,
+            state.params,
+            pairs,
+            margin,
+            self._events.audience if self._events else Audience(),
+            self._gain_scale(),
+            refit,
+            explain_roots=is_own and iteration == 0,
+            forced=forced,
+        )
+        built = self._boosting.add_round(inputs)
+        state.margins.put(self.dtrain, margin)
+        if len(built.unsplit_roots) == len(built.trees):
+            warn_of_stumps(built.unsplit_roots, inputs, self._task, gradients is not None)
+        return built
+
+    def custom_gradients(self, objective: CustomObjective) -> tuple[Any, Any]:
+        """Return what a user's function gives for the next round."""
+        margin = self._boosting.margin_to_fit(self.state.margin(self.dtrain))
+        gradients = objective(squeezed(np.array(margin)), self.dtrain)
+        try:
+            grad, hess = gradients
+        except (TypeError, ValueError):
+            raise GlassboostError(
+                "A custom objective must return the pair (gradient, hessian), not a "
+                f"{type(gradients).__name__}."
+            ) from None
+        return grad, hess
+
+    # Watching
 
     @contextmanager
     def watched_by(
@@ -106,10 +160,9 @@ class Trainer:
         try:
             self.watch(listeners, evals)
             yield
-            if self._audience:
-                self._announce_outcome()
-            if self._is_timed:
-                self._stopwatch.report()
+            if self._events:
+                self._events.run_ends()
+            self._stopwatch.report()
         except BaseException as raised:
             error = raised
             raise
@@ -120,178 +173,93 @@ class Trainer:
         self, listeners: Sequence[Listener], evals: Sequence[tuple[DMatrix, str]] = ()
     ) -> None:
         """Start `listeners`, and send them the events up to the first round."""
-        peers = self._binned.peers if isinstance(self._binned, ColumnShare) else self._collective
-        rank = peers.rank if peers is not ALONE else None
-        self._audience, self._evals = Audience(listeners, rank), evals
-        if self._audience:
-            self._announce_run()
+        binned, self._events = self._boosting.binned, None
+        peers = binned.peers if isinstance(binned, ColumnShare) else self._collective
+        if audience := Audience(listeners, peers.rank if peers is not ALONE else None):
+            self._events = RunEvents(
+                audience, self.state, self.dtrain, evals, self._collective, self.custom_objective
+            )
+            self._events.run_begins(binned, self._rules_version)
 
     def unwatch(self) -> Audience:
         """Send no more events. Return the audience, which is yet to finish."""
-        audience, self._audience, self._evals = self._audience, Audience(), ()
-        return audience
+        events, self._events = self._events, None
+        return events.audience if events else Audience()
 
     @property
     def is_watched(self) -> bool:
-        return bool(self._audience)
-
-    def boost(self, gradients: tuple[Any, Any] | None = None) -> None:
-        """Add one round, fitted to the objective's gradients and hessians or to the given ones."""
-        iteration = self.model.n_rounds
-        if self._task.meta is not self.dtrain.meta:
-            self._task = self._checked_task()
-        margin, refit = self._take_margin(), None
-        if gradients is not None:
-            self._pairs = self._processor.hold(_as_pairs(gradients, iteration, self._pairs.shape))
-        else:
-            self._processor.gradient(self.objective, margin, self._task, iteration, self._pairs)
-            if self.objective.refits_leaves:
-                refit = partial(self.objective.refit_leaves, np.array(margin), self._task)
-        if self._rules_version > 1:
-            self._refuse_huge_values(iteration, is_built_in=gradients is None)
-        if self._audience:
-            self._announce_round(iteration, margin, has_loss=gradients is None)
-
-        round_ = Round(
-            iteration, self.params, self._pairs, margin, self._audience, self._gain_scale(), refit
-        )
-        round_.explain_roots = iteration == 0
-        self._grower.grow(round_)
-        self.model.add_round(round_.trees, round_.outputs)
-        self.margins.put(self.dtrain, margin)
-        if len(round_.refused_roots) == len(round_.trees):
-            warn_of_stumps(round_, self._task, gradients is not None)
-
-    def follow(self, dictation: Dictation, seen: Floats | None = None) -> None:
-        """Add a round that was grown elsewhere, with all the events of growing it.
-
-        seen : (rows, outputs), the margin that it was fitted at, if that is not the model's
-        """
-        iteration, margin = self.model.n_rounds, self._take_margin()
-        seen = margin if seen is None else self._processor.hold(seen)
-        self._processor.gradient(self.objective, seen, self._task, iteration, self._pairs)
-        self._announce_round(iteration, margin, has_loss=True)
-        gain_scale = self._gain_scale()
-        round_ = Round(iteration, self.params, self._pairs, margin, self._audience, gain_scale)
-        round_.dictation = dictation
-        if self.objective.refits_leaves:
-            round_.refit = partial(self.objective.refit_leaves, np.array(seen), self._task)
-        self._grower.grow(round_)
-        self.model.add_round(dictation.trees, round_.outputs)
-        self.margins.put(self.dtrain, margin)
+        return self._events is not None
 
     def end_round(self, scores: Mapping[str, Mapping[str, float]]) -> None:
         """Close the latest round for the listeners, given the metrics by evaluation set."""
-        if not self._audience:
-            return
-        iteration = self.model.n_rounds - 1
-        for data, name in [(self.dtrain, None), *self._evals]:
-            self._audience.emit("output", partial(self._output, data), iteration, dataset=name)
-        for name, values in scores.items():
-            records = partial(np.array, list(values.items()), METRIC)
-            self._audience.emit("metric", records, iteration, dataset=name)
-        self._audience.end_round(iteration)
+        if self._events:
+            self._events.round_ends(scores)
 
-    def _checked_task(self) -> Task:
-        task = Task(self.dtrain.meta, self._n_threads, self._collective)
-        if not self._custom_objective:
-            self.objective.validate(task)
-        return task
+    # The steps of a round
 
-    def _refuse_huge_values(self, iteration: int, is_built_in: bool) -> None:
+    def _hist_builder(self, max_bin: int | None, cuts: Cuts | None) -> MakeBuilder:
+        dtrain, model, n_threads = self.dtrain, self.model, self.state.n_threads
+        binned: BinnedMatrix
+        with self._stopwatch.phase("cuts and bins"):
+            if cuts is None:
+                binned = dtrain.binned(max_bin, n_threads, self._collective, model.schema)
+            else:
+                binned = dtrain.binned_with(cuts, n_threads, model.schema)
+        collective, rules_version = self._collective, self._rules_version
+        return lambda processor, n_tree_outputs: HistBuilder(
+            binned, model.schema, dtrain.meta.feature_weights, n_tree_outputs, model.n_outputs,
+            processor, collective, rules_version,
+        )  # fmt: skip
+
+    def _follow_labels(self) -> None:
+        """The matrix may have been given other labels or weights since the last round."""
+        if self._task.meta is not self.dtrain.meta:
+            task = Task(self.dtrain.meta, self.state.n_threads, self._collective)
+            if not self.custom_objective:
+                self.state.objective.validate(task)
+            self._task = task
+
+    @property
+    def _pair_shape(self) -> tuple[int, int, int]:
+        return self.model.n_outputs, self.dtrain.meta.n_rows, 2
+
+    def _built_in_gradients(
+        self, margin: Held, forced: ForcedTrees | None
+    ) -> tuple[Held, Refit | None]:
+        objective, processor = self.state.objective, self.state.processor()
+        if forced and forced.fitted_margin is not None:
+            margin = processor.hold(forced.fitted_margin)
+        else:
+            margin = self._boosting.margin_to_fit(margin)
+        if self._pair_buffer is None or self._pair_buffer[0] is not processor:
+            self._pair_buffer = processor, processor.empty(self._pair_shape, np.float32)
+        pairs = self._pair_buffer[1]
+        processor.gradient(objective, margin, self._task, self.model.n_rounds, pairs)
+        if objective.refits_leaves:
+            return pairs, partial(objective.refit_leaves, np.array(margin), self._task)
+        return pairs, None
+
+    def _refuse_huge_values(self, pairs: Held, is_built_in: bool) -> None:
         if is_built_in:
-            self._task.remember(
-                "no huge input", lambda: refuse_huge_input(self.objective, self._task)
-            )
-        if iteration == 0:
-            refuse_huge_row(np.asarray(self._pairs), self._collective)
+            check = partial(refuse_huge_input, self.state.objective, self._task)
+            self._task.remember("no huge input", check)
+        if self.model.n_rounds == 0:
+            refuse_huge_row(np.asarray(pairs), self._collective)
 
     def _gain_scale(self) -> GainScale:
+        objective, n_outputs = self.state.objective, self.model.n_outputs
         if self._rules_version == 1:
-            return GainScale.plain(self.model.n_outputs)
-        return self._task.remember(
-            ("gain scale", type(self.objective)),
-            partial(gain_scale_of, self.objective, self._task, self.model.n_outputs),
-        )
+            return GainScale.plain(n_outputs)
+        measure = partial(gain_scale_of, objective, self._task, n_outputs)
+        return self._task.remember(("gain scale", type(objective)), measure)
 
     def _refuse_other_outputs(self) -> None:
-        wanted = self.objective.n_outputs(self.dtrain.meta)
-        if not self._custom_objective and wanted != self.model.n_outputs:
+        wanted = self.state.objective.n_outputs(self.dtrain.meta)
+        if not self.custom_objective and wanted != self.model.n_outputs:
             raise GlassboostError(
                 f"The model has {self.model.n_outputs} outputs, but these labels and parameters "
                 f"call for {wanted}."
             )
-
-    def _open(self, device: str, n_threads: int) -> Processor:
-        processor = open_processor(device, n_threads)
-        return self._stopwatch.timing(processor) if self._is_timed else processor
-
-    def _take_margin(self) -> Held:
-        margin = self.margins.take(self.dtrain, self._n_threads, self._processor)
-        return self._processor.hold(margin)
-
-    def _equip(self, processor: Processor, n_tree_outputs: int) -> None:
-        """Set up what lies in the processor's memory. If that has no room, nothing changes."""
-        pairs = processor.empty((self.model.n_outputs, self.dtrain.meta.n_rows, 2), np.float32)
-        self._grower = Grower(
-            self._binned,
-            self.model.schema,
-            self.dtrain.meta.feature_weights,
-            n_tree_outputs,
-            self.model.n_outputs,
-            processor,
-            self._collective,
-            self._rules_version,
-        )
-        self._processor, self._pairs = processor, pairs
-
-    def _output(self, data: DMatrix) -> Floats:
-        margin = self.margins.margin(data, self._n_threads, self._processor)
-        output = self.objective.transform(margin, self._n_threads)
-        return output[:, 0] if output.shape[1] == 1 else output
-
-    def _announce_run(self) -> None:
-        audience, n_threads, collective = self._audience, self._n_threads, self._collective
-        audience.start(
-            Run(
-                _as_json(self.params),
-                self.model,
-                self.dtrain.meta.n_rows,
-                tuple(name for _, name in self._evals),
-                self.model.n_rounds,
-                self._custom_objective,
-                n_threads,
-                collective,
-                self._rules_version,
-            )
-        )
-        schema = self.model.schema
-        announce_data(
-            audience, self.dtrain, self._evals, self._binned, schema, n_threads, collective
-        )
-        audience.emit("intercept", lambda: self.objective.link(self.model.base_score).copy())
-
-    def _announce_round(self, iteration: int, held: Held, has_loss: bool) -> None:
-        emit = partial(self._audience.emit, iteration=iteration)
-        margin, pairs = cache(lambda: np.asarray(held)), cache(lambda: np.asarray(self._pairs))
-        emit("prediction", margin, borrowed=True)
-        if has_loss:
-            emit("loss", lambda: self.objective.loss(margin(), self._task))
-        emit("gradient", lambda: pairs()[:, :, 0].T, borrowed=True)
-        emit("hessian", lambda: pairs()[:, :, 1].T, borrowed=True)
-        emit("gradient_pair", lambda: pairs().view(GRADIENT_PAIR)[:, :, 0].T, borrowed=True)
-
-    def _announce_outcome(self) -> None:
-        announce_outcome(
-            self._audience,
-            self.dtrain,
-            self._evals,
-            self.objective,
-            lambda data: self.margins.margin(data, self._n_threads),
-            self._n_threads,
-            self._collective,
-            has_loss=not self._custom_objective,
-        )
 
 
 def _refuse_empty(dtrain: DMatrix, collective: Collective) -> None:
@@ -322,10 +290,6 @@ def _as_pairs(gradients: tuple[Any, Any], iteration: int, shape: tuple[int, ...]
                 f"In round {iteration}, the objective's {name} has shape {values.shape}, "
                 f"but the model needs {(n_rows, n_outputs)}: one value for each row and output."
             )
-        with np.errstate(over="ignore"):  # The grower names the row of an infinity.
+        with np.errstate(over="ignore"):  # The tree builder names the row of an infinity.
             out[:, :, half] = values.reshape(n_rows, n_outputs).T
     return out
-
-
-def _as_json(params: Params) -> dict[str, Any]:
-    return dict(json.loads(json.dumps(dataclasses.asdict(params))))

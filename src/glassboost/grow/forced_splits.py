@@ -1,11 +1,11 @@
-"""How a finished model takes the place of the grower's own choices.
+"""Forces the grow loop to make the splits of a finished model.
 
 Rows are still partitioned, summed and searched, so every event is there. But each node gets the
 model's split and id, and each leaf the model's value.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Longs, R
 from glassboost.foundation.kernel import inline, kernel
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend
-from glassboost.grow.forest import Forest
+from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.nodes import LEFT, MISSING, Candidates, Nodes
 from glassboost.grow.rules import (
     ADMITTED,
@@ -30,30 +30,18 @@ from glassboost.grow.rules import (
 from glassboost.model.tree import Tree
 
 
-@dataclass(eq=False)
-class Dictation:
-    """One round's trees. None has a pruned node, and each right child follows its sibling.
-
-    grown : receives the forests as measured, with the leaf values that the grower would have given
-    """
-
-    trees: Sequence[Tree]
-    grown: list[Forest] = field(default_factory=list)
-
-
-def without_draws(params: Params) -> Params:
-    """What another trainer drew is not known, so dictated trees see every row and column."""
+def without_sampling(params: Params) -> Params:
+    """What another trainer sampled is not known, so forced trees see every row and column."""
     return replace(
         params, subsample=1.0, colsample_bytree=1.0, colsample_bylevel=1.0, colsample_bynode=1.0
     )
 
 
-class Prompter:
+class ForcedSplits:
     """Tells the grow loop the splits of one group of trees. Each threshold must be a cut."""
 
-    def __init__(self, dictation: Dictation, group: range, cuts: Cuts, params: Params) -> None:
-        self._dictation, self._cuts, self._rules = dictation, cuts, Rules.of(params)
-        self._trees = trees = [dictation.trees[tree] for tree in group]
+    def __init__(self, trees: Sequence[Tree], cuts: Cuts, params: Params) -> None:
+        self.trees, self._cuts, self._rules = list(trees), cuts, Rules.of(params)
         sizes = np.array([tree.n_nodes for tree in trees])
         self._starts, self._is_full = offsets_of(sizes), (sizes + 1) // 2 == params.max_leaves
         self._left, self._feature, self._default_left, thresholds = (
@@ -65,7 +53,7 @@ class Prompter:
     def left_ids(self, nodes: Nodes, slots: Longs) -> Array:
         return self._left[self._places(nodes, slots)]
 
-    def overrule(
+    def replace_choices(
         self, nodes: Nodes, batch: Longs, candidates: Candidates, backend: Backend
     ) -> None:
         """Replace each node's choice, and its feature's candidate, by what the model did."""
@@ -82,7 +70,7 @@ class Prompter:
         splits["default_left"][slots] = self._default_left[places]
         for at in np.flatnonzero(self._cuts.is_categorical[features]).tolist():
             slot, feature, tree = int(slots[at]), features[at], nodes.table["tree"][slots[at]]
-            codes = self._trees[tree].categories[places[at] - self._starts[tree]]
+            codes = self.trees[tree].categories[places[at] - self._starts[tree]]
             codes = codes[codes < self._cuts.offsets[feature + 1] - self._cuts.offsets[feature]]
             nodes.set_right_codes(slot, codes)
             candidates.orders[indices[at], candidates.order_offsets[feature] :][: len(codes)] = (
@@ -96,19 +84,22 @@ class Prompter:
         candidates.splits[indices, candidates.column(features)] = splits[slots]
         candidates.sums[indices, candidates.column(features)] = nodes.split_sums[slots]
 
-    def give_values(self, forest: Forest, eta: np.float32) -> tuple[Forest, Floats]:
-        """Return the forest with the model's leaf values, and what each adds to the margin."""
-        values = np.concatenate([tree.value for tree in self._trees])
-        # From XGBoost 3.4 on, `min_child_weight` does not zero the step of a root that it stops.
-        stumps = forest.starts[:-1][np.diff(forest.starts) == 1]
-        stepped = stumps[values[stumps].any(axis=1) & ~forest.values[stumps].any(axis=1)]
+    def restore_stump_steps(self, grown: GrownTrees, eta: np.float32) -> None:
+        """Some trainers give a root its step even if it is lighter than `min_child_weight`."""
+        stumps = grown.starts[:-1][np.diff(grown.starts) == 1]
+        stepped = stumps[self.values()[stumps].any(axis=1) & ~grown.values[stumps].any(axis=1)]
         if len(stepped):
             unlimited = self._rules._replace(min_child_weight=0.0)
-            forest.weights[stepped] = forest.nodes.weights(forest.slots[stepped], unlimited)
-            forest.values[stepped] = forest.weights[stepped] * eta
-        self._dictation.grown.append(forest)
-        added = np.concatenate([tree.weighted_value for tree in self._trees])
-        return replace(forest, values=values), added
+            grown.weights[stepped] = grown.nodes.weights(grown.slots[stepped], unlimited)
+            grown.values[stepped] = grown.weights[stepped] * eta
+
+    def values(self) -> Floats:
+        """Return the model's leaf values, (nodes, tree outputs)."""
+        return np.concatenate([tree.value for tree in self.trees])
+
+    def weighted_values(self) -> Floats:
+        """Return what each leaf adds to the margin. Dart weights its trees."""
+        return np.concatenate([tree.weighted_value for tree in self.trees])
 
     def _places(self, nodes: Nodes, slots: Longs) -> Longs:
         return self._starts[nodes.table["tree"][slots]] + nodes.ids(slots)

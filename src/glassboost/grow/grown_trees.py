@@ -14,7 +14,7 @@ from glassboost.model.tree import Tree
 
 
 @dataclass(eq=False)
-class Forest:
+class GrownTrees:
     """The kept nodes of a group of trees: tree after tree, and by id within each.
 
     starts : (trees + 1,), where each tree starts in the other arrays
@@ -28,7 +28,7 @@ class Forest:
     values: Floats
 
     @classmethod
-    def of(cls, nodes: Nodes, rules: Rules, eta: np.float32) -> "Forest":
+    def of(cls, nodes: Nodes, rules: Rules, eta: np.float32) -> "GrownTrees":
         ids = nodes.ids(np.arange(nodes.size))
         kept = np.flatnonzero(ids >= 0)
         trees = nodes.table["tree"][kept]

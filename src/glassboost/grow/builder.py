@@ -1,0 +1,83 @@
+"""What a tree builder is given for one round, and what it returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from glassboost.data.binned import BinnedMatrix
+from glassboost.events import Audience
+from glassboost.foundation.arrays import Bools, Floats, Ints, Records
+from glassboost.foundation.params import Params
+from glassboost.grow.backend import Held
+from glassboost.grow.gain_scale import GainScale
+from glassboost.grow.grown_trees import GrownTrees
+from glassboost.model.tree import Tree
+
+# A trace names the rules that its trees were grown by, so that they can be grown again. Version 1
+# is XGBoost's: a gain floor whatever the labels, and a split of missing from present values that
+# ends at the last value seen. It also never refines a fixed-point scale.
+RULES_VERSION = 2
+
+# (output, each row's leaf, the fitted rows, node count) -> each node's weight, or NaN to keep it
+Refit = Callable[[int, Ints, Bools, int], Floats]
+
+
+class ForcedTrees(NamedTuple):
+    """One round of a finished model, whose splits and leaves replace the builder's own choices.
+
+    trees : none has a pruned node, and each right child follows its sibling
+    fitted_margin : (rows, outputs), where the gradients were taken, if not at the model's margin
+    """
+
+    trees: Sequence[Tree]
+    fitted_margin: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class RoundInputs:
+    """The inputs for growing one round's trees.
+
+    pairs : (outputs, rows, 2), gradients and hessians
+    margin : (rows, outputs), to which the new leaves are added in place
+    refit : finds the leaves' values anew, for an objective whose Newton step is of no use
+    explain_roots : whether to say why a tree has no split
+    """
+
+    iteration: int
+    params: Params
+    pairs: Held
+    margin: Held
+    audience: Audience
+    gain_scale: GainScale
+    refit: Refit | None = None
+    explain_roots: bool = False
+    forced: ForcedTrees | None = None
+
+
+class BuiltRound(NamedTuple):
+    """One round's trees, and the output that each one adds to.
+
+    unsplit_roots : with `explain_roots`, the node records of the trees that found no split
+    measured : for forced trees, their nodes with the sums, gains and leaves that the data gives
+    """
+
+    trees: list[Tree]
+    outputs: list[int]
+    unsplit_roots: list[Records]
+    measured: list[GrownTrees]
+
+    @classmethod
+    def joined(cls, parts: Sequence["BuiltRound"]) -> "BuiltRound":
+        return cls(
+            *([item for part in field for item in part] for field in zip(*parts, strict=True))
+        )
+
+
+class TreeBuilder(Protocol):
+    """A `tree_method`. It keeps what lasts from round to round, and never touches the model."""
+
+    # The rows under the cuts that observers are told of.
+    binned: BinnedMatrix
+
+    def build(self, inputs: RoundInputs) -> BuiltRound:
+        """Grow the round's trees, emit their events, and add their leaves to the margin."""

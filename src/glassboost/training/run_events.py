@@ -1,0 +1,106 @@
+"""The events that frame a run and each of its rounds. The tree builder emits those of the trees."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from glassboost.data.binned import BinnedMatrix
+from glassboost.data.dmatrix import DMatrix
+from glassboost.events import GRADIENT_PAIR, METRIC, Audience, Run
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.collective import Collective
+from glassboost.foundation.params import Params
+from glassboost.grow.backend import Held
+from glassboost.objectives import Task
+from glassboost.training.data_events import announce_data, announce_outcome
+from glassboost.training.prediction import squeezed
+from glassboost.training.state import ModelState
+
+
+class RunEvents:
+    """Tells an `audience` that is not empty about one run."""
+
+    def __init__(
+        self,
+        audience: Audience,
+        state: ModelState,
+        dtrain: DMatrix,
+        evals: Sequence[tuple[DMatrix, str]],
+        collective: Collective,
+        custom_objective: bool,
+    ) -> None:
+        self.audience, self._state, self._dtrain, self._evals = audience, state, dtrain, evals
+        self._collective, self._custom_objective = collective, custom_objective
+        self._told_params = state.params
+
+    def run_begins(self, binned: BinnedMatrix, rules_version: int) -> None:
+        state, model, audience = self._state, self._state.model, self.audience
+        audience.start(
+            Run(
+                _as_json(state.params),
+                model,
+                self._dtrain.meta.n_rows,
+                tuple(name for _, name in self._evals),
+                model.n_rounds,
+                self._custom_objective,
+                state.n_threads,
+                self._collective,
+                rules_version,
+            )
+        )
+        data = self._dtrain, self._evals, binned, model.schema
+        announce_data(audience, *data, state.n_threads, self._collective)
+        audience.emit("intercept", lambda: state.objective.link(model.base_score).copy())
+
+    def tell_params(self) -> None:
+        """Tell of the parameters, if they have changed."""
+        if self._state.params != self._told_params:
+            self._told_params = self._state.params
+            self.audience.reconfigure(_as_json(self._told_params))
+
+    def round_begins(self, held_margin: Held, held_pairs: Held, task: Task | None) -> None:
+        """`task` is None where the caller brought the gradients, which have no loss."""
+        emit = partial(self.audience.emit, iteration=self._state.model.n_rounds)
+        margin, pairs = (
+            cache(lambda: np.asarray(held_margin)),
+            cache(lambda: np.asarray(held_pairs)),
+        )
+        emit("prediction", margin, borrowed=True)
+        if task is not None:
+            emit("loss", lambda: self._state.objective.loss(margin(), task))
+        emit("gradient", lambda: pairs()[:, :, 0].T, borrowed=True)
+        emit("hessian", lambda: pairs()[:, :, 1].T, borrowed=True)
+        emit("gradient_pair", lambda: pairs().view(GRADIENT_PAIR)[:, :, 0].T, borrowed=True)
+
+    def round_ends(self, scores: Mapping[str, Mapping[str, float]]) -> None:
+        iteration = self._state.model.n_rounds - 1
+        for data, name in [(self._dtrain, None), *self._evals]:
+            self.audience.emit("output", partial(self._output, data), iteration, dataset=name)
+        for name, values in scores.items():
+            records = partial(np.array, list(values.items()), METRIC)
+            self.audience.emit("metric", records, iteration, dataset=name)
+        self.audience.end_round(iteration)
+
+    def run_ends(self) -> None:
+        announce_outcome(
+            self.audience,
+            self._dtrain,
+            self._evals,
+            self._state.objective,
+            self._state.margin,
+            self._state.n_threads,
+            self._collective,
+            has_loss=not self._custom_objective,
+        )
+
+    def _output(self, data: DMatrix) -> Floats:
+        state = self._state
+        return squeezed(state.objective.transform(state.margin(data), state.n_threads))
+
+
+def _as_json(params: Params) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(dataclasses.asdict(params))))
