@@ -37,7 +37,7 @@ def test_a_full_trace_gives_back_every_event_exactly(tmp_path, name):
 
 
 def test_arrays_that_span_many_parts_come_back_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(stored_arrays, "_CELLS_A_PIECE", 500)
+    monkeypatch.setattr(stored_arrays, "_CELLS_PER_PIECE", 500)
     monkeypatch.setattr(writer, "_MAX_WAITING_BYTES", 1000)
     params, dtrain = case("sparse")
     seen, keywords = [], ["input", "histogram"]

@@ -66,13 +66,13 @@ def _model_file(model: Path) -> Path:
     from glassboost.cli.runs import private_model_file
     from glassboost.replaying.recompute import open_trace
     from glassboost.trace import folder
-    from glassboost.trace.destination import settled
+    from glassboost.trace.destination import wait_for_swap
 
     if not model.exists():
         raise GlassboostError(f"No such run or model file: {model}")
     if not model.is_dir():
         return model
-    if (settled(model) / folder.MODEL).is_file():
+    if (wait_for_swap(model) / folder.MODEL).is_file():
         return model / folder.MODEL
     if not (folder.holds_trace(model) and folder.read_manifest(model).get("level") == "private"):
         raise GlassboostError(f"{model} is not a run: it has no model.json.")

@@ -15,7 +15,7 @@ from glassboost.trace.reader import Trace
 
 
 def csv_files(trace: Trace) -> dict[str, Callable[[IO[bytes]], object]]:
-    """Return what writes each file, by the file's name."""
+    """Return, for each file name, the function that writes that file."""
     writers: dict[str, Callable[[IO[bytes]], object]] = {}
     if not trace.is_redacted:
         writers[folder.MODEL] = lambda file: file.write(files.dumps(trace.model, "json"))
@@ -48,7 +48,7 @@ def _write(pieces: Callable[[], Iterable[pa.Table]], file: IO[bytes]) -> None:
 def _cells(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     """Put a list into one cell as JSON, and escape formulas in text."""
     if pa.types.is_nested(column.type):
-        if column.type == pa.list_(pa.float32()):  # By way of text, to keep the digits few.
+        if column.type == pa.list_(pa.float32()):  # Through text, for the shortest digits.
             column = column.cast(pa.list_(pa.string())).cast(pa.list_(pa.float64()))
         cells = (
             None if cell is None else json.dumps(cell, ensure_ascii=False)

@@ -47,7 +47,7 @@ def _scores(trace: Trace) -> Iterator[Point]:
 
 def _row_points(trace: Trace) -> Iterator[Point]:
     n_rows = sum(trace.select("datasets", dataset=None)["n_rows"].to_pylist())
-    n_outputs = len(trace.manifest["intercept"] or [0])
+    n_outputs = len(trace.intercept or [0])
     for row in trace.table("summaries").to_pylist():
         step, tag = row["iteration"], f"rows/{row['quantity']}"
         if trace.is_redacted and math.isnan(row["mean"]):

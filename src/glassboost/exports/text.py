@@ -11,7 +11,7 @@ from glassboost.trace import tables
 from glassboost.trace.reader import Trace
 
 _COORDINATES = ("iteration", "tree", "node", "dataset")
-# What the recorder derives from arrays, so that a change shows even where they were not stored.
+# These tables summarise arrays, so a change shows even if the arrays were not stored.
 _DERIVED = {"summaries": "row_summaries", "trees": "tree_digests"}
 
 
@@ -24,9 +24,9 @@ def write_text(trace: Trace, limit: int | None, file: IO[bytes]) -> None:
             for place in places.get((iteration, keyword), ()):
                 log.add(Event(keyword, trace.get(keyword, **place), **place))
 
-    log.start(trace.params, trace.schema, trace.manifest["custom_objective"])
+    log.start(trace.params, trace.schema, trace.has_custom_objective)
     add(None, events.RUN_KEYWORDS)
-    # The round after the last may have left evidence of why it broke off.
+    # An unfinished round may have summaries that show why it failed.
     for iteration in [*trace.iterations, trace.iterations.stop]:
         add(iteration, events.KEYWORDS)
         if (iteration, "gradient") not in places:
@@ -36,17 +36,17 @@ def write_text(trace: Trace, limit: int | None, file: IO[bytes]) -> None:
             log.reconfigure(trace.params_at(iteration))
             log.end_round(iteration)
     add(None, events.CLOSING_KEYWORDS)
-    log.finish(trace.manifest["state"])
+    log.finish(trace.state)
 
 
 def _places_by_round(trace: Trace) -> dict[tuple[int | None, str], list[dict[str, Any]]]:
-    """Return where each keyword is held, in the order of recording."""
+    """Return the coordinates at which each keyword is stored, in the order of recording."""
     held = _distinct(trace, "array_index", ("keyword", *_COORDINATES))
     for keyword, name in tables.TABLE_OF.items():
         held += [{"keyword": keyword, **place} for place in _distinct(trace, name)]
     if len(trace.table("cuts")):
         held.append({"keyword": "quantile_sketch"})
-    if trace.manifest["intercept"] is not None:
+    if trace.intercept is not None:
         held.append({"keyword": "intercept"})
     places = defaultdict(list)
     for place in held:

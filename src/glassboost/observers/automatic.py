@@ -1,6 +1,6 @@
 """The listeners behind GLASSBOOST_TRACE and GLASSBOOST_OBSERVE.
 
-Any number of threads and processes may share one setting, so each run finds a place of its own.
+Any number of threads and processes may share one setting, so each run takes its own path.
 """
 
 import itertools
@@ -47,15 +47,15 @@ class _SharedTextObserver(TextObserver):
 
     def _open(self, held: ExitStack) -> IO[str]:
         path = first = self._target
-        if first.exists() and not first.is_file():  # A terminal or a pipe has nothing to lose.
+        if first.exists() and not first.is_file():  # A terminal or a pipe needs no lock.
             return open_log(first, "a", held)
         numbers = itertools.count(2)
         while not _lock(path, held):
             path = first.with_stem(f"{first.stem}-{next(numbers)}")
         return open_log(path, "a", held)
 
-    def _explained(self, error: OSError) -> GlassboostError:
-        return GlassboostError(f"GLASSBOOST_OBSERVE: {super()._explained(error)}")
+    def _write_error(self, error: OSError) -> GlassboostError:
+        return GlassboostError(f"GLASSBOOST_OBSERVE: {super()._write_error(error)}")
 
 
 def _lock(path: Path, held: ExitStack) -> bool:

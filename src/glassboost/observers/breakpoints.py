@@ -1,4 +1,4 @@
-"""The listener that stops a run to look inside."""
+"""The listener that pauses a run, by default in the debugger."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ class Breakpoint(Observer):
     """Call `action(event)` whenever `condition(event)` holds. Training goes on when it returns.
 
     action : by default `breakpoint()`, in a frame that has `event` and `array`
-    keywords, iterations, depths : as for `Observer`. They spare the work behind other events.
+    keywords, iterations, depths : as for `Observer`. Other events are not computed.
     """
 
     def __init__(

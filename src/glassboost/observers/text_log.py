@@ -12,7 +12,7 @@ from glassboost.foundation.errors import GlassboostError
 from glassboost.observers.text_values import array_lines, as_json, record_lines
 
 HEADER = "glassboost text log, version 1"
-# These say where and how loudly a run goes, and never change its model.
+# These parameters never change the model, so equal runs may differ in them.
 _LEFT_OUT = ("nthread", "device", "verbosity")
 
 
@@ -22,7 +22,7 @@ def checked_limit(limit: int | None) -> int | None:
     return limit
 
 
-def place_in_round(event: Event) -> tuple[int, ...]:
+def _order_in_round(event: Event) -> tuple[int, ...]:
     """Order a round's events by tree, keyword and node, however its trees were batched."""
     rank = KEYWORDS.index(event.keyword) if event.keyword in KEYWORDS else len(KEYWORDS)
     phase = 0 if event.keyword in ROUND_START_KEYWORDS else 2 if event.tree is None else 1
@@ -30,7 +30,7 @@ def place_in_round(event: Event) -> tuple[int, ...]:
 
 
 class TextLog:
-    """Passes one run's log to `write`: at once outside the rounds, else a round at a time."""
+    """Passes one run's log to `write`: a round at a time, and other events at once."""
 
     def __init__(self, write: Callable[[str], object], limit: int | None) -> None:
         self._write, self._limit = write, limit
@@ -62,7 +62,7 @@ class TextLog:
             self._write(text)
         else:
             self._iteration = event.iteration
-            self._round.append((place_in_round(event), text))
+            self._round.append((_order_in_round(event), text))
 
     def end_round(self, iteration: int) -> None:
         sections, self._round = sorted(self._round, key=lambda entry: entry[0]), []
@@ -102,8 +102,11 @@ def _title(event: Event) -> str:
 def _feature_lines(schema: Schema) -> Iterable[str]:
     for column, is_categorical in enumerate(schema.is_categorical):
         line = f"{column}: {as_json(schema.name(column))}"
-        names = schema.categories.get(column)
-        yield line + " categorical" * bool(is_categorical) + (f" {as_json(names)}" if names else "")
+        if is_categorical:
+            line += " categorical"
+        if names := schema.categories.get(column):
+            line += f" {as_json(names)}"
+        yield line
 
 
 def _with_commas(lines: list[str]) -> list[str]:

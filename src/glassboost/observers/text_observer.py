@@ -1,4 +1,4 @@
-"""The listener that writes a run down as text."""
+"""The listener that writes a run as a text log."""
 
 import io
 import os
@@ -18,7 +18,8 @@ class TextObserver(Listener):
     stream_or_path : a text stream, which is left open, or a file, which this observer's first run
         replaces and its later runs extend
     keywords : the arrays to show. None chooses all.
-    limit : show so many values of each array, then a checksum. None shows all. Trees are not cut.
+    limit : how many values of each array to show before a checksum. None shows all. Trees are
+        always shown in full.
     """
 
     keeps_arrays = False
@@ -59,7 +60,7 @@ class TextObserver(Listener):
             try:
                 stream = self._open(held)
             except OSError as error:
-                raise self._explained(error) from error
+                raise self._write_error(error) from error
             log = TextLog(lambda text: self._write(stream, text), self.limit)
             log.start(run.params, run.model.schema, run.custom_objective)
             self._log, self._held, self._has_run = log, held.pop_all(), True
@@ -95,9 +96,9 @@ class TextObserver(Listener):
             if hasattr(stream, "flush"):
                 stream.flush()
         except OSError as error:
-            raise self._explained(error) from error
+            raise self._write_error(error) from error
 
-    def _explained(self, error: OSError) -> GlassboostError:
+    def _write_error(self, error: OSError) -> GlassboostError:
         where = f" {self._target}" if isinstance(self._target, Path) else ""
         return GlassboostError(f"Cannot write the text log{where}: {error.strerror or error}.")
 

@@ -15,9 +15,9 @@ def as_json(value: Any) -> str:
 
 
 def array_lines(array: Any, limit: int | None) -> Iterator[str]:
-    """Yield a line a row, up to `limit` values in all. A record counts as one value.
+    """Yield one line per row, up to `limit` values in all. A record counts as one value.
 
-    A checksum of the whole array follows a cut, so that a change beyond it still shows.
+    If values are left out, a checksum of the whole array follows, so that any change shows.
     """
     if not isinstance(array, np.ndarray):
         yield from _sparse_lines(array, limit)
@@ -37,22 +37,22 @@ def record_lines(records: Records) -> list[str]:
 
 
 def _dense_lines(array: Array, limit: int | None) -> Iterator[str]:
-    cells, width = _spelt(array.flat[:limit]), max(array[:1].size, 1)
+    cells, width = _formatted(array.flat[:limit]), max(array[:1].size, 1)
     for row, start in enumerate(range(0, len(cells), width)):
         yield f"{row}: {' '.join(cells[start : start + width])}"
 
 
 def _sparse_lines(matrix: Any, limit: int | None) -> Iterator[str]:
-    pairs = zip(matrix.indices[:limit].tolist(), _spelt(matrix.data[:limit]), strict=True)
+    pairs = zip(matrix.indices[:limit].tolist(), _formatted(matrix.data[:limit]), strict=True)
     cells = [f"{column}={value}" for column, value in pairs]
     bounds = np.minimum(matrix.indptr, len(cells))
     for row in np.flatnonzero(np.diff(bounds)).tolist():
         yield f"{row}: {' '.join(cells[bounds[row] : bounds[row + 1]])}"
 
 
-def _spelt(values: Array) -> list[str]:
+def _formatted(values: Array) -> list[str]:
     if values.dtype.names:
-        fields = (_spelt(values[name]) for name in values.dtype.names)
+        fields = (_formatted(values[name]) for name in values.dtype.names)
         return [",".join(cell) for cell in zip(*fields, strict=True)]
     return list(map(repr, _shortest(values).tolist()))
 

@@ -1,4 +1,4 @@
-"""Regression tests for training. Every pytest run imports this package, so it imports nothing."""
+"""Regression tests for training. Every pytest run imports this package, so it imports lazily."""
 
 import os
 from typing import TYPE_CHECKING

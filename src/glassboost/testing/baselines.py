@@ -11,7 +11,7 @@ from pathlib import Path
 from glassboost.foundation.errors import GlassboostError
 from glassboost.testing import UPDATE_FLAG, assert_same_training
 from glassboost.trace import folder, private_view
-from glassboost.trace.destination import Claim
+from glassboost.trace.destination import LockedFolder
 from glassboost.trace.reader import Trace
 from glassboost.trace.recorder import Recorder
 
@@ -53,7 +53,7 @@ class TrainingBaseline:
             _store(trace, baseline)
         elif not (baseline / folder.MANIFEST).exists():
             _store(trace, baseline)
-            # Passing would let a baseline that was never committed guard nothing, unnoticed.
+            # Fail, or a baseline that was never committed would go unnoticed and test nothing.
             raise AssertionError(
                 f"There was no baseline, so this run is now stored in {baseline}. "
                 "Commit that folder, and run the test again."
@@ -70,17 +70,19 @@ class TrainingBaseline:
 
 def _store(trace: Trace, baseline: Path) -> None:
     if not trace.complete:
-        raise GlassboostError(f"The run in {trace.path} is not complete, so it is no baseline.")
-    claim, is_whole = Claim(baseline.absolute(), overwrite=True), False
+        raise GlassboostError(
+            f"The run in {trace.path} is not complete, so it cannot be a baseline."
+        )
+    destination, is_complete = LockedFolder(baseline.absolute(), overwrite=True), False
     try:
-        claim.publish(_files_of(trace))
-        is_whole = True
+        destination.publish(_files_of(trace))
+        is_complete = True
     finally:
-        claim.close(is_whole)
+        destination.close(is_complete)
 
 
 def _files_of(trace: Trace) -> dict[str, bytes]:
-    if trace.level == "private":  # One of version 1 still holds values of the data.
+    if trace.level == "private":  # Version 1 still holds data values, so redact it.
         return private_view.files_of(private_view.as_private(trace))
     parts = [
         f"{table}/{part.name}"

@@ -1,1 +1,1 @@
-"""Traces: a run's internals on disk."""
+"""Writing and reading traces. Nothing here trains: `replaying/` recomputes what was not stored."""

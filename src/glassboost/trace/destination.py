@@ -1,8 +1,8 @@
-"""One writer at a time in a trace's folder, and an old run that stays until the new one is whole.
+"""Locks a trace's folder for one writer, and keeps the old run until the new one is complete.
 
-A run that replaces another is written to a hidden folder inside it. Once it is complete, a marker
-file says so, and its files are moved up. Each step of that swap can be repeated, so if the writer
-dies, whoever opens the folder next finishes it.
+A run that replaces another is written to a hidden subfolder. Once it is complete, a marker file is
+created and the new files are moved up: this is the *swap*. Each step of it can safely be repeated,
+so if the writer dies, the next process that opens the folder finishes the swap.
 """
 
 import shutil
@@ -22,40 +22,40 @@ if TYPE_CHECKING:
 
 _LOCK = ".glassboost-lock"
 _NEXT = ".glassboost-next"
-# The markers, inside `_NEXT`. Each names the step of the swap that is still to do.
+# Marker files inside `_NEXT`. Each names the next step of the swap.
 _DELETE_OLD, _MOVE_UP = ".delete-old", ".move-up"
-# A reader that finishes a swap holds the lock for a moment, and is no writer.
+# A reader holds the lock briefly to finish a swap, so a writer waits this long for it.
 _LOCK_SECONDS = 0.2
 _SWAP_SECONDS = 60.0
 
 
 class Destination(Protocol):
-    """Where a trace's files go: a `Claim`, or on a cluster the client that holds one."""
+    """Where a trace's files go: a `LockedFolder`, or on a cluster the client that holds one."""
 
     def publish(self, files: Mapping[str, bytes]) -> None:
-        """Make `files`, by their paths within the trace, appear in that order."""
+        """Write `files` in the given order. The keys are paths within the trace."""
 
     def close(self, is_complete: bool, error: BaseException | None = None) -> None:
-        """End the run, which `error` may have cut short. Only a complete one replaces another."""
+        """End the run. Only a complete run replaces the one that was in the folder."""
 
 
-class Claim:
-    """The right to record to the folder `path`. It ends with `close`, or with the process."""
+class LockedFolder:
+    """A folder that only this run may write to, until `close` or the end of the process."""
 
     def __init__(self, path: Path, overwrite: bool) -> None:
-        _refuse_file(path)
+        _check_is_folder(path)
         path.mkdir(parents=True, exist_ok=True)
         self._path, self._next, self._lock = path, path / _NEXT, _writer_lock(path)
         self._blocked: dict[str, bytes] = {}
         try:
             _finish_swap(path)
-            _refuse_contents(path, overwrite)
+            _check_contents(path, overwrite)
             if self._next.exists():
                 shutil.rmtree(self._next)
             for draft in folder.drafts_in(path):
                 draft.unlink()
             self._is_replacing = folder.holds_trace(path)
-            if self._is_replacing and _broke_off_empty(path):
+            if self._is_replacing and _failed_before_first_round(path):
                 folder.delete_parts(path)
                 for name in (SPELLING, MODEL, MANIFEST):
                     retry_if_locked((path / name).unlink, missing_ok=True)
@@ -65,7 +65,7 @@ class Claim:
             raise
 
     def publish(self, files: Mapping[str, bytes]) -> None:
-        """On Windows, a file that a reader has open cannot be replaced. It waits for next time."""
+        """Windows cannot replace a file that a reader has open. The next call tries it again."""
         files = {name: old for name, old in self._blocked.items() if name not in files} | {**files}
         blocked = _write(self._next if self._is_replacing else self._path, files)
         self._blocked = {name: files[name] for name in blocked}
@@ -82,7 +82,7 @@ class Claim:
             _release(self._lock)
 
     def _swap(self) -> None:
-        # Nothing reads `_NEXT` for long, so there the blocked files can be written over.
+        # No reader keeps a file in `_NEXT` open for long, so these can be overwritten in place.
         for name in _write(self._next, self._blocked):
             (self._next / name).write_bytes(self._blocked[name])
         (self._next / (_DELETE_OLD if self._is_replacing else _MOVE_UP)).touch()
@@ -100,16 +100,16 @@ class Claim:
 
 
 def check_destination(path: Path, overwrite: bool) -> None:
-    """Refuse now what a `Claim` would refuse later, after the data has been read."""
-    _refuse_file(path)
+    """Raise now, before the data is read, if `LockedFolder` would refuse the folder."""
+    _check_is_folder(path)
     if (path / _LOCK).exists():
         _release(_writer_lock(path))
     if path.exists():
-        _refuse_contents(settled(path), overwrite)
+        _check_contents(wait_for_swap(path), overwrite)
 
 
-def settled(path: Path) -> Path:
-    """Return `path`, once it holds one whole run: wait for a swap there, or finish it."""
+def wait_for_swap(path: Path) -> Path:
+    """Return `path` once no swap is under way there. Finish a swap that its writer left."""
     deadline = time.monotonic() + _SWAP_SECONDS
     while _is_swapping(path):
         if time.monotonic() > deadline:
@@ -122,14 +122,13 @@ def settled(path: Path) -> Path:
                     _release(lock)
         except OSError as error:
             raise GlassboostError(
-                f"A complete run waits in {path / _NEXT} to take its place in {path}, but it "
-                f"cannot be moved: {error}. Close the programs that use the folder, and open it "
-                "with the right to write."
+                f"A complete run waits in {path / _NEXT}, but cannot be moved to {path}: {error}. "
+                "Close the programs that use the folder, and open it again with write permission."
             ) from error
     return path
 
 
-def _refuse_file(path: Path) -> None:
+def _check_is_folder(path: Path) -> None:
     nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
     if not nearest.is_dir():
         raise GlassboostError(
@@ -137,7 +136,7 @@ def _refuse_file(path: Path) -> None:
         )
 
 
-def _refuse_contents(path: Path, overwrite: bool) -> None:
+def _check_contents(path: Path, overwrite: bool) -> None:
     is_trace = folder.holds_trace(path)
     leftovers = {path / _LOCK, path / _NEXT, *folder.drafts_in(path)}
     if not overwrite and set(path.iterdir()) - leftovers:
@@ -153,8 +152,8 @@ def _refuse_contents(path: Path, overwrite: bool) -> None:
             )
 
 
-def _broke_off_empty(path: Path) -> bool:
-    """Such a run has nothing to lose, and would hide why the next one broke off."""
+def _failed_before_first_round(path: Path) -> bool:
+    """Such a run is not worth keeping. If kept, it would hide a second failure."""
     try:
         old = folder.read_manifest(path)
     except GlassboostError:
@@ -164,7 +163,7 @@ def _broke_off_empty(path: Path) -> bool:
 
 
 def _write(path: Path, files: Mapping[str, bytes]) -> list[str]:
-    """Return the names of the files that could not take their place, as a reader has it."""
+    """Write `files`. Return the names of those that a reader has open, so were not replaced."""
     with AtomicWrites(may_be_open=(path / MODEL, path / MANIFEST)) as writes:
         for name, content in files.items():
             (path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -204,7 +203,7 @@ def _move(source: Path, target: Path) -> None:
 
 
 def _try_lock(path: Path) -> "BaseFileLock | None":
-    """The system frees it when its process dies. Any thread may release it."""
+    """The operating system frees the lock if its process dies. Any thread may release it."""
     from filelock import FileLock, Timeout  # Slow to import, and a reader rarely needs it.
 
     lock = FileLock(path / _LOCK, timeout=_LOCK_SECONDS, thread_local=False)
@@ -224,7 +223,7 @@ def _writer_lock(path: Path) -> "BaseFileLock":
 
 
 def _release(lock: "BaseFileLock") -> None:
-    """The file goes while it is still held: filelock does not count a lock on a deleted file."""
+    """Delete the file before releasing it: filelock ignores a lock on a deleted file."""
     try:
         if lock.is_locked:
             with suppress(OSError):  # Windows refuses, and there filelock deletes it.

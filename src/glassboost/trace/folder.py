@@ -27,12 +27,12 @@ SPELLING = "spelling.json"
 
 TABLE_NAME = re.compile(r"[a-z][a-z0-9_]*")
 _PART = re.compile(r"(?P<table>\w+)-(?P<number>\d{6,})-(?P<checksum>[0-9a-f]{8})\.parquet")
-# Tables that count through the features, of which there may be millions.
-_BY_FEATURE = ("profiles", "bin_counts", "cuts")
+# These tables are sorted by feature, so delta encoding keeps millions of features small.
+_TABLES_BY_FEATURE = ("profiles", "bin_counts", "cuts")
 
 
 def new_run_folder(parent: Path) -> Path:
-    """Make the next `run-NNNN` in `parent`. Of two runs that want one number, only one gets it."""
+    """Make the next `run-NNNN` in `parent`. Concurrent runs get different numbers."""
     parent.mkdir(parents=True, exist_ok=True)
     number = max(_numbered_runs(parent), default=0)
     while True:
@@ -55,7 +55,7 @@ def locate(folder: Path) -> Path:
 def encode_part(name: str, number: int, table: pa.Table) -> tuple[str, bytes]:
     """Return a part's path within the folder, and its content."""
     encodings = {f.name: "BYTE_STREAM_SPLIT" for f in table.schema if pa.types.is_floating(f.type)}
-    if name in _BY_FEATURE:
+    if name in _TABLES_BY_FEATURE:
         encodings |= {"feature": "DELTA_BINARY_PACKED", "feature_name": "DELTA_BYTE_ARRAY"}
     elif name.startswith("arrays/"):
         encodings["row"] = "DELTA_BINARY_PACKED"
@@ -80,8 +80,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def chained(checksum: int, part: str | Path) -> int:
-    """Return a table's checksum with one more part. It binds the parts to their manifest."""
+def extend_checksum(checksum: int, part: str | Path) -> int:
+    """Add a part to a table's checksum, which ties the table's parts to the manifest."""
     return zlib.crc32(Path(part).name.encode(), checksum)
 
 
@@ -93,7 +93,7 @@ def find_parts(folder: Path, name: str, n_parts: int, checksum: int | None = Non
         if number not in found:
             raise GlassboostError(f"The trace is damaged: {folder / name} has lost part {number}.")
     paths = [found[number] for number in range(n_parts)]
-    if len(parts) > len(found) or checksum not in (None, reduce(chained, paths, 0)):
+    if len(parts) > len(found) or checksum not in (None, reduce(extend_checksum, paths, 0)):
         raise GlassboostError(
             f"The trace is damaged: {folder / name} holds parts of another run than {MANIFEST} "
             "describes. Was one run copied or merged over another?"
@@ -116,7 +116,7 @@ def read_part(path: Path) -> pa.Table:
 
 
 def holds_trace(folder: Path) -> bool:
-    """A trace whose manifest is lost or damaged is known by its first table."""
+    """A trace whose manifest is lost or damaged is recognised by its `datasets` table."""
     try:
         return bool(read_manifest(folder))
     except GlassboostError:
@@ -124,7 +124,7 @@ def holds_trace(folder: Path) -> bool:
 
 
 def drafts_in(folder: Path) -> list[Path]:
-    """Return what killed writers left of the files beside the tables."""
+    """Return the temporary files that killed writers left in the trace's top folder."""
     return [
         path for name in (MANIFEST, MODEL, SPELLING) for path in leftover_temp_files(folder / name)
     ]

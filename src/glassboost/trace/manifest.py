@@ -1,4 +1,4 @@
-"""What `manifest.json` says about a run."""
+"""Creates `manifest.json`, checks its version, and reads its schema."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -48,7 +48,7 @@ def first_manifest(run: Run, level: str) -> dict[str, Any]:
 
 
 def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Return `manifest`, if this release can read the trace that it describes."""
+    """Validate `manifest` and return it, with defaults for entries that older releases omit."""
     version = manifest.get("format_version")
     newest = PRIVATE_VERSION if manifest.get("level") == "private" else FORMAT_VERSION
     if isinstance(version, int) and version > newest:

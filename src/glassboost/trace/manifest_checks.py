@@ -1,13 +1,13 @@
 """Refuses a manifest that was edited or damaged, before a reader relies on it.
 
-A *form* says what a JSON value may be. It is one of:
+A *spec* describes the values that a JSON entry may have. It is one of:
 
     a type                  a value of exactly that type
     a range or a set        one of its members
-    a tuple of forms        any one of them
-    [form]                  a list of such values
-    {"name": form}          an object with these entries, and any others
-    {str: form}             an object with only such values
+    a tuple of specs        any one of them
+    [spec]                  a list of such values
+    {"name": spec}          an object with these entries, and any others
+    {str: spec}             an object with only such values
     a function              a value for which it returns True
 """
 
@@ -35,21 +35,21 @@ _COUNT, _WHOLE = range(2**31), range(-(2**63), 2**64)
 _NUMBER = (float, _WHOLE)
 _TYPE_CODE = re.compile(r"[<>][iuf][248]|\|[biu]1|[<>]U\d{1,3}|\|O")
 _MARKER = re.compile(r"-?(inf|[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?)")
-# A round cannot end before these have rows.
-_TABLES_OF_ANY_ROUND = {"datasets", "profiles", "cuts", "rounds", "summaries", "trees", "nodes"}
-# The axes of a stored array beside its first. An array that is not named here has none.
-_AXES_OF_A_ROW = {
+# These tables have rows once any round has finished.
+_REQUIRED_TABLES = {"datasets", "profiles", "cuts", "rounds", "summaries", "trees", "nodes"}
+# How many dimensions one row of a stored array may have. For other keywords it is 0.
+_ROW_DIMENSIONS = {
     **dict.fromkeys(("input", "label", "offset", "label_bounds"), (1,)),
     **dict.fromkeys(("prediction", "gradient", "hessian"), (1,)),
     "histogram": (2,),
     "output": (0, 1),
 }
 # These were added within format version 1, so a trace may lack them.
-_LATER_COLUMNS = {"n_undrawn", "undrawn_digest", "dispersion", "attainable_gain"}
+_OPTIONAL_COLUMNS = {"n_undrawn", "undrawn_digest", "dispersion", "attainable_gain"}
 
 
 def _is_text(value: Any) -> bool:
-    """JSON can hold a stray surrogate, which no page or table can."""
+    """JSON allows a lone surrogate, which cannot be written to a web page or a Parquet file."""
     return isinstance(value, str) and not re.search(r"[\ud800-\udfff]", value)
 
 
@@ -62,20 +62,20 @@ def _is_marker(value: Any) -> bool:
 
 
 def _is_field(value: Any) -> bool:
-    forms = (_is_text, _is_type_code, [_COUNT])
-    return type(value) is list and len(value) == len(forms) and all(map(_has_form, value, forms))
+    specs = (_is_text, _is_type_code, [_COUNT])
+    return type(value) is list and len(value) == len(specs) and all(map(_matches, value, specs))
 
 
-def _form_of(annotation: Any) -> Any:
-    """Return the form that a value of this type has in JSON."""
+def _spec_of(annotation: Any) -> Any:
+    """Return the spec that a value of this type has in JSON."""
     if isinstance(annotation, UnionType):
-        return tuple(map(_form_of, get_args(annotation)))
+        return tuple(map(_spec_of, get_args(annotation)))
     if get_origin(annotation) is tuple:
-        return [_form_of(get_args(annotation)[0])]
+        return [_spec_of(get_args(annotation)[0])]
     return {float: _NUMBER, int: _WHOLE, str: _is_text}.get(annotation, annotation)
 
 
-_PARAMS = {name: _form_of(annotation) for name, annotation in get_type_hints(Params).items()}
+_PARAMS = {name: _spec_of(annotation) for name, annotation in get_type_hints(Params).items()}
 _MANIFEST: dict[str, Any] = {
     "format_version": range(1, 2**31),
     "rules_version": range(1, 2**31),
@@ -86,7 +86,7 @@ _MANIFEST: dict[str, Any] = {
     "first_iteration": _COUNT,
     "n_iterations": _COUNT,
     "custom_objective": bool,
-    "params": {name: form for name, form in _PARAMS.items() if name != "formulas"},
+    "params": {name: spec for name, spec in _PARAMS.items() if name != "formulas"},
     "schema": {
         "n_columns": range(MAX_COLUMNS + 1),
         "names": (NoneType, [_is_text]),
@@ -106,8 +106,8 @@ _MANIFEST: dict[str, Any] = {
     "details": dict,
     "parts": {str: _COUNT},
 }
-_WITH_VALUES = {"intercept": (NoneType, [_NUMBER])}
-_REDACTED = {
+_IF_NOT_REDACTED = {"intercept": (NoneType, [_NUMBER])}
+_IF_REDACTED = {
     "intercept": (NoneType, [NoneType]),
     "private": {
         "withheld_sets": [(NoneType, str)],
@@ -115,7 +115,7 @@ _REDACTED = {
         "attributes": {str: str},
     },
 }
-_REPLAY_NOTES = {
+_REPLAY_DETAILS = {
     "writer_version": (NoneType, [_COUNT]),
     "lacks": [str],
     "given": [str],
@@ -123,7 +123,7 @@ _REPLAY_NOTES = {
     "xgboost_params": {str: (str, bool, _NUMBER)},
     "drops_trees": bool,
     "drops": (NoneType, [[_COUNT]]),
-    "confirmed_rounds": [lambda span: _has_form(span, [_COUNT]) and len(span) == 2],
+    "confirmed_rounds": [lambda span: _matches(span, [_COUNT]) and len(span) == 2],
     "agreement": {str: {"checked": _WHOLE, "agree": _WHOLE}},
     "first_disagreement": (
         NoneType,
@@ -133,21 +133,23 @@ _REPLAY_NOTES = {
 
 
 def check_entries(manifest: Mapping[str, Any], is_redacted: bool, path: Path) -> None:
-    """Refuse a manifest that is wrong in itself."""
-    for entry in _misfits(manifest, _MANIFEST | (_REDACTED if is_redacted else _WITH_VALUES)):
-        raise damaged(path, entry)
-    for entry, holds in _rules(manifest):
-        if not holds:
-            raise damaged(path, entry)
+    """Refuse a manifest whose entries are malformed or contradict each other."""
+    for entry in _invalid_entries(
+        manifest, _MANIFEST | (_IF_REDACTED if is_redacted else _IF_NOT_REDACTED)
+    ):
+        raise damaged_error(path, entry)
+    for entry, is_consistent in _consistency_checks(manifest):
+        if not is_consistent:
+            raise damaged_error(path, entry)
 
 
-def _rules(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
-    """Yield entries, and whether each agrees with the others. Each may rely on those before."""
+def _consistency_checks(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
+    """Yield (entry, whether it agrees with the others). A check assumes earlier ones passed."""
     parts, schema, has_rounds = manifest["parts"], manifest["schema"], manifest["n_iterations"] > 0
     yield "parts", all(folder.TABLE_NAME.fullmatch(n.removeprefix("arrays/")) for n in parts)
-    yield "parts", not has_rounds or all(map(parts.get, _TABLES_OF_ANY_ROUND))
+    yield "parts", not has_rounds or all(map(parts.get, _REQUIRED_TABLES))
     if "checksums" in manifest:
-        yield "checksums", _has_form(manifest["checksums"], {str: range(2**32)})
+        yield "checksums", _matches(manifest["checksums"], {str: range(2**32)})
         yield "parts", manifest["checksums"].keys() <= parts.keys()
     described = {keyword for keyword, table in tables.TABLE_OF.items() if parts.get(table)}
     described |= {name.removeprefix("arrays/") for name in parts if name.startswith("arrays/")}
@@ -159,19 +161,24 @@ def _rules(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
     categorical = {str(at) for at, kind in enumerate(schema["types"] or ()) if kind == "c"}
     yield "schema.categories", schema["categories"].keys() <= categorical
     for name, value in manifest["params"].items():
-        yield f"params.{name}", name not in _PARAMS or _is_setting(name, value, schema["n_columns"])
+        yield (
+            f"params.{name}",
+            name not in _PARAMS or _is_valid_param(name, value, schema["n_columns"]),
+        )
     if manifest["intercept"]:
         yield "params.num_class", manifest["params"]["num_class"] <= len(manifest["intercept"])
     if "replay" in manifest["details"] and manifest["origin"] != "training":
-        for entry in _misfits(manifest["details"]["replay"], _REPLAY_NOTES, "details.replay"):
+        for entry in _invalid_entries(
+            manifest["details"]["replay"], _REPLAY_DETAILS, "details.replay"
+        ):
             yield entry, False
 
 
-def _is_setting(name: str, value: Any, n_columns: int) -> bool:
-    if not _has_form(value, _PARAMS[name]):
+def _is_valid_param(name: str, value: Any, n_columns: int) -> bool:
+    if not _matches(value, _PARAMS[name]):
         return False
     if name == "interaction_constraints":
-        return _has_form(value, [[range(n_columns)]])
+        return _matches(value, [[range(n_columns)]])
     try:
         parse({name: value} if value != [] else {})
     except GlassboostError:
@@ -187,43 +194,45 @@ def check_against_tables(
     if rounds := parts.get("rounds"):
         opening = read_rows("rounds", rounds[0]).slice(0, 1).to_pylist()[0]
         if opening["iteration"] != first:
-            raise _contradicted(path, "first_iteration", "rounds")
+            raise _contradiction_error(path, "first_iteration", "rounds")
         if read_rows("rounds", rounds[-1])["iteration"][-1].as_py() != first + count - 1:
-            raise _contradicted(path, "n_iterations", "rounds")
+            raise _contradiction_error(path, "n_iterations", "rounds")
         n_parallel = manifest["params"]["num_parallel_tree"]
         is_checked = n_parallel > 1 and "num_parallel_tree" not in opening["changed_params"]
         if is_checked and n_parallel > len(read_rows("trees", parts["trees"][0])):
-            raise _contradicted(path, "params.num_parallel_tree", "trees")
+            raise _contradiction_error(path, "params.num_parallel_tree", "trees")
     for part in parts.get("datasets", ()):
         for row in read_rows("datasets", part).select(["dataset", "n_columns"]).to_pylist():
             if row["dataset"] is None and row["n_columns"] != manifest["schema"]["n_columns"]:
-                raise _contradicted(path, "schema.n_columns", "datasets")
+                raise _contradiction_error(path, "schema.n_columns", "datasets")
             if row["dataset"] not in (None, *manifest["eval_names"]):
-                raise _contradicted(path, "eval_names", "datasets")
+                raise _contradiction_error(path, "eval_names", "datasets")
 
 
 def read_rows(name: str, part: Path) -> pa.Table:
-    """Read a part of a table. One that another program wrote may not be laid out as ours."""
+    """Read a part of a table and check its columns, as another program may have written it."""
     rows = folder.read_part(part)
-    if name in _TABLES_OF_ANY_ROUND and not len(rows):
+    if name in _REQUIRED_TABLES and not len(rows):
         raise GlassboostError(f"The trace's part {part} is damaged: it has no rows.")
     for column, kind in tables.column_types(name).items():
-        if column in rows.column_names and not _holds(rows.schema.field(column).type, kind):
+        if column in rows.column_names and not _is_column_type(
+            rows.schema.field(column).type, kind
+        ):
             raise GlassboostError(f"The trace's part {part} is damaged: {column!r} is not {kind}.")
-        if column not in rows.column_names and column not in _LATER_COLUMNS:
+        if column not in rows.column_names and column not in _OPTIONAL_COLUMNS:
             raise GlassboostError(f"The trace's part {part} is damaged: it lacks {column!r}.")
     return rows
 
 
-def _holds(found: pa.DataType, kind: pa.DataType) -> bool:
-    """A vector tree has a list where another has one number."""
+def _is_column_type(found: pa.DataType, kind: pa.DataType) -> bool:
+    """A list of `kind` is accepted too, as vector trees store a value for each output."""
     return found == kind or (pa.types.is_list(found) and found.value_type == kind)
 
 
 def check_against_model(
     manifest: Mapping[str, Any], schema: Schema, n_outputs: int, path: Path
 ) -> None:
-    """Kernels trust that the model's columns are those of the run's data."""
+    """Kernels have no bounds checks, so the model must have the columns of the run's data."""
     intercept = manifest["intercept"]
     if schema.n_columns != manifest["schema"]["n_columns"] or (
         intercept and len(intercept) != n_outputs
@@ -235,14 +244,14 @@ def check_against_model(
 
 
 @contextmanager
-def describing(
+def checked_description(
     manifest: Mapping[str, Any], keyword: str, rows: pa.Table, path: Path
 ) -> Iterator[Mapping[str, Any]]:
-    """Yield a keyword's description, and blame it if the block cannot rebuild `rows` by it."""
+    """Yield a keyword's manifest entry. If the block cannot decode `rows`, call it damaged."""
     table = tables.TABLE_OF.get(keyword, f"arrays/{keyword}")
     try:
         description = manifest["keywords"][keyword]
-        if not _describes(description, keyword, rows):
+        if not _description_fits(description, keyword, rows):
             raise ValueError(description)
         yield description
     except (KeyError, TypeError, ValueError, MemoryError, pa.ArrowException) as error:
@@ -252,7 +261,7 @@ def describing(
         ) from error
 
 
-def _describes(description: Mapping[str, Any], keyword: str, rows: pa.Table) -> bool:
+def _description_fits(description: Mapping[str, Any], keyword: str, rows: pa.Table) -> bool:
     dtype, row_shape = tables.dtype_of(description["dtype"]), description["row_shape"]
     if keyword in tables.TABLE_OF:
         known = tables.LAYOUTS[tables.TABLE_OF[keyword]][1]
@@ -261,9 +270,9 @@ def _describes(description: Mapping[str, Any], keyword: str, rows: pa.Table) -> 
     elif keyword == "gradient_pair":
         return dtype.names == ("grad", "hess") and len(row_shape) == 1
     else:
-        is_plain = _holds(rows["value"].type, pa.from_numpy_dtype(dtype))
+        is_plain = _is_column_type(rows["value"].type, pa.from_numpy_dtype(dtype))
         is_sparse = "feature" in rows.column_names
-        has_axes = len(row_shape) in _AXES_OF_A_ROW.get(keyword, (0,))
+        has_axes = len(row_shape) in _ROW_DIMENSIONS.get(keyword, (0,))
         return is_plain and has_axes and description["sparse"] == is_sparse
     for name in {*(known.names or ())} & {*rows.column_names}:
         is_list = pa.types.is_list(rows[name].type) and known[name].kind != "O"
@@ -272,43 +281,43 @@ def _describes(description: Mapping[str, Any], keyword: str, rows: pa.Table) -> 
     return not description["sparse"]
 
 
-def damaged(path: Path, entry: str) -> GlassboostError:
+def damaged_error(path: Path, entry: str) -> GlassboostError:
     """`entry` is a name in the manifest, followed by any names within it, as in "schema.names"."""
     top = entry.partition(".")[0]
     fault = "is absent or malformed" if entry == top else f"has no valid {entry!r}"
     return GlassboostError(f"{path / folder.MANIFEST} is damaged: {top!r} {fault}.")
 
 
-def _contradicted(path: Path, entry: str, table: str) -> GlassboostError:
+def _contradiction_error(path: Path, entry: str, table: str) -> GlassboostError:
     return GlassboostError(
         f"{path / folder.MANIFEST} is damaged: '{entry}' does not agree with the table {table!r}."
     )
 
 
-def _misfits(value: Any, form: Any, entry: str = "") -> Iterator[str]:
-    """Yield the names of the entries that lack their form."""
-    if not isinstance(form, dict):
-        if not _has_form(value, form):
+def _invalid_entries(value: Any, spec: Any, entry: str = "") -> Iterator[str]:
+    """Yield the names of the entries that do not match their spec."""
+    if not isinstance(spec, dict):
+        if not _matches(value, spec):
             yield entry
     elif not isinstance(value, dict):
         yield entry
     else:
-        for name, inner in (dict.fromkeys(value, form[str]) if str in form else form).items():
-            yield from _misfits(value.get(name, ...), inner, f"{entry}.{name}".lstrip("."))
+        for name, inner in (dict.fromkeys(value, spec[str]) if str in spec else spec).items():
+            yield from _invalid_entries(value.get(name, ...), inner, f"{entry}.{name}".lstrip("."))
 
 
-def _has_form(value: Any, form: Any) -> bool:
-    match form:
+def _matches(value: Any, spec: Any) -> bool:
+    match spec:
         case type():
-            return type(value) is form
+            return type(value) is spec
         case range():
-            return type(value) is int and value in form
+            return type(value) is int and value in spec
         case set():
-            return type(value) is str and value in form
+            return type(value) is str and value in spec
         case tuple():
-            return any(_has_form(value, each) for each in form)
+            return any(_matches(value, each) for each in spec)
         case [item]:
-            return type(value) is list and all(_has_form(each, item) for each in value)
+            return type(value) is list and all(_matches(each, item) for each in value)
         case dict():
-            return next(_misfits(value, form), None) is None
-    return bool(form(value))
+            return next(_invalid_entries(value, spec), None) is None
+    return bool(spec(value))

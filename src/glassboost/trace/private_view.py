@@ -1,4 +1,4 @@
-"""Any trace as a private one, in memory: to compare it with one, or to pass it on."""
+"""Converts a trace to a private one in memory, to share it or compare it with a private one."""
 
 import copy
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def as_private(trace: Trace) -> Trace:
 
 
 def shareable(traces: Sequence[Trace]) -> list[Trace]:
-    """Return the traces in the private form if any is private, as they may share their rows."""
+    """Make all traces private if one is: the others may have been trained on the same rows."""
     is_private = any(trace.level == "private" for trace in traces)
     return [as_private(trace) if is_private else trace for trace in traces]
 
@@ -42,5 +42,5 @@ def files_of(view: Trace) -> dict[str, bytes]:
     for name in view.manifest["parts"]:
         path, content = folder.encode_part(name, 0, view.table(name))
         files[path] = content
-        entries["parts"][name], entries["checksums"][name] = 1, folder.chained(0, path)
+        entries["parts"][name], entries["checksums"][name] = 1, folder.extend_checksum(0, path)
     return files | {folder.MANIFEST: manifest_bytes(view.manifest | entries)}

@@ -21,7 +21,7 @@ from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.trace import folder, manifest, manifest_checks, stored_arrays, tables
-from glassboost.trace.destination import settled
+from glassboost.trace.destination import wait_for_swap
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
@@ -40,9 +40,9 @@ class Recomputer(Protocol):
 
 
 def _snapshot(path: Path) -> tuple[dict[str, Any], dict[str, list[Path]]]:
-    """Return the manifest and each table's parts, all of one run, even as a new one swaps in."""
+    """Return the manifest and each table's parts. Start over if a new run replaces this one."""
     while True:
-        found = folder.read_manifest(settled(path))
+        found = folder.read_manifest(wait_for_swap(path))
         checksums = manifest.checked(found, path).get("checksums", {})
         try:
             parts = {
@@ -52,7 +52,7 @@ def _snapshot(path: Path) -> tuple[dict[str, Any], dict[str, list[Path]]]:
             manifest_checks.check_against_tables(found, parts, path)
             return found, parts
         except GlassboostError:
-            if folder.read_manifest(settled(path)).get("checksums", {}) == checksums:
+            if folder.read_manifest(wait_for_swap(path)).get("checksums", {}) == checksums:
                 raise
 
 
@@ -157,7 +157,7 @@ class Trace:
 
     @property
     def is_redacted(self) -> bool:
-        """Whether ranks, codes and digests stand for the data's values, and there is no model.
+        """Whether the trace has no model, and ranks, codes and digests replace the data's values.
 
         This holds for a private trace, unless it has format version 1.
         """
@@ -176,7 +176,7 @@ class Trace:
 
     @property
     def iterations(self) -> range:
-        """The recorded rounds. They do not start at 0 if the run went on from an earlier model."""
+        """The recorded rounds. They do not start at 0 if training continued an earlier model."""
         first = self.manifest["first_iteration"]
         return range(first, first + self.n_iterations)
 
@@ -199,7 +199,7 @@ class Trace:
 
     @cached_property
     def model(self) -> Model:
-        """The trees. Until the run has ended they may be some rounds ahead of, or behind, it."""
+        """The trees. During the run, the model may have more or fewer rounds than the tables."""
         if self.is_redacted:
             raise GlassboostError(
                 f"The trace in {self.path} is private, so it holds no model: thresholds and "
@@ -207,7 +207,7 @@ class Trace:
             )
         model = files.load(self.path / folder.MODEL)
         manifest_checks.check_against_model(self.manifest, model.schema, model.n_outputs, self.path)
-        # A tree follows from all before it, so the last shared round speaks for the rest.
+        # Each tree depends on all earlier ones, so comparing the last common round is enough.
         last = min(model.n_rounds, self.iterations.stop) - 1
         if not self.is_replayed and last in self.iterations:
             recorded = self.select("nodes", iteration=last, left=-1)["leaf_value"].to_pylist()
@@ -280,18 +280,18 @@ class Trace:
 
         Coordinates that do not apply to the keyword are ignored.
         """
-        place = self._place(keyword, iteration, tree, node, dataset)
+        place = self._coordinates(keyword, iteration, tree, node, dataset)
         array = self._from_tables(keyword, place)
         if array is None:
             array = self._from_arrays(keyword, place)
         if array is None and self._recomputer is not None and keyword not in tables.ALWAYS_KEPT:
             array = self._recomputer.get(keyword, place)
         if array is None:
-            raise GlassboostError(self._explain_absence(keyword, place))
+            raise GlassboostError(self._explain_missing(keyword, place))
         return events.read_only(array)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the run's outline as JSON values."""
+        """Return a short summary of the run as JSON values."""
         last = self.select("metrics", iteration=self.iterations.stop - 1).to_pylist()
         n_rows = self.select("datasets", dataset=None)["n_rows"].to_pylist()
         return {
@@ -308,15 +308,15 @@ class Trace:
         return f"<Trace {self.path}: {self.level}, {self.n_iterations} rounds, {self.state}>"
 
     def __str__(self) -> str:
-        outline = self.to_dict()
-        outline |= {name: f"{value:.6g}" for name, value in outline.pop("last_metrics").items()}
-        width = max(map(len, outline))
-        return "\n".join(f"{k:{width}}  {v}" for k, v in outline.items() if v is not None)
+        summary = self.to_dict()
+        summary |= {name: f"{value:.6g}" for name, value in summary.pop("last_metrics").items()}
+        width = max(map(len, summary))
+        return "\n".join(f"{k:{width}}  {v}" for k, v in summary.items() if v is not None)
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
 
-    def _place(
+    def _coordinates(
         self, keyword: str, iteration: int | None, tree: int, node: int, dataset: str | None
     ) -> dict[str, Any]:
         """Return the coordinates that the keyword's events have."""
@@ -364,7 +364,9 @@ class Trace:
         rows = self.select(tables.TABLE_OF[whole], **place)
         if not (len(rows) or self._may_be_empty(keyword, place)):
             return None
-        with manifest_checks.describing(self.manifest, whole, rows, self.path) as description:
+        with manifest_checks.checked_description(
+            self.manifest, whole, rows, self.path
+        ) as description:
             records = tables.records_of(rows, tables.dtype_of(description["dtype"]), self.schema)
         is_single = keyword in ("node", "dataset_profile", "overlap")
         return records.reshape(()) if is_single else records
@@ -380,14 +382,16 @@ class Trace:
             return None
         parts = self._parts.get(f"arrays/{keyword}", [])
         if any(span["part"] >= len(parts) for span in spans):
-            raise manifest_checks.damaged(self.path, f"parts.arrays/{keyword}")
+            raise manifest_checks.damaged_error(self.path, f"parts.arrays/{keyword}")
         rows = pa.concat_tables(
             self._read_part(parts[span["part"]])[span["start"] : span["stop"]] for span in spans
         )
-        with manifest_checks.describing(self.manifest, keyword, rows, self.path) as description:
+        with manifest_checks.checked_description(
+            self.manifest, keyword, rows, self.path
+        ) as description:
             return stored_arrays.array_of(rows, description, self.schema)
 
-    def _explain_absence(self, keyword: str, place: Mapping[str, Any]) -> str:
+    def _explain_missing(self, keyword: str, place: Mapping[str, Any]) -> str:
         where = ", ".join(f"{name} {value!r}" for name, value in place.items() if value is not None)
         message = f"The trace has no {keyword!r}{where and ' for '}{where}."
         if "tree" in place:
@@ -400,14 +404,14 @@ class Trace:
             if "node" in place and nodes["stop_reason"][place["node"]].as_py() == "max_depth":
                 return f"{message} A leaf at max_depth is not evaluated."
         if keyword == "worst_rows" and self.level == "private":
-            return f"{message} A private trace tells of no single row."
+            return f"{message} A private trace describes no single row."
         if self.is_redacted and keyword not in tables.ALWAYS_KEPT:
             return (
                 f"{message} A private trace stores no arrays, and no model to recompute them "
                 "from. Record the run at level 'summary' or 'full'."
             )
         if place.get("dataset") in self.withheld_sets:
-            return f"{message} A private trace withholds what describes so few rows."
+            return f"{message} A private trace withholds statistics of so few rows."
         if "dataset" in place and place["dataset"] is None and keyword in ("metric", "overlap"):
             return f"{message} Name one of the evaluation sets in `dataset`."
         if keyword in tables.ALWAYS_KEPT or self._recomputer is not None:

@@ -1,4 +1,4 @@
-"""The listener that writes a run down."""
+"""The listener that writes a trace."""
 
 import os
 from collections import Counter
@@ -13,10 +13,10 @@ from glassboost import events
 from glassboost.events import Event, Listener, Run
 from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.trace import folder, manifest, stored_arrays, tables, tabulator
-from glassboost.trace.destination import Claim, Destination
-from glassboost.trace.gathering import of_all_rows
+from glassboost.trace.destination import Destination, LockedFolder
 from glassboost.trace.manifest_checks import LEVELS, ORIGINS, PROVENANCES
 from glassboost.trace.privacy.redactor import Redactor
+from glassboost.trace.worker_rows import gather_rows
 from glassboost.trace.writer import Batch, Writer
 
 
@@ -30,7 +30,7 @@ class Recorder(Listener):
     """
 
     keeps_arrays = False
-    # Further files that belong to the run, by name. They are written as it starts.
+    # Extra files to store in the trace, by name. They are written when the run starts.
     attachments: Mapping[str, bytes] = MappingProxyType({})
 
     def __init__(
@@ -41,7 +41,7 @@ class Recorder(Listener):
         iterations: Iterable[int] | int | None = None,
         overwrite: bool = False,
     ) -> None:
-        _check_word("level", level, LEVELS)
+        _check_choice("level", level, LEVELS)
         if level != "full" and (keywords is not None or iterations is not None):
             raise GlassboostError(
                 f"`keywords` and `iterations` choose the arrays of level 'full', but the level is "
@@ -59,14 +59,15 @@ class Recorder(Listener):
         provenance: Mapping[str, str] | None = None,
         details: Mapping[str, Any] | None = None,
     ) -> None:
-        """Say in the manifest, before or during the run, where its events come from.
+        """Add notes to the manifest, before or during the run.
 
+        origin : "training", "replay" or "xgboost"
         provenance : how each named quantity is known. Those not named were recorded.
         details : any JSON values
         """
-        _check_word("origin", origin or self._notes["origin"], ORIGINS)
-        for word in (provenance or {}).values():
-            _check_word("provenance", word, PROVENANCES)
+        _check_choice("origin", origin or self._notes["origin"], ORIGINS)
+        for value in (provenance or {}).values():
+            _check_choice("provenance", value, PROVENANCES)
         self._notes = {
             "origin": origin or self._notes["origin"],
             "provenance": {**self._notes["provenance"], **(provenance or {})},
@@ -76,7 +77,7 @@ class Recorder(Listener):
             self._recording.put(Batch(manifest=self._notes))
 
     def add_table(self, name: str, rows: pa.Table) -> None:
-        """Append `rows` to a table of one's own, during the run. `Trace.table(name)` reads it."""
+        """Append `rows` to a custom table, during the run. `Trace.table(name)` reads it."""
         if not folder.TABLE_NAME.fullmatch(name) or name in (*tables.LAYOUTS, "arrays"):
             raise GlassboostError(
                 f"A table cannot be called {name!r}: use lower-case letters, digits and '_', "
@@ -94,8 +95,8 @@ class Recorder(Listener):
         )
 
     def claim(self) -> Destination:
-        """Take the folder for one run. A cluster's client calls this."""
-        return Claim(self.path.absolute(), self.overwrite)
+        """Lock the folder for one run. On a cluster, the client calls this."""
+        return LockedFolder(self.path.absolute(), self.overwrite)
 
     def start(self, run: Run) -> None:
         if self._recording is not None:
@@ -138,12 +139,12 @@ class Recorder(Listener):
 
 
 class _Recording:
-    """One run. Only the first worker has a `writer`; the others take part in the sums."""
+    """One run's state. Only worker 0 has a `writer`; the others only add to the global sums."""
 
     def __init__(self, run: Run, writer: Writer | None) -> None:
         self.tabulator = tabulator.Tabulator(run)
         self._run, self._writer = run, writer
-        # The tables of the data appear together, since a private trace's depend on each other.
+        # The tables that describe the data are written together: redacting one needs the others.
         self._rows_of_data: list[tables.Rows] | None = []
         self._rows_of_round: list[tables.Rows] = []
         self._descriptions: dict[str, Any] = {}
@@ -172,7 +173,7 @@ class _Recording:
                     self.put(Batch(self._rows_of_data))
                     self._rows_of_data = None
         if store_whole:
-            event = of_all_rows(event, self._run.collective)
+            event = gather_rows(event, self._run.collective)
             for piece in stored_arrays.pieces_of(event, self._rows_seen[keyword]):
                 self.put(Batch(pieces=[piece]))
             if keyword == "input":  # It comes a page at a time.
@@ -191,17 +192,17 @@ class _Recording:
         if error is not None:
             name = type(error).__name__
             ending["error"] = f"{name}: {error}" if str(error) else name
-        # Of a round that broke off, the summaries stay: they may show why it did.
-        evidence = [rows for rows in self._rows_of_round if rows.table == "summaries"]
-        evidence += self._rows_of_data or ()
-        self._writer.close(Batch(evidence, manifest=ending, model=self._run.model), error)
+        # Keep the summaries of an unfinished round, as they may show why it failed.
+        last_rows = [rows for rows in self._rows_of_round if rows.table == "summaries"]
+        last_rows += self._rows_of_data or ()
+        self._writer.close(Batch(last_rows, manifest=ending, model=self._run.model), error)
         if error is None:
             self._writer.raise_any_failure()
 
 
-def _check_word(name: str, word: object, known: tuple[str, ...]) -> None:
-    if word not in known:
+def _check_choice(name: str, value: object, known: tuple[str, ...]) -> None:
+    if value not in known:
         raise GlassboostError(
-            f"A trace's {name} is one of {', '.join(map(repr, known))}, not {word!r}."
-            f"{did_you_mean(word, known)}"
+            f"A trace's {name} is one of {', '.join(map(repr, known))}, not {value!r}."
+            f"{did_you_mean(value, known)}"
         )

@@ -14,12 +14,12 @@ from glassboost.events import Event
 from glassboost.trace import tables
 
 # Keeps Arrow's 32-bit offsets, and the memory that reading one part takes, far from their limits.
-_CELLS_A_PIECE = 1 << 22
+_CELLS_PER_PIECE = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """A private copy of an event's rows from `first_row` on."""
+    """A copy of an event's rows from `first_row` on."""
 
     keyword: str
     place: Mapping[str, Any]
@@ -32,7 +32,7 @@ class Piece:
 
 
 def describe(array: Any) -> dict[str, Any]:
-    """Return what the manifest must say for a keyword's arrays to be rebuilt."""
+    """Return the manifest entry that `array_of` needs to read this keyword's arrays back."""
     return {
         "dtype": tables.describe_dtype(array.dtype),
         "row_shape": list(array.shape[1:]) if array.ndim else None,
@@ -43,7 +43,7 @@ def describe(array: Any) -> dict[str, Any]:
 def pieces_of(event: Event, first_row: int) -> Iterator[Piece]:
     place = {name: getattr(event, name) for name in tables.LAYOUTS["array_index"][0]}
     n_rows = event.array.shape[0]
-    step = max(n_rows * _CELLS_A_PIECE // max(event.array.size, 1), 1)
+    step = max(n_rows * _CELLS_PER_PIECE // max(event.array.size, 1), 1)
     for start in range(0, max(n_rows, 1), step):
         yield Piece(
             event.keyword, place, first_row + start, event.array[start : start + step].copy()

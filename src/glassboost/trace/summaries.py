@@ -23,7 +23,7 @@ _SAMPLE_ROWS = 2048
 
 
 class Summarizer:
-    """Summarises quantities of the rows whose keys it was given."""
+    """Summarises per-row quantities. A row's *tag*, 32 bits of its key, identifies it."""
 
     def __init__(
         self, row_keys: Hashes, n_threads: int = 1, collective: Collective = ALONE
@@ -70,7 +70,7 @@ class Summarizer:
         return np.array([self._summary(*part) for part in parts], SUMMARY)
 
     def end_round(self) -> float:
-        """Return how far the gradients moved in the last step, over how far the hessians foretold.
+        """Return the gradients' change in the last step, divided by what the hessians predicted.
 
         It is near 1 if the hessian is the gradient's derivative, and NaN in a run's first round.
         """
@@ -80,11 +80,11 @@ class Summarizer:
             return math.nan
         with np.errstate(all="ignore"):
             step = now["prediction"] - before["prediction"]
-            foretold = (step * step * (now["hessian"] + before["hessian"])).sum() / 2
-            return float((step * (now["gradient"] - before["gradient"])).sum() / foretold)
+            predicted = (step * step * (now["hessian"] + before["hessian"])).sum() / 2
+            return float((step * (now["gradient"] - before["gradient"])).sum() / predicted)
 
     def scatter(self, gradient: Floats, hessian: Floats) -> tuple[float, float]:
-        """Return what one split gains on noise, and what a leaf for each row would gain.
+        """Return the expected gain of a split on pure noise, and the gain of one leaf per row.
 
         gradient, hessian : (rows, outputs)
         """
@@ -93,7 +93,7 @@ class Summarizer:
             for output in range(gradient.shape[1]):
                 grad, hess = (half[:, output].astype(np.float64) for half in (gradient, hessian))
                 total = np.float64(exact_sum(hess, self.collective))
-                # The root takes the common step, so splits gain only from what is left.
+                # Subtract the root's own step: a split gains only from the remainder.
                 grad -= hess * (exact_sum(grad, self.collective) / total)
                 grad *= grad
                 squares, curvature = squares + exact_sum(grad, self.collective), curvature + total
@@ -162,7 +162,7 @@ def columns_digest(columns: Ints) -> int:
 def row_digests(nodes: Records, sums_by_leaf: Hashes) -> Array:
     """Return uint32 (nodes,): a digest of the rows that reach each node.
 
-    Sums are hashed and cut short, or a parent less one child would give away the other's rows.
+    The sums are hashed and truncated. Otherwise parent minus child would reveal the sibling's.
     """
     out = np.zeros(len(nodes), np.uint64)
     _hash_subtrees(nodes["parent"].copy(), sums_by_leaf, out)

@@ -1,4 +1,4 @@
-"""Records as Arrow tables and back, and which table holds which keyword."""
+"""The layout of a trace's tables, and conversion between NumPy records and Arrow."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ _MERGE = np.dtype(
     ]
 )
 
-# Each table's leading columns, and the records that follow them.
+# For each table: its coordinate columns, and the dtype of its other columns.
 LAYOUTS: dict[str, tuple[tuple[str, ...], np.dtype[Any]]] = {
     "datasets": (("dataset",), record_types.DATASET_PROFILE),
     "profiles": (("dataset",), record_types.PROFILE),
@@ -59,7 +59,7 @@ LAYOUTS: dict[str, tuple[tuple[str, ...], np.dtype[Any]]] = {
     "worst_rows": (("dataset",), record_types.worst_row_dtype(1, 1)),
     "array_index": (("iteration", "tree", "node", "dataset"), ARRAY_PIECE),
 }
-# The keywords whose records are a table's rows as they stand.
+# The keywords whose records are stored unchanged as the rows of a table.
 TABLE_OF = {
     "dataset_profile": "datasets",
     "profile": "profiles",
@@ -73,7 +73,7 @@ TABLE_OF = {
     "calibration": "calibration",
     "worst_rows": "worst_rows",
 }
-# What the tables or the manifest give back at every level, so that `full` need not store it again.
+# Every level keeps these in its tables or manifest, so `full` does not store them as arrays.
 ALWAYS_KEPT = frozenset({*TABLE_OF, "node", "quantile_sketch", "intercept"})
 
 _OBJECT_TYPES = {
@@ -86,7 +86,10 @@ _OBJECT_TYPES = {
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Some rows of a table, kept as NumPy until they are written: Arrow is slow on small pieces."""
+    """Some rows of a table, kept as NumPy until they are written: Arrow is slow on small pieces.
+
+    place : the coordinates that these rows share, such as `iteration` and `tree`
+    """
 
     table: str
     place: Mapping[str, Any]

@@ -1,4 +1,4 @@
-"""From a run's events to the rows of a summary trace's tables."""
+"""Turns a run's events into the rows of a summary trace's tables."""
 
 import json
 import math
@@ -18,18 +18,18 @@ _KEYWORDS = frozenset(
     | {"sample", "columns", "position", *tables.TABLE_OF}
 )
 
-# A longer list of a tree's columns is left to its digest.
+# If a tree sampled more columns than this, only their digest is stored.
 _MAX_LISTED_COLUMNS = 1024
 # Training never computes the loss, which costs about as much as all else that is recorded.
 # From this many margins on, it is taken only every few rounds.
 _MANY_MARGINS = 500_000
 _ROUNDS_BETWEEN_LOSSES = 5
-# The gradients' scatter takes several passes, and the first rounds' is all that is read.
+# `Summarizer.scatter` takes several passes, and the doctor reads it for the first rounds only.
 _ROUNDS_WITH_SCATTER = 3
 
 
 class Tabulator:
-    """Under a collective, every worker has one, and all give the same rows."""
+    """On a cluster every worker has one, and they all produce the same rows."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -39,7 +39,7 @@ class Tabulator:
         self._weight: Floats | None = None
         self._mean_weight, self._loss = 1.0, math.nan
         self._scatter = math.nan, math.nan
-        self._of_tree: dict[tuple[int | None, str], Any] = {}
+        self._pending_tree_fields: dict[tuple[int | None, str], Any] = {}
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
         if keyword == "loss" and iteration is not None:
@@ -60,7 +60,7 @@ class Tabulator:
             case "weight":
                 self._weight = array.copy()
             case "row_key":
-                self._meet_rows(array)
+                self._start_summarizer(array)
             case "quantile_sketch":
                 return [_rows("cuts", event, np.rec.fromarrays(array.T, dtype=tables.CUT))]
             case "prediction" | "loss":
@@ -68,17 +68,19 @@ class Tabulator:
             case "gradient_pair":
                 if (event.iteration or 0) - self._run.first_iteration < _ROUNDS_WITH_SCATTER:
                     self._scatter = self._summarizer.scatter(array["grad"], array["hess"])
-                halves = array[:, :, None].view(np.float32)
-                both = self._summarizer.summarize_together(("gradient", "hessian"), halves)
+                pairs = array[:, :, None].view(np.float32)
+                both = self._summarizer.summarize_together(("gradient", "hessian"), pairs)
                 return [_rows("summaries", event, both)]
             case "sample":
-                self._of_tree[event.tree, keyword] = self._summarizer.sample_digest(array)
+                self._pending_tree_fields[event.tree, keyword] = self._summarizer.sample_digest(
+                    array
+                )
             case "columns":
                 listed = array.tolist() if len(array) <= _MAX_LISTED_COLUMNS else None
                 digest = summaries.columns_digest(array)
-                self._of_tree[event.tree, keyword] = len(array), digest, listed
+                self._pending_tree_fields[event.tree, keyword] = len(array), digest, listed
             case "tree":
-                self._of_tree[event.tree, keyword] = array
+                self._pending_tree_fields[event.tree, keyword] = array
             case "position":
                 return self._finish_tree(event)
             case _:
@@ -93,7 +95,7 @@ class Tabulator:
         self._loss, self._scatter = math.nan, (math.nan, math.nan)
         return Rows("rounds", {"iteration": iteration}, np.array([record], tables.ROUND))
 
-    def _meet_rows(self, row_keys: Array) -> None:
+    def _start_summarizer(self, row_keys: Array) -> None:
         self._summarizer = Summarizer(row_keys, self._run.n_threads, self._run.collective)
         with np.errstate(all="ignore"):
             if self._label is not None:
@@ -109,11 +111,11 @@ class Tabulator:
         return _rows("summaries", event, summary)
 
     def _finish_tree(self, position: Event) -> list[Rows]:
-        nodes = self._of_tree.pop((position.tree, "tree"))
+        nodes = self._pending_tree_fields.pop((position.tree, "tree"))
         sums = self._summarizer.sums_by_leaf(position.array, len(nodes))
         # A replay may not know which rows and columns were drawn.
-        sample = self._of_tree.pop((position.tree, "sample"), (-1, 0))
-        columns = self._of_tree.pop((position.tree, "columns"), (-1, 0, None))
+        sample = self._pending_tree_fields.pop((position.tree, "sample"), (-1, 0))
+        columns = self._pending_tree_fields.pop((position.tree, "columns"), (-1, 0, None))
         record = np.array([(*sample, *columns, summaries.position_digest(sums))], tables.TREE)
         return [
             _rows("trees", position, record),

@@ -21,7 +21,7 @@ from glassboost.foundation.kernel import inline
 from glassboost.foundation.team import Team, task_range, team_kernel
 
 _MIN_TASK_CELLS = 25_000
-_ROWS_A_TILE = 128
+_ROWS_PER_TILE = 128
 # Threads write this far apart. Within a page, a CPU's prefetcher would take the other's lines.
 _PAGE_BYTES = 4096
 _NOTHING_TALLIED = np.array([0, 0, 0, 0, 2**31 - 1, -(2**31)])
@@ -45,7 +45,7 @@ def tally(
 
     n_tasks = team.n_tasks(values.size, _MIN_TASK_CELLS, 4)
     parts = np.full((n_tasks, len(scales), 6), _NOTHING_TALLIED)
-    tiles = np.empty((team.size, _ROWS_A_TILE + _PAGE_BYTES // 4), np.float32)
+    tiles = np.empty((team.size, _ROWS_PER_TILE + _PAGE_BYTES // 4), np.float32)
     _tally(team, n_tasks, flat, steps, values.shape[1], tags, np.array(scales), tiles, parts)
     sums = collective.allreduce(parts[:, :, :4].sum(axis=0))
     extremes = collective.allreduce((parts[:, :, 4:] * (-1, 1)).max(axis=0), "max")
@@ -115,13 +115,13 @@ def _tally(
     out : (tasks, quantities, 6)
     """
     first, last = task_range(task, len(out), len(tags))
-    for start in range(first, last, _ROWS_A_TILE):
-        tile_tags = tags[start : min(start + _ROWS_A_TILE, last)]
+    for start in range(first, last, _ROWS_PER_TILE):
+        tile_tags = tags[start : min(start + _ROWS_PER_TILE, last)]
         for output in range(n_outputs):
             salt = np.uint32(output * 0x85EBCA6B)
             for quantity in range(len(scales)):
                 values = flat[start * steps[0] + output * steps[1] + quantity * steps[2] :]
-                for row in range(2 * _ROWS_A_TILE, 3 * _ROWS_A_TILE, 8):  # The tile after next.
+                for row in range(2 * _ROWS_PER_TILE, 3 * _ROWS_PER_TILE, 8):  # The tile after next.
                     prefetch(values, row * steps[0])
                     prefetch(tile_tags, row)
                 if steps[0] != 1:

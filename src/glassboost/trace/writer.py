@@ -1,4 +1,4 @@
-"""Turns what the recorder gathers into files, on a thread of its own."""
+"""Writes the recorder's batches to files, on a background thread."""
 
 import json
 import threading
@@ -23,8 +23,8 @@ from glassboost.trace.stored_arrays import Piece
 from glassboost.trace.tables import Rows, build_table
 
 _SECONDS_BETWEEN_PARTS = 1.0
-# Writing holds the GIL. Where it would take more of a run's time, parts are further apart.
-_PARTS_TIME_SHARE, _MOST_PAUSES = 0.005, 5
+# Writing holds the GIL. If it takes more than this share of the time, the pause grows.
+_PARTS_TIME_SHARE, _MAX_PAUSE_FACTOR = 0.005, 5
 _MAX_WAITING_BYTES = 32 << 20
 # Rewriting a large model may take this share of a run's time. Past that, it is done less often.
 _MODEL_TIME_SHARE = 0.01
@@ -32,7 +32,7 @@ _MODEL_TIME_SHARE = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """What must appear in the trace together or not at all. `manifest` holds changed entries."""
+    """Changes that are written together or not at all. `manifest` holds the changed entries."""
 
     rows: Sequence[Rows] = ()
     pieces: Sequence[Piece] = ()
@@ -42,7 +42,7 @@ class Batch:
 
 
 class Writer:
-    """Claims a folder, then publishes the batches that it is given every few seconds.
+    """Locks a folder, then writes the queued batches to it every few seconds.
 
     With a `redactor`, every table and manifest passes through it, and no model is written.
     """
@@ -53,7 +53,7 @@ class Writer:
         claim: Callable[[], Destination],
         manifest: dict[str, Any],
         model: Model,
-        attached: Mapping[str, bytes],
+        attachments: Mapping[str, bytes],
         redactor: Redactor | None = None,
     ) -> None:
         self._path, self._redactor = path, redactor
@@ -66,9 +66,11 @@ class Writer:
         self._model_due = 0.0
         self._failure: BaseException | None = None
         self._flushing, self._closing = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._serve, name="glassboost-trace", daemon=True)
+        self._thread = threading.Thread(
+            target=self._flush_periodically, name="glassboost-trace", daemon=True
+        )
         # The manifest comes first: with it, the folder is a trace that may be overwritten.
-        first = {folder.MANIFEST: self._encoded(self._manifest), **attached}
+        first = {folder.MANIFEST: self._encoded(self._manifest), **attachments}
         if redactor is None:
             first[folder.MODEL] = files.dumps(model, "json")
         try:
@@ -79,7 +81,7 @@ class Writer:
                 self._thread.start()
                 on_failure.pop_all()
         except OSError as error:
-            raise self._explained(error) from error
+            raise self._write_error(error) from error
 
     def put(self, batch: Batch) -> None:
         """Queue `batch`, and raise if writing has failed."""
@@ -91,7 +93,7 @@ class Writer:
         self.raise_any_failure()
 
     def close(self, last: Batch, error: BaseException | None) -> None:
-        """Publish all that waits. If that fails, the trace stays as it was, marked as failed."""
+        """Write the queued batches. If that fails, keep what is on disk and mark it as failed."""
         try:
             self._closing.set()
             self._thread.join()
@@ -113,22 +115,22 @@ class Writer:
 
     def raise_any_failure(self) -> None:
         if isinstance(self._failure, OSError):
-            raise self._explained(self._failure) from self._failure
+            raise self._write_error(self._failure) from self._failure
         if self._failure is not None:
             raise self._failure
 
-    def _explained(self, error: OSError) -> GlassboostError:
+    def _write_error(self, error: OSError) -> GlassboostError:
         return GlassboostError(
             f"Cannot write the trace in {self._path}: {error.strerror or error}."
         )
 
-    def _serve(self) -> None:
+    def _flush_periodically(self) -> None:
         pause = 0.0
         while not self._closing.wait(max(pause, _SECONDS_BETWEEN_PARTS)):
             began = time.thread_time()
             self._flush()
             spent = time.thread_time() - began
-            pause = min(spent / _PARTS_TIME_SHARE, _MOST_PAUSES * _SECONDS_BETWEEN_PARTS)
+            pause = min(spent / _PARTS_TIME_SHARE, _MAX_PAUSE_FACTOR * _SECONDS_BETWEEN_PARTS)
 
     def _flush(self) -> None:
         with self._flushing:
@@ -149,10 +151,10 @@ class Writer:
         n_parts = manifest["parts"] = dict(manifest["parts"])
         checksums = manifest["checksums"] = dict(manifest["checksums"])
         contents = {}
-        for name, table in self._tables_of(batches).items():
+        for name, table in self._build_tables(batches).items():
             path, content = folder.encode_part(name, n_parts.get(name, 0), table)
             contents[path], n_parts[name] = content, n_parts.get(name, 0) + 1
-            checksums[name] = folder.chained(checksums.get(name, 0), path)
+            checksums[name] = folder.extend_checksum(checksums.get(name, 0), path)
         if self._unsaved_model is not None and time.monotonic() >= self._model_due:
             began = time.thread_time()
             contents[folder.MODEL] = files.dumps(self._unsaved_model, "json")
@@ -166,7 +168,7 @@ class Writer:
             manifest = self._redactor.manifest(manifest, self._attributes)
         return manifest_bytes(manifest)
 
-    def _tables_of(self, batches: Sequence[Batch]) -> dict[str, pa.Table]:
+    def _build_tables(self, batches: Sequence[Batch]) -> dict[str, pa.Table]:
         rows_of, pieces_of, own = defaultdict(list), defaultdict(list), defaultdict(list)
         for batch in batches:
             for rows in batch.rows:

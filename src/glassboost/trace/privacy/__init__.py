@@ -1,7 +1,7 @@
 """The `private` level: ranks for thresholds, codes for categories, and keyed digests.
 
-One `Redactor` serves the recorder, which stores its output, and `view`, which gives any other trace
-the same form in memory. docs/trace-format.md lists the rules.
+The recorder stores a `Redactor`'s output, and `trace.private_view` applies one to a trace in
+memory. docs/trace-format.md lists the rules.
 """
 
 # A sum over fewer rows is withheld, and so is the digest of a column with fewer distinct values.

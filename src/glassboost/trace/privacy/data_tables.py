@@ -46,7 +46,7 @@ class DataTables:
 
         self._has_names = np.isin(np.arange(schema.n_columns), [*schema.categories])
         self._counts = read(given["bin_counts"], "n_rows")[_of_sets(given["bin_counts"], [None])]
-        # Codes without names are the cells' own values, so those that occur are numbered anew.
+        # Codes without names are values of the data, so those that occur are renumbered.
         features = read(given["cuts"], "feature")
         self._is_kept = (self._has_names | ~schema.is_categorical)[features] | (self._counts > 0)
         self._is_kept[offsets[:-1]] |= np.add.reduceat(self._counts, offsets[:-1]) == 0
@@ -65,14 +65,14 @@ class DataTables:
         }
 
     def size(self, dataset: str | None) -> int | None:
-        """Return the set's rows, or None if the trace has only its scores."""
+        """Return the set's row count, or None if the trace has only its scores."""
         return self._sets[dataset]["n_rows"] if dataset in self._sets else None
 
     def role(self, role: str, dataset: str | None = None) -> list[Row]:
         return [row for row in self._roles if (row["role"], row["dataset"]) == (role, dataset)]
 
     def is_training_data(self, dataset: str | None) -> bool:
-        """Whether the set is the training set or a part of it, and not just full of twins."""
+        """Whether the set is (part of) the training set, and not just similar by chance."""
         own, overlap = self._sets[dataset], self._overlaps.get(dataset)
         if overlap is None or own["row_digest"] == self._sets[None]["row_digest"]:
             return True
@@ -100,7 +100,7 @@ class DataTables:
         }
 
     def _is_too_small(self, dataset: str | None) -> bool:
-        """Whether the set has few rows, or those of another set but for a few."""
+        """Whether the set has few rows, or differs from another set in only a few rows."""
         n_rows = self._sets[dataset]["n_rows"]
         if n_rows - sum(row["n_zero"] for row in self.role("weight", dataset)) < FEWEST_ROWS:
             return True

@@ -1,4 +1,4 @@
-"""Digests that cannot be turned back, subtracted from each other, or guessed one value at a time.
+"""Digests that cannot be inverted, subtracted from each other, or guessed one value at a time.
 
 The digests of other traces are sums of an invertible hash. Here each passes through BLAKE2b, and
 those of small things are keyed with digests of the whole training set, which are not stored.
@@ -27,7 +27,7 @@ def of_bytes(messages: Iterable[bytes], key: bytes = b"") -> Hashes:
 
 
 def of_cuts(cuts: Cuts, key: bytes) -> Hashes:
-    """Return a digest of each feature's cuts. Many need no key, and so find a column that moved."""
+    """Digest each feature's cuts. Those of many cuts have no key, so a moved column is found."""
     values, out = cuts.values.astype("<f4"), np.zeros(cuts.n_features, np.uint64)
     is_keyed = cuts.is_categorical | (np.diff(cuts.offsets) < FEWEST_ROWS)
     for at, (start, stop) in enumerate(pairwise(cuts.offsets.tolist())):

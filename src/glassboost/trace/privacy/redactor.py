@@ -1,4 +1,4 @@
-"""From a summary trace's tables and manifest to those of a private trace."""
+"""Turns a summary trace's tables and manifest into those of a private trace."""
 
 import json
 import math
@@ -19,20 +19,20 @@ _NEVER_KEPT = ("worst_rows", "array_index")
 
 
 class Redactor:
-    """Takes a run in order: the tables of its data together, then any number of whole rounds."""
+    """Give it all tables that describe the data in one call, and whole rounds after that."""
 
     def __init__(self, first_manifest: Mapping[str, Any]) -> None:
         self._params, self._schema = first_manifest["params"], manifest.schema_of(first_manifest)
         self._data: DataTables | None = None
-        # Each metric's value, and what is shown of it.
+        # From each metric value to its rounded form.
         self._scores: dict[float, float] = {}
 
     def tables(self, given: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
-        """Return the tables that have rows to show. The user's own pass as they are."""
+        """Return the redacted tables that are not empty. Custom tables are not changed."""
         given = {name: rows for name, rows in given.items() if len(rows) and _is_kept(name)}
         found = {name: rows for name, rows in given.items() if name not in tables.LAYOUTS}
         if _CHECKS in given:
-            found[_CHECKS] = _verdicts(given[_CHECKS])
+            found[_CHECKS] = _agreement_only(given[_CHECKS])
         if "float32_merges" in given:
             found["float32_merges"] = replaced(
                 given["float32_merges"], example_a=np.nan, example_b=np.nan
@@ -45,13 +45,17 @@ class Redactor:
             self._data = DataTables(described, self._schema, self._params)
             found |= self._data.redacted()
         if self._data is not None:
-            found |= self._of_rounds(given, self._data)
+            found |= self._round_tables(given, self._data)
         return {name: rows for name, rows in found.items() if len(rows)}
 
     def manifest(self, given: Mapping[str, Any], attributes: Mapping[str, str]) -> dict[str, Any]:
         """Call this after `tables`. Of the model's `attributes`, only early stopping's are kept."""
         intercept, data = given["intercept"] if self._data else None, self._data
-        facts = {"withheld_sets": [], "intercept_digest": None, **self._best(attributes)}
+        facts = {
+            "withheld_sets": [],
+            "intercept_digest": None,
+            **self._early_stopping_attributes(attributes),
+        }
         if data is not None:
             facts["withheld_sets"] = data.withheld_sets
         if data is not None and intercept is not None:
@@ -69,7 +73,7 @@ class Redactor:
             "private": facts,
         }
 
-    def _of_rounds(self, given: Mapping[str, pa.Table], data: DataTables) -> dict[str, pa.Table]:
+    def _round_tables(self, given: Mapping[str, pa.Table], data: DataTables) -> dict[str, pa.Table]:
         rules = {
             "summaries": round_tables.summaries,
             "rounds": round_tables.rounds,
@@ -102,8 +106,8 @@ class Redactor:
             for row in given["rounds"].to_pylist()
         }
 
-    def _best(self, attributes: Mapping[str, str]) -> dict[str, Any]:
-        """The best score is told only as the table `metrics` shows it."""
+    def _early_stopping_attributes(self, attributes: Mapping[str, str]) -> dict[str, Any]:
+        """The best score is rounded as it is in the table `metrics`."""
         try:
             iteration, best = int(attributes["best_iteration"]), float(attributes["best_score"])
         except (KeyError, ValueError):
@@ -120,18 +124,16 @@ def _is_kept(name: str) -> bool:
     return name not in _NEVER_KEPT and not name.startswith("arrays/")
 
 
-def _verdicts(checks: pa.Table) -> pa.Table:
-    """Keep only whether each number agrees: a distance is in proportion to the number itself."""
+def _agreement_only(checks: pa.Table) -> pa.Table:
+    """Keep only whether each number agrees, as its distance could reveal the number."""
     distances = [field.name for field in checks.schema if pa.types.is_floating(field.type)]
-    verdicts = {name: read(checks, name) for name in distances}
-    verdicts = {
-        name: np.where(v == v, np.where(v > 1, np.inf, 0), v) for name, v in verdicts.items()
-    }
-    return replaced(checks, **{n: pa.array(v, from_pandas=True) for n, v in verdicts.items()})
+    values = {name: read(checks, name) for name in distances}
+    values = {name: np.where(v == v, np.where(v > 1, np.inf, 0), v) for name, v in values.items()}
+    return replaced(checks, **{n: pa.array(v, from_pandas=True) for n, v in values.items()})
 
 
 def _without_model_intercept(given: Mapping[str, Any]) -> dict[str, Any]:
-    """In a replay, `base_score` is no choice of the user's but may be an estimate from labels."""
+    """Drop a replay's `base_score`, which may have been estimated from the labels."""
     if given["origin"] == "training":
         return {}
     details = dict(given["details"])

@@ -40,8 +40,10 @@ def summaries(table: pa.Table, data: DataTables) -> pa.Table:
     # The first prediction is the intercept, which for some objectives is one row's label.
     is_kept = (quantity != "prediction") & is_shown
     numbers = {name: np.where(is_kept, values, np.nan) for name, values in numbers.items()}
-    shape = _shape(read(table, "percentiles"), numbers["mean_abs"], quantity == "gradient")
-    is_sheltered = np.minimum(PERCENTS, 100 - PERCENTS) * data.n_rows >= 100 * FEWEST_ROWS
+    shape = _rough_percentiles(
+        read(table, "percentiles"), numbers["mean_abs"], quantity == "gradient"
+    )
+    has_enough_rows_beyond = np.minimum(PERCENTS, 100 - PERCENTS) * data.n_rows >= 100 * FEWEST_ROWS
     return replaced(
         table,
         **numbers,
@@ -49,11 +51,11 @@ def summaries(table: pa.Table, data: DataTables) -> pa.Table:
         min=np.nan,
         max=np.nan,
         n_negative=read(table, "n_negative") if is_shown else -1,
-        percentiles=np.where(is_kept[:, None] & is_sheltered, shape, np.nan),
+        percentiles=np.where(is_kept[:, None] & has_enough_rows_beyond, shape, np.nan),
     )
 
 
-def _shape(percentiles: Doubles, size: Doubles, is_centred: Any) -> Doubles:
+def _rough_percentiles(percentiles: Doubles, size: Doubles, is_centred: Any) -> Doubles:
     """Keep the rough shape of a distribution. An exact percentile is one row's value."""
     with np.errstate(invalid="ignore"):
         percentiles = percentiles.astype(np.float64)
@@ -73,7 +75,7 @@ def rounds(table: pa.Table, data: DataTables) -> pa.Table:
 
 
 def scores(table: pa.Table, data: DataTables) -> Doubles:
-    """Return the values of `metrics`. Those of held-out rows give no leaf's sums, and stay."""
+    """Return the values of `metrics`. Held-out scores reveal no leaf's sums, so stay exact."""
     values = read(table, "value").copy()
     for name in table["dataset"].unique().to_pylist():
         own = table["dataset"].to_numpy() == name
@@ -94,14 +96,14 @@ def calibration(table: pa.Table, data: DataTables) -> pa.Table:
 
 
 def _large_groups(bins: list[Row], data: DataTables, dataset: str | None) -> list[list[Row]]:
-    """Join neighbours. Dropping a small bin would leave it as the total less the others."""
-    has_idle_rows = any(row["n_zero"] for row in data.role("weight", dataset))
+    """Merge small bins with neighbours. A dropped bin could be recovered from the total."""
+    has_zero_weights = any(row["n_zero"] for row in data.role("weight", dataset))
     largest = data.largest_weight(dataset)
     groups: list[list[Row]] = [[]]
     n_rows = 0.0
     for row in bins:
         groups[-1].append(row)
-        n_rows += row["weight"] / largest if has_idle_rows else row["n_rows"]
+        n_rows += row["weight"] / largest if has_zero_weights else row["n_rows"]
         if n_rows >= FEWEST_ROWS:
             groups.append([])
             n_rows = 0

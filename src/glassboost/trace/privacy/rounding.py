@@ -1,4 +1,4 @@
-"""Rounding that keeps the difference of two sums from giving one row's share."""
+"""Rounding, so that the difference of two sums does not reveal one row's contribution."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def to_digits(values: Any, digits: int) -> Doubles:
 
 
 def mean_step(row_size: Any, n_rows: Any) -> Doubles:
-    """Return a step for a mean that is more than four rows of `row_size` contribute to it."""
+    """Return a rounding step for a mean: more than four rows of `row_size` would add to it."""
     return step_above(4 * np.asarray(row_size, np.float64) / np.maximum(n_rows, 1))
 
 

@@ -1,8 +1,8 @@
 """The private form of the tables `trees`, `nodes` and `candidates`.
 
-A node's sums are withheld if it has few rows. So are its sibling's, which the parent's would turn
-into them, and all below that sibling, which add up to it. The others are rounded to more than one
-row's share, because nodes of different trees may differ by one row.
+A node's sums are withheld if it has few rows. So are its sibling's, because parent minus sibling
+would reveal them, and so are the sums below that sibling, which add up to it. All other sums are
+rounded by more than one row adds, because nodes of different trees may differ by one row.
 """
 
 from collections.abc import Mapping
@@ -18,14 +18,14 @@ from glassboost.trace.privacy.columns import read, replaced
 from glassboost.trace.privacy.data_tables import DataTables
 from glassboost.trace.privacy.rounding import step_above, to_digits, to_step
 
-# Their leaves are quantiles of the residuals, and so follow from one row's label.
+# These objectives set a leaf to a quantile of the residuals, which reveals one row's label.
 _REFITTING = ("reg:absoluteerror", "reg:quantileerror")
 
 
 class RoundScales(NamedTuple):
-    """What the rules need of one round or, as arrays, of the round of each row of a table.
+    """Rounding steps and parameters of one round. As arrays, they have a value per table row.
 
-    largest_hess : a sum of hessians is over at least as many rows as it holds of this
+    largest_hess : the largest hessian of one row. A sum divided by it is a lower bound on rows.
     counts_rows : whether every row of a node is part of its sums
     """
 
@@ -118,7 +118,7 @@ class Nodes:
             for name, step in steps.items()
         }
         sums["hess"] = to_digits(sums["hess"], 4)
-        # How many rows lack a value is not known, so only that none does is told.
+        # The rows with a missing value may be few, so only a sum of 0 is shown.
         missing = np.where(self._wide("missing_hess") == 0, 0, np.nan)
         reason = table["stop_reason"].to_numpy()
         admitted_at = np.select(
@@ -156,7 +156,7 @@ class Nodes:
         return (hess >= least) & (hess > 0)
 
     def _has_heavy_sides(self, splits: pa.Table, nodes: Array) -> Bools:
-        """A split that was not made has no row counts, so its hessians must prove them."""
+        """A split that was not made has no row counts, so bound them by the hessian sums."""
         lighter = np.minimum(read(splits, "left_hess"), read(splits, "right_hess"))
         return self._is_heavy(lighter, nodes) & self._is_large[nodes]
 
@@ -165,7 +165,7 @@ class Nodes:
         scales = RoundScales(*(values[nodes] for values in self._scales))
         left, right, gain = (read(table, name) for name in ("left_hess", "right_hess", "gain"))
         with np.errstate(all="ignore"):
-            # The root of a gain moves in proportion to a side's gradient sum.
+            # The square root of a gain is linear in one side's gradient sum, so round that.
             balance = left * right / (left + right) + scales.reg_lambda
             root = to_step(
                 np.sqrt(np.abs(gain)), step_above(scales.grad_step / np.sqrt(balance) / 2)

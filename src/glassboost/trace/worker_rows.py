@@ -1,4 +1,4 @@
-"""Joins the workers' rows of an event, for a full trace of a cluster."""
+"""Joins each worker's rows of an event, so that a full trace of a cluster has all rows."""
 
 from dataclasses import replace
 
@@ -9,20 +9,20 @@ from glassboost.events import Event
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.collective import Collective
 
-_BY_ROW = frozenset(
+_PER_ROW_KEYWORDS = frozenset(
     {"input", "label", "weight", "offset", "label_bounds", "row_key", "prediction", "loss"}
     | {"gradient", "hessian", "gradient_pair", "sample", "position", "output"}
 )
 
 
-def of_all_rows(event: Event, collective: Collective) -> Event:
-    """Return the event that one process would have had. Every worker must call this."""
+def gather_rows(event: Event, collective: Collective) -> Event:
+    """Return the event with the rows of all workers. Every worker must call this."""
 
     def gather(array: Array) -> Array:
         return np.concatenate(collective.allgather(array))
 
     array = event.array
-    if collective.size == 1 or event.keyword not in {*_BY_ROW, "group"}:
+    if collective.size == 1 or event.keyword not in {*_PER_ROW_KEYWORDS, "group"}:
         return event
     if event.keyword == "group":
         return replace(event, array=offsets_of(gather(np.diff(array))))
