@@ -1,6 +1,7 @@
 """The fit does not depend on the unit of the labels, and one huge row does not blur the others."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -48,6 +49,30 @@ def test_small_labels_reach_the_same_relative_error(params, scale):
     X, y = table()
     # Rounding the scaled labels may turn a near-tie, and the trees after it.
     assert_allclose(relative_error(params, X, y * scale), relative_error(params, X, y), rtol=0.05)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e-7, 1e-12])
+@pytest.mark.parametrize("formulas", ["3.2", "3.5"])
+@pytest.mark.parametrize("objective", ["count:poisson", "reg:tweedie"])
+def test_small_labels_are_learned_where_hessians_shrink_with_them(objective, formulas, scale):
+    X, y = table()
+    params, y = {"objective": objective, "formulas": formulas}, np.exp(y / 4)
+    expected = relative_error(params, X, y / y.mean())
+    assert_allclose(relative_error(params, X, y * scale), expected, rtol=0.05)
+
+
+@pytest.mark.parametrize("kind", ["rare counts", "rates over exposures"])
+def test_poisson_labels_with_a_real_unit_keep_their_hessians(kind):
+    X, y = table(30_000)
+    label, weight = np.arange(len(y)) == 7, np.ones(len(y))
+    if kind == "rates over exposures":
+        label, weight = np.exp(y / 4) * 1e-5, weight * 1e5
+    seen = []
+    watch = gb.Observer(lambda event: seen.append(event.array.sum()), "hessian")
+    with warnings.catch_warnings(action="ignore"):
+        data = gb.DMatrix(X, label, weight=weight)
+        gb.train({"objective": "count:poisson"}, data, 1, callbacks=[watch])
+    assert_allclose(seen, np.exp(0.7) * (label * weight).sum(), rtol=1e-3)
 
 
 def test_small_labels_are_learned_through_a_custom_objective():

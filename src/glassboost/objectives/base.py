@@ -25,6 +25,8 @@ class Objective(ABC):
     refits_leaves: ClassVar[bool] = False
     # Whether gains shrink with the scale of the labels, as they do if gradients are residuals.
     gains_follow_labels: ClassVar[bool] = False
+    # The power of the labels' scale by which gradients and hessians both grow.
+    label_power = 0.0
     link_function: ClassVar[links.Link] = links.Identity()
     # The key under which a model file keeps this objective's parameters, if it has any.
     section: ClassVar[str | None] = None

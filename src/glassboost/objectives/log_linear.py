@@ -29,6 +29,7 @@ class Poisson(LogLinear):
 
     name = "count:poisson"
     gains_follow_labels = True
+    label_power = 1.0
     default_metric = "poisson-nloglik"
     section = "poisson_regression_param"
 
@@ -75,6 +76,7 @@ class Tweedie(LogLinear):
     def __init__(self, params: Params) -> None:
         super().__init__(params)
         self._power = variance_power(params.tweedie_variance_power)
+        self.label_power = 2 - float(self._power)
         self.default_metric = f"tweedie-nloglik@{self._power:g}"
 
     def _write_pairs(

@@ -1,12 +1,15 @@
 """What training must know of the size of its labels and weights."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from glassboost.foundation.arrays import Doubles, Floats
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.fixed_point import finest_scale, scale_for
-from glassboost.grow.gain_scale import GainScale
+from glassboost.foundation.portable_math import exp, log
+from glassboost.grow.gain_scale import SMALL_DEVIATION, GainScale
 from glassboost.objectives import Objective, Task
 
 # Beside a value of this size, rows of ordinary size can be lost. Beside a smaller one, only rows
@@ -14,6 +17,8 @@ from glassboost.objectives import Objective, Task
 _HUGE = 2.0**32
 # A value that fixed point cuts to fewer steps than this is lost.
 _FEWEST_STEPS = 2**10
+# A label this large, times its weight, may be a count.
+_LEAST_COUNT = 0.5
 # Gains are float32, and square a sum of gradients. These are the sums that they can hold.
 _LEAST_SUM, GREATEST_SUM = 2.0**-63, 2.0**64
 
@@ -24,8 +29,27 @@ def gain_scale_of(objective: Objective, task: Task, n_outputs: int) -> GainScale
     deviations = np.array([_deviation(label, task) for label in task.label_columns])
     _warn_of_extreme_labels(deviations, task)
     if len(deviations) != n_outputs:
-        deviations = np.full(n_outputs, deviations.max())
-    return GainScale.of(deviations)
+        return GainScale.of(np.full(n_outputs, deviations.max()))
+    factors = np.ones(n_outputs)
+    for output in np.flatnonzero(deviations < SMALL_DEVIATION if objective.label_power else ()):
+        factors[output] = _pair_factor(task.label_columns[output], objective.label_power, task)
+    if (factors == 1).all():
+        return GainScale.of(deviations)
+    # The factors already put the outputs on one scale, so a vector tree needs no others.
+    return replace(GainScale.of(deviations), factors=np.ones(n_outputs), pair_factors=factors)
+
+
+def _pair_factor(label: Doubles, power: float, task: Task) -> float:
+    """Return the factor that gives small labels the hessians of labels with a mean of 1.
+
+    Else `min_child_weight` and `lambda` would outweigh all hessians. Rare counts, and rates whose
+    weights are exposures, also have a small mean. But their unit is real, so they are left alone.
+    """
+    weighted = label if task.weight is None else label * task.weight
+    if task.anywhere((weighted >= _LEAST_COUNT).any()):
+        return 1.0
+    mean = task.total(weighted) / task.total_weight
+    return float(exp(-power * log(np.array([mean])))[0]) if _LEAST_SUM < mean < 1 else 1.0
 
 
 def refuse_huge_input(objective: Objective, task: Task) -> None:

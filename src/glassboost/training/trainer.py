@@ -235,6 +235,8 @@ class Trainer:
             self._pair_buffer = processor, processor.empty(self._pair_shape, np.float32)
         pairs = self._pair_buffer[1]
         processor.gradient(objective, margin, self._task, self.model.n_rounds, pairs)
+        if (factors := self._gain_scale().pair_factors) is not None:
+            pairs = processor.hold(np.asarray(pairs) * factors.astype(np.float32)[:, None, None])
         if objective.refits_leaves:
             return pairs, partial(objective.refit_leaves, np.array(margin), self._task)
         return pairs, None
