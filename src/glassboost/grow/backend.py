@@ -114,7 +114,7 @@ class Importance(Protocol):
     def sum_below(self, threshold: float, scale: float) -> int:
         """Add up the values that `extent_below` has just counted, in fixed point."""
 
-    def toss(self, key: np.uint64, first_row: int, threshold: float, weighted: Held) -> None:
+    def subsample(self, key: np.uint64, first_row: int, threshold: float, weighted: Held) -> None:
         """Keep each row fitted with the chance min(1, importance / threshold).
 
         weighted : (trees * tree outputs, rows, 2). The tree's planes get its pairs, and those of
@@ -148,7 +148,7 @@ class Processor(Protocol):
     def eligible(self, pairs: Held, planes: Longs, n_checked: int) -> Held:
         """Return `fitted`: the rows with no negative hessian in `n_checked` planes from each."""
 
-    def toss(self, keys: Hashes, first_row: int, chance: float, fitted: Held) -> None:
+    def subsample(self, keys: Hashes, first_row: int, chance: float, fitted: Held) -> None:
         """Keep each row fitted with this chance, drawn by its tree's key and its global number."""
 
     def importance(self, pairs: Held, planes: range, fitted: Held, tree: int) -> Importance: ...

@@ -27,7 +27,7 @@ class Buffers:
         self._freed: list[int] = []
 
     def assign(self, slots: Longs, keep: Longs) -> None:
-        """Give each of `slots` a buffer, at need from the newest nodes that are not in `keep`."""
+        """Give each of `slots` a buffer, if need be that of the newest node outside `keep`."""
         short = len(slots) - len(self._freed)
         fresh = min(max(short, 0), self._n_buffers - self._n_touched)
         self._freed[:0] = range(self._n_touched, self._n_touched + fresh)

@@ -1,4 +1,4 @@
-"""What the grower draws random numbers for. Each purpose has a stream of its own."""
+"""What the tree builder draws random numbers for. Each purpose has a stream of its own."""
 
 from enum import IntEnum
 

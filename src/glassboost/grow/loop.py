@@ -18,7 +18,7 @@ from glassboost.grow.rules import ADMITTED, Rules
 
 
 def batch_limit(backend: Backend) -> int:
-    """A batch's children take two buffers a node at most. The other half is for those who wait."""
+    """A batch's children take at most half of the buffers. Nodes in the queue keep the rest."""
     return max(1, backend.n_buffers // 4)
 
 
@@ -80,7 +80,7 @@ class Growth:
         return children
 
     def _sum_children(self, parents: Longs, children: Longs) -> None:
-        """Sum the smaller child's rows. Its sibling is what that leaves of the parent."""
+        """Sum the smaller child's rows. The sibling's histogram is the parent's minus that."""
         buffers, counts = self.nodes.table["buffer"], self.nodes.table["n_rows"][children]
         right_is_smaller = counts[:, 1] < counts[:, 0]
         smaller, larger = children[:, 0] + right_is_smaller, children[:, 1] - right_is_smaller

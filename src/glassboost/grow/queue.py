@@ -26,13 +26,13 @@ class Queue(Protocol):
 
 
 def make_queue(nodes: Nodes, params: Params, look_ahead: bool) -> Queue:
-    ledger = _Ledger(nodes, params.max_leaves)
+    budget = _SplitBudget(nodes, params.max_leaves)
     if params.grow_policy == "lossguide":
-        return _Lossguide(nodes, ledger, look_ahead)
-    return Depthwise(nodes, ledger.spend_each)
+        return _Lossguide(nodes, budget, look_ahead)
+    return Depthwise(nodes, budget.spend_each)
 
 
-class _Ledger:
+class _SplitBudget:
     """Counts each tree's ids, and the splits that `max_leaves` still allows."""
 
     def __init__(self, nodes: Nodes, max_leaves: int) -> None:
@@ -52,7 +52,7 @@ class _Ledger:
 
 
 class Depthwise:
-    """First come, first split. `left_ids` numbers the left children; -1 keeps a node a leaf."""
+    """First in, first out. `left_ids` numbers the left children; -1 keeps a node a leaf."""
 
     def __init__(self, nodes: Nodes, left_ids: Callable[[Nodes, Longs], Array]) -> None:
         self._nodes, self._left_ids = nodes, left_ids
@@ -82,11 +82,11 @@ class _Lossguide:
     that never get it stay leaves, so the tree is the same.
     """
 
-    # Of the splits that are left. More opens nodes in vain; less makes more batches.
+    # The share of the remaining splits to open early. More wastes work; less makes more batches.
     _SHARE_AHEAD = 0.3
 
-    def __init__(self, nodes: Nodes, ledger: _Ledger, look_ahead: bool) -> None:
-        self._nodes, self._ledger, self._look_ahead = nodes, ledger, look_ahead
+    def __init__(self, nodes: Nodes, budget: _SplitBudget, look_ahead: bool) -> None:
+        self._nodes, self._budget, self._look_ahead = nodes, budget, look_ahead
         self._heaps: list[list[tuple[float, int, int]]] = [[] for _ in nodes.roots]
         self._gains: dict[int, float] = {}
         # Kept splits whose children are not on the heap yet.
@@ -116,10 +116,10 @@ class _Lossguide:
                 child = int(lefts[slot]) + side
                 if child in self._gains:
                     heapq.heappush(heap, (-self._gains[child], int(left_ids[slot]) + side, child))
-            if not heap or not self._ledger.splits_left[tree]:
+            if not heap or not self._budget.splits_left[tree]:
                 return -1
             slot = heapq.heappop(heap)[2]
-            left_ids[slot] = self._ledger.spend(tree)
+            left_ids[slot] = self._budget.spend(tree)
             if lefts[slot] < 0:
                 return slot
 
@@ -127,6 +127,6 @@ class _Lossguide:
         table, splits = self._nodes.table[: self._nodes.size], self._nodes.splits
         admitted = splits["verdict"][: len(table)] == ADMITTED
         waiting = np.flatnonzero(admitted & (table["tree"] == tree) & (table["left_id"] < 0))
-        count = min(int(self._ledger.splits_left[tree] * self._SHARE_AHEAD), len(waiting))
+        count = min(int(self._budget.splits_left[tree] * self._SHARE_AHEAD), len(waiting))
         best = waiting[np.argsort(-splits["gain"][waiting], kind="stable")[:count]]
         return best[table["left"][best] < 0].tolist()

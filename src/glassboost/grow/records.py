@@ -1,4 +1,4 @@
-"""The grower's fixed-point state, put into the records that observers read."""
+"""The tree builder's fixed-point state, put into the records that observers read."""
 
 from collections.abc import Callable
 from typing import Any

@@ -25,7 +25,7 @@ VERDICTS = (
     "column_sample",
     "max_depth",
     "max_leaves",
-    "unknown",  # A dictated leaf, where these rules would have split.
+    "unknown",  # A forced leaf, where these rules would have split.
 )
 (
     ADMITTED,

@@ -18,7 +18,7 @@ _EXPONENT_BIAS = 126
 
 
 class RowSampler:
-    """Draws by global row number, so a row's fate does not depend on the worker that holds it."""
+    """Draws by global row number, so a row's draw does not depend on the worker that holds it."""
 
     def __init__(self, n_rows: int, processor: Processor, collective: Collective) -> None:
         counts = np.concatenate(collective.allgather(np.array([n_rows])))
@@ -65,14 +65,14 @@ class RowSampler:
 
         keys = hash_of(params.seed, Draw.ROWS, iteration, trees)
         if params.sampling_method == "uniform":
-            processor.toss(keys, self._first_row, params.subsample, fitted)
+            processor.subsample(keys, self._first_row, params.subsample, fitted)
             return Gradients(pairs, planes, scales[tree_planes], fitted)
 
         weighted = processor.empty((tree_planes.size, self._n_rows, 2), np.float32)
         for tree, plane in enumerate(planes.tolist()):
             importance = processor.importance(pairs, range(plane, plane + n_outputs), fitted, tree)
             threshold = self._threshold(importance, params.subsample)
-            importance.toss(keys[tree], self._first_row, threshold, weighted)
+            importance.subsample(keys[tree], self._first_row, threshold, weighted)
         scales = self.scales(weighted, iteration).reshape(len(trees), n_outputs, 2)
         return Gradients(weighted, np.arange(len(trees)) * n_outputs, scales, fitted)
 

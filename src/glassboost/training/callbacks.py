@@ -304,7 +304,7 @@ class CallbackList:
         for (dataset, metric), score in scores.items():
             self.history.setdefault(dataset, {}).setdefault(metric, []).append(score)
 
-    def pass_model(self, hook: str, model: Any) -> Any:
+    def call_with_model(self, hook: str, model: Any) -> Any:
         """Call `before_training` or `after_training`, each on what the last one returned."""
         expected = Booster if isinstance(model, Booster) else type(model)
         for callback in self.hooks:

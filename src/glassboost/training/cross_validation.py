@@ -126,7 +126,7 @@ def _run_folds(
     metric: CustomMetric | None,
 ) -> dict[str, list[float]]:
     table: dict[str, list[float]] = {}
-    callbacks.pass_model("before_training", folds)
+    callbacks.call_with_model("before_training", folds)
     with ExitStack() as watching:
         sessions = []
         for fold in folds.cvfolds:
@@ -146,7 +146,7 @@ def _run_folds(
             if callbacks.asks_to_stop("after_iteration", folds, epoch):
                 n_rounds = int(folds.attr("best_iteration") or epoch) + 1
                 break
-        callbacks.pass_model("after_training", folds)
+        callbacks.call_with_model("after_training", folds)
     return {name: column[:n_rounds] for name, column in table.items()}
 
 

@@ -74,7 +74,7 @@ def run_rounds(
     if n_rounds:  # An earlier run's best round would hide the new trees from the estimators.
         booster.set_attr(best_iteration=None, best_score=None)
     booster.collective = collective
-    booster = callbacks.pass_model("before_training", booster)
+    booster = callbacks.call_with_model("before_training", booster)
     booster.collective = collective  # A callback may have returned another booster.
     with booster.session(dtrain, evals, objective, metric, callbacks.listeners) as session:
         for epoch in range(n_rounds):
@@ -83,7 +83,7 @@ def run_rounds(
             callbacks.log(session.add_round())
             if callbacks.asks_to_stop("after_iteration", booster, epoch):
                 break
-        booster = callbacks.pass_model("after_training", booster)
+        booster = callbacks.call_with_model("after_training", booster)
     if n_rounds:
         session.warn_if_diverged()
     booster.collective = ALONE

@@ -1,4 +1,4 @@
-"""Margins: where they start, and a cache that keeps them up with a growing model."""
+"""Margins: where they start, and a cache that follows a growing model."""
 
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary

@@ -8,12 +8,12 @@ from glassboost.foundation.collective import Collective
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.training.prediction import Predictor
 
-_LARGEST_EXPONENT = 88.72  # Of e, within float32.
+_LARGEST_EXPONENT = 88.72  # e to a higher power overflows float32.
 _REMEDY = "Train with a lower `eta`, or limit each step with `max_delta_step`."
 
 
 def warn_if_diverged(predictor: Predictor, dtrain: DMatrix, collective: Collective) -> None:
-    """Every worker calls this."""
+    """Warn if a training row's prediction is infinite. Every worker must call this."""
     margin, objective = predictor.margin(dtrain), predictor.objective
     n_rows = 0
     if margin.max(initial=0) > _LARGEST_EXPONENT:
@@ -22,7 +22,7 @@ def warn_if_diverged(predictor: Predictor, dtrain: DMatrix, collective: Collecti
         warn(
             "predictions-overflow",
             f"The model predicts infinity for {n_rows:,} of its training rows: under "
-            f"{objective.name}, float32 cannot hold what their margins stand for. "
+            f"{objective.name}, their predictions overflow float32. "
             f"{_cause(predictor, dtrain)}",
         )
 

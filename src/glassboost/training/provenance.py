@@ -1,4 +1,4 @@
-"""Note what a model is trained on, and warn of data that is unlike it in an unsettled way."""
+"""Store facts about a model's training data, and warn of new data that it may misread."""
 
 from dataclasses import replace
 
@@ -41,7 +41,7 @@ def remember(model: Model, dtrain: DMatrix, collective: Collective) -> None:
 def _joined(
     earlier: TrainingFacts, new: TrainingFacts, dtrain: DMatrix, model: Model
 ) -> TrainingFacts:
-    """The first training settles the form, and later ones add their markers."""
+    """The first training decides between dense and sparse. Later ones add their markers."""
     markers = tuple(sorted({*earlier.markers, *new.markers}))
     joined = earlier._replace(base_margin=new.base_margin, markers=markers)
     rules = rules_to_apply(dtrain.schema, model.schema)

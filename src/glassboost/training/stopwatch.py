@@ -14,7 +14,7 @@ _PHASES = {
     "gradient": "gradients",
     "magnitudes": "gradients",
     "eligible": "sampling",
-    "toss": "sampling",
+    "subsample": "sampling",
     "importance": "sampling",
     "start": "partition",
     "partition": "partition",

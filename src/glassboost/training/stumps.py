@@ -17,7 +17,7 @@ _OPENING = "No tree of the first round has a split:"
 def warn_of_stumps(
     roots: Sequence[Records], inputs: RoundInputs, task: Task, is_custom: bool
 ) -> None:
-    """Name what blocked the root that came nearest. Data with nothing to gain is no fault."""
+    """Name what blocked the root with the best split. Data with nothing to gain gets no warning."""
     own_largest = np.abs(np.asarray(inputs.pairs)[:, :, 0]).max(initial=0)
     largest = task.collective.allreduce(np.array([own_largest], np.float64), "max")[0]
     if largest == 0 and is_custom:
@@ -65,7 +65,7 @@ def _draws(params: Params) -> bool:
 
 
 def _heavy_penalty(root: Records, params: Params) -> str:
-    """Name a penalty that can account for a root's want of gain."""
+    """Name a penalty that can explain why no split of a root gains."""
     hessian = np.max(root["hess"])
     if params.reg_alpha > 0 and root["gain"] <= 0:
         return f"alpha={params.reg_alpha:g}, which zeroes a leaf whose gradients add up to less"

@@ -59,10 +59,10 @@ class CpuProcessor:
                 mask &= checked[:, 1] >= 0
         return fitted
 
-    def toss(self, keys: Hashes, first_row: int, chance: float, fitted: Bools) -> None:
+    def subsample(self, keys: Hashes, first_row: int, chance: float, fitted: Bools) -> None:
         for key, mask in zip(keys, fitted, strict=True):
-            toss = partial(_toss_coins, key, first_row, np.array([chance]), mask)
-            run_row_blocks(toss, len(mask), self.n_threads)
+            flip = partial(_flip_coins, key, first_row, np.array([chance]), mask)
+            run_row_blocks(flip, len(mask), self.n_threads)
 
     def importance(self, pairs: Floats, planes: range, fitted: Bools, tree: int) -> "CpuImportance":
         return CpuImportance(pairs[planes.start : planes.stop], fitted[tree], tree, self.n_threads)
@@ -89,10 +89,10 @@ class CpuImportance:
     def sum_below(self, threshold: float, scale: float) -> int:
         return int(scaled_sum(self._below, scale))
 
-    def toss(self, key: np.uint64, first_row: int, threshold: float, weighted: Floats) -> None:
+    def subsample(self, key: np.uint64, first_row: int, threshold: float, weighted: Floats) -> None:
         chances, mask = np.minimum(self._values / threshold, 1.0), self._mask
-        toss = partial(_toss_coins, key, first_row, chances, mask)
-        run_row_blocks(toss, len(mask), self._n_threads)
+        flip = partial(_flip_coins, key, first_row, chances, mask)
+        run_row_blocks(flip, len(mask), self._n_threads)
         own = weighted[self._tree * len(self._pairs) :][: len(self._pairs)]
         own[:] = self._pairs
         own[:, mask] /= chances[mask, None]
@@ -123,7 +123,7 @@ def _tally_magnitudes(task: int, _seat: int, pairs: Array, out: Array) -> None:
 
 
 @kernel
-def _toss_coins(
+def _flip_coins(
     key: np.uint64, first_row: int, chances: Doubles, mask: Bools, start: int, stop: int
 ) -> None:
     """Clear `mask` where a row's draw is not below its chance, or the one chance of all rows."""

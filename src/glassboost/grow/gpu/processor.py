@@ -54,9 +54,9 @@ class GpuProcessor:
         self._device.launch("mark_eligible", n_groups, pairs, n_rows, planes, n_checked, fitted)
         return fitted
 
-    def toss(self, keys: Hashes, first_row: int, chance: float, fitted: Held) -> None:
+    def subsample(self, keys: Hashes, first_row: int, chance: float, fitted: Held) -> None:
         n_groups, n_rows = len(keys) * tiles_in(fitted.shape[1]), fitted.shape[1]
-        self._device.launch("toss_coins", n_groups, keys, first_row, float(chance), fitted, n_rows)
+        self._device.launch("flip_coins", n_groups, keys, first_row, float(chance), fitted, n_rows)
 
     def importance(self, pairs: Held, planes: range, fitted: Held, tree: int) -> "GpuImportance":
         return GpuImportance(self._device, pairs, planes, fitted, tree)
@@ -83,9 +83,9 @@ class GpuImportance:
     def sum_below(self, threshold: float, scale: float) -> int:
         return int(self._tally(threshold, scale)[2].sum())
 
-    def toss(self, key: np.uint64, first_row: int, threshold: float, weighted: Held) -> None:
+    def subsample(self, key: np.uint64, first_row: int, threshold: float, weighted: Held) -> None:
         draw = (threshold, key.view(np.int64), first_row, weighted)
-        self._device.launch("toss_by_importance", self._n_tiles, *self._tree, *draw)
+        self._device.launch("flip_by_importance", self._n_tiles, *self._tree, *draw)
 
     def _tally(self, threshold: float, scale: float) -> Longs:
         tallies = self._device.empty((self._n_tiles, 3), np.int64)

@@ -45,7 +45,7 @@ KERNEL(THREADS) mark_eligible(
   }
 }
 
-KERNEL(THREADS) toss_coins(
+KERNEL(THREADS) flip_coins(
     GLOBAL const i64* keys, i64 first_row, double chance, GLOBAL u8* fitted, i64 n_rows) {
   i64 tree = GROUP / tiles_in(n_rows), tile = GROUP % tiles_in(n_rows);
   FOR_TILE(row, tile, n_rows)
@@ -89,7 +89,7 @@ KERNEL(THREADS) tally_importance(
 }
 
 // Draw by importance, and write the tree's planes of `weighted`: the pairs over their chances.
-KERNEL(THREADS) toss_by_importance(
+KERNEL(THREADS) flip_by_importance(
     GLOBAL const Pair* pairs, i64 n_rows, i64 plane, i64 n_outputs, GLOBAL u8* fitted, i64 tree,
     GLOBAL const double* importance, double threshold, i64 key, i64 first_row,
     GLOBAL Pair* weighted) {
