@@ -14,7 +14,7 @@ from xgboost.collective import Config
 import glassboost as gb
 from benchmarks.measure import in_turns, print_header, print_row
 from benchmarks.workloads import LOGISTIC, Work, dense_table
-from glassboost.cluster.job import order
+from glassboost.cluster.job import prepare_job
 from glassboost.cluster.links import new_key
 from glassboost.cluster.shares import Share
 from glassboost.cluster.tree import TreeCollective
@@ -70,7 +70,7 @@ def sent_by_rank(work, n_workers, splits_columns, rounds):
     addresses = [member.address for member in members]
 
     def run(rank):
-        job, _ = order(PARAMS, rounds, [], None, False, None, splits_columns=splits_columns)
+        job, _ = prepare_job(PARAMS, rounds, [], None, False, None, splits_columns=splits_columns)
         X, y = (np.array_split(array, n_workers)[rank] for array in (work.X, work.y))
         with closing(members[rank]) as member:
             member.join(rank, addresses)

@@ -1,4 +1,4 @@
-"""A training job: what the client orders, what each worker does, and what comes back."""
+"""A training job: what the client prepares, what each worker does, and what comes back."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 
 from glassboost.cluster import relays
 from glassboost.cluster.agreement import SameTrees
-from glassboost.cluster.shares import Share, counted_from, matrix_of
+from glassboost.cluster.shares import Share, matrix_of, with_global_rows
 from glassboost.config import get_config
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.profile import first_row
@@ -66,7 +66,7 @@ class Outcome:
 class Job:
     """Every worker gets its own copy.
 
-    evals : each evaluation set's place among the shares, and its name. Place 0 is trained on.
+    evals : each evaluation set's index among the shares, and its name. Share 0 is the training set.
     """
 
     booster: Booster
@@ -82,7 +82,7 @@ class Job:
     @property
     def posts(self) -> bool:
         """Whether rank 0 has messages for the client."""
-        return any(isinstance(callback, relays.StandIn) for callback in self.callbacks)
+        return any(isinstance(callback, relays.CallbackProxy) for callback in self.callbacks)
 
     def run(
         self, shares: Sequence[Share], n_threads: int, collective: Collective, post: relays.Post
@@ -105,8 +105,8 @@ class Job:
             outcome.model, outcome.history = bytes(booster.save_raw()), watchers.history
         return outcome
 
-    def conclude(self, outcomes: Sequence[Outcome]) -> tuple[Booster, EvalsLog]:
-        """On the client, given each rank's outcome."""
+    def finish(self, outcomes: Sequence[Outcome]) -> tuple[Booster, EvalsLog]:
+        """On the client: issue the workers' warnings, and return the booster and the history."""
         for code, message in dict.fromkeys(w for outcome in outcomes for w in outcome.warnings):
             warn(code, message)
         self.booster.load_model(outcomes[0].model)
@@ -119,7 +119,7 @@ class Job:
                 recorder._notes = recorder._notes | {"n_workers": peers.size}
             matrices, peers = [SpreadMatrix(matrix, peers) for matrix in matrices], ALONE
         elif peers.size > 1:
-            objective = objective and _idle_without_rows(objective)
+            objective = objective and _skip_if_no_rows(objective)
             metric = metric and _on_all_rows(metric, peers)
             starts = [first_row(matrix.num_row(), peers) for matrix in matrices]
         self.booster.check_columns(matrices)
@@ -131,11 +131,11 @@ class Job:
         except GlassboostError as error:
             if str(error).startswith("In round"):  # The trainer knows the global numbers.
                 raise
-            blamed = [at for at, name in self.evals if f"Evaluation set {name!r}" in str(error)]
-            raise counted_from(starts[blamed[0] if blamed else 0], error) from error.__cause__
+            named = [at for at, name in self.evals if f"Evaluation set {name!r}" in str(error)]
+            raise with_global_rows(starts[named[0] if named else 0], error) from error.__cause__
 
 
-def order(
+def prepare_job(
     params: RawParams,
     n_rounds: int,
     evals: Sequence[tuple[int, str]],
@@ -162,15 +162,15 @@ def order(
 
 
 def _discard(message: bytes) -> None:
-    """Only rank 0 posts: the others would say the same."""
+    """Drop a message. Only rank 0 sends to the client, as the others would send the same."""
 
 
-def _idle_without_rows(objective: CustomObjective) -> CustomObjective:
+def _skip_if_no_rows(objective: CustomObjective) -> CustomObjective:
     return lambda margin, data: objective(margin, data) if len(margin) else (margin, margin)
 
 
 def _on_all_rows(metric: CustomMetric, collective: Collective) -> CustomMetric:
-    """A mean of the workers' scores would be wrong for most metrics, so each scores every row."""
+    """Score all rows on each worker, since for most metrics a mean of their scores is wrong."""
     whole = cache(lambda data: SpreadMatrix(data, collective))
 
     def score(predictions: Floats, data: DMatrix) -> Any:

@@ -1,7 +1,7 @@
 """Callbacks that write somewhere do so on the client, so a cluster needs no shared disk.
 
-Each has a stand-in on the workers, which posts messages, and a relay on the client, which acts on
-them. A message is a line of JSON and then raw bytes.
+Each is replaced on the workers by a proxy, which sends messages. A relay on the client receives
+them and does the writing. A message is a line of JSON and then raw bytes.
 """
 
 import copy
@@ -32,8 +32,8 @@ Post = Callable[[bytes], None]
 Send = Callable[[Any, bytes], None]
 
 
-class StandIn:
-    """Travels to the workers, where `make(send)` becomes the callback."""
+class CallbackProxy:
+    """Is sent to the workers, where `make(send)` becomes the callback."""
 
     def __init__(self, make: Callable[[Send], Any]) -> None:
         self.make = make
@@ -44,7 +44,7 @@ def on_worker(callbacks: Sequence[Any], post: Post) -> list[Any]:
         post(json.dumps([index, note]).encode() + b"\n" + payload)
 
     return [
-        callback.make(partial(send, index)) if isinstance(callback, StandIn) else callback
+        callback.make(partial(send, index)) if isinstance(callback, CallbackProxy) else callback
         for index, callback in enumerate(callbacks)
     ]
 
@@ -59,7 +59,7 @@ class Relays:
             if (relay := _relay_of(callback, booster))
         }
         self.callbacks = [
-            StandIn(self._relays[index].maker()) if index in self._relays else callback
+            CallbackProxy(self._relays[index].maker()) if index in self._relays else callback
             for index, callback in enumerate(callbacks)
         ]
 

@@ -15,7 +15,7 @@ from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate
 from glassboost.data.categories import recode
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.iterator import united
-from glassboost.data.merges import MergeWatch, warn_of_merges
+from glassboost.data.merges import MergeDetector, warn_of_merges
 from glassboost.data.meta import ROW_FIELDS, Meta
 from glassboost.data.schema import Schema
 from glassboost.data.sketch import DEFAULT_MAX_BIN
@@ -60,24 +60,24 @@ def matrix_of(share: Share, n_threads: int, collective: Collective) -> DMatrix:
         for piece, start in zip(share.pieces["data"], starts, strict=False)
     ]
     schema = _common_schema([table.schema for table in tables], collective)
-    watch = MergeWatch(options.max_bin or DEFAULT_MAX_BIN)
+    detector = MergeDetector(options.max_bin or DEFAULT_MAX_BIN)
     for table in tables:
-        watch.add(table.block, table.originals)
-    watch.add_other_workers(schema.n_columns, collective)
+        detector.add(table.block, table.originals)
+    detector.add_other_workers(schema.n_columns, collective)
 
     matrix = DMatrix.from_block(_joined(tables, schema), schema)
     try:
         matrix.meta = _meta_of(share, sum(lengths), schema.n_columns, collective)
     except GlassboostError as error:
-        raise counted_from(first_row, error) from None
-    matrix.max_bin, matrix.float32_merges = options.max_bin, watch.merges()
+        raise with_global_rows(first_row, error) from None
+    matrix.max_bin, matrix.float32_merges = options.max_bin, detector.merges()
     if options.cuts is not None:
         matrix._use_cuts(options.cuts)
     warn_of_merges(matrix.float32_merges, schema)
     return matrix
 
 
-def counted_from(first_row: int, error: GlassboostError) -> GlassboostError:
+def with_global_rows(first_row: int, error: GlassboostError) -> GlassboostError:
     """Turn a worker's row numbers into the whole table's. Quoted names are left alone."""
 
     def shifted(found: re.Match[str]) -> str:
@@ -98,7 +98,7 @@ def _read(piece: Any, options: MatrixOptions, n_threads: int, first_row: int) ->
             n_threads=n_threads,
         )
     except GlassboostError as error:
-        raise counted_from(first_row, error) from None
+        raise with_global_rows(first_row, error) from None
 
 
 def _common_schema(own: list[Schema], collective: Collective) -> Schema:

@@ -95,7 +95,7 @@ def map_rows(
     probe: Scorer | None = None,
     keep_index: bool = True,
 ) -> Any:
-    """`probe`, or else `score`, is tried on no rows here, to learn the result's shape."""
+    """Apply `score` to each partition. `probe` or `score` on zero rows gives the shape."""
     client, booster = client_of(client), _booster_of(model)
     with diverted_warnings([]):
         no_rows = np.empty((0, booster.num_features()), np.float32)

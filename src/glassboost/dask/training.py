@@ -11,7 +11,7 @@ import cloudpickle
 from distributed import Client, Future, Queue, get_client, get_worker, secede
 from distributed.comm import get_address_host
 
-from glassboost.cluster.job import Job, Outcome, order, timeout_of
+from glassboost.cluster.job import Job, Outcome, prepare_job, timeout_of
 from glassboost.cluster.links import Address, LinkError, new_key
 from glassboost.cluster.relays import Relays
 from glassboost.cluster.shares import MatrixOptions, Share
@@ -70,7 +70,7 @@ def train(
     """
     client, timeout = client_of(client), timeout_of(coll_cfg)
     matrices, places = _distinct_matrices(dtrain, evals)
-    job, relays = order(
+    job, relays = prepare_job(
         params,
         num_boost_round,
         places,
@@ -91,7 +91,7 @@ def train(
     with relays:
         pickled_job = _pickled(job, [matrix._options for matrix in matrices])
         outcomes = _Run(client, workers, relays).complete(pickled_job, assigned, timeout)
-    booster, history = job.conclude(outcomes)
+    booster, history = job.finish(outcomes)
     return {"booster": booster, "history": history}
 
 

@@ -19,7 +19,7 @@ from glassboost.data.blocks import Block, SparseBlock, concatenate, row_numbers
 from glassboost.data.cuts import Cuts
 from glassboost.data.info import MatrixInfo
 from glassboost.data.iterator import Batches, DataIter
-from glassboost.data.merges import FLOAT32_MERGE, MergeWatch, warn_of_merges
+from glassboost.data.merges import FLOAT32_MERGE, MergeDetector, warn_of_merges
 from glassboost.data.meta import Meta
 from glassboost.data.paging import Pages, bin_pages, cuts_by_strips, is_worth_paging
 from glassboost.data.schema import Schema, check_features
@@ -143,13 +143,13 @@ class DMatrix(MatrixInfo):
         )
         self.meta = Meta(self._block.n_rows)
         self.set_info(**info)
-        watch = MergeWatch(max_bin)
-        watch.add(self._block, originals, is_whole=True)
-        self.float32_merges = watch.merges()
+        detector = MergeDetector(max_bin)
+        detector.add(self._block, originals, is_whole=True)
+        self.float32_merges = detector.merges()
 
     def _store(self, batches: Batches, iterator: DataIter) -> None:
         blocks: list[Block] = []
-        batches.replay(blocks.append)
+        batches.second_pass(blocks.append)
         self._block = concatenate(blocks)
 
     def _stored_blocks(self) -> Iterator[Block]:
@@ -267,7 +267,7 @@ class DMatrix(MatrixInfo):
         key = (self.schema.types, max_bin, collective, schema.is_categorical.tobytes(), changes)
         cached = self._quantized
         if cached is None or cached.key != key or not self._is_current(cached):
-            cached = self._quantized = None  # The old bins go before the new ones come.
+            cached = self._quantized = None  # Free the old bins before building the new ones.
             cuts = self._find_cuts(max_bin, n_threads, collective, schema)
             cached = self._quantized = Quantized(key, self.meta.weight, self.meta.group_ptr, cuts)
         return cached
@@ -293,7 +293,7 @@ class DMatrix(MatrixInfo):
     def _reference_cuts(self, max_bin: int, n_threads: int, collective: Collective) -> Cuts:
         cached = self._quantized
         if self.max_bin is None and cached is not None and self._is_current(cached):
-            return cached.cuts  # A DMatrix lends the cuts that it was trained with.
+            return cached.cuts  # Take the cuts that a DMatrix was trained with.
         return self._quantize(max_bin, n_threads, collective, self.schema).cuts
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
@@ -308,7 +308,7 @@ class DMatrix(MatrixInfo):
         if self.meta.group_ptr is not None and meta.group_ptr is None:
             warn(
                 "groups-dropped",
-                "The slice parts the rows of a query, so it has no groups and no group weights.",
+                "The slice divides the rows of a query, so it has no groups and no group weights.",
             )
         return self._derived(block.take_rows(rows), self.schema, meta, self._given_cuts)
 
@@ -371,7 +371,7 @@ class QuantileDMatrix(DMatrix):
     From a large `DataIter`, the values go to a temporary file, and only bins stay in memory.
 
     ref : a matrix whose cuts to use
-    max_quantile_batches : accepted for XGBoost's sake. Our cuts are exact for any batches.
+    max_quantile_batches : accepted for compatibility. Our cuts are exact for any batches.
     """
 
     def __init__(
@@ -424,7 +424,7 @@ class QuantileDMatrix(DMatrix):
 
     def _store(self, batches: Batches, iterator: DataIter) -> None:
         if is_worth_paging(batches.n_bytes):
-            self._block = Pages(batches.replay, Spool(iterator.cache_prefix))
+            self._block = Pages(batches.second_pass, Spool(iterator.cache_prefix))
         else:
             super()._store(batches, iterator)
 

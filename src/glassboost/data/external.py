@@ -54,7 +54,7 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
             raise
 
     def _store(self, batches: Batches, iterator: DataIter) -> None:
-        self._block = Pages(batches.replay, self._spool, iterator.min_cache_page_bytes)
+        self._block = Pages(batches.second_pass, self._spool, iterator.min_cache_page_bytes)
 
     # A whole column may not fit in memory, so the cuts come from passes over the pages.
     _own_cuts = DMatrix._own_cuts

@@ -14,7 +14,7 @@ from glassboost.data.adapters import Converted, read_table
 from glassboost.data.blocks import Block
 from glassboost.data.categories import recode, united_categories
 from glassboost.data.limits import check_shape
-from glassboost.data.merges import MergeWatch
+from glassboost.data.merges import MergeDetector
 from glassboost.data.meta import ROW_FIELDS, Meta
 from glassboost.data.schema import Schema, check_features
 from glassboost.foundation.arrays import Array
@@ -87,25 +87,25 @@ class Batches:
         self._digests: list[tuple[int, int, int]] = []
         self.schema = Schema(0)
         self.n_rows = self.n_bytes = 0
-        watch, infos = MergeWatch(max_bin), []
+        detector, infos = MergeDetector(max_bin), []
 
-        def survey(index: int, batch: _Batch) -> None:
+        def first_pass(index: int, batch: _Batch) -> None:
             table = batch.table
             self.schema = united(self.schema, table.schema) if index else table.schema
             self.n_rows += table.block.n_rows
             self.n_bytes += table.block.n_bytes
             check_shape(self.n_rows, self.schema.n_columns)
             self._digests.append(batch.digest())
-            watch.add(table.block, table.originals)
+            detector.add(table.block, table.originals)
             if table.block.n_rows:
                 infos.append(batch.info)
 
-        if self._run(survey) == 0:
+        if self._run(first_pass) == 0:
             raise GlassboostError("The iterator gave no batch: its next() must call input_data.")
-        self.merges = watch.merges()
+        self.merges = detector.merges()
         self.meta = meta_input.updated(Meta(self.n_rows), self.schema.n_columns, _joined(infos))
 
-    def replay(self, consume: Callable[[Block], None]) -> None:
+    def second_pass(self, consume: Callable[[Block], None]) -> None:
         """Pass on each batch's features, in the category codes and layout of the whole table."""
 
         def check_and_consume(index: int, batch: _Batch) -> None:

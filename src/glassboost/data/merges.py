@@ -27,7 +27,7 @@ _ROUNDING_NOISE = 1e-14
 _CHANCE_SHARE = 0.02
 
 
-class MergeWatch:
+class MergeDetector:
     """Collects each column's distinct values, until float32 leaves enough to fill every bin."""
 
     def __init__(self, max_bin: int) -> None:

@@ -110,7 +110,7 @@ def cuts_by_strips(
     max_bin: int,
     n_threads: int,
 ) -> Cuts:
-    """Sort a few columns at a time, in the room that the bins will take later.
+    """Sort a few columns at a time, in the memory that the bins will use later.
 
     This gives the cuts of selection from the pages, in a fifth of the time.
     """

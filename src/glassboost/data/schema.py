@@ -187,7 +187,7 @@ def _difference(trained: Sequence[str], given: Sequence[str]) -> str:
 
 
 def require_unicode(names: Sequence[Any], what: str) -> None:
-    """Refuse now what no model file could hold: the stray surrogates of a failed decoding."""
+    """Refuse lone surrogates, which a failed decoding leaves and no model file can store."""
     for name in names:
         if isinstance(name, str) and not name.isascii() and _SURROGATE.search(name):
             raise GlassboostError(

@@ -1,4 +1,4 @@
-"""A matrix whose rows lie on many workers, seen whole by each of them."""
+"""A matrix whose rows are on many workers, but which each worker can read in full."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,7 +24,7 @@ _PAGE_CELLS = 2**22
 class SpreadMatrix(DMatrix):
     """Each worker has all labels, weights and groups. Features come a page at a time, on demand.
 
-    So all workers must use it alike. Its bins are a `ColumnShare`: training on it splits columns.
+    All workers must make the same calls. Its bins are a `ColumnShare`, so training splits columns.
 
     own : this worker's rows, which are `own_rows` of the whole
     """

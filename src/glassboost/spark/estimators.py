@@ -8,7 +8,7 @@ from pyspark.ml.param.shared import HasProbabilityCol, HasRawPredictionCol
 from pyspark.sql import Column, DataFrame
 
 from glassboost import sklearn
-from glassboost.cluster.job import order, timeout_of
+from glassboost.cluster.job import prepare_job, timeout_of
 from glassboost.cluster.shares import MatrixOptions
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import parse
@@ -47,7 +47,7 @@ class _SparkEstimator(Estimator, SparkParameters):
         features, cells = Features.select(dataset, self)
         columns = {"data": cells, **self._columns(dataset)}
         has_validation = "held_out" in columns
-        job, relays = order(
+        job, relays = prepare_job(
             self._training_params(plain, dataset),
             plain.get_num_boosting_rounds(),
             [(0, "training"), (1, "validation")][: 1 + has_validation],
@@ -69,7 +69,7 @@ class _SparkEstimator(Estimator, SparkParameters):
         )
         task = Task(job, features, options, tuple(columns), timeout_of(self.value("coll_cfg")))
         outcomes = complete(task, in_order(dataset, columns, n_workers), relays)
-        model = self._copyValues(self._model(*job.conclude(outcomes)))
+        model = self._copyValues(self._model(*job.finish(outcomes)))
         model._resetUid(self.uid)
         # These served training alone, and would keep the model from being saved.
         spent = ["callbacks", "xgb_model", "coll_cfg"]
