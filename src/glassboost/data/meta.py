@@ -6,6 +6,9 @@ import numpy as np
 
 from glassboost.foundation.arrays import Array, Floats, Longs
 
+# Training's warnings and the doctor call weights tiny if their mean is below this.
+TINY_MEAN_WEIGHT = 0.1
+
 ROW_FIELDS = ("label", "base_margin", "label_lower_bound", "label_upper_bound")
 
 

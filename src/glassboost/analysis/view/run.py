@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from glassboost.analysis.view.arrays import Columns, NodeArrays, as_array
 from glassboost.analysis.view.precision import EXACT, Certainty, Tolerance
 from glassboost.analysis.view.trees import TreeView
 from glassboost.foundation.arrays import Array
@@ -38,6 +39,8 @@ class RunView:
         self.iterations, self.is_redacted = trace.iterations, trace.is_redacted
         self.is_custom: bool = trace.manifest["custom_objective"]
         self.objective: str = "custom" if self.is_custom else trace.params["objective"]
+        self.is_ranking = self.objective.startswith("rank:")
+        self.is_resumed = trace.iterations.start > 0
         self.intercept: list[float] | None = trace.manifest["intercept"]
         self.replay = ReplayRecord.of(trace.manifest)
         self._by_round: dict[str, dict[int, pa.Table]] = {}
@@ -166,6 +169,16 @@ class RunView:
             return None
 
     # Rounds
+
+    def columns(self, table: str, **values: Any) -> Columns:
+        """Return the rows of a table that have these values, as an array for each column."""
+        rows = self.trace.select(table, **values)
+        return {name: as_array(rows[name]) for name in rows.column_names}
+
+    @cached_property
+    def nodes(self) -> NodeArrays:
+        """The run must have finished a round."""
+        return NodeArrays.of(self.trace.nodes, self.is_redacted)
 
     def in_round(self, name: str, iteration: int) -> pa.Table:
         """Return one round's rows of a table."""
