@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from glassboost.observers.breakpoints import Breakpoint
     from glassboost.observers.text_observer import TextObserver
     from glassboost.plotting import plot_importance, plot_tree, to_graphviz
-    from glassboost.replaying.recompute import open_trace
+    from glassboost.replaying.opening import open_trace
     from glassboost.replaying.run import replay
     from glassboost.sklearn import (
         XGBClassifier,
@@ -52,7 +52,7 @@ _HOMES = {
     "observers.breakpoints": ("Breakpoint",),
     "observers.text_observer": ("TextObserver",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
-    "replaying.recompute": ("open_trace",),
+    "replaying.opening": ("open_trace",),
     "replaying.run": ("replay",),
     "analysis.report": ("report",),
     "sklearn": (

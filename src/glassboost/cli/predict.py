@@ -64,7 +64,7 @@ def predict(
 
 def _model_file(model: Path) -> Path:
     from glassboost.cli.runs import private_model_file
-    from glassboost.replaying.recompute import open_trace
+    from glassboost.replaying.opening import open_trace
     from glassboost.trace import folder
     from glassboost.trace.destination import wait_for_swap
 

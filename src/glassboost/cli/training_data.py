@@ -30,7 +30,7 @@ def open_run(
     **columns: str | None,
 ) -> "Trace":
     """`labels` and `columns` (weight, qid, base_margin) name what the model does not remember."""
-    from glassboost.replaying.recompute import open_trace
+    from glassboost.replaying.opening import open_trace
 
     trace = open_trace(run)
     if data is None:

@@ -1,4 +1,4 @@
-"""Is this the data that a trace was recorded on? If not, what differs?"""
+"""Checks that a matrix is the one that a trace was recorded on, and says what differs if not."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -37,17 +37,17 @@ def check_data(trace: Trace, data: DMatrix, dataset: str | None, n_threads: int)
             schema = replace(data.schema, missing=schema.missing)
         check_features(schema, data.schema, names=False)
         profiler = profiler_of(data, schema, n_threads)
-        faults = _private_faults if trace.is_redacted else _faults
-        fault = next(faults(trace, data, profiler, recorded[0]), None)
+        find_differences = _private_differences if trace.is_redacted else _differences
+        difference = next(find_differences(trace, data, profiler, recorded[0]), None)
     except GlassboostError as error:
-        fault = str(error).rstrip(".")
-    if fault is not None:
-        raise GlassboostError(f"This is not the run's {subject}: {fault}.")
+        difference = str(error).rstrip(".")
+    if difference is not None:
+        raise GlassboostError(f"This is not the run's {subject}: {difference}.")
     return profiler
 
 
 def private_cuts(trace: Trace, data: DMatrix, n_threads: int) -> Cuts:
-    """Make a private trace's cuts again from its training data, and check their digests."""
+    """Recompute a private trace's cuts from its training data, and check their digests."""
     key = digests.key_of(check_data(trace, data, None, n_threads).dataset(data.is_sparse))
     cuts = data.binned(trace.params["max_bin"], n_threads).cuts
     recorded = trace.select("profiles", dataset=None)["cuts_digest"].to_numpy()
@@ -59,10 +59,10 @@ def private_cuts(trace: Trace, data: DMatrix, n_threads: int) -> Cuts:
     return cuts
 
 
-def _faults(
+def _differences(
     trace: Trace, data: DMatrix, profiler: Profiler, recorded: dict[str, Any]
 ) -> Iterator[str]:
-    """Yield what differs, the most telling first."""
+    """Yield what differs, the most specific difference first."""
     if profiler.n_rows != recorded["n_rows"]:
         yield f"it has {profiler.n_rows:,} rows, and the run had {recorded['n_rows']:,}"
     found = profiler.dataset(data.is_sparse)
@@ -72,7 +72,7 @@ def _faults(
         if len(changed):
             yield f"the values of {_columns(trace, changed)} differ"
         same_features = found["feature_digest"] == recorded["feature_digest"]
-        yield from _meta_faults(trace, profiler, recorded["dataset"], same_features)
+        yield from _meta_differences(trace, profiler, recorded["dataset"], same_features)
         paired = features["paired_digest"].to_numpy()
         moved = np.flatnonzero(profiler.feature_scan.paired_digest != paired)
         if len(moved):
@@ -82,7 +82,7 @@ def _faults(
         yield "its query groups, or the order of the rows within them, differ"
 
 
-def _private_faults(
+def _private_differences(
     trace: Trace, data: DMatrix, profiler: Profiler, recorded: dict[str, Any]
 ) -> Iterator[str]:
     """Check the training set, whose own digests are the key of a private trace's."""
@@ -95,7 +95,7 @@ def _private_faults(
             yield f"its {what} differ"
 
 
-def _meta_faults(
+def _meta_differences(
     trace: Trace, profiler: Profiler, dataset: str | None, same_features: bool
 ) -> Iterator[str]:
     for role, name in _ROLE_NAMES.items():

@@ -1,7 +1,7 @@
 """Which arrays to keep while a round is grown again for one of them.
 
 All histograms of a deep tree take gigabytes, and growing it again for each would take hours. So
-a few that are likely to be asked for next are kept too, and more once a caller comes back.
+the arrays that are likely to be requested next are kept too: more of them on a second request.
 """
 
 import pyarrow as pa

@@ -18,6 +18,7 @@ from glassboost.data.cuts import Cuts
 from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.params import Params, resolve
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.trace import folder, manifest, manifest_checks, stored_arrays, tables
@@ -263,6 +264,12 @@ class Trace:
         self._check_iteration("params", iteration)
         changes = self.select("rounds", iteration=iteration)["changed_params"][0].as_py()
         return self.params | json.loads(changes)
+
+    def resolved_params(self, iteration: int, **changes: Any) -> Params:
+        """Return `params_at(iteration)` with `changes`, to compute with on this machine's CPU."""
+        recorded = self.params_at(iteration)
+        given = {name: value for name, value in recorded.items() if value not in (None, [])}
+        return resolve(given | {"device": "cpu", "nthread": 0} | changes, self.schema)
 
     def provenance(self, quantity: str) -> str:
         """Say how a quantity is known: "recorded", "verified", "inferred" or "unknown"."""

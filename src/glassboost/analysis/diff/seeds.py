@@ -1,7 +1,6 @@
 """Both runs trained again on a few seeds, to tell a real change from the luck of the draw."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
@@ -13,15 +12,12 @@ from glassboost.analysis.diff.wording import apart, number
 from glassboost.analysis.result import Result
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
-from glassboost.foundation.collective import ALONE
-from glassboost.foundation.errors import GlassboostError, GlassboostWarning
-from glassboost.foundation.params import Params, resolve
+from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.threads import thread_count
-from glassboost.replaying.data_check import check_data, private_cuts
+from glassboost.replaying.data_check import check_data
+from glassboost.replaying.regrow import Regrower
 from glassboost.trace.reader import Trace
-from glassboost.training.evaluation import Evaluator, Scores
-from glassboost.training.prediction import squeezed
-from glassboost.training.trainer import Trainer
+from glassboost.training.evaluation import Scores
 
 _SIGNIFICANCE = 0.05
 
@@ -74,8 +70,7 @@ class Recipe:
     obj: Callable[..., Any] | None
 
     def check(self, name: str) -> None:
-        manifest = self.trace.manifest
-        if manifest["origin"] != "training" or not self.trace.n_iterations:
+        if self.trace.is_replayed or not self.trace.n_iterations:
             raise GlassboostError(
                 f"glassboost grew no tree of run {name}, so it cannot retrain it."
             )
@@ -83,7 +78,7 @@ class Recipe:
             raise GlassboostError(
                 f"Run {name} went on from an earlier model, which its private trace does not hold."
             )
-        if manifest["custom_objective"] and self.obj is None:
+        if self.trace.has_custom_objective and self.obj is None:
             raise GlassboostError(f"Run {name} had a custom objective. Pass it as `obj`.")
         try:
             check_data(self.trace, self.data, None, thread_count(None))
@@ -94,36 +89,14 @@ class Recipe:
 
     def scores(self, seed: int) -> Scores:
         """Train the recorded rounds with their parameters and cuts, but on `seed`."""
-        trace, rounds = self.trace, self.trace.iterations
-        is_custom, n_threads = trace.manifest["custom_objective"], thread_count(None)
-        params = self._params(rounds[0], seed)
-        trainer = Trainer(
-            params,
-            self.data,
-            None if trace.is_redacted else trace.model.select_rounds(range(rounds.start)),
-            cuts=private_cuts(trace, self.data, n_threads) if trace.is_redacted else trace.cuts,
-            custom_objective=is_custom,
-            rules_version=trace.manifest["rules_version"],
-        )
-        for iteration in rounds:
-            trainer.reconfigure(self._params(iteration, seed))
-            if is_custom and self.obj is not None:
-                margin = trainer.margins.margin(self.data, n_threads).copy()
-                trainer.boost(self.obj(squeezed(margin), self.data))
-            else:
-                trainer.boost()
-        scores: Scores = {}
-        for matrix, name in self.evals or [(self.data, "train")]:
-            margin = trainer.margins.margin(matrix, n_threads)
-            scoring = trainer.params, trainer.objective, matrix, margin, n_threads
-            values = Evaluator(ALONE).built_in(*scoring)
-            scores |= {(name, metric): value for metric, value in values.items()}
-        return scores
-
-    def _params(self, iteration: int, seed: int) -> Params:
-        given = {k: v for k, v in self.trace.params_at(iteration).items() if v not in (None, [])}
-        own = {"seed": seed, "device": "cpu", "disable_default_eval_metric": False}
-        return resolve(given | own, self.trace.schema)
+        regrower = Regrower(self.trace, self.data, self.trace.iterations.start, self.obj)
+        for _ in self.trace.iterations:
+            regrower.grow(seed=seed, disable_default_eval_metric=False)
+        return {
+            (name, metric): value
+            for matrix, name in self.evals or [(self.data, "train")]
+            for metric, value in regrower.metrics(matrix).items()
+        }
 
 
 def study_seeds(a: Recipe, b: Recipe, n_seeds: int) -> SeedStudy:
@@ -132,9 +105,7 @@ def study_seeds(a: Recipe, b: Recipe, n_seeds: int) -> SeedStudy:
     a.check("A")
     b.check("B")
     seeds = tuple(range(n_seeds))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", GlassboostWarning)  # The runs have said all that.
-        x, y = ([recipe.scores(seed) for seed in seeds] for recipe in (a, b))
+    x, y = ([recipe.scores(seed) for seed in seeds] for recipe in (a, b))
     shared = [key for key in x[0] if key in y[0]]
     if not shared:
         raise GlassboostError("The runs have no metric in common, so there is nothing to compare.")

@@ -20,7 +20,7 @@ from glassboost.analysis.doctor import (
 from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import SEVERITIES, Diagnosis, Finding, NoEvidenceError
 from glassboost.foundation.errors import GlassboostError
-from glassboost.replaying.recompute import open_trace
+from glassboost.replaying.opening import open_trace
 from glassboost.trace.private_view import shareable
 from glassboost.trace.reader import Trace
 

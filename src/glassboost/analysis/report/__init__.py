@@ -12,7 +12,7 @@ from glassboost.analysis.report.render import render
 from glassboost.analysis.result import Result
 from glassboost.foundation.atomic_writes import replacing
 from glassboost.foundation.errors import GlassboostError
-from glassboost.replaying.recompute import open_trace
+from glassboost.replaying.opening import open_trace
 from glassboost.trace.private_view import shareable
 from glassboost.trace.reader import Trace
 

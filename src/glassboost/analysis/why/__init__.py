@@ -9,7 +9,7 @@ from glassboost.analysis.why.node import NodeAnswer, explain_node
 from glassboost.analysis.why.row import RowAnswer, explain_row
 from glassboost.analysis.why.tree import TreeAnswer, explain_tree
 from glassboost.foundation.errors import GlassboostError
-from glassboost.replaying.recompute import open_trace
+from glassboost.replaying.opening import open_trace
 from glassboost.trace.reader import Trace
 
 if TYPE_CHECKING:

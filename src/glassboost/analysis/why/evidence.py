@@ -9,8 +9,8 @@ import numpy as np
 from glassboost.analysis.classes import tree_classes
 from glassboost.data.meta import Meta
 from glassboost.foundation.errors import GlassboostError
-from glassboost.foundation.params import Params, resolve
-from glassboost.replaying.recompute import open_trace
+from glassboost.foundation.params import Params
+from glassboost.replaying.opening import open_trace
 from glassboost.trace.privacy import READING_NOTE
 from glassboost.trace.reader import Trace
 
@@ -47,10 +47,8 @@ class Evidence:
     def how_to_get_rows(self) -> str:
         return "record the run at level 'summary'" if self.trace.is_redacted else GIVE_DATA
 
-    def params(self, iteration: int, **changes: Any) -> Params:
-        recorded = self.trace.params_at(iteration)
-        given = {name: value for name, value in recorded.items() if value not in (None, [])}
-        return resolve(given | {"device": "cpu", "nthread": 0} | changes, self.trace.schema)
+    def params(self, iteration: int) -> Params:
+        return self.trace.resolved_params(iteration)
 
     def class_of_tree(self, tree: int) -> str | None:
         names = tree_classes(self.trace)

@@ -1,0 +1,30 @@
+"""`open_trace`, which joins a stored trace with the data that it was recorded on."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from glassboost.trace.reader import Trace
+
+if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix
+
+
+def open_trace(
+    path: str | os.PathLike[str],
+    data: "DMatrix | None" = None,
+    evals: "Sequence[tuple[DMatrix, str]]" = (),
+    obj: Callable[..., Any] | None = None,
+) -> Trace:
+    """Open the trace in the folder `path`, as it is now: the run may still be going on.
+
+    data : the training matrix. With it, `get` recomputes the arrays that were not stored.
+    evals, obj : as given to `train`; needed only to recompute what depends on them
+    """
+    if data is None:
+        trace = Trace(path)
+        trace.attach(None, evals, obj)
+        return trace
+    from glassboost.replaying import recompute  # It loads Numba, which only recomputing needs.
+
+    return recompute.open_trace(path, data, evals, obj)

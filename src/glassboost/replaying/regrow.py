@@ -1,0 +1,150 @@
+"""Grows rounds again. Outside `training/`, only this module builds a `Trainer`.
+
+Training has no hidden state, so a round follows from the trees before it, the data, the cuts and
+the parameters. Recomputing an array, evaluating a leaf at `max_depth`, retraining on other seeds
+and replaying a saved model all rest on that.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from glassboost.data.cuts import Cuts
+from glassboost.data.dmatrix import DMatrix
+from glassboost.events import Listener
+from glassboost.foundation.arrays import Floats
+from glassboost.foundation.collective import ALONE
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.params import Params
+from glassboost.foundation.threads import thread_count
+from glassboost.grow.builder import ForcedTrees
+from glassboost.model.ensemble import Model
+from glassboost.replaying.data_check import private_cuts
+from glassboost.trace.reader import Trace
+from glassboost.training.evaluation import Evaluator
+from glassboost.training.trainer import CustomObjective, Trainer
+
+
+def trainer_at(
+    model: Model | None,
+    iteration: int,
+    data: DMatrix,
+    params: Params,
+    cuts: Cuts,
+    rules_version: int,
+    custom_objective: bool = False,
+) -> Trainer:
+    """Return a trainer whose next round is `iteration` of `model`. It does not change `model`.
+
+    model : None starts a new model, at round 0
+    """
+    if model is not None:
+        model = replace(model.select_rounds(range(iteration)), attributes=dict(model.attributes))
+    return Trainer(
+        params,
+        data,
+        model,
+        cuts=cuts,
+        custom_objective=custom_objective,
+        rules_version=rules_version,
+    )
+
+
+class Regrower:
+    """Grows a trace's rounds again, in ascending order from `iteration`.
+
+    data : the run's training matrix, which the caller has checked with `check_data`
+    obj : the run's custom objective, if it had one
+    """
+
+    def __init__(
+        self, trace: Trace, data: DMatrix, iteration: int, obj: CustomObjective | None = None
+    ) -> None:
+        self._trace, self._obj = trace, obj
+        if trace.is_redacted:
+            model, first, cuts = None, 0, private_cuts(trace, data, thread_count(None))
+        else:
+            model, first, cuts = trace.model, min(iteration, trace.model.n_rounds), trace.cuts
+        with _no_warnings():
+            params = trace.resolved_params(iteration)
+            self._trainer = trainer_at(
+                model, first, data, params, cuts, trace.rules_version, trace.has_custom_objective
+            )
+        self.skip_to(iteration)
+
+    @property
+    def next_round(self) -> int:
+        return self._trainer.model.n_rounds
+
+    def skip_to(self, iteration: int) -> None:
+        """Take the rounds before `iteration` from the trace's model, and grow any that it lacks."""
+        if not self._trace.is_redacted:
+            n_stored = self._trace.model.n_rounds
+            copy_rounds(self._trace, self._trainer.model, min(iteration, n_stored))
+        while self.next_round < iteration:
+            self.grow()
+
+    def grow(
+        self,
+        listeners: Sequence[Listener] = (),
+        gradients: tuple[Floats, Floats] | None = None,
+        **changes: Any,
+    ) -> None:
+        """Grow the next round the way the run did, and send its events to `listeners`.
+
+        gradients : search for new trees on this gradient and hessian, even if the run is a replay
+        changes : parameters to use in place of the recorded ones
+        """
+        trace, trainer = self._trace, self._trainer
+        with _no_warnings():
+            trainer.reconfigure(trace.resolved_params(self.next_round, **changes))
+            with trainer.watched_by(listeners) if listeners else nullcontext():
+                if gradients is not None:
+                    trainer.boost(gradients)
+                elif trace.is_replayed:
+                    trainer.boost(forced=self._stored_trees())
+                elif trace.has_custom_objective:
+                    assert self._obj is not None, "Callers ask the user for it, in their own words."
+                    trainer.boost(trainer.custom_gradients(self._obj))
+                else:
+                    trainer.boost()
+
+    def metrics(self, matrix: DMatrix) -> dict[str, float]:
+        """Return the run's built-in metrics on `matrix`, after the rounds so far."""
+        state = self._trainer.state
+        with _no_warnings():
+            return Evaluator(ALONE).built_in(
+                state.params, state.objective, matrix, state.margin(matrix), state.n_threads
+            )
+
+    def _stored_trees(self) -> ForcedTrees:
+        indices = tree_indices(self._trace, self.next_round)
+        return ForcedTrees([self._trace.model.trees[index] for index in indices])
+
+
+def tree_indices(trace: Trace, iteration: int) -> range:
+    """Return where the trees of a round are in the trace's model."""
+    if iteration >= trace.model.n_rounds:
+        raise GlassboostError(
+            f"This needs the trees of round {iteration}, but the run is not complete, and "
+            f"its model was last saved with {trace.model.n_rounds} rounds."
+        )
+    return trace.model.tree_range(iteration, iteration + 1)
+
+
+def copy_rounds(trace: Trace, model: Model, n_rounds: int) -> None:
+    """Add the trace's next rounds to `model`, until it has `n_rounds`."""
+    stored = trace.model
+    for iteration in range(model.n_rounds, n_rounds):
+        ids = tree_indices(trace, iteration)
+        model.add_round([stored.trees[i] for i in ids], [stored.tree_outputs[i] for i in ids])
+
+
+@contextmanager
+def _no_warnings() -> Iterator[None]:
+    """The recorded run has already given every warning about its data and parameters."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", GlassboostWarning)
+        yield
