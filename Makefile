@@ -2,10 +2,14 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark gpu
+.PHONY: demo quick test lint benchmark gpu
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
+
+# A few tests of each file. tests/conftest.py chooses them.
+quick: $(VENV)/.test
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --quick
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile

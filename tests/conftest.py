@@ -1,0 +1,44 @@
+"""`pytest --quick` runs a sample of the suite: the first case of the first tests in each file."""
+
+from collections import defaultdict
+from pathlib import Path
+
+QUICK_TESTS_PER_FILE = 2
+# Even one test of these takes seconds, for new processes, a JVM, a browser or a GPU compiler.
+SLOW_FILES = (
+    "cluster/test_command.py",
+    "cluster/test_dask_estimators.py",
+    "cluster/test_dask_faults.py",
+    "cluster/test_namespaces.py",
+    "cluster/test_spark.py",
+    "devices/test_cuda_build.py",
+    "devices/test_real_data.py",
+    "diff/test_baselines.py",
+    "foundation/test_kernel.py",
+    "report/test_page.py",
+    "test_docs.py",
+    "test_install.py",
+    "test_strain.py",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run a few tests of each file")
+
+
+def pytest_ignore_collect(collection_path, config):
+    slow = [Path(__file__).parent / name for name in SLOW_FILES]
+    return True if config.getoption("quick") and collection_path in slow else None
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("quick"):
+        return
+    first_cases = defaultdict(dict)
+    for item in items:
+        first_cases[item.path].setdefault(item.originalname, item)
+    chosen = {
+        item for cases in first_cases.values() for item in [*cases.values()][:QUICK_TESTS_PER_FILE]
+    }
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = [item for item in items if item in chosen]
