@@ -96,8 +96,8 @@ class Summary(Listener):
         bars = [block * round(_BAR_WIDTH * share / shares[0]) for share in shares]
         yield from _aligned(["Feature", "splits", "gain"], rows, bars)
         n_others, n_unused = len(used) - len(best), len(self._gains) - len(used)
-        rest = [f"{n_others:,} more used"] * (n_others > 0)
-        rest += [f"{n_unused:,} never used"] * (n_unused > 0)
+        counts = {"more used": n_others, "never used": n_unused}
+        rest = [f"{count:,} {what}" for what, count in counts.items() if count > 0]
         if rest:
             yield f"  ({', '.join(rest)})"
 

@@ -71,10 +71,13 @@ class _SparkEstimator(Estimator, SparkParameters):
         outcomes = complete(task, in_order(dataset, columns, n_workers), relays)
         model = self._copyValues(self._model(*job.finish(outcomes)))
         model._resetUid(self.uid)
-        # These served training alone, and would keep the model from being saved.
-        spent = ["callbacks", "xgb_model", "coll_cfg"]
-        spent += ["objective"] * callable(plain.objective) + ["eval_metric"] * bool(job.metric)
-        return model.setParams(**dict.fromkeys(spent))
+        # Only training needs these, and a model that holds them cannot be saved.
+        training_only = ["callbacks", "xgb_model", "coll_cfg"]
+        if callable(plain.objective):
+            training_only.append("objective")
+        if job.metric:
+            training_only.append("eval_metric")
+        return model.setParams(**dict.fromkeys(training_only))
 
     def _columns(self, dataset: DataFrame) -> dict[str, Column]:
         """Return what there is besides the features, by the name of `DMatrix`'s argument."""
