@@ -101,10 +101,15 @@ def write_watched(folder):
     Path(folder, "watched.pkl").write_bytes(pickle.dumps(estimator))
 
 
+def write_pickled_matrices(folder):
+    Path(folder, "matrices.pkl").write_bytes(pickle.dumps({name: matrix(name) for name in RUNS}))
+
+
 def write(folder):
     from glassboost.cli import main
 
     write_watched(folder)
+    write_pickled_matrices(folder)
     os.chdir(folder)
     expected, held_out = {}, table(1000)[0]
     for name, (params, level) in RUNS.items():

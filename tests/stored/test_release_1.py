@@ -83,6 +83,15 @@ def test_a_binary_matrix_is_the_matrix_that_was_saved(name):
     assert gb.open_trace(FIXTURES / f"trace-{name}", loaded).get("gradient", 0).any()
 
 
+@pytest.mark.parametrize("name", RUNS)
+def test_a_pickled_matrix_trains_and_slices_as_a_new_one(name):
+    loaded, made, params = unpickled("matrices")[name], matrix(name), RUNS[name][0]
+    dumps = [gb.train(params, data, 2).get_dump(with_stats=True) for data in (loaded, made)]
+    assert dumps[0] == dumps[1]
+    rows = np.arange(101)
+    assert_array_equal(cells(loaded.slice(rows, allow_groups=True)), cells(made)[rows])
+
+
 @pytest.mark.parametrize("form", ["pickle", "file"])
 def test_a_booster_keeps_its_predictions_and_attributes_and_trains_on(form):
     is_pickle = form == "pickle"

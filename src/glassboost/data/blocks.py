@@ -78,6 +78,10 @@ class SparseBlock:
     n_columns: int
     gaps: Ints = field(default_factory=lambda: np.empty((0, 2), np.int32))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A matrix that release 0.1 pickled has no `gaps`.
+        vars(self).update({"gaps": np.empty((0, 2), np.int32)} | state)
+
     @property
     def n_rows(self) -> int:
         return len(self.indptr) - 1
