@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import glassboost as gb
 from glassboost.cli.progress import Progress
 from tests.trace.payroll import cells, leaks, payroll
 
@@ -35,7 +36,9 @@ def test_the_model_beside_the_run_predicts_and_is_not_overwritten_unasked(cli, s
     cli(f"{TRAIN} --out open")
     assert "Model: run.model.json" in cli(f"{TRAIN} --level private --out run").out
 
-    assert Path("run.model.json").read_bytes() == Path("open/model.json").read_bytes()
+    beside = gb.Booster(model_file="run.model.json")
+    beside.set_attr(glassboost_run_id=None)
+    assert beside.save_raw("json") == Path("open/model.json").read_bytes()
     assert cli("predict run pay.csv").out == cli("predict open pay.csv").out
     cli("report run --data pay.csv --out report.html")
     assert leaks(Path("report.html"), secrets) == []
@@ -56,6 +59,16 @@ def test_the_model_of_another_run_is_refused(cli, secrets):
     Path("other.model.json").replace("run.model.json")
 
     assert "another run" in cli("predict run pay.csv", status=2).err
+
+
+def test_a_model_with_the_same_splits_as_the_run_that_replaced_it_is_refused(cli):
+    X, y = payroll()
+    X[["salary"]].assign(y=y).to_csv("d.csv", index=False)
+    cli("train d.csv --label y --rounds 2 --level private --out run")
+    recorder = gb.Recorder("run", "private", overwrite=True)
+    gb.train({}, gb.DMatrix(X[["salary"]], y + 1000), 2, callbacks=[recorder])
+
+    assert "another run" in cli("predict run d.csv", status=2).err
 
 
 def test_an_interrupted_private_run_keeps_its_model(cli, secrets, monkeypatch):

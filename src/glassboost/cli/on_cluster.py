@@ -11,7 +11,7 @@ from distributed import Client
 from glassboost import dask as on_dask
 from glassboost.cli.cluster_tables import ClusterTable
 from glassboost.cli.messages import say
-from glassboost.cli.runs import LayoutKeeper, model_path, recording, save_beside
+from glassboost.cli.runs import LayoutKeeper, model_path, new_run_id, recording, save_beside
 from glassboost.cli.summary import Summary
 from glassboost.data.files.layout import Layout
 from glassboost.data.files.reading import Roles
@@ -48,7 +48,8 @@ def train_on_cluster(
             say(f"The workers read {n_rows} and {n_features} from {paths[name]}.")
             evals.append((matrix, name))
         progress = EvaluationMonitor(period=max(1, rounds // 10), logger=lambda x: say(x.strip()))
-        with recording(out, level, overwrite) as recorder:
+        run_id = new_run_id()
+        with recording(out, level, overwrite, run_id=run_id) as recorder:
             result = on_dask.train(
                 client,
                 settings,
@@ -61,7 +62,7 @@ def train_on_cluster(
             )
     model = result["booster"].model
     if level == "private":
-        save_beside(model, out)
+        save_beside(model, out, run_id)
     _summarize(out, model, result["history"])
 
 

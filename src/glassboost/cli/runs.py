@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,15 +21,25 @@ if TYPE_CHECKING:
     from glassboost.trace.reader import Trace
     from glassboost.trace.recorder import Recorder
 
+# A private run's manifest and the model beside it both hold the run's id under this key.
+_RUN_ID = "glassboost_run_id"
+
+
+def new_run_id() -> str:
+    """It is random, since a digest of the model would let a reader test guesses at thresholds."""
+    return uuid.uuid4().hex
+
 
 @contextlib.contextmanager
 def recording(
-    out: Path, level: str, overwrite: bool, spelling: Spelling | None = None
+    out: Path, level: str, overwrite: bool, spelling: Spelling | None = None, run_id: str = ""
 ) -> Iterator["Recorder"]:
     """Yield the run's recorder. A new folder is removed again if the input is refused."""
     from glassboost.trace.recorder import Recorder
 
     recorder, is_new = Recorder(out, level, overwrite=overwrite), not out.exists()
+    if level == "private" and run_id:
+        recorder.annotate(details={_RUN_ID: run_id})
     if spelling is not None:
         if level == "private":  # Units are copied from cells, so they are private too.
             spelling = replace(spelling, units={})
@@ -54,7 +65,7 @@ def model_path(run: Path, level: str) -> Path:
 
 
 def private_model_file(trace: "Trace") -> Path:
-    """Return the model beside a private run, if it has the run's last trees."""
+    """Return the model beside a private run, if it has the run's id and its last trees."""
     from glassboost.model import files
 
     path = model_beside(trace.path)
@@ -67,8 +78,12 @@ def private_model_file(trace: "Trace") -> Path:
     last = [model.trees[at] for at in model.tree_range(max(model.n_rounds - 1, 0), model.n_rounds)]
     features = [feature for tree in last for feature in tree.feature[tree.left >= 0].tolist()]
     recorded = trace.select("nodes", iteration=stop - 1, stop_reason="")["feature"].to_pylist()
-    if (model.n_rounds, features) != (stop, recorded):
-        raise GlassboostError(f"{path} is the model of another run than the one in {trace.path}.")
+    run_id = trace.manifest["details"].get(_RUN_ID, "")
+    if (model.attributes.get(_RUN_ID), model.n_rounds, features) != (run_id, stop, recorded):
+        raise GlassboostError(
+            f"{path} is the model of another run than the one in {trace.path}, or was not saved "
+            "by `glassboost train`. To predict, give the right model file in place of the folder."
+        )
     return path
 
 
@@ -85,17 +100,19 @@ def check_model_destination(out: Path, level: str, overwrite: bool) -> None:
         )
 
 
-def save_beside(model: "Model", out: Path) -> None:
+def save_beside(model: "Model", out: Path, run_id: str) -> None:
     from glassboost.model import files
 
+    model = model.copy()
+    model.attributes[_RUN_ID] = run_id
     files.save(model, model_beside(out))
 
 
 class ModelKeeper(Listener):
     """Saves the model of a private run. An unfinished model never replaces an existing file."""
 
-    def __init__(self, out: Path) -> None:
-        self._out = out
+    def __init__(self, out: Path, run_id: str) -> None:
+        self._out, self._run_id = out, run_id
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
         return False
@@ -106,7 +123,7 @@ class ModelKeeper(Listener):
     def finish(self, error: BaseException | None) -> None:
         is_free = not (self._has_earlier or model_beside(self._out).exists())
         if error is None or (self._model.n_rounds and is_free):
-            save_beside(self._model, self._out)
+            save_beside(self._model, self._out, self._run_id)
 
 
 class LayoutKeeper(Listener):

@@ -128,14 +128,14 @@ def _fit(
 
         import glassboost as gb
         from glassboost.cli.progress import Progress
-        from glassboost.cli.runs import LayoutKeeper, ModelKeeper, model_path, recording
+        from glassboost.cli.runs import LayoutKeeper, ModelKeeper, model_path, new_run_id, recording
         from glassboost.cli.summary import Summary
 
-        summary = Summary()
-        with recording(out, level, overwrite, spelling) as recorder:
+        summary, run_id = Summary(), new_run_id()
+        with recording(out, level, overwrite, spelling, run_id) as recorder:
             watchers = [LayoutKeeper(layout), recorder, Progress(rounds), summary]
             if level == "private":
-                watchers.insert(0, ModelKeeper(out))
+                watchers.insert(0, ModelKeeper(out, run_id))
             gb.train(
                 settings,
                 evals[0][0],
