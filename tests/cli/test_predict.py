@@ -159,6 +159,37 @@ def test_a_model_without_category_names_is_never_scored_on_sorted_codes(cli):
 
     assert_allclose(cli("predict old.json high.parquet").frame.prediction, expected[2::3], 1e-6)
     assert_allclose(cli("predict declared d.csv").frame.prediction, expected[:-1], 1e-6)
-    assert "stores no names" in cli("predict old.json d.csv", status=2).err
+    assert "stores only the codes" in cli("predict old.json d.csv", status=2).err
     assert "cat.codes" in cli("predict old.json numbered.parquet", status=2).err
     assert "original model" in cli("predict guessed d.csv", status=2).err
+
+
+@pytest.mark.parametrize("source", ["d.csv --label y", "d.csv --label y --stream", "d.libsvm"])
+def test_python_reads_the_markers_of_the_command_line_as_missing(cli, source):
+    a = np.resize([-999, -2, -1, 1, 2, 77], 120).astype(float)
+    y = np.where((a == -999) | (a == 1) | (a == 2), 5.5, 0.5) + (a == 77) * 5
+    pd.DataFrame({"f0": a, "y": y}).to_csv("d.csv", index=False)
+    Path("d.libsvm").write_text("".join(f"{b} 0:{x}\n" for x, b in zip(a, y, strict=True)))
+    cli(f"train {source} --missing -999 --missing 77 --missing none --rounds 3 --out run")
+    booster = gb.Booster(model_file="run/model.json")
+
+    expected = booster.inplace_predict(np.where(np.isin(a, (-999, 77)), np.nan, a)[:, None])
+    assert expected[0] > expected[1]
+    assert_allclose(booster.inplace_predict(a[:, None]), expected)
+    assert_allclose(cli(f"predict run {source.split()[0]}").frame.prediction, expected, 1e-6)
+
+
+def test_numbers_that_may_be_categories_or_codes_are_refused_without_names(cli):
+    X = pd.DataFrame({"month": pd.Categorical(1 + np.arange(120) % 12)})
+    data = xgb.DMatrix(X, X.month.cat.codes % 2, enable_categorical=True)
+    booster = xgb.train({"nthread": 1}, data, 2)
+    stored = json.loads(booster.save_raw("json"))
+    del stored["learner"]["gradient_booster"]["model"]["cats"]
+    Path("old.json").write_text(json.dumps(stored))
+    codes, expected = X.assign(month=X.month.cat.codes), booster.inplace_predict(X)
+    for name, frame in {"months": X, "codes": codes, "some": codes[3:6]}.items():
+        frame.to_csv(f"{name}.csv", index=False)
+
+    assert "--codes" in cli("predict old.json months.csv", status=2).err
+    assert_allclose(cli("predict old.json codes.csv").frame.prediction, expected, 1e-6)
+    assert_allclose(cli("predict old.json some.csv --codes").frame.prediction, expected[3:6], 1e-6)

@@ -121,3 +121,24 @@ def test_subtotals_among_the_data_are_refused_if_they_add_up(cli):
     assert "Read 7 rows" in cli(f"train t.csv {line} all --doubtful-rows keep").err
     assert "Read 7 rows" in cli(f"train names.csv {line} names").err
     assert len(cli("predict all t.csv").frame) == 7
+
+
+@pytest.mark.parametrize("last_kind", ["Part", "Total"])
+def test_training_stops_at_a_total_although_other_rows_have_that_category(cli, last_kind):
+    rows = [f"{['Total', 'Part'][n % 2]},{n},{n / 2}" for n in range(1, 10)] + [f"{last_kind},10,5"]
+    write("sums.csv", "kind,a,y", *rows, "Total,55,27.5")
+    write("data.csv", "kind,a,y", *rows, "Total,7,3.5")
+    line = "train {}.csv --label y --rounds 1 --overwrite --out run"
+
+    assert "line 12" in cli(line.format("sums"), status=2).err
+    assert "Read 10 rows" in cli(line.format("sums"), "--doubtful-rows", "skip").err
+    assert "Read 11 rows" in cli(line.format("data")).err
+
+
+@pytest.mark.parametrize("word", ["Total", "Average"])
+def test_a_summary_word_among_numbers_drops_no_row_that_sums_up_nothing(cli, word):
+    train(cli)
+    write("new.csv", "id," + HEADER, f"76,{ROWS[0]}", f"66,{ROWS[1]}", f"{word},Part,x,9,9")
+
+    assert "line 4" in cli("predict run new.csv", status=2).err
+    assert len(cli("predict run new.csv --doubtful-rows keep").frame) == 3

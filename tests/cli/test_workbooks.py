@@ -101,3 +101,30 @@ def test_formulas_that_were_never_computed_are_pointed_out(cli):
     save("d.xlsx", Data=[["x", "twice", "y"], [1, "=2*A2", 1], [2, "=2*A3", 2]])
     notes = cli(f"train d.xlsx --label y --out run {QUICK}").err
     assert "'twice' has no values. If it holds formulas" in notes
+
+
+@pytest.mark.parametrize(
+    ("last", "words"),
+    [
+        (["=A3+1", "=B3+1"], "row 4: a formula has no saved result"),
+        ([5, "=B3+1"], "row 4: a formula has no saved result"),
+        (["#DIV/0!", "#DIV/0!"], "row 4"),
+    ],
+)
+def test_a_row_of_formulas_or_errors_is_neither_lost_nor_read_as_missing(cli, last, words):
+    rows = [["a", "b", "y"], [1, 2, 0.5], [3, 4, 1.5]]
+    save("d.xlsx", Data=rows)
+    save("more.xlsx", Data=[*rows, [*last, 2.5]])
+    save("new.xlsx", Notes=[], Data=[*(row[:2] for row in rows), last])
+    cli(f"train d.xlsx --label y --out run {QUICK}")
+
+    assert words in cli("predict run new.xlsx", status=2).err
+    assert words in cli(f"train more.xlsx --label y --out other {QUICK}", status=2).err
+
+
+def test_formulas_in_unused_columns_or_in_totals_need_no_result(cli):
+    save("d.xlsx", Data=[["a", "y"], [1, 0.5], [3, 1.5], ["Total", "=SUM(B2:B3)"]])
+    save("new.xlsx", Data=[["a", "twice"], [1, "=2*A2"], [3, "=2*A3"]])
+
+    assert "Read 2 rows" in cli(f"train d.xlsx --label y --out run {QUICK}").err
+    assert len(cli("predict run new.xlsx").frame) == 2

@@ -10,6 +10,8 @@ from glassboost.cli.messages import say
 from glassboost.foundation.errors import GlassboostError, counted
 
 if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix
+    from glassboost.data.files.parsed_file import ParsedFile
     from glassboost.model.ensemble import Model
 
 _ENDINGS = {"running": "was killed or is still training", "interrupted": "was interrupted"}
@@ -32,6 +34,10 @@ def predict(
         Option(metavar="N", min=1, help="Use the first N rounds. By default the best, or all."),
     ] = None,
     drop: options.Drop = None,
+    codes: Annotated[
+        bool,
+        Option("--codes", help="Where the model has no category names, the file holds its codes."),
+    ] = False,
     missing: options.Missing = None,
     sheet: options.Sheet = None,
     doubtful_rows: options.DoubtfulRows = None,
@@ -56,7 +62,10 @@ def predict(
     layout = Layout.of_model(booster.model.schema, booster.model.attributes)
     how = options.file_options(encoding, sheet, doubtful_rows, decimal, dates, missing)
     table = read_table_like(data, layout, how, load_spelling(model), False, drop or ())
-    values = booster.predict(table.matrix(), validate_features=False, iteration_range=(0, n_rounds))
+    matrix = table.matrix()
+    if not codes:
+        _check_codes(table, matrix, booster.model)
+    values = booster.predict(matrix, validate_features=False, iteration_range=(0, n_rounds))
     write_predictions(as_table(values, booster.model.objective, layout), out)
     if out is not None:
         say(f"Wrote {counted(len(values), 'prediction')} to {out}.")
@@ -116,6 +125,29 @@ def _check_finished(run: Path, found: dict[str, Any], n_rounds: int) -> None:
         f"warning: {problem}. Its model.json has {counted(n_rounds, 'round')}"
         f"{lack if n_rounds < n_recorded else ''}. Train again for the whole model."
     )
+
+
+def _check_codes(table: "ParsedFile", matrix: "DMatrix", model: "Model") -> None:
+    """Refuse numbers that may be either the names of categories or the model's codes for them."""
+    import numpy as np
+
+    from glassboost.data.files.parsed_file import ColumnFeatures
+    from glassboost.model.training_facts import facts_version
+
+    # A model of ours lacks names only if it was trained on codes, and LIBSVM has no names.
+    if facts_version(model.attributes) or not isinstance(table.features, ColumnFeatures):
+        return
+    schema = table.layout.schema
+    for column in sorted({*np.flatnonzero(schema.is_categorical).tolist()} - {*schema.categories}):
+        pages = (block.column_range(column, column + 1) for block in matrix.blocks())
+        found = np.unique(np.concatenate([page.to_sparse().values for page in pages]))
+        if not np.array_equal(found, np.arange(len(found))):  # 0, 1, 2... are their own codes.
+            raise GlassboostError(
+                f"{table.title}: column {schema.name(column)!r} is ambiguous. Its numbers, from "
+                f"{found[0]:.0f} to {found[-1]:.0f}, may be categories or their codes, and the "
+                "model stores no names for them. If they are the codes of its training, pass "
+                "--codes. If not, save the column's `cat.codes` instead, and pass --codes."
+            )
 
 
 def _check_destination(out: Path, inputs: list[Path]) -> None:

@@ -55,10 +55,16 @@ def rules_to_apply(given: Schema, model: Schema) -> MissingRules:
     # With `missing=0` the user has said that a zero, and so an absent entry, is missing.
     fills = given.open_ended and given.marker != 0
     return MissingRules(
-        tuple(marker for marker in rules.markers if marker != given.marker),
+        tuple(marker for marker in rules.markers if marker not in applied_markers(given)),
         rules.zero_edges if fills else (),
         rules.zero_is_absent,
     )
+
+
+def applied_markers(given: Schema) -> tuple[float, ...]:
+    """Return the numbers that have already been turned into missing values in a table."""
+    own = () if given.marker is None else (given.marker,)
+    return tuple(sorted({*own, *given.missing.markers}))
 
 
 def changes_key(given: Schema, model: Schema) -> tuple[Any, ...]:

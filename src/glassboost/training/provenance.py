@@ -6,7 +6,7 @@ import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import lie_in_runs
-from glassboost.data.scoring import rules_to_apply
+from glassboost.data.scoring import applied_markers, rules_to_apply
 from glassboost.foundation.arrays import Bools
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.errors import listing, warn
@@ -20,7 +20,7 @@ def remember(model: Model, dtrain: DMatrix, collective: Collective) -> None:
     The model reads `dtrain` after this as it did before.
     """
     earlier = read_facts(model.attributes, model.schema.n_columns)
-    markers = () if dtrain.schema.marker is None else (dtrain.schema.marker,)
+    markers = applied_markers(dtrain.schema)
     if earlier is None and model.n_rounds:  # Nothing is known of what the first trees saw.
         if not markers:
             return

@@ -1,7 +1,7 @@
 """LIBSVM files, whose lines hold their own label, weight and query, and no column names."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from glassboost.data.files.layout import Layout
 from glassboost.data.files.local_file import LocalFile
 from glassboost.data.files.parsed_file import ParsedFile
 from glassboost.data.files.source import listed
+from glassboost.data.files.whole_columns import numeric_markers
 from glassboost.data.libsvm import LibsvmRows, libsvm_chunks
 from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Array
@@ -19,8 +20,8 @@ from glassboost.foundation.errors import GlassboostError
 class SparseFeatures:
     """Pages of `n_columns` columns. Unless `stream`, those of the first pass are kept."""
 
-    def __init__(self, file: LocalFile, stream: bool) -> None:
-        self._file = file
+    def __init__(self, file: LocalFile, stream: bool, missing: Sequence[str]) -> None:
+        self._file, self._markers = file, np.array(numeric_markers(missing), np.float32)
         self._kept: list[Any] = []
         self.n_columns = 0
         fields: dict[str, list[Array]] = {}
@@ -38,6 +39,7 @@ class SparseFeatures:
     def pages(self) -> Iterator[Any]:
         for page in self._kept or (chunk.features for chunk in self._chunks()):
             page.resize((page.shape[0], self.n_columns))
+            page.data[np.isin(page.data, self._markers)] = np.nan
             yield page
 
     def whole(self) -> Any:
@@ -53,19 +55,22 @@ class SparseFeatures:
             raise GlassboostError(message) from None
 
 
-def read_table(file: LocalFile, stream: bool) -> ParsedFile:
-    features = SparseFeatures(file, stream)
-    return ParsedFile(file.title, Layout(Schema(features.n_columns)), features, features.targets)
+def read_table(file: LocalFile, stream: bool, missing: Sequence[str]) -> ParsedFile:
+    features = SparseFeatures(file, stream, missing)
+    layout = Layout(Schema(features.n_columns), missing=tuple(sorted(missing)))
+    return ParsedFile(file.title, layout, features, features.targets)
 
 
-def read_table_like(file: LocalFile, layout: Layout, labelled: bool, stream: bool) -> ParsedFile:
+def read_table_like(
+    file: LocalFile, layout: Layout, labelled: bool, stream: bool, missing: Sequence[str]
+) -> ParsedFile:
     """Index i is the model's column i."""
     if layout.schema.categories or layout.base_margin or (labelled and layout.labels):
         raise GlassboostError(
             f"{file.title} is a LIBSVM file, but the model needs columns with names: "
             "give CSV, .xlsx or Parquet, as in training."
         )
-    features, n_columns = SparseFeatures(file, stream), layout.schema.n_columns
+    features, n_columns = SparseFeatures(file, stream, missing), layout.schema.n_columns
     if features.n_columns > n_columns:
         beyond = f"{file.title} has feature indices up to {features.n_columns - 1}"
         if layout.schema.names:

@@ -226,12 +226,15 @@ def _judge_total(row: Row, above: Neighbours) -> Verdict | None:
     for column, word in words.items():
         if not _names_a_summary(word):
             continue
-        if above.has_category(column, word):
-            return None
-        if above.holds_values(column):
-            return certain
         data = above.without_summaries(column)
+        if above.has_category(column, word):
+            # A file to score gets an answer for the row. Training would learn from a total.
+            may_be_total = names_a_total(word) and bool(above.known.labels)
+            adds_up = may_be_total and any(_is_sum_of(numbers, rows) for rows in (above, data))
+            return doubtful if adds_up else None
         statistic = sum if names_a_total(word) else _STATISTICS[folded(word).rstrip(":")]
+        if above.holds_values(column):
+            return certain if _summarizes(numbers, data, statistic) else doubtful
         if _all_equal(numbers, data, statistic, 3) and (has_gap or has_many_figures):
             return certain
         if statistic is sum:
@@ -248,6 +251,22 @@ def _judge_total(row: Row, above: Neighbours) -> Verdict | None:
         return None
     is_certain = any(map(above.holds_values, words)) or (has_gap and has_many_figures)
     return certain if is_certain and above.are_all else doubtful
+
+
+def _is_sum_of(figures: dict[int, str], data: Neighbours) -> bool:
+    """Whether all figures are their columns' sums, or one is and is far above its terms."""
+    return _all_equal(figures, data, sum, 3) or any(
+        _all_equal({at: cell}, data, sum, 3) and _is_far_above(cell, data.column(at))
+        for at, cell in figures.items()
+    )
+
+
+def _summarizes(
+    figures: dict[int, str], data: Neighbours, statistic: Callable[[list[float]], float]
+) -> bool:
+    """Whether any figure is the `statistic` of its column. In a file to score, all must be."""
+    fits = [_all_equal({at: cell}, data, statistic, 1) for at, cell in figures.items()]
+    return any(fits) if data.known.labels else all(fits)
 
 
 def _all_equal(

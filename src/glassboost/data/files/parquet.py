@@ -52,7 +52,8 @@ class ParquetFile(Source):
             return ()  # They are their own codes.
         raise GlassboostError(
             f"{self.title}: the file does not keep the order of the categories in column {name!r}, "
-            "and the model stores no names for them. Save the column's `cat.codes` instead."
+            "and the model stores no names for them. Save the column's `cat.codes` instead, "
+            "and pass --codes."
         )
 
 

@@ -14,7 +14,8 @@ from glassboost.data.files.categories import CategoryEncoder
 from glassboost.data.files.column_types import Column, Spelling, refuse_infinite
 from glassboost.data.files.layout import Layout
 from glassboost.data.files.source import Batch, Source
-from glassboost.data.schema import CategoryNames
+from glassboost.data.files.whole_columns import numeric_markers
+from glassboost.data.schema import CategoryNames, MissingRules
 from glassboost.foundation.arrays import Array, Longs
 from glassboost.foundation.errors import GlassboostError
 
@@ -103,9 +104,11 @@ class ParsedFile:
 
         from glassboost.data.dmatrix import DMatrix
 
-        return DMatrix(
+        matrix = DMatrix(
             data, **targets, **self._naming(), nthread=n_threads, enable_categorical=True
         )
+        self._note_markers(matrix)
+        return matrix
 
     def streamed_matrix(self, max_bin: int | None, n_threads: int = 0) -> "ExtMemQuantileDMatrix":
         """A matrix whose pages lie in a temporary folder until it is closed."""
@@ -119,9 +122,16 @@ class ParsedFile:
         from glassboost.data.files.stream import PageIterator
 
         pages = PageIterator(self.features.pages, targets, self._naming())
-        return ExtMemQuantileDMatrix(
+        matrix = ExtMemQuantileDMatrix(
             pages, max_bin=max_bin, nthread=n_threads, enable_categorical=True
         )
+        self._note_markers(matrix)
+        return matrix
+
+    def _note_markers(self, matrix: "DMatrix") -> None:
+        """Record the markers that reading has applied, so that a model remembers them."""
+        if markers := numeric_markers(self.layout.missing):
+            matrix.schema = replace(matrix.schema, missing=MissingRules(markers))
 
     def _naming(self) -> dict[str, Any]:
         schema = self.layout.schema

@@ -52,7 +52,7 @@ def read_training_table(path: str | Path, roles: Roles, options: FileOptions) ->
             raise GlassboostError(f"{file.title} is a LIBSVM file, so it has no columns to name.")
         from glassboost.data.files import libsvm
 
-        return libsvm.read_table(file, options.stream)
+        return libsvm.read_table(file, options.stream, options.missing)
     source = _open_source(file, _expected_in_training(roles), options)
     if not roles.labels:
         raise GlassboostError(
@@ -107,13 +107,13 @@ def read_table_like(
     file, schema = open_file(path, options.encoding), layout.schema
     if not labelled:  # A command's one --sheet is for those of its files that have sheets.
         _check_sheet(file, options)
+    options = replace(options, missing=[*options.missing, *layout.missing])
     if file.format == "libsvm":
         from glassboost.data.files import libsvm
 
-        return libsvm.read_table_like(file, layout, labelled, options.stream)
+        return libsvm.read_table_like(file, layout, labelled, options.stream, options.missing)
     if labelled and not layout.labels:
         raise GlassboostError(f"{file.title} must be a LIBSVM file, as the training file is.")
-    options = replace(options, missing=[*options.missing, *layout.missing])
     source = _open_source(file, _expected_like(layout, labelled), options)
     features = _aligned(source, schema, drop)
     schema = _with_declared_categories(source, schema, features)

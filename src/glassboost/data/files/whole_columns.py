@@ -1,6 +1,6 @@
 """The fast path: parse a whole column with Arrow, if it has only plain numbers or ISO dates."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Literal
 
 import numpy as np
@@ -36,10 +36,16 @@ def distinct_texts(
     return ["" if text in missing else text for text in texts], encoded.indices.to_numpy()
 
 
+def numeric_markers(texts: Iterable[str]) -> tuple[float, ...]:
+    """Return the numbers among the user's markers of a missing value."""
+    cells = [cell for cell in map(read_cell, texts) if cell.kind == "number"]
+    numbers = {comma if point is None else point for _, (point, comma), _ in cells}
+    return tuple(sorted(float(n) for n in numbers if n is not None and not np.isnan(n)))
+
+
 def without_markers(source: Source, values: Doubles) -> Doubles:
     """A marker of the user's that is a number is missing however it is spelt: -999 or -999,0."""
-    cells = [cell for cell in map(read_cell, source.missing) if cell.kind == "number"]
-    markers = [comma if point is None else point for _, (point, comma), _ in cells]
+    markers = numeric_markers(source.missing)
     return np.where(np.isin(values, np.array(markers)), np.nan, values) if markers else values
 
 

@@ -4,6 +4,8 @@ import decimal
 from collections.abc import Iterator
 from datetime import date, time, timedelta
 from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +22,9 @@ from glassboost.data.files.cells import column_key, folded, read_cell
 from glassboost.data.files.grid import Expected, Grid
 from glassboost.data.files.header import HEAD_ROWS, header_among
 from glassboost.data.files.local_file import LocalFile
+from glassboost.data.files.non_data_rows import names_a_total
 from glassboost.data.files.source import Batch, listed
+from glassboost.data.files.uncomputed_cells import UncomputedCell, uncomputed_cells
 from glassboost.foundation.errors import GlassboostError, did_you_mean
 
 
@@ -33,16 +37,38 @@ class Sheet(Grid):
         if sheet.start is None:
             raise GlassboostError(f"{title} is empty.")
         self._first_row = sheet.start[0] + 1
-        self._rows = _cells_as_shown(sheet)
+        uncomputed = _uncomputed(file, sheet)
+        self._rows = _cells_as_shown(sheet, uncomputed)
         # A cell of text such as "1,5" needs a decimal mark, which the stored numbers cannot show.
         texts = {cell for row in self._rows for cell in row if isinstance(cell, str)}
         self._avoids_marks = any(map(_needs_decimal_mark, texts))
         head = [[_as_text(cell, False) for cell in row] for row in self._rows[:HEAD_ROWS]]
         super().__init__(title, header_among(head, expected.names), expected, keep)
         self.decimal_mark = None if self._avoids_marks else "."
+        self._refuse_formulas([cell for cell in uncomputed if cell.error is None])
 
     def place(self, row: int) -> str:
         return f"row {self._first_row + self._header.n_rows + row}"
+
+    def _refuse_formulas(self, formulas: list[UncomputedCell]) -> None:
+        """Without a result, a formula would be a missing value, and a row of them would be lost."""
+        rows, is_scored = self._rows[self._header.n_rows :], self._expected.is_scored
+        used = {*self._known.numeric, *self._known.categories, *self._known.labels}
+        if is_scored and not self._expected.names:
+            used = set(range(len(self.names)))
+        elif formulas and not is_scored:
+            used |= {at for row in rows for at, cell in enumerate(row) if cell != ""}
+        for number, column, _ in formulas:
+            if (row := number - self._header.n_rows) < 0:
+                continue
+            values = [cell for cell in rows[row] if cell != ""] if row < len(rows) else []
+            if not is_scored and values and names_a_total(str(values[0])):
+                continue
+            if column in used or (is_scored and not values):
+                raise GlassboostError(
+                    f"{self.title}, {self.place(row)}: a formula has no saved result. Open the "
+                    "workbook in a spreadsheet program and save it, which computes the results."
+                )
 
     def _split(self) -> Iterator[Batch]:
         rows = self._rows[self._header.n_rows :]
@@ -103,9 +129,23 @@ def _only_table(book: CalamineWorkbook, title: str, expected: Expected) -> Calam
     return only
 
 
-def _cells_as_shown(sheet: CalamineSheet) -> list[list[Any]]:
+def _uncomputed(file: LocalFile, sheet: CalamineSheet) -> list[UncomputedCell]:
+    """Return them counted from the sheet's first cell, as Calamine's rows are."""
+    top, left = sheet.start or (0, 0)
+    try:
+        with file.binary() as stream:
+            found = uncomputed_cells(stream, sheet.name)
+    except (BadZipFile, KeyError, ParseError, ValueError) as error:
+        raise GlassboostError(f"{file.title} is a damaged Excel workbook: {error}") from None
+    return [UncomputedCell(row - top, column - left, error) for row, column, error in found]
+
+
+def _cells_as_shown(sheet: CalamineSheet, uncomputed: list[UncomputedCell]) -> list[list[Any]]:
     """A cell that is merged over several rows is stored in the first, and belongs to each."""
     rows: list[list[Any]] = sheet.to_python()
+    for at, column, error in uncomputed:
+        if error and 0 <= at < len(rows) and 0 <= column < sheet.width:
+            rows[at][column] = error
     top, left = sheet.start or (0, 0)
     for (first, column), (last, _) in sheet.merged_cell_ranges or ():
         if 0 <= first - top < len(rows) and 0 <= column - left < sheet.width:
