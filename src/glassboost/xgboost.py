@@ -2,26 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Listener
 from glassboost.foundation.errors import GlassboostError, warn
-from glassboost.model import files
 from glassboost.model.ensemble import Model
-from glassboost.replaying import claims as claiming
-from glassboost.replaying.inference import Account, params_of, settle
-from glassboost.replaying.matrices import own_matrix
-from glassboost.replaying.run import Ledger, mark_input, play
-from glassboost.replaying.session import Session, trees_of
-from glassboost.replaying.source import prepared
-from glassboost.replaying.thresholds import are_cuts, used_thresholds
+from glassboost.replaying.inference import infer_plan
+from glassboost.replaying.plan import ReplayPlan
+from glassboost.replaying.run import Scores, annotate_input, replay_rounds
+from glassboost.replaying.session import Session
+from glassboost.replaying.sources.protocol import GivenParams
+from glassboost.replaying.sources.xgboost.adapter import ADAPTER
+from glassboost.replaying.sources.xgboost.matrices import training_cuts
+from glassboost.replaying.sources.xgboost.parameters import from_config, has_fixed_trees_and_cuts
+from glassboost.replaying.thresholds import splits_only_at
+from glassboost.replaying.trees import replayable, trees_of
+from glassboost.replaying.verification import Verification
 
 __all__ = ["watch"]
+
+_ORIGIN = "xgboost"
 
 
 def watch(dtrain: Any, *observers: Listener) -> Any:
@@ -48,7 +51,7 @@ def watch(dtrain: Any, *observers: Listener) -> Any:
 
 @cache
 def _callback_type() -> type:
-    """XGBoost accepts only its own base class, and need not be installed until now."""
+    """XGBoost accepts only subclasses of its own callback. It is imported only when needed."""
     try:
         from xgboost.callback import TrainingCallback
     except ImportError:
@@ -66,7 +69,7 @@ class _Watch:
         self._run: _Run | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """XGBoost's matrices cannot be pickled, which must not stop a fitted estimator's being."""
+        """A fitted estimator must stay picklable, although XGBoost's matrices are not."""
         if isinstance(self._dtrain, DMatrix):
             return watch, (self._dtrain, *self._observers)
         return _without_matrix, ()
@@ -86,13 +89,13 @@ class _Watch:
                 "`watch` follows one training, and `xgboost.cv` runs several. Watch "
                 "`xgboost.train` on one fold's rows instead."
             )
-        self._run = None  # One that XGBoost broke off ends as it is let go.
+        self._run = None  # If XGBoost broke off an earlier run, dropping it ends its observers.
         self._run = _Run(self._dtrain, self._observers, model.num_boosted_rounds())
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: Mapping[str, Any]) -> bool:
         if self._run:
-            self._run.note_settings(model)
+            self._run.note_params(model)
         return False
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Mapping[str, Any]) -> bool:
@@ -108,22 +111,28 @@ class _Watch:
         return model
 
 
+class _Live(NamedTuple):
+    plan: ReplayPlan
+    session: Session
+    verification: Verification
+
+
 class _Run:
-    """One training. It has a session only while its rounds can be followed as they come."""
+    """One training. Its rounds are replayed as they come if possible, or else at the end."""
 
     def __init__(self, dtrain: Any, observers: Sequence[Listener], first_round: int) -> None:
-        self._source, self._observers, self._first_round = dtrain, observers, first_round
-        self._data = own_matrix(dtrain)
-        mark_input(observers, dtrain)
-        self._scores: list[dict[str, dict[str, float]]] = []
-        self._live: tuple[Session, Ledger, Account] | None = None
-        self._settings: dict[str, Any] = {}
-        self._is_deferred = self._is_lost = False
+        self._dtrain, self._observers, self._first_round = dtrain, observers, first_round
+        self._data = ADAPTER.read_data(dtrain)
+        annotate_input(observers, ADAPTER.holds_bins(dtrain))
+        self._round_params = GivenParams()
+        self._scores: list[Scores] = []
+        self._live: _Live | None = None
+        self._is_deferred = self._is_abandoned = False
         self._watching = ExitStack()
 
-    def note_settings(self, booster: Any) -> None:
-        """By the end of a round, a schedule may have set the next one's."""
-        self._settings = claiming.of_config(booster.save_config()).settings
+    def note_params(self, booster: Any) -> None:
+        """Call this before a round: by its end, a schedule may have set the next round's."""
+        self._round_params = GivenParams(from_config(booster.save_config()).settings)
 
     def note_scores(self, log: Mapping[str, Any]) -> None:
         self._scores.append(
@@ -132,93 +141,64 @@ class _Run:
 
     def catch_up(self, booster: Any) -> None:
         n_rounds = booster.num_boosted_rounds()
-        if self._is_deferred or self._is_lost or n_rounds <= self._first_round:
+        if self._is_deferred or self._is_abandoned or n_rounds <= self._first_round:
             return
         with self._watching:  # An error ends the observers' run.
             self._live = self._live or self._begin(booster)
             self._is_deferred = self._live is None
-            while (
-                self._live and not self._is_lost and self._live[0].trainer.model.n_rounds < n_rounds
-            ):
-                self._follow(booster, *self._live)
+            if self._live:
+                self._replay_until(n_rounds, booster, self._live)
             self._watching = self._watching.pop_all()
 
     def finish(self, booster: Any) -> None:
         self.catch_up(booster)
         with self._watching:
-            if self._live and not self._is_lost:
-                self._live[0].trainer.model.attributes |= booster.attributes()
-                self._live[1].close()
+            if self._live and not self._is_abandoned:
+                self._live.session.trainer.model.attributes |= booster.attributes()
+                self._live.verification.finish()
         if self._is_deferred:
-            claims = claiming.of_config(booster.save_config())
-            account = settle(self._model_of(booster), self._data, claims)
-            play(
-                account, self._data, self._observers, [], "xgboost", self._first_round, self._scores
-            )
+            given, data = from_config(booster.save_config()), self._data
+            plan = infer_plan(ADAPTER, self._model_of(booster), given, data)
+            replay_rounds(plan, data, self._observers, [], _ORIGIN, self._first_round, self._scores)
 
-    def _begin(self, booster: Any) -> tuple[Session, Ledger, Account] | None:
-        claims = claiming.of_config(booster.save_config())
-        claims.settings |= self._settings
-        is_dart = any(claims.foreign.get(name) for name in ("rate_drop", "one_drop"))
-        if is_dart or claims.foreign.get("tree_method") != "hist":
+    def _begin(self, booster: Any) -> _Live | None:
+        given = from_config(booster.save_config()) | self._round_params
+        if not has_fixed_trees_and_cuts(given):
             return None
         model = self._model_of(booster)
-        cuts = self._xgboost_cuts(model, claims.settings["max_bin"])
-        if not _lie_on(cuts, model, self._first_round):
+        cuts = training_cuts(self._dtrain, self._data, model.schema, given.settings["max_bin"])
+        if not splits_only_at(cuts, trees_of(model, self._first_round)):
             return None
-        account = Account(model, cuts, claims)
-        session = Session(model, self._data, account.params, cuts, self._first_round)
-        ledger = Ledger(account, self._observers, "xgboost", has_true_cuts=True)
-        scored = self._scores[0] if self._scores else ()
-        self._watching.enter_context(session.watched_by(self._observers, [], tuple(scored)))
-        return session, ledger, account
+        plan = ReplayPlan(ADAPTER, model, cuts, given)
+        session = Session(plan, self._data, self._first_round)
+        verification = Verification(plan, self._observers, _ORIGIN, has_true_cuts=True)
+        scored = tuple(self._scores[0]) if self._scores else ()
+        self._watching.enter_context(session.watched_by(self._observers, [], scored))
+        return _Live(plan, session, verification)
 
-    def _follow(self, booster: Any, session: Session, ledger: Ledger, account: Account) -> None:
-        trainer = session.trainer
-        iteration = trainer.model.n_rounds
-        latest = self._model_of(booster[iteration : iteration + 1])
-        if not _lie_on(account.cuts, latest, 0):
-            self._abandon(iteration)
-            return
-        trainer.reconfigure(params_of(account.model, account.claims.settings | self._settings))
-        ledger.add(session.follow(latest.trees))
-        place = iteration - self._first_round
-        trainer.end_round(self._scores[place] if place < len(self._scores) else {})
+    def _replay_until(self, n_rounds: int, booster: Any, live: _Live) -> None:
+        plan, trainer = live.plan, live.session.trainer
+        for iteration in range(trainer.model.n_rounds, n_rounds):
+            trees = self._model_of(booster[iteration : iteration + 1]).trees
+            if not splits_only_at(plan.cuts, trees):
+                self._abandon(iteration)
+                return
+            trainer.reconfigure(replace(plan, given=plan.given | self._round_params).params)
+            live.verification.add_round(live.session.replay_round(trees))
+            place = iteration - self._first_round
+            trainer.end_round(self._scores[place] if place < len(self._scores) else {})
 
     def _abandon(self, iteration: int) -> None:
-        """The training itself is sound, so it goes on."""
+        """End the observers' run. Nothing is raised, because the training itself is sound."""
         message = (
-            f"In round {iteration} XGBoost split off the cuts of the matrix given to `watch`, so "
-            "it is training on another. Watching ends here; `gb.replay` takes the finished model."
+            "XGBoost is training on another matrix than the one given to `watch`: in round "
+            f"{iteration} it split at a threshold that is not one of that matrix's cuts. Watching "
+            "ends here. Give the finished model to `gb.replay`."
         )
         warn("data-mismatch", message)
-        self._is_lost, error = True, GlassboostError(message)
-        self._watching.__exit__(GlassboostError, error, None)
+        self._is_abandoned = True
+        self._watching.__exit__(GlassboostError, GlassboostError(message), None)
 
     def _model_of(self, booster: Any) -> Model:
-        return prepared(files.loads(booster.save_raw("ubj")), self._data.schema)
-
-    def _xgboost_cuts(self, model: Model, max_bin: int) -> Cuts:
-        import xgboost
-
-        found = None
-        if not isinstance(self._source, DMatrix):
-            try:
-                found = self._source.get_quantile_cut()
-            except xgboost.core.XGBoostError:  # An estimator trains on a matrix of its own.
-                found = None
-        if found is None:
-            found = xgboost.QuantileDMatrix(
-                self._data.get_data(),
-                weight=self._data.meta.row_weight(),
-                feature_types=model.schema.types,
-                enable_categorical=True,
-                max_bin=max_bin,
-            ).get_quantile_cut()
-        own = self._data.cuts(None, 1, model.schema) if model.schema.is_categorical.any() else None
-        cuts = Cuts.from_xgboost(found[0], found[1], model.schema.is_categorical)
-        return cuts.with_code_counts(np.diff(own.offsets)) if own else cuts
-
-
-def _lie_on(cuts: Cuts, model: Model, iteration: int) -> bool:
-    return bool(are_cuts(*used_thresholds(trees_of(model, iteration), cuts), cuts).all())
+        schema = self._data.schema
+        return replayable(ADAPTER.read_model(booster, GivenParams(), schema), schema)

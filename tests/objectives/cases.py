@@ -6,7 +6,8 @@ import numpy as np
 import xgboost as xgb
 
 from glassboost.data.meta import Meta
-from glassboost.foundation.params import REVISIONS, Params
+from glassboost.foundation.params import Params
+from glassboost.foundation.xgboost_releases import REVISED_FORMULAS
 from glassboost.objectives import Task, make_objective
 
 SETTINGS = [
@@ -50,7 +51,9 @@ SAMPLED_PAIRS = {
 }
 # Not in SETTINGS, since the wheel that the tests install has no such formulas.
 REVISED = [
-    s | {"formulas": REVISIONS[s["objective"]]} for s in SETTINGS if s["objective"] in REVISIONS
+    s | {"formulas": REVISED_FORMULAS[s["objective"]]}
+    for s in SETTINGS
+    if s["objective"] in REVISED_FORMULAS
 ]
 NEWER = {"objective": "reg:squaredlog1perror", "targets": 2}
 

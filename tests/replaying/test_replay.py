@@ -171,6 +171,47 @@ def test_numbered_categories_are_taken_as_codes_if_only_that_fits(replayed):
     assert is_verified(trace)
 
 
+@pytest.mark.parametrize("library", [gb, xgb], ids=["ours", "xgboost's"])
+@pytest.mark.parametrize("holes", [0.1, 0.9], ids=["dense", "sparse"])
+def test_columns_in_another_order_or_to_spare_give_the_same_trace(library, holes, replayed):
+    X, y = table(holes=holes)
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    model, _ = trained({}, frame, y)
+    shuffled = frame.assign(spare=y)[["e", "spare", "a", "f", "c", "b", "d"]]
+    plain, other, valid = (
+        library.DMatrix(each, y) for each in (frame, shuffled, frame.iloc[:, ::-1])
+    )
+
+    expected, _ = replayed(model, plain, evals=[(plain, "valid")])
+    trace, warned = replayed(model, other, evals=[(valid, "valid")])
+
+    assert is_verified(trace)
+    assert not warned
+    for name in ("nodes", "metrics", "profiles"):
+        assert str(trace.table(name).to_pylist()) == str(expected.table(name).to_pylist())
+
+
+def test_a_replay_recomputes_from_the_matrix_that_it_was_given(replayed):
+    X, y = table(coarse=True)
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    frame["a"] = pd.Categorical(np.where(X[:, 0] > 0, "up", "down"))
+    model, _ = trained({}, frame, y, enable_categorical=True)
+    data = gb.DMatrix(frame.iloc[:, ::-1], y, enable_categorical=True)
+
+    trace, _ = replayed(model, data)
+
+    assert is_verified(trace)
+    assert_allclose(gb.open_trace(trace.path, data).get("gradient", 0).ravel(), 0.5 - y, rtol=1e-6)
+
+
+def test_a_column_that_the_data_lacks_is_named(replayed):
+    X, y = table()
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+
+    with pytest.raises(gb.GlassboostError, match="the data lacks 'c'"):
+        replayed(trained({}, frame, y)[0], gb.DMatrix(frame.drop(columns="c"), y))
+
+
 def test_a_dump_without_parameters_is_found_to_be_logistic(replayed):
     model, data = trained(LOGISTIC, *table(LOGISTIC))
     dump = xgb.Booster(model_file=bytearray(model)).get_dump(with_stats=True, dump_format="json")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -12,7 +12,6 @@ from glassboost.foundation.errors import GlassboostError
 
 if TYPE_CHECKING:
     from glassboost.data.files.parsed_file import ParsedFile
-    from glassboost.data.files.reading import FileOptions
     from glassboost.model.ensemble import Model
 
 
@@ -54,12 +53,16 @@ def replay(
     """Grow a finished model again on its data, check it, and record what happens inside."""
     from glassboost.cli.runs import recording
     from glassboost.data.files.layout import ATTRIBUTE
+    from glassboost.data.files.model_order import in_model_order
     from glassboost.data.files.reading import Roles, read_table_like, read_training_table
-    from glassboost.replaying.claims import gather
+    from glassboost.replaying.run import replay_into
+    from glassboost.replaying.sources.protocol import adapter_for
+    from glassboost.replaying.summary import summary_of
     from glassboost.trace.destination import check_destination
 
     pairs = [*options.parameter_pairs(param), *([("objective", objective)] if objective else [])]
-    claims = gather(None, pairs, config)
+    adapter = adapter_for(model)
+    given = adapter.read_params(model, pairs, config)
     check_destination(out, overwrite)
     if not model.is_file():
         raise GlassboostError(f"No such model file: {model}")
@@ -68,13 +71,8 @@ def replay(
         encoding, sheet, doubtful_rows, decimal, dates, missing, skip_unlabelled
     )
     table = read_training_table(data, roles, how)
-
-    from glassboost.replaying.run import record
-    from glassboost.replaying.source import load_model
-    from glassboost.replaying.summary import summary_of
-
-    loaded = load_model(model, claims.settings, table.layout.schema)
-    table = _with_coded_label(_in_model_order(table, loaded, data, how), loaded)
+    loaded = adapter.read_model(model, given, table.layout.schema)
+    table = _with_coded_label(in_model_order(table, loaded.schema, data, how), loaded)
     loaded.attributes[ATTRIBUTE] = table.layout.to_attribute()
     tables = {"train": table}
     if valid is not None:
@@ -83,45 +81,8 @@ def replay(
     is_interval = loaded.objective["name"] == "survival:aft"
     evals = [((t.with_label_bounds() if is_interval else t).matrix(), n) for n, t in tables.items()]
     with recording(out, level.value, overwrite, table.spelling) as recorder:
-        trace = record(loaded, evals[0][0], claims, recorder, evals)
+        trace = replay_into(recorder, adapter, loaded, given, evals[0][0], evals)
     show(f"{summary_of(trace)}\nTrace: {out}")
-
-
-def _in_model_order(
-    table: "ParsedFile", model: "Model", path: str, how: "FileOptions"
-) -> "ParsedFile":
-    """Find the model's columns by name if it has names, and read its categories as such."""
-    from glassboost.data.files.reading import read_table_like
-
-    own, found = model.schema, table.layout.schema
-    if not found.names:
-        return table
-    names = own.names or found.names
-    if len(names) != own.n_columns:
-        advice = " Name the others with --weight, --qid or --drop." * (len(names) > own.n_columns)
-        raise GlassboostError(
-            f"The model takes {own.n_columns} columns by position, as it has no feature names, "
-            f"but {table.title} has {len(names)} besides the label.{advice}"
-        )
-    by_name = {found.names[column]: known for column, known in found.categories.items()}
-    numbered = {names[at]: known for at, known in own.categories.items() if int in map(type, known)}
-    # Where the model has no names, the order that the file declares comes before the sorted one.
-    by_name |= {
-        name: declared
-        for column, name in enumerate(names)
-        if own.is_categorical[column] and column not in own.categories
-        if (declared := table.declared_categories(name))
-    }
-    categories: dict[int, Any] = {
-        column: known
-        for column, name in enumerate(names)
-        if (known := (numbered | by_name).get(name))
-    }
-    types = tuple("c" if column in categories else "float" for column in range(len(names)))
-    schema = replace(found, n_columns=len(names), names=names, types=types, categories=categories)
-    if schema == found:
-        return table
-    return read_table_like(path, replace(table.layout, schema=schema), how, table.spelling, True)
 
 
 def _with_coded_label(table: "ParsedFile", model: "Model") -> "ParsedFile":

@@ -10,6 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.xgboost_releases import (
+    BASELINE_FORMULAS,
+    POISSON_STEP,
+    formulas_in,
+    release_of,
+)
 
 RawParams = Mapping[str, Any] | Iterable[tuple[str, Any]]
 # Parsed values under canonical names: only those that the user gave.
@@ -21,7 +27,7 @@ class Params:
     """Every parameter that glassboost implements, under its canonical name."""
 
     objective: str = "reg:squarederror"
-    formulas: str = "3.2"
+    formulas: str = BASELINE_FORMULAS
     eval_metric: tuple[str, ...] = ()
     disable_default_eval_metric: bool = False
     base_score: tuple[float, ...] | None = None
@@ -70,26 +76,8 @@ class Params:
     ndcg_exp_gain: bool = True
 
 
-# The XGBoost release from which an objective has other gradients or hessians than in 3.2.
-REVISIONS = {
-    **dict.fromkeys(("reg:absoluteerror", "reg:quantileerror"), "3.4"),
-    **dict.fromkeys(("reg:pseudohubererror", "multi:softprob", "multi:softmax"), "3.5"),
-    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie"), "3.5"),
-}
-# The default `max_delta_step` of "count:poisson" before its revision.
-POISSON_STEP = 0.7
-# The largest `max_cat_to_onehot`, which is the default of XGBoost 3.5.
+# The largest `max_cat_to_onehot`.
 ALWAYS_ONE_HOT = 2**32 - 1
-
-
-def release_of(formulas: str) -> tuple[int, ...]:
-    return tuple(map(int, formulas.split(".")))
-
-
-def formulas_in(release: Iterable[int], objective: str) -> str:
-    """Name the formulas by which a release trains `objective`: the release that brought them."""
-    revision = REVISIONS.get(objective, Params.formulas)
-    return revision if tuple(release) >= release_of(revision) else Params.formulas
 
 
 class Columns(Protocol):

@@ -27,10 +27,12 @@ class ForcedTrees(NamedTuple):
 
     trees : none has a pruned node, and each right child follows its sibling
     fitted_margin : (rows, outputs), where the gradients were taken, if not at the model's margin
+    steps_light_roots : their trainer gave a root its step even if `min_child_weight` stopped it
     """
 
     trees: Sequence[Tree]
     fitted_margin: Floats | None = None
+    steps_light_roots: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,7 +107,8 @@ class HistBuilder:
                 self._refit(grown, tree, output, fitted(tree), inputs.refit, eta)
 
         if forced:
-            forced.restore_stump_steps(grown, eta)
+            if inputs.forced and inputs.forced.steps_light_roots:
+                forced.restore_stump_steps(grown, eta)
             new_trees, measured, added = forced.trees, [grown], forced.weighted_values()
             grown = replace(grown, values=forced.values())
         else:

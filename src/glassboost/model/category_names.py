@@ -7,7 +7,7 @@ import numpy as np
 
 from glassboost.data.categories import INTEGER_TYPES, integer_type
 from glassboost.data.schema import CategoryNames, Schema
-from glassboost.model import versions
+from glassboost.foundation.xgboost_releases import Version, truncates_category_names
 from glassboost.model.fields import Fields
 
 # XGBoost's number for each type of integer names.
@@ -49,7 +49,7 @@ def _entry(names: Any, kind: str | None) -> tuple[dict[str, Any], list[Any]]:
 
 
 def read_category_names(
-    cats: Fields, n_columns: int, version: versions.Version | None
+    cats: Fields, n_columns: int, version: Version | None
 ) -> tuple[Schema, list[int]]:
     """Return a schema of the names, and the columns whose names their writer cut short."""
     entries = cats.children("enc", [])
@@ -59,7 +59,7 @@ def read_category_names(
     for column, entry in enumerate(entries):
         names = _text_names(entry) if "offsets" in entry else _integer_names(entry)
         if names is None or len(set(names)) < len(names):
-            can_be_cut = versions.applies("non_ascii_category_names_are_cut_short", version)
+            can_be_cut = truncates_category_names(version)
             if not (can_be_cut and "offsets" in entry and (entry.integers("values") & 128).any()):
                 raise entry.error("values", "must hold distinct integers or UTF-8 names")
             lost.append(column)

@@ -14,8 +14,8 @@ import numpy as np
 
 from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError
-from glassboost.foundation.params import POISSON_STEP, parse
-from glassboost.model import versions
+from glassboost.foundation.params import parse
+from glassboost.foundation.xgboost_releases import DUMP, POISSON_STEP
 from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields
 from glassboost.model.reader import MAX_OUTPUTS, read_document
@@ -80,7 +80,7 @@ def read_dump(dump: list[Any], supplied: Mapping[str, Any]) -> Model:
         },
         "objective": objective,
     }
-    model = read_document({"learner": learner, "version": list(versions.DUMP)}, given.values)
+    model = read_document({"learner": learner, "version": list(DUMP)}, given.values)
     model.lacks |= _NEVER_HELD - ({"weight"} if "weight_drop" in given else set())
     needed = [*_DEFAULTS, "weight_drop"] if _may_drop_trees(given) else [*_DEFAULTS]
     model.unknown = tuple(name for name in needed if name not in given)

@@ -8,7 +8,7 @@ from typing import Any
 from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError
-from glassboost.foundation.params import Params
+from glassboost.foundation.xgboost_releases import BASELINE, Version, formulas_in, release_of
 from glassboost.model.tree import Tree
 
 # The attribute in which an estimator lists its classes, as JSON, unless they are 0, 1, 2 and so on.
@@ -24,7 +24,7 @@ class Model:
     num_class : 0 unless the objective is multiclass
     tree_outputs : the output that each tree adds to; 0 for a tree with vector leaves
     iteration_indptr : where each round's trees start
-    formulas : the XGBoost release whose gradients fitted it, which its file names as the writer
+    formulas : the parameter of that name that it was trained with; by default, `writer_version`'s
     writer_version : the XGBoost release named in the file that this was read from, if any
     lacks : the fields of `Model` and `Tree` that the file did not hold, which hold placeholders
     unknown : what a dump needs to predict and was not given, by the names that it is given under
@@ -40,10 +40,19 @@ class Model:
     tree_outputs: list[int] = field(default_factory=list)
     iteration_indptr: list[int] = field(default_factory=lambda: [0])
     attributes: dict[str, str] = field(default_factory=dict)
-    formulas: str = Params.formulas
-    writer_version: tuple[int, ...] | None = None
+    formulas: str = ""
+    writer_version: Version | None = None
     lacks: frozenset[str] = frozenset()
     unknown: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.formulas:
+            self.formulas = formulas_in(self.writer_version or BASELINE, self.objective["name"])
+
+    @property
+    def version_to_write(self) -> Version:
+        """The release that a saved file names, so that a reader finds the same `formulas`."""
+        return (*release_of(self.formulas), 0)
 
     @property
     def n_outputs(self) -> int:

@@ -1,4 +1,16 @@
-"""The document that any XGBoost from 1.0 to 3.5 saves, as a model."""
+"""The document that any XGBoost from 1.0 to 3.5 saves, as a model.
+
+These changes of layout show in the file itself, so the reader goes by what it finds:
+
+    base_score        one number in text; from 3.1 a bracketed list with one for each output
+    default_left      booleans; from 1.6 integers
+    dart's weights    beside `gbtree`; in 3.3 beside `model`; from 3.4 inside `model`
+    vector leaves     in `base_weights`, with no covers or gains; from 3.2 in `leaf_weights`
+    rounds            implied by `tree_info`; from 2.0 listed in `iteration_indptr`
+    category names    signed bytes in `values`; from 3.5 unsigned ones in `utf8_bytes`
+
+Changes of meaning show only in the version number. They are in `foundation/xgboost_releases.py`.
+"""
 
 import math
 import re
@@ -13,8 +25,11 @@ from glassboost.data.limits import MAX_COLUMNS
 from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Floats, Longs
 from glassboost.foundation.errors import GlassboostError, warn
-from glassboost.foundation.params import formulas_in
-from glassboost.model import versions
+from glassboost.foundation.xgboost_releases import (
+    NEWEST_KNOWN,
+    Version,
+    stores_logitraw_intercept_as_probability,
+)
 from glassboost.model.category_names import read_category_names
 from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields
@@ -49,7 +64,6 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
         num_class=num_class,
         boost_from_average=bool(sizes.count("boost_from_average", 1, default=0)),
         attributes={key: attributes.get(key, str) for key in attributes.values},
-        formulas=formulas_in(version or versions.WRITTEN, objective["name"]),
         writer_version=version,
     )
     if facts := read_facts(model.attributes, schema.n_columns):
@@ -65,7 +79,7 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
             "this model. Without them categories are matched by code, so give the same "
             "categories as in training, in the same order.",
         )
-    if version and version[:2] > versions.NEWEST_KNOWN:
+    if version and version[:2] > NEWEST_KNOWN:
         warn(
             "newer-model",
             f"XGBoost {'.'.join(map(str, version))} wrote this model. That is newer than any "
@@ -102,9 +116,7 @@ def _objective(block: Fields) -> dict[str, Any]:
     return objective
 
 
-def _base_score(
-    sizes: Fields, n_outputs: int, objective: str, version: versions.Version | None
-) -> Floats:
+def _base_score(sizes: Fields, n_outputs: int, objective: str, version: Version | None) -> Floats:
     text = sizes.get("base_score", str)
     try:
         scores = [float(part) for part in re.sub(r"^\s*\[|\]\s*$", "", text).split(",")]
@@ -113,17 +125,14 @@ def _base_score(
     if len(scores) not in (1, n_outputs) or not all(abs(s) < 3.4028235e38 for s in scores):
         fault = f"must hold 1 or {n_outputs} finite numbers, not {reprlib.repr(text)}"
         raise sizes.error("base_score", fault)
-    rule = "logitraw_base_score_is_a_probability"
-    if objective == "binary:logitraw" and versions.applies(rule, version):
+    if objective == "binary:logitraw" and stores_logitraw_intercept_as_probability(version):
         if not all(0 < score < 1 for score in scores):
             raise sizes.error("base_score", "must be a probability in a file of this release")
         scores = [math.log(score / (1 - score)) for score in scores]
     return np.tile(np.array(scores, np.float32), n_outputs // len(scores))
 
 
-def _schema(
-    learner: Fields, contents: Fields, version: versions.Version | None
-) -> tuple[Schema, list[str]]:
+def _schema(learner: Fields, contents: Fields, version: Version | None) -> tuple[Schema, list[str]]:
     """Return the schema, and the columns whose category names could not be read."""
     n_columns = learner.child("learner_model_param").count("num_feature", MAX_COLUMNS)
     names, types = learner.texts("feature_names"), learner.texts("feature_types")

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from glassboost.foundation.arrays import Floats
-from glassboost.foundation.params import release_of
 from glassboost.model.category_names import write_category_names
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
@@ -30,7 +29,7 @@ def write_document(model: Model) -> dict[str, Any]:
         },
         "objective": model.objective,
     }
-    return {"learner": learner, "version": [*release_of(model.formulas), 0]}
+    return {"learner": learner, "version": list(model.version_to_write)}
 
 
 def _number_list(values: Floats) -> str:

@@ -1,13 +1,14 @@
-"""Each number that a model stores, beside the one that its data gives."""
+"""Compare each number that a model stores with the one that its data gives."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from glassboost.foundation.arrays import Array, Bools, Doubles, Longs, Records
 from glassboost.grow.builder import BuiltRound
-from glassboost.replaying.source import joined, left_places
+from glassboost.replaying.trees import joined, joined_left
 
 TABLE = "checks"
 # `weight` is an inner node's Newton step. It helps to tell wrong gradients from wrong parameters.
@@ -17,29 +18,41 @@ CHECK = np.dtype(
     [*[(name, "i4") for name in ("iteration", "tree", "node")], *[(q, "f4") for q in QUANTITIES]]
 )
 
-# Stored numbers are float32, and some releases also added in float32.
-RELATIVE_TOLERANCE = 2e-5
-# Another `exp` may move every row's gradient by this share of the largest one.
-_ROW_TOLERANCE = 1e-7
+
+class Tolerance(NamedTuple):
+    """How far a library's sum of gradients or hessians may be from the exact one.
+
+    of_sum : as a share of the sum, for the library's rounding
+    per_row : for each row, as a share of the largest value of any row. Another implementation
+        of `exp` moves every gradient that much.
+    """
+
+    of_sum: float
+    per_row: float
 
 
 @dataclass(eq=False)
-class Measures:
-    """The nodes of some trees, tree after tree. Sums and values are (nodes, tree outputs).
+class NodeStats:
+    """The replayed and the stored numbers of some trees' nodes, tree after tree.
+
+    Sums, values and weights are (nodes, tree outputs). The other fields are (nodes,).
 
     left : the left child's place in these arrays, or -1
-    heaviest : (nodes,), about the largest hessian of any row of the node's tree
+    n_rows, grad, hess, replayed_value : what the data gives
+    cover, value, base_weight : what the model stores
+    max_row_hess : about the largest hessian of any row in the node's tree
+    checks : `CHECK` records
     """
 
     left: Longs
     n_rows: Longs
     grad: Doubles
     hess: Doubles
-    own_value: Doubles
+    replayed_value: Doubles
     cover: Doubles
     value: Doubles
     base_weight: Doubles
-    heaviest: Doubles
+    max_row_hess: Doubles
     checks: Records
 
     @cached_property
@@ -47,11 +60,11 @@ class Measures:
         return self.left < 0
 
     def agrees(self, *quantities: str) -> bool:
-        """Whether no stored number of these kinds is off. Those that a file lacks are not."""
+        """Whether all stored numbers of these kinds agree. A kind that the file lacks agrees."""
         return not any((self.checks[name] > 1).any() for name in quantities)
 
     @classmethod
-    def join(cls, parts: list["Measures"]) -> "Measures":
+    def join(cls, parts: list["NodeStats"]) -> "NodeStats":
         starts = np.cumsum([0, *(len(part.left) for part in parts[:-1])])
         lefts = [np.where(p.is_leaf, -1, p.left + s) for p, s in zip(parts, starts, strict=True)]
         others = [name for name in cls.__annotations__ if name != "left"]
@@ -59,62 +72,69 @@ class Measures:
         return cls(np.concatenate(lefts), **arrays)
 
 
-def measure(
-    built: BuiltRound, iteration: int, reg_lambda: float, lacks: frozenset[str]
-) -> Measures:
+def compare_round(
+    built: BuiltRound,
+    iteration: int,
+    reg_lambda: float,
+    lacks: frozenset[str],
+    tolerance: Tolerance,
+) -> NodeStats:
     """Compare a round that has just been replayed with what its trees store."""
-    trees, forests = built.trees, built.measured
-    table, splits, sums, scales, weight, own_value = (
-        np.concatenate([getattr(forest, name) for forest in forests])
+    trees = built.trees
+    table, splits, sums, scales, weight, replayed_value = (
+        np.concatenate([getattr(grown, name) for grown in built.measured])
         for name in ("table", "splits", "sums", "scales", "weights", "values")
     )
-    left, n_rows, grad, hess = left_places(trees), table["n_rows"], sums[:, :, 0], sums[:, :, 1]
+    left, n_rows, grad, hess = joined_left(trees), table["n_rows"], sums[:, :, 0], sums[:, :, 1]
     cover, value, base_weight = (joined(trees, name) for name in ("cover", "value", "base_weight"))
     is_leaf = left < 0
 
-    # A fixed-point scale is chosen by the largest magnitude, and so gives that back.
+    # A fixed-point scale is chosen from the largest magnitude, which can so be recovered from it.
     largest = 2.0 ** (62 - int(n_rows[0]).bit_length()) / scales
-    slack = RELATIVE_TOLERANCE * np.abs(sums) + _ROW_TOLERANCE * n_rows[:, None, None] * largest
+    slack = tolerance.of_sum * np.abs(sums) + tolerance.per_row * n_rows[:, None, None] * largest
+    # How far an error of `slack` in the sums can move a weight, a score and a gain.
     size, curvature = np.abs(weight), np.maximum(np.abs(hess) + reg_lambda, 1e-16)
     weight_slack = (slack[:, :, 0] + size * slack[:, :, 1]) / curvature
     score_slack = (size * curvature * weight_slack).sum(axis=1)
     gain_slack = score_slack + score_slack[left] + score_slack[np.where(is_leaf, -1, left + 1)]
-    step = np.abs(own_value).max() / max(size.max(), 1e-30)
+    step = np.abs(replayed_value).max() / max(size.max(), 1e-30)
 
     checks, sizes = np.empty(len(left), CHECK), [tree.n_nodes for tree in trees]
     checks["iteration"], checks["tree"] = iteration, np.repeat(np.arange(len(trees)), sizes)
     checks["node"] = np.arange(len(left)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     checks["cover"] = _distance(cover, hess.sum(axis=1), slack[:, :, 1].sum(axis=1))
     checks["gain"] = _distance(joined(trees, "gain"), splits["gain"], gain_slack)
-    leaf_slack = step * weight_slack + RELATIVE_TOLERANCE * np.abs(own_value)
-    checks["leaf"] = _distance(value, own_value, leaf_slack).max(axis=1)
+    leaf_slack = step * weight_slack + tolerance.of_sum * np.abs(replayed_value)
+    checks["leaf"] = _distance(value, replayed_value, leaf_slack).max(axis=1)
     checks["weight"] = _distance(base_weight, weight, weight_slack).max(axis=1)
     checks["gain"][is_leaf] = checks["weight"][is_leaf] = checks["leaf"][~is_leaf] = np.nan
     for name, stored in (("cover", "cover"), ("gain", "gain"), ("weight", "base_weight")):
         if stored in lacks:
             checks[name] = np.nan
-    heaviest = np.broadcast_to(largest, sums.shape)[:, :, 1].sum(axis=1)
-    return Measures(
-        left, n_rows, grad, hess, own_value, cover, value, base_weight, heaviest, checks
+    max_row_hess = np.broadcast_to(largest, sums.shape)[:, :, 1].sum(axis=1)
+    return NodeStats(
+        left, n_rows, grad, hess, replayed_value, cover, value, base_weight, max_row_hess, checks
     )
 
 
 def gradients_agree(checks: Records) -> bool:
     """Whether these nodes were fitted to the replay's gradients, on all of their rows.
 
-    Covers vouch for hessians. Gains, leaves and weights each vouch for gradients, but also rest on
-    a rule that a release may have changed, so it is enough if most nodes have one that agrees.
+    Covers confirm the hessians. Gains, leaves and weights each confirm the gradients, but they also
+    depend on rules that a release may have changed. So it is enough if most nodes have one of the
+    three that agrees.
     """
-    vouched = (checks["gain"] <= 1) | (checks["leaf"] <= 1) | (checks["weight"] <= 1)
+    confirmed = (checks["gain"] <= 1) | (checks["leaf"] <= 1) | (checks["weight"] <= 1)
     is_split = np.isnan(checks["leaf"])
-    share = max(vouched.mean(), vouched[is_split].mean() if is_split.any() else 0)
+    share = max(confirmed.mean(), confirmed[is_split].mean() if is_split.any() else 0)
     return bool(share >= 0.5 and not (checks["cover"] > 1).any())
 
 
 def some_rows_differ(checks: Records) -> bool:
-    """Whether a root is off although nodes below it agree, which only other rows bring about.
+    """Whether a root disagrees while nodes below it agree, which means that some rows differ.
 
-    A wrong regulariser moves small nodes most, and a constraint does not bend the root's step.
+    Wrong parameters cannot cause that: a regulariser moves small nodes most, and constraints do
+    not apply to the root.
     """
     is_root = checks["node"] == 0
     is_off = is_root & (checks["weight"] > 1) & (checks["gain"] > 1)
@@ -124,6 +144,6 @@ def some_rows_differ(checks: Records) -> bool:
     )
 
 
-def _distance(stored: Array, own: Array, slack: Array) -> Doubles:
-    distance = np.abs(stored.astype(np.float64) - own) / np.maximum(slack, 1e-30)
+def _distance(stored: Array, replayed: Array, slack: Array) -> Doubles:
+    distance = np.abs(stored.astype(np.float64) - replayed) / np.maximum(slack, 1e-30)
     return np.minimum(np.nan_to_num(distance, nan=np.inf), 1e30)

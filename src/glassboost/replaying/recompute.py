@@ -22,8 +22,11 @@ from glassboost.grow.builder import ForcedTrees
 from glassboost.model.ensemble import Model
 from glassboost.model.predict import leaf_indices
 from glassboost.objectives import Task, make_objective
+from glassboost.replaying.columns import in_model_order
 from glassboost.replaying.data_check import check_data
 from glassboost.replaying.read_ahead import Slot, slots_to_keep
+from glassboost.replaying.record import ReplayRecord
+from glassboost.replaying.sources.protocol import adapter_of
 from glassboost.trace import summaries
 from glassboost.trace.reader import Trace
 from glassboost.trace.summaries import Summarizer
@@ -47,6 +50,9 @@ def open_trace(
     evals, obj : as given to `train`; needed only to recompute what depends on them
     """
     trace, recomputer = Trace(path), None
+    if trace.is_replayed and data is not None:  # As the replay took them.
+        data = in_model_order(data, trace.schema)
+        evals = [(in_model_order(matrix, trace.schema), name) for matrix, name in evals]
     if data is not None and trace.is_redacted:  # It has no model to recompute from.
         check_data(trace, data, None, thread_count(None))
     elif data is not None:
@@ -246,7 +252,10 @@ class Recomputer:
         trainer.reconfigure(self._params(trainer.model.n_rounds))
         if self._trace.manifest["origin"] != "training":
             trees = self._trees_of(trainer.model.n_rounds)
-            trainer.boost(forced=ForcedTrees(self._trace.model.trees[trees.start : trees.stop]))
+            record = ReplayRecord.of(self._trace.manifest)
+            steps = record is not None and adapter_of(record.library).steps_light_roots
+            forced = self._trace.model.trees[trees.start : trees.stop]
+            trainer.boost(forced=ForcedTrees(forced, steps_light_roots=steps))
         elif not self._trace.manifest["custom_objective"] or self._obj is None:
             trainer.boost()
         else:

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from glassboost.replaying.sources import LIBRARIES
-
 
 class Agreement(NamedTuple):
     """How many stored numbers of one kind were compared with the data, and how many agree."""
@@ -28,8 +26,9 @@ class Disagreement(NamedTuple):
 
 @dataclass(frozen=True)
 class ReplayRecord:
-    """
-    library : whose model it is, one of `sources.LIBRARIES`
+    """The facts that the other tools need in order to judge a replayed run.
+
+    library : whose model it is, by the name of its package in `sources`
     writer_version : the release of that library that saved the model, if the file says
     lacks : the fields of `Model` and `Tree` that the file did not hold, such as "cover"
     given : the names of the parameters that were given, and not contradicted by the model
@@ -67,7 +66,7 @@ class ReplayRecord:
         stored = manifest["details"].get("replay")
         if stored is None or manifest["origin"] == "training":
             return None
-        library = next(name for name in LIBRARIES if f"{name}_params" in stored)
+        (library,) = (key.removesuffix("_params") for key in stored if key.endswith("_params"))
         version, drops = stored["writer_version"], stored["drops"]
         first = stored["first_disagreement"]
         return cls(

@@ -22,6 +22,8 @@ from glassboost.foundation.threads import thread_count
 from glassboost.grow.builder import ForcedTrees
 from glassboost.model.ensemble import Model
 from glassboost.replaying.data_check import private_cuts
+from glassboost.replaying.record import ReplayRecord
+from glassboost.replaying.sources.protocol import adapter_of
 from glassboost.trace.reader import Trace
 from glassboost.training.evaluation import Evaluator
 from glassboost.training.trainer import CustomObjective, Trainer
@@ -121,7 +123,11 @@ class Regrower:
 
     def _stored_trees(self) -> ForcedTrees:
         indices = tree_indices(self._trace, self.next_round)
-        return ForcedTrees([self._trace.model.trees[index] for index in indices])
+        record = ReplayRecord.of(self._trace.manifest)
+        return ForcedTrees(
+            [self._trace.model.trees[index] for index in indices],
+            steps_light_roots=record is not None and adapter_of(record.library).steps_light_roots,
+        )
 
 
 def tree_indices(trace: Trace, iteration: int) -> range:

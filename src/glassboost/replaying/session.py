@@ -1,4 +1,4 @@
-"""A model's rounds, dictated one by one to the trainer."""
+"""Replay a model's rounds one by one, and compare each with the numbers that the model stores."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,94 +6,71 @@ from dataclasses import replace
 
 import numpy as np
 
-from glassboost.data.cuts import NO_LIMIT, Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Event, Listener, Run
-from glassboost.foundation.params import Params
-from glassboost.foundation.threads import thread_count
-from glassboost.grow.builder import RULES_VERSION, ForcedTrees
-from glassboost.grow.rules import MIN_GAIN
-from glassboost.model.ensemble import Model
-from glassboost.model.training_facts import facts_version
+from glassboost.foundation.params import Settings
+from glassboost.grow.builder import BuiltRound, ForcedTrees
 from glassboost.model.tree import Tree
-from glassboost.replaying.checks import Measures, measure
-from glassboost.replaying.dart import Drop
+from glassboost.replaying.checks import NodeStats, compare_round
+from glassboost.replaying.drops import Drop
 from glassboost.replaying.fits import rescheduled_eta
-from glassboost.replaying.source import joined
+from glassboost.replaying.plan import ReplayPlan
+from glassboost.replaying.regrow import trainer_at
 from glassboost.training.arguments import Evals
-from glassboost.training.trainer import Trainer
 
 
 class Session:
-    """Goes on from the first `first_round` rounds of `model`, on `cuts`.
+    """Starts after the first `first_round` rounds of the plan's model.
 
     follows_schedule : change `eta` in a round whose leaves are all off by one factor
     """
 
     def __init__(
-        self,
-        model: Model,
-        data: DMatrix,
-        params: Params,
-        cuts: Cuts,
-        first_round: int = 0,
-        follows_schedule: bool = False,
+        self, plan: ReplayPlan, data: DMatrix, first_round: int = 0, follows_schedule: bool = False
     ) -> None:
-        self._follows_schedule = follows_schedule
-        start = replace(model.select_rounds(range(first_round)), attributes=dict(model.attributes))
-        self.trainer = Trainer(params, data, start, cuts=cuts, rules_version=_rules_version(model))
+        self._adapter, self._follows_schedule, model = plan.adapter, follows_schedule, plan.model
+        rules = plan.adapter.rules_version(model)
+        self.trainer = trainer_at(model, first_round, data, plan.params, plan.cuts, rules)
 
     @contextmanager
     def watched_by(
         self, listeners: Sequence[Listener], evals: Evals, scored: tuple[str, ...]
     ) -> Iterator[None]:
-        """Listeners hear nothing of rows or columns that were drawn, as those are not known.
+        """Send events to `listeners`, but none of sampled rows or columns, which are not known.
 
         scored : the names of further evaluation sets, of which there are only scores
         """
-        params = self.trainer.state.params
+        params = self.trainer.params
         fractions = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
         unknown = {"sample": params.subsample < 1, "columns": min(fractions) < 1}
         hidden = {keyword for keyword, is_unknown in unknown.items() if is_unknown}
         with self.trainer.watched_by([_Relay(each, hidden, scored) for each in listeners], evals):
             yield
 
-    def follow(self, trees: Sequence[Tree], drop: Drop | None = None) -> Measures:
-        """Dictate the next round, which dart may have fitted without some earlier trees."""
-        trainer = self.trainer
-        iteration, n_threads = trainer.model.n_rounds, thread_count(trainer.state.params.nthread)
-        seen = (
-            drop.margin(trainer.model, trainer.state.objective, trainer.dtrain, n_threads)
-            if drop
-            else None
-        )
-        built = trainer.boost(forced=ForcedTrees(trees, seen))
-        found = measure(built, iteration, trainer.state.params.reg_lambda, trainer.model.lacks)
-        if self._follows_schedule and (eta := rescheduled_eta(found, trainer.state.params.eta)):
-            factor = np.float32(eta / trainer.state.params.eta)
+    def change_params(self, changes: Settings) -> None:
+        self.trainer.reconfigure(replace(self.trainer.params, **changes))
+
+    def replay_round(self, trees: Sequence[Tree], drop: Drop | None = None) -> NodeStats:
+        """Replay the next round, which dart may have fitted without some earlier trees."""
+        trainer, eta, margin = self.trainer, self.trainer.params.eta, None
+        if drop:
+            n_threads = trainer.state.n_threads
+            margin = drop.margin(trainer.model, trainer.objective, trainer.dtrain, n_threads)
+        built = trainer.boost(forced=ForcedTrees(trees, margin, self._adapter.steps_light_roots))
+        stats = self._compare(built)
+        if self._follows_schedule and (new_eta := rescheduled_eta(stats, eta)):
+            factor = np.float32(new_eta / eta)
             rescaled = [replace(grown, values=grown.values * factor) for grown in built.measured]
-            built = built._replace(measured=rescaled)
-            again = measure(built, iteration, trainer.state.params.reg_lambda, trainer.model.lacks)
-            if again.agrees("leaf"):
-                trainer.reconfigure(replace(trainer.state.params, eta=eta))
-                return again
-        return found
+            retried = self._compare(built._replace(measured=rescaled))
+            if retried.agrees("leaf"):
+                self.change_params({"eta": new_eta})
+                return retried
+        return stats
 
-
-def _rules_version(model: Model) -> int:
-    """Tell our rules from XGBoost's by the attributes or, as a dump has none, by the splits."""
-    if facts_version(model.attributes) > 1:  # These came with the second rules.
-        return RULES_VERSION
-    if not model.trees:
-        return 1
-    is_split = joined(model.trees, "left") >= 0
-    gains, thresholds = (joined(model.trees, name)[is_split] for name in ("gain", "threshold"))
-    is_ours = ((gains > 0) & (gains < MIN_GAIN / 2)) | (np.abs(thresholds) == NO_LIMIT)
-    return RULES_VERSION if is_ours.any() else 1
-
-
-def trees_of(model: Model, iteration: int) -> list[Tree]:
-    return [model.trees[index] for index in model.tree_range(iteration, iteration + 1)]
+    def _compare(self, built: BuiltRound) -> NodeStats:
+        model, reg_lambda = self.trainer.model, self.trainer.params.reg_lambda
+        iteration = model.n_rounds - 1
+        return compare_round(built, iteration, reg_lambda, model.lacks, self._adapter.tolerance)
 
 
 class _Relay(Listener):

@@ -2,11 +2,13 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 
+from glassboost.replaying.record import ReplayRecord
 from glassboost.trace.reader import Trace
 
-_STORED = {"cover": "covers", "gain": "gains", "leaf": "leaves"}
-_QUANTITIES = {
+_PLURALS = {"cover": "covers", "gain": "gains", "leaf": "leaves"}
+_KEYWORD_TITLES = {
     "intercept": "intercept",
     "prediction": "predictions",
     "gradient": "gradients",
@@ -15,44 +17,54 @@ _QUANTITIES = {
     "cuts": "cuts",
     "best_candidates": "rejected candidates",
 }
-_PARAMETERS = ("eta", "reg_lambda", "reg_alpha", "max_depth", "min_child_weight", "gamma")
+_ALWAYS_SHOWN = ("eta", "reg_lambda", "reg_alpha", "max_depth", "min_child_weight", "gamma")
 
 
 def summary_of(trace: Trace) -> str:
-    notes = trace.manifest["details"]["replay"]
-    version = ".".join(map(str, notes["writer_version"] or ()))
-    source = "a dump" if "objective" in notes["lacks"] else f"a model file of release {version}"
-    lines = [
-        f"Replayed {trace.n_iterations:,} rounds of {trace.params['objective']} from {source}."
-    ]
+    record = ReplayRecord.of(trace.manifest)
+    assert record is not None, "only a replay has a summary"
+    version = ".".join(map(str, record.writer_version or ()))
+    source = "a dump" if "objective" in record.lacks else f"a model file of release {version}"
     counts = [
-        f"{count['agree']:,} of {count['checked']:,} {_STORED[name]}"
-        for name, count in notes["agreement"].items()
-        if count["checked"]
+        f"{count.agree:,} of {count.checked:,} {_PLURALS[name]}"
+        for name, count in record.agreement.items()
+        if count.checked
     ]
-    lines.append(f"The data gives {', '.join(counts)}.")
+    lines = [
+        f"Replayed {trace.n_iterations:,} rounds of {trace.params['objective']} from {source}.",
+        f"The data gives {', '.join(counts)}.",
+    ]
     if trace.params["subsample"] < 1 and trace.provenance("gradient") == "inferred":
-        lines.append("That is as expected of trees that each saw only a sample of these rows.")
-    elif notes["drops_trees"] and not notes["drops"]:
-        need = " They need the training's config." * ("rate_drop" not in notes["given"])
-        lines.append(f"Dart's drops could not be rebuilt.{need}")
-    known = defaultdict(list)
-    for name, title in _QUANTITIES.items():
-        known[trace.provenance(name)].append(title)
+        lines.append("That is expected of trees that each saw only a sample of these rows.")
+    elif record.drops_trees and not record.drops:
+        advice = "" if "rate_drop" in record.given else " They need the training's config."
+        lines.append(f"Dart's drops could not be rebuilt.{advice}")
+
+    by_provenance = defaultdict(list)
+    for keyword, title in _KEYWORD_TITLES.items():
+        by_provenance[trace.provenance(keyword)].append(title)
+    for word, text in _parameters(trace, record):
+        by_provenance[word].append(text)
+    for word in ("verified", "given", "inferred", "unknown"):
+        if by_provenance[word]:
+            lines.append(f"  {word:8}  {', '.join(by_provenance[word])}")
+    return "\n".join(lines)
+
+
+def _parameters(trace: Trace, record: ReplayRecord) -> Iterator[tuple[str, str]]:
+    """Yield how each parameter is known, and its text."""
     changes = trace.table("rounds")["changed_params"].to_pylist()
     by_round = [trace.params | json.loads(text) for text in changes]
-    for name in dict.fromkeys([*_PARAMETERS, *notes["inferred"]]):
-        values = [params.get(name) for params in by_round]
+    for name in dict.fromkeys([*_ALWAYS_SHOWN, *record.inferred]):
+        if name in record.library_params:
+            yield "inferred", f"{name}={record.inferred[name]}"
+            continue
+        word, values = trace.provenance(name), [params.get(name) for params in by_round]
         if any(value != values[0] for value in values):
-            known[trace.provenance(name)].append(f"{name} by round ({values[0]} to {values[-1]})")
-        elif name in notes["given"] and trace.provenance(name) == "inferred":
-            known["given"].append(f"{name}={trace.params[name]}")
-        elif trace.provenance(name) == "unknown" and name != "tree_method":
-            known["unknown"].append(name)
+            yield word, f"{name} by round ({values[0]} to {values[-1]})"
+        elif word == "inferred" and name in record.given:
+            yield "given", f"{name}={trace.params[name]}"
+        elif word == "unknown":
+            yield word, name
         else:
-            word = "inferred" if name == "tree_method" else trace.provenance(name)
-            known[word].append(f"{name}={notes['inferred'].get(name, trace.params.get(name))}")
-    words = ("verified", "given", "inferred", "unknown")
-    return "\n".join(
-        lines + [f"  {word:8}  {', '.join(known[word])}" for word in words if known[word]]
-    )
+            yield word, f"{name}={record.inferred.get(name, trace.params.get(name))}"

@@ -1,17 +1,13 @@
-"""A model keeps only the cuts that it used. These are what stands in for the rest."""
+"""The cuts to replay on. A model holds only those that it used, as its thresholds."""
 
 import numpy as np
 
-from glassboost.data.blocks import DenseBlock, offsets_of
+from glassboost.data.blocks import offsets_of
 from glassboost.data.cuts import NO_LIMIT, Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Array, Bools, Floats
 from glassboost.model.tree import Tree
-from glassboost.replaying.source import joined
-
-_N_PROBES = 16
-# Before 1.6, `approx` put each cut this far below a value.
-_NUDGE = 2e-6
+from glassboost.replaying.trees import joined
 
 
 def used_thresholds(trees: list[Tree], cuts: Cuts) -> tuple[Array, Floats]:
@@ -23,25 +19,30 @@ def used_thresholds(trees: list[Tree], cuts: Cuts) -> tuple[Array, Floats]:
     return features[is_inner], thresholds[is_inner]
 
 
-def are_cuts(features: Array, thresholds: Floats, cuts: Cuts) -> Bools:
+def splits_only_at(cuts: Cuts, trees: list[Tree]) -> bool:
+    return bool(_are_cuts(*used_thresholds(trees, cuts), cuts).all())
+
+
+def _are_cuts(features: Array, thresholds: Floats, cuts: Cuts) -> Bools:
     count = cuts.n_cuts_up_to(features, thresholds)
     return (count > 0) & (cuts.values[cuts.offsets[features] + count - 1] == thresholds)
 
 
 def stand_in_cuts(own: Cuts, trees: list[Tree], data: DMatrix) -> Cuts:
-    """Return `own` with every threshold among them, each in place of the next cut above it.
+    """Return our `own` cuts of the data, with each threshold in place of the next cut above it.
 
-    So histograms stay as small as in training. In a column of few values the two are equivalent.
+    Replacing cuts, not adding them, keeps histograms as small as in training. In a column of few
+    values, a threshold and the cut that it replaces split the rows alike.
     """
     ends = own.offsets[1:] - 1
     if data.meta.weight is not None and not data.meta.weight.all():
-        # Rows without weight may lie beyond the ends, yet must take their turns like the others.
+        # Rows of weight 0 may lie outside the cuts' range, and must still reach the right leaf.
         values, is_numeric = own.values.copy(), ~own.is_categorical
         values[ends[is_numeric]] = NO_LIMIT
         own = Cuts(own.offsets, values, is_numeric * -NO_LIMIT, own.is_categorical)
     features, thresholds = used_thresholds(trees, own)
     above = own.offsets[features] + own.n_cuts_up_to(features, thresholds)
-    is_own, keep = are_cuts(features, thresholds, own), np.ones(len(own.values), bool)
+    is_own, keep = _are_cuts(features, thresholds, own), np.ones(len(own.values), bool)
     keep[above[~is_own]] = False
     keep[above[is_own] - 1] = keep[ends] = True
 
@@ -53,21 +54,3 @@ def stand_in_cuts(own: Cuts, trees: list[Tree], data: DMatrix) -> Cuts:
     is_new = np.concatenate([[True], (owners[1:] != owners[:-1]) | (values[1:] != values[:-1])])
     offsets = offsets_of(np.bincount(owners[is_new]))
     return Cuts(offsets, values[is_new], own.floors, own.is_categorical)
-
-
-def lie_between_values(trees: list[Tree], cuts: Cuts, data: DMatrix) -> bool:
-    """Whether thresholds are midpoints, as the exact method's are. The others' are values."""
-    features, thresholds = (array[:_N_PROBES] for array in used_thresholds(trees, cuts))
-    is_value = np.zeros(len(features), bool)
-    for block in data.blocks():
-        for at in np.flatnonzero(~is_value):
-            if isinstance(block, DenseBlock):
-                column = block.values[:, features[at]]
-            else:
-                column = block.values[block.indices == features[at]]
-            # A threshold is most often met early, and a column of a large table is slow to read.
-            is_value[at] = any(
-                (np.abs(part - thresholds[at]) <= _NUDGE).any()
-                for part in np.array_split(column, 1 + len(column) // 100_000)
-            )
-    return bool(len(features) and is_value.mean() < 0.7)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from glassboost.foundation.errors import GlassboostError, warn
-from glassboost.foundation.params import ALIASES, Params, Settings, formulas_in, parse
+from glassboost.foundation.params import ALIASES, Params, Settings, parse
+from glassboost.foundation.xgboost_releases import BASELINE, POISSON_STEP, formulas_in
 from glassboost.model.ensemble import Model
 from glassboost.objectives.block import block_of, params_of_block
 
-_XGBOOST_VERSION = [3, 2, 0]
 _UPDATER = "grow_quantile_histmaker"
 _GENERIC = ("device", "nthread", "seed")
 _LEARNER = ("disable_default_eval_metric", "multi_strategy", "objective")
@@ -82,6 +82,12 @@ def settings_of_model(model: Model) -> Settings:
     return parse(implied)
 
 
+def has_default_max_delta_step(model: Model) -> bool:
+    """Whether the model's `max_delta_step` is Poisson's default, which other `formulas` lack."""
+    step = params_of_block(model.objective).get("max_delta_step")
+    return model.formulas == Params.formulas and step == POISSON_STEP
+
+
 def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) -> str:
     """Return the document in XGBoost's layout, where every parameter is text."""
     tree_param = _section(params, _TREE) | {"refresh_leaf": "1", "sparse_threshold": "0.2"}
@@ -123,14 +129,14 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
         "metrics": [block_of(name, _METRIC_SECTIONS.get(name), params) for name in metric_names],
         "objective": model.objective,
     }
-    return json.dumps({"learner": learner, "version": _XGBOOST_VERSION}, sort_keys=True)
+    return json.dumps({"learner": learner, "version": BASELINE}, sort_keys=True)
 
 
 def read_config(config: str) -> Settings:
     """Return the parameters in a configuration that either library wrote."""
     try:
         document = json.loads(config)
-        learner, release = document["learner"], document.get("version", _XGBOOST_VERSION)
+        learner, release = document["learner"], document.get("version", BASELINE)
         formulas = formulas_in(release, learner["objective"]["name"])
         trees, model_param = learner["gradient_booster"], learner["learner_model_param"]
         # Comes first, to refuse by name the boosters whose sections differ.

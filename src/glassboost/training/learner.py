@@ -12,13 +12,17 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema, check_features
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError
-from glassboost.foundation.params import POISSON_STEP, Params, Settings, resolve
+from glassboost.foundation.params import Params, Settings, resolve
 from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
 from glassboost.objectives import make_objective, params_of_block
 from glassboost.training import provenance
 from glassboost.training.arguments import Evals
-from glassboost.training.configuration import settings_of_model, warn_of_unused
+from glassboost.training.configuration import (
+    has_default_max_delta_step,
+    settings_of_model,
+    warn_of_unused,
+)
 from glassboost.training.environment import OpenEndedRun, environment_listeners
 from glassboost.training.evaluation import (
     CustomMetric,
@@ -67,8 +71,8 @@ class Learner:
     def load(self, model: Model) -> None:
         kept = {name: value for name, value in self.settings.items() if name not in _OF_ONE_MODEL}
         self.settings = kept | settings_of_model(model)
-        if model.formulas == Params.formulas and _has_poissons_default_step(model):
-            del self.settings["max_delta_step"]  # As a default, it gives way to other `formulas`.
+        if has_default_max_delta_step(model):
+            del self.settings["max_delta_step"]
         self.model, self.blank = model, False
         self.release()
 
@@ -222,10 +226,6 @@ class Learner:
         if not np.array_equal(base_score, self.model.base_score):
             self.model.base_score, self.model.boost_from_average = base_score, False
             self.release()  # Every cached margin starts from the old intercept.
-
-
-def _has_poissons_default_step(model: Model) -> bool:
-    return params_of_block(model.objective).get("max_delta_step") == POISSON_STEP
 
 
 def _check_shape(model: Model, settings: Settings) -> None:

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from glassboost.foundation.params import Params
 from glassboost.grow.gpu.device import Buffer, Device
 from glassboost.grow.gpu.source import Loss, tiles_in
-from glassboost.objectives import Objective, Task
+from glassboost.objectives import Objective, Task, revised
 from glassboost.objectives.multiclass import Softprob
 from glassboost.objectives.pointwise import Pointwise
 
@@ -27,7 +26,7 @@ def write_pairs(
 ) -> None:
     n_rows, n_outputs = margin.shape
     task.require_shape(margin, objective.n_outputs(task.meta), objective.name)  # type: ignore[arg-type]
-    has_kernel = objective.params.formulas == Params.formulas
+    has_kernel = not isinstance(objective, revised.KINDS)
     if has_kernel and isinstance(objective, Softprob):
         held = task.remember((device, "classes"), lambda: _hold(device, task.label, task.weight))
         device.launch("softmax_pairs", tiles_in(n_rows), margin, n_rows, n_outputs, *held, out)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from glassboost.model.ensemble import Model
 from glassboost.replaying.record import ReplayRecord
+from glassboost.replaying.sources import LIBRARIES
 
 
 @dataclass(frozen=True)
@@ -44,21 +45,21 @@ class KnownChange(NamedTuple):
 
 def known_changes(stage: str, a: ReplayedRun, b: ReplayedRun) -> list[str]:
     """Return a line of advice for each change that could make these runs part at `stage`."""
-    if a.record.library != b.record.library:
+    library, first, second = a.record.library, a.record.writer_version, b.record.writer_version
+    if library != b.record.library or library not in LIBRARIES or not (first and second):
         return []
     # Not through the adapter, which imports Numba: a diff of two traces starts without it.
-    releases = import_module(f"{__package__}.{a.record.library}.releases")
-    old, new = sorted((a, b), key=releases.release_of_run)
-    lines = []
-    for change in releases.KNOWN_CHANGES:
-        is_between = releases.release_of_run(
-            old
-        ) <= change.last_without and change.first_with <= releases.release_of_run(new)
-        if change.stage == stage and is_between and change.affects(old):
-            before, after = (
-                ".".join(map(str, v)) for v in (change.last_without, change.first_with)
-            )
-            lines.append(
-                f"Known change: between {releases.TITLE} {before} and {after}, {change.text}"
-            )
-    return lines
+    releases = import_module(f"{__package__}.{library}.releases")
+    older_run = a if first <= second else b
+    old, new = sorted((first[:2], second[:2]))
+    return [
+        f"Known change: between {releases.TITLE} {_text(change.last_without)} and "
+        f"{_text(change.first_with)}, {change.text}"
+        for change in releases.KNOWN_CHANGES
+        if change.stage == stage and old <= change.last_without and change.first_with <= new
+        if change.affects(older_run)
+    ]
+
+
+def _text(release: tuple[int, int]) -> str:
+    return ".".join(map(str, release))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from glassboost.model import versions
+from glassboost.foundation.xgboost_releases import BASELINE, Version
 from glassboost.replaying.sources.changes import KnownChange, ReplayedRun
 
 TITLE = "XGBoost"
@@ -11,8 +11,9 @@ _NO_WAY_BACK = "No parameter brings the old behaviour back: pin the release, or 
 _OLD_START = "Pass the old model's base_score to start as before."
 
 
-def release_of_run(run: ReplayedRun) -> tuple[int, ...]:
-    return (run.record.writer_version or versions.WRITTEN)[:2]
+def is_one_hot_by_default(release: Version | None) -> bool:
+    """Whether a split takes one category unless `max_cat_to_onehot` says otherwise."""
+    return (release or BASELINE) >= (3, 5)
 
 
 def _objective(*prefixes: str) -> Callable[[ReplayedRun], bool]:

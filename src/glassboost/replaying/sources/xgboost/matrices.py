@@ -1,12 +1,15 @@
-"""XGBoost's matrices, read into ours."""
+"""XGBoost's matrices and their cuts, read into ours."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
+from glassboost.data.schema import Schema
 
-# XGBoost gives every matrix back as CSR. One with this share of its cells present was dense.
+# XGBoost gives every matrix back as CSR. With this share of its cells present, it is made dense.
 _DENSE_SHARE = 0.25
 _ROW_FIELDS = ("weight", "base_margin", "label_lower_bound", "label_upper_bound")
 
@@ -17,7 +20,7 @@ def holds_bins(matrix: Any) -> bool:
     return not isinstance(matrix, DMatrix) and any("Quantile" in kind for kind in kinds)
 
 
-def own_matrix(matrix: Any) -> Any:
+def read_matrix(matrix: Any) -> Any:
     """Return one of XGBoost's matrices as ours, and anything else as it is."""
     if isinstance(matrix, DMatrix) or not hasattr(matrix, "get_data"):
         return matrix
@@ -37,3 +40,26 @@ def own_matrix(matrix: Any) -> Any:
         feature_types=matrix.feature_types,
         enable_categorical=True,
     )
+
+
+def training_cuts(matrix: Any, data: DMatrix, schema: Schema, max_bin: int) -> Cuts:
+    """Return the cuts on which XGBoost's `hist` is training. `data` is `read_matrix(matrix)`."""
+    import xgboost
+
+    found = None
+    if not isinstance(matrix, DMatrix):
+        # This one has no cuts if an estimator is training, as that makes a matrix of its own.
+        with suppress(xgboost.core.XGBoostError):
+            found = matrix.get_quantile_cut()
+    if found is None:
+        found = xgboost.QuantileDMatrix(
+            data.get_data(),
+            weight=data.meta.row_weight(),
+            feature_types=schema.types,
+            enable_categorical=True,
+            max_bin=max_bin,
+        ).get_quantile_cut()
+    cuts = Cuts.from_xgboost(found[0], found[1], schema.is_categorical)
+    if not schema.is_categorical.any():
+        return cuts
+    return cuts.with_code_counts(np.diff(data.cuts(None, 1, schema).offsets))

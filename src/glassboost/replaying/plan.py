@@ -1,0 +1,52 @@
+"""How a model is taken to have been trained, and so how it is replayed."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from glassboost.data.cuts import Cuts
+from glassboost.foundation.params import Params, Settings
+from glassboost.model.ensemble import Model
+from glassboost.replaying.drops import Drop
+from glassboost.replaying.sources.protocol import Adapter, GivenParams
+
+
+@dataclass(frozen=True, eq=False)
+class ReplayPlan:
+    """A model with all else that is needed to replay it.
+
+    cuts : they include each of the model's thresholds
+    inferred : the parameters that were worked out from the model. They override `given`.
+    drops : what dart dropped in each round, if that could be recovered
+    changes : the parameters that change during training, by the round in which they do
+    """
+
+    adapter: Adapter
+    model: Model
+    cuts: Cuts
+    given: GivenParams
+    inferred: dict[str, Any] = field(default_factory=dict)
+    drops: list[Drop] | None = None
+    changes: dict[int, Settings] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> Settings:
+        """The parameters of glassboost's trainer that were given or inferred."""
+        ours = {k: v for k, v in self.inferred.items() if k in Params.__annotations__}
+        return self.given.settings | ours
+
+    @property
+    def library_params(self) -> dict[str, Any]:
+        """The other parameters that were given or inferred."""
+        others = {k: v for k, v in self.inferred.items() if k not in Params.__annotations__}
+        return self.given.library_params | others
+
+    @property
+    def params(self) -> Params:
+        return self.adapter.resolve_params(self.model, self.settings)
+
+    @property
+    def drops_trees(self) -> bool:
+        return self.adapter.drops_trees(self.model, self.library_params)
+
+    def with_inferred(self, inferred: dict[str, Any]) -> "ReplayPlan":
+        return replace(self, inferred=self.inferred | inferred)

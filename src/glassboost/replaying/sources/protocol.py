@@ -1,0 +1,126 @@
+"""All that the replay engine asks of a library."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
+
+from glassboost.data.cuts import Cuts
+from glassboost.data.dmatrix import DMatrix
+from glassboost.data.schema import Schema
+from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params, RawParams, Settings
+from glassboost.model.ensemble import Model
+from glassboost.replaying.checks import Tolerance
+from glassboost.replaying.drops import DropHistory
+from glassboost.replaying.sources import LIBRARIES
+
+# A library's saved configuration: a path, its text, or that text parsed.
+Config = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class GivenParams:
+    """The parameters that a model is said to have been trained with. The replay tests them.
+
+    settings : those that glassboost's trainer has, parsed and under its names
+    library_params : the others, such as a limit on a leaf's row count, under the library's names.
+        The engine only records them, and hands them back to the adapter.
+    """
+
+    settings: Settings = field(default_factory=dict)
+    library_params: dict[str, Any] = field(default_factory=dict)
+
+    def __or__(self, other: "GivenParams") -> "GivenParams":
+        return GivenParams(
+            self.settings | other.settings, self.library_params | other.library_params
+        )
+
+
+class OtherRelease(NamedTuple):
+    """The settings that give the gradients of another release than the one that saved a model."""
+
+    settings: Settings
+    is_earlier: bool
+
+
+class Adapter(Protocol):
+    """Reads a library's objects into ours, and says how the library trains.
+
+    library : its package's name here, which traces store
+    accepts : what `recognises` accepts, as words for an error message
+    tolerance : how closely its stored numbers match exact sums
+    steps_light_roots : a root that is lighter than `min_child_weight` may have a leaf other than 0
+    """
+
+    library: str
+    accepts: str
+    tolerance: Tolerance
+    steps_light_roots: bool
+
+    def recognises(self, source: Any) -> bool:
+        """Whether `source`, a path or an object that the user gave as the model, is its own."""
+
+    def read_params(
+        self, source: Any, params: RawParams | Config | None, config: Config | None
+    ) -> GivenParams:
+        """Join what `source`, `config` and `params` say. Each overrides those before it."""
+
+    def read_model(self, source: Any, given: GivenParams, schema: Schema) -> Model:
+        """Return the model, with `given` and the data's `schema` filling in what the file lacks.
+
+        In a `Model` a row goes left if its float32 value is below the threshold. A library that
+        compares in another way, such as `<=` on doubles, converts its thresholds here.
+        """
+
+    def read_data(self, data: Any) -> Any:
+        """Return one of the library's matrices as a `DMatrix`, and anything else unchanged."""
+
+    def holds_bins(self, data: Any) -> bool:
+        """Whether `read_data` can recover only each value's bin edge, not the value."""
+
+    def resolve_params(self, model: Model, settings: Settings) -> Params:
+        """Complete `settings` with the library's defaults. What the model holds overrides them."""
+
+    def rules_version(self, model: Model) -> int:
+        """Return the version of the grower's rules that is nearest to the model's trainer's."""
+
+    def infer_from_splits(
+        self, model: Model, given: GivenParams, data: DMatrix, cuts: Cuts
+    ) -> dict[str, Any]:
+        """Return the parameters, of either kind, that were not given but show in the splits.
+
+        cuts : glassboost's own for `data`
+        """
+
+    def other_release(self, params: Params) -> OtherRelease | None:
+        """Return what to try if the data does not give the model's numbers with `params`."""
+
+    def other_readings(self, model: Model, given: GivenParams) -> Iterator[Model]:
+        """Yield the model with each other objective or intercept that its file could mean."""
+
+    def drops_trees(self, model: Model, library_params: Mapping[str, Any]) -> bool:
+        """Whether the model is dart, whose rounds were each fitted without some earlier trees."""
+
+    def drop_histories(
+        self, model: Model, params: Params, library_params: Mapping[str, Any]
+    ) -> Iterator[DropHistory]:
+        """Yield each sequence of dart's drops that the library could have drawn for this model."""
+
+
+def adapter_of(library: str) -> Adapter:
+    if library not in LIBRARIES:
+        raise GlassboostError(f"This glassboost cannot replay the models of {library!r}.")
+    adapter: Adapter = import_module(f"{__package__}.{library}.adapter").ADAPTER
+    return adapter
+
+
+def adapter_for(source: Any) -> Adapter:
+    """Return the adapter of the library whose model `source` is."""
+    adapters = [adapter_of(library) for library in LIBRARIES]
+    for adapter in adapters:
+        if adapter.recognises(source):
+            return adapter
+    accepted = ", or ".join(adapter.accepts for adapter in adapters)
+    raise GlassboostError(f"The model must be a path, or {accepted}, not {type(source).__name__}.")

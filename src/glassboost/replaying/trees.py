@@ -1,0 +1,75 @@
+"""A model's trees, in the form that a replay needs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glassboost.data.schema import Schema
+from glassboost.foundation.arrays import Longs
+from glassboost.foundation.errors import GlassboostError
+from glassboost.model.ensemble import Model
+from glassboost.model.tree import Tree
+from glassboost.replaying.columns import joint_schema
+
+_BY_NODE = ("feature", "threshold", "default_left", "gain", "value", "base_weight", "cover")
+
+
+def replayable(model: Model, schema: Schema) -> Model:
+    """Return the model with its nodes numbered as the grower's, and the data's `schema` added."""
+    if not model.trees:
+        raise GlassboostError("The model has no trees, so there is nothing to replay.")
+    width, n_parallel = model.trees[0].n_outputs, model.num_parallel_tree
+    outputs = np.arange(model.n_outputs // width * n_parallel) // n_parallel
+    for iteration in range(model.n_rounds):
+        ids = model.tree_range(iteration, iteration + 1)
+        is_regular = model.tree_outputs[ids.start : ids.stop] == outputs.tolist()
+        if not is_regular or any(model.trees[index].n_outputs != width for index in ids):
+            raise GlassboostError(
+                f"Round {iteration} of the model does not have {n_parallel} tree(s) of one kind "
+                "for each output, as a replay needs. Check `num_parallel_tree` and `num_class`."
+            )
+    trees = [_compacted(tree) for tree in model.trees]
+    return replace(model.copy(), trees=trees, schema=joint_schema(model, schema))
+
+
+def _compacted(tree: Tree) -> Tree:
+    """Close the gaps that pruning left among the ids, and put siblings side by side."""
+    splits = np.flatnonzero(tree.left >= 0)
+    if not tree.pruned and (tree.right[splits] == tree.left[splits] + 1).all():
+        return tree
+    splits = splits[np.argsort(tree.left[splits])]
+    old = np.concatenate([[0], np.column_stack([tree.left[splits], tree.right[splits]]).ravel()])
+    new = np.full(tree.n_nodes + 1, -1, np.int32)  # The last entry maps the id -1 to itself.
+    new[old] = np.arange(len(old))
+    return replace(
+        tree,
+        left=new[tree.left[old]],
+        right=new[tree.right[old]],
+        categories={int(new[node]): codes for node, codes in tree.categories.items()},
+        pruned=(),
+        **{name: getattr(tree, name)[old] for name in _BY_NODE},
+    )
+
+
+def trees_of(model: Model, iteration: int) -> list[Tree]:
+    return [model.trees[index] for index in model.tree_range(iteration, iteration + 1)]
+
+
+def joined(trees: list[Tree], name: str) -> Any:
+    """Return one field of all the trees' nodes, tree after tree."""
+    return np.concatenate([getattr(tree, name) for tree in trees])
+
+
+def joined_left(trees: list[Tree]) -> Longs:
+    """Return where in `joined` arrays each node's left child is, or -1."""
+    sizes, left = [tree.n_nodes for tree in trees], joined(trees, "left")
+    return np.where(left < 0, -1, left + np.repeat(np.cumsum(sizes) - sizes, sizes))
+
+
+def max_depth_of(trees: list[Tree]) -> int:
+    sizes, left = [tree.n_nodes for tree in trees], joined_left(trees)
+    level, depth = np.cumsum(sizes) - sizes, 0
+    while len(lefts := left[level][left[level] >= 0]):
+        level, depth = np.concatenate([lefts, lefts + 1]), depth + 1
+    return depth

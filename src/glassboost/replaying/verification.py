@@ -1,0 +1,147 @@
+"""Collect the checks of a whole replay, and report the result to the trace and to the user."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from glassboost.events import Listener
+from glassboost.foundation.arrays import Records
+from glassboost.foundation.errors import warn
+from glassboost.replaying import provenance, subsampling
+from glassboost.replaying.checks import CHECK, TABLE, NodeStats, gradients_agree, some_rows_differ
+from glassboost.replaying.plan import ReplayPlan
+from glassboost.replaying.record import Agreement, Disagreement, ReplayRecord
+from glassboost.trace.recorder import Recorder
+
+_REPORTED = ("cover", "gain", "leaf")
+_ROUNDS_TESTED_FOR_SAMPLING = 3
+
+
+class Verification:
+    """Until `finish`, the recorders' manifests say that nothing is verified.
+
+    origin : the manifest's word for where the run comes from
+    has_true_cuts : the plan's cuts are the trainer's own, not stand-ins
+    """
+
+    def __init__(
+        self,
+        plan: ReplayPlan,
+        listeners: Sequence[Listener],
+        origin: str,
+        has_true_cuts: bool = False,
+    ) -> None:
+        self._plan, self._origin, self._has_true_cuts = plan, origin, has_true_cuts
+        self._recorders = [each for each in listeners if isinstance(each, Recorder)]
+        self._checks: list[Records] = []
+        self._first_rounds: list[NodeStats] = []
+        self._annotate(np.empty(0, CHECK), provenance.Fit((), False, False))
+
+    def add_round(self, stats: NodeStats) -> None:
+        self._checks.append(stats.checks)
+        if len(self._first_rounds) < (1 if self._plan.drops_trees else _ROUNDS_TESTED_FOR_SAMPLING):
+            self._first_rounds.append(stats)
+
+    def finish(self) -> None:
+        checks, is_sampled = np.concatenate(self._checks), self._is_sampled()
+        confirmed, iterations = _confirmed_rounds(checks), checks["iteration"]
+        is_complete = confirmed == (range(iterations[0], iterations[-1] + 1),)
+        is_complete = is_complete and not some_rows_differ(checks)
+        self._annotate(checks, provenance.Fit(confirmed, is_complete, is_sampled))
+        columns = {name: pa.array(checks[name], from_pandas=True) for name in CHECK.names or ()}
+        for recorder in self._recorders:
+            recorder.add_table(TABLE, pa.table(columns))
+        _warn_of_disagreement(self._plan, checks, is_sampled)
+
+    def _is_sampled(self) -> bool:
+        stats, params = NodeStats.join(self._first_rounds), self._plan.params
+        if not subsampling.is_random_sample(stats, params):
+            return False
+        # The size of the leaves is evidence only if `eta` is known.
+        return not (
+            "eta" in self._plan.settings and subsampling.leaves_are_too_small(stats, params)
+        )
+
+    def _annotate(self, checks: Records, fit: provenance.Fit) -> None:
+        plan = self._plan
+        for recorder in self._recorders:
+            known = provenance.of_parameters(plan, fit, checks)
+            known |= provenance.of_keywords(plan, fit, self._has_true_cuts)
+            recorder.annotate(self._origin, known, _record(plan, checks, fit).to_details())
+
+
+def _record(plan: ReplayPlan, checks: Records, fit: provenance.Fit) -> ReplayRecord:
+    return ReplayRecord(
+        library=plan.adapter.library,
+        writer_version=plan.model.writer_version,
+        lacks=plan.model.lacks,
+        given=frozenset({*plan.given.settings, *plan.given.library_params} - {*plan.inferred}),
+        inferred=plan.inferred,
+        library_params=plan.library_params,
+        drops_trees=plan.drops_trees,
+        drops=tuple(drop.dropped for drop in plan.drops) if plan.drops else None,
+        confirmed_rounds=fit.confirmed_rounds,
+        agreement={
+            name: Agreement(int((~np.isnan(checks[name])).sum()), int((checks[name] <= 1).sum()))
+            for name in _REPORTED
+        },
+        first_disagreement=_first_disagreement(checks),
+    )
+
+
+def _confirmed_rounds(checks: Records) -> tuple[range, ...]:
+    spans: list[range] = []
+    for of_round in np.split(checks, np.flatnonzero(np.diff(checks["iteration"])) + 1):
+        if gradients_agree(of_round):
+            iteration = int(of_round["iteration"][0])
+            start = spans.pop().start if spans and spans[-1].stop == iteration else iteration
+            spans.append(range(start, iteration + 1))
+    return tuple(spans)
+
+
+def _first_disagreement(checks: Records) -> Disagreement | None:
+    is_off = np.column_stack([checks[name] > 1 for name in _REPORTED])
+    if not is_off.any():
+        return None
+    row, quantity = np.argwhere(is_off)[0]
+    iteration, tree, node = (int(checks[name][row]) for name in ("iteration", "tree", "node"))
+    return Disagreement(iteration, tree, node, _REPORTED[quantity])
+
+
+def _warn_of_disagreement(plan: ReplayPlan, checks: Records, is_sampled: bool) -> None:
+    if plan.drops_trees and not plan.drops:  # Only the first round, which drops nothing, can agree.
+        checks = checks[checks["iteration"] == checks["iteration"][0]]
+    first = _first_disagreement(checks)
+    if first is None:
+        return
+    if is_sampled:
+        if "subsample" in plan.inferred:
+            warn(
+                "rows-sampled",
+                f"The model's covers hold about {plan.params.subsample:.0%} of these rows. "
+                "Either it was trained with `subsample`, or on only a part of this data.",
+            )
+    elif not gradients_agree(checks):
+        warn(
+            "data-mismatch",
+            "This data does not give the numbers that the model stores. The first that differs is "
+            f"the {first}. Check that it is the data that trained the model: rows, column order, "
+            "labels, weights and offsets. If it is, the model was fitted to other gradients: those "
+            "of a custom objective, or of a release that computed them differently. Gradients and "
+            "sums are marked unknown.",
+        )
+    elif some_rows_differ(checks):
+        warn(
+            "data-mismatch",
+            "Some rows had other labels, offsets or gradients in training. This data gives most "
+            f"of the numbers that the model stores, but not the {first}. Gradients and sums are "
+            "marked unknown.",
+        )
+    else:
+        warn(
+            "replay-unverified",
+            "The data fits the model, but some gains or leaves do not. The first that differs is "
+            f"the {first}. A parameter or constraint was not given or changed during training, or "
+            "the release had another rule.",
+        )
