@@ -1,7 +1,7 @@
-"""The vocabulary of watching: events, their record types, and those who listen.
+"""The events that training emits, their record types, and the listeners that receive them.
 
-The trainer asks its `Audience` whether anyone wants a keyword before it builds the payload, so
-what nobody watches costs nothing.
+The trainer asks its `Dispatcher` whether a listener wants a keyword before it builds the array,
+so an event that nobody wants costs nothing.
 """
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -72,7 +72,7 @@ def node_dtype(n_tree_outputs: int) -> np.dtype[Any]:
 
     On a leaf the split fields describe the best refused split (`feature` is -1 if there is none),
     and `admitted_at` is the value of the parameter named in `stop_reason` that would allow it.
-    `n_undrawn` counts the features that column sampling kept from an evaluated node, and
+    `n_undrawn` counts the features that column sampling excluded at an evaluated node, and
     `undrawn_digest` is the CRC-32 of their numbers.
     """
     shape = () if n_tree_outputs == 1 else (n_tree_outputs,)
@@ -108,11 +108,11 @@ class Event:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """What a listener learns before the first event.
+    """The facts about a run that a listener is given before the first event.
 
     params : every parameter, resolved, as JSON values
     model : the `model.ensemble.Model` that grows as rounds end
-    first_iteration : not 0 when training goes on from an earlier model
+    first_iteration : not 0 when training continues an earlier model
     rules_version : see `grow.builder.RULES_VERSION`
     """
 
@@ -128,9 +128,9 @@ class Run:
 
 
 class Listener:
-    """The base of all that watches a run. It wants every event until told otherwise."""
+    """The base class of everything that watches a run. By default it wants every event."""
 
-    # False promises to be done with each array when `handle` returns, which saves a copy.
+    # Set this to False if no array is used after `handle` returns. That saves a copy.
     keeps_arrays = True
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
@@ -152,14 +152,14 @@ class Listener:
         """Called after a round's last event."""
 
     def finish(self, error: BaseException | None) -> None:
-        """Called last if `start` returned, with the error that cut the run short, if any."""
+        """Called last if `start` returned, with the error that ended the run, if any."""
 
 
 class Observer(Listener):
     """Call `handler(event)` for the chosen keywords, iterations and depths; None chooses all.
 
     A filter acts on the events that have its coordinate: `iterations` does not hide `input`, and
-    `depths` does not hide `gradient`. The work behind a hidden event is not done.
+    `depths` does not hide `gradient`. A hidden event is not computed.
     """
 
     def __init__(
@@ -204,7 +204,7 @@ def _call_with_shape(handler: Callable[..., object], event: Event) -> None:
 
 
 def state_after(error: BaseException | None) -> str:
-    """Name the way that a run ended, given what `Listener.finish` is given."""
+    """Return the state of a run that ended with `error`, as `Listener.finish` receives it."""
     if error is None:
         return "complete"
     return "failed" if isinstance(error, Exception) else "interrupted"
@@ -230,8 +230,8 @@ def chosen_numbers(numbers: Iterable[int] | int | None, name: str) -> Container[
     return frozenset(chosen)
 
 
-class Audience:
-    """All listeners of one run, as the trainer sees them."""
+class Dispatcher:
+    """Sends one run's events to the listeners that want them. It is false if there are none."""
 
     def __init__(self, listeners: Sequence[Listener] = (), rank: int | None = None) -> None:
         self._listeners = listeners
@@ -242,7 +242,7 @@ class Audience:
         return bool(self._listeners)
 
     def wants(self, keyword: str, iteration: int | None = None, depth: int | None = None) -> bool:
-        return bool(self._listeners and self._wanting(keyword, iteration, depth))
+        return bool(self._listeners and self._listeners_for(keyword, iteration, depth))
 
     def emit(
         self,
@@ -255,8 +255,11 @@ class Audience:
         dataset: str | None = None,
         borrowed: bool = False,
     ) -> None:
-        """Deliver `build()` to those who want it. `borrowed` marks memory that is in use."""
-        listeners = self._wanting(keyword, iteration, depth)
+        """Send `build()` to the listeners that want it. If none does, `build` is not called.
+
+        borrowed : the trainer will reuse the array, so listeners that keep arrays need a copy
+        """
+        listeners = self._listeners_for(keyword, iteration, depth)
         if not listeners:
             return
         array = build()
@@ -288,7 +291,9 @@ class Audience:
             finally:
                 self.finish(error)
 
-    def _wanting(self, keyword: str, iteration: int | None, depth: int | None) -> list[Listener]:
+    def _listeners_for(
+        self, keyword: str, iteration: int | None, depth: int | None
+    ) -> list[Listener]:
         return [
             listener
             for listener in self._listeners

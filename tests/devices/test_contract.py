@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glassboost as gb
-from glassboost.events import Audience
+from glassboost.events import Dispatcher
 from glassboost.foundation.collective import ALONE
 from glassboost.foundation.params import resolve
 from glassboost.grow.columns import Columns
@@ -62,7 +62,7 @@ class Bench:
             found = backend.read_histograms(nodes.table["buffer"][batch])
             self.histograms |= zip(batch.tolist(), found[:, 0], strict=True)
 
-        probes = Probes(Audience(), self.params, self.schema, 0, [0], False)
+        probes = Probes(Dispatcher(), self.params, self.schema, 0, [0], False)
         probes.evaluated = evaluated
         columns = Columns(self.params, self.cuts.n_features, None, 0, [0])
         rules = Rules.of(self.params)

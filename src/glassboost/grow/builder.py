@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from glassboost.data.binned import BinnedMatrix
-from glassboost.events import Audience
+from glassboost.events import Dispatcher
 from glassboost.foundation.arrays import Bools, Floats, Ints, Records
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Held
@@ -49,7 +49,7 @@ class RoundInputs:
     params: Params
     pairs: Held
     margin: Held
-    audience: Audience
+    dispatcher: Dispatcher
     gain_scale: GainScale
     refit: Refit | None = None
     explain_roots: bool = False

@@ -63,7 +63,7 @@ class HistBuilder:
         # Forced trees do not depend on the sums, so those may as well be exact.
         refine = self._rules_version > 1 or inputs.forced is not None
         scales = self._sampler.scales(inputs.pairs, inputs.iteration, refine)
-        step = 1 if follows_nodes(inputs.audience, inputs.iteration) else self._side_by_side
+        step = 1 if follows_nodes(inputs.dispatcher, inputs.iteration) else self._side_by_side
         groups, stop = [], 0
         for floor, alike in groupby(floors.tolist()):
             start, stop = stop, stop + len(list(alike)) * inputs.params.num_parallel_tree
@@ -88,7 +88,7 @@ class HistBuilder:
             gradients = replace(gradients, factors=inputs.gain_scale.factors)
         columns = Columns(params, cuts.n_features, self._feature_weights, iteration, trees)
         probes = Probes(
-            inputs.audience, params, self._schema, iteration, trees, inputs.explain_roots
+            inputs.dispatcher, params, self._schema, iteration, trees, inputs.explain_roots
         )
         masks = cache(lambda: np.asarray(gradients.fitted))
 
@@ -117,7 +117,7 @@ class HistBuilder:
         self._backend.add_leaves(
             grown.nodes, grown.slots[leaves], added[leaves], outputs, inputs.margin
         )
-        if inputs.audience:
+        if inputs.dispatcher:
             tree_ends = probes.finisher(grown, lambda tree: self._positions(grown, tree))
             for tree in range(len(trees)):
                 if tree:  # Late, so that each tree's events stay together.

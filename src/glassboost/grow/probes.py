@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from glassboost.data.schema import Schema
-from glassboost.events import CANDIDATE, Audience
+from glassboost.events import CANDIDATE, Dispatcher
 from glassboost.foundation.arrays import Bools, Doubles, Ints, Longs, Records
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend
@@ -19,9 +19,11 @@ from glassboost.grow.rules import COLUMN_SAMPLE
 from glassboost.grow.shortlist import Shortlist
 
 
-def follows_nodes(audience: Audience, iteration: int) -> bool:
+def follows_nodes(dispatcher: Dispatcher, iteration: int) -> bool:
     """Whether nodes must be evaluated tree after tree, and only once they have their ids."""
-    return audience.wants("histogram", iteration) or audience.wants("split_candidates", iteration)
+    return dispatcher.wants("histogram", iteration) or dispatcher.wants(
+        "split_candidates", iteration
+    )
 
 
 class Probes:
@@ -29,38 +31,38 @@ class Probes:
 
     def __init__(
         self,
-        audience: Audience,
+        dispatcher: Dispatcher,
         params: Params,
         schema: Schema,
         iteration: int,
         trees: Sequence[int],
         explain_roots: bool,
     ) -> None:
-        self._audience, self._params, self._schema = audience, params, schema
+        self._dispatcher, self._params, self._schema = dispatcher, params, schema
         self._iteration, self._trees, self._explain_roots = iteration, trees, explain_roots
-        self.follow_nodes = follows_nodes(audience, iteration)
-        self._ranks = audience.wants("best_candidates", iteration)
-        self._explains_all = self._ranks or audience.wants("tree", iteration)
+        self.follow_nodes = follows_nodes(dispatcher, iteration)
+        self._ranks = dispatcher.wants("best_candidates", iteration)
+        self._explains_all = self._ranks or dispatcher.wants("tree", iteration)
         self._shortlist = Shortlist()
         shares = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
         self._notes_draws = min(shares) < 1 and any(
-            audience.wants(keyword, iteration) for keyword in ("node", "tree")
+            dispatcher.wants(keyword, iteration) for keyword in ("node", "tree")
         )
         self._undrawn: dict[int, tuple[int, int]] = {}
 
     def want_refusals(self, nodes: Nodes, batch: Longs) -> bool:
         if self._explains_all or (self._explain_roots and batch[0] < nodes.n_trees):
             return True
-        return bool(self._audience) and any(
-            self._audience.wants(keyword, self._iteration, depth)
+        return bool(self._dispatcher) and any(
+            self._dispatcher.wants(keyword, self._iteration, depth)
             for depth in set(nodes.table["depth"][batch].tolist())
             for keyword in ("node", "split_candidates")
         )
 
     def tree_begins(self, tree: int, fitted: Callable[[int], Bools], columns: Columns) -> None:
         where = (self._iteration, self._trees[tree])
-        self._audience.emit("sample", lambda: fitted(tree), *where)
-        self._audience.emit("columns", lambda: columns.of_tree(tree).astype(np.int32), *where)
+        self._dispatcher.emit("sample", lambda: fitted(tree), *where)
+        self._dispatcher.emit("columns", lambda: columns.of_tree(tree).astype(np.int32), *where)
 
     def evaluated(
         self, nodes: Nodes, batch: Longs, candidates: Candidates, backend: Backend
@@ -81,14 +83,14 @@ class Probes:
         """Return what emits a finished tree's events. The trees share the work behind them."""
         records = cache(lambda: self._node_records(grown))
         ranked = cache(lambda: self._shortlist.by_tree(grown.nodes, self._schema))
-        emit = self._audience.emit
+        emit = self._dispatcher.emit
 
         def record(at: int) -> Records:
             return records()[at, ...]
 
         def tree_ends(tree: int) -> None:
             where, span = (self._iteration, self._trees[tree]), grown.span(tree)
-            if self._audience.wants("node", self._iteration):
+            if self._dispatcher.wants("node", self._iteration):
                 for node, depth in enumerate(grown.table["depth"][span].tolist()):
                     emit("node", partial(record, span.start + node), *where, node, depth)
             emit("tree", lambda: records()[span], *where)
@@ -129,5 +131,5 @@ class Probes:
             return records
 
         where = (self._iteration, self._trees[tree], node, depth)
-        self._audience.emit("histogram", histogram, *where)
-        self._audience.emit("split_candidates", split_candidates, *where)
+        self._dispatcher.emit("histogram", histogram, *where)
+        self._dispatcher.emit("split_candidates", split_candidates, *where)

@@ -13,7 +13,7 @@ import numpy as np
 
 from glassboost import events
 from glassboost.data.dmatrix import DMatrix
-from glassboost.events import Audience, Event, Listener, Observer
+from glassboost.events import Dispatcher, Event, Listener, Observer
 from glassboost.foundation.arrays import Array, Floats
 from glassboost.foundation.errors import GlassboostError, GlassboostWarning
 from glassboost.foundation.params import Params, resolve
@@ -111,7 +111,7 @@ class Recomputer:
         if keyword == "row_key":
             return self._profiler.row_keys
         seen: list[Event] = []
-        announce_given(Audience([Observer(seen.append, keyword)]), self._data, self._trace.schema)
+        announce_given(Dispatcher([Observer(seen.append, keyword)]), self._data, self._trace.schema)
         pages = [event.array for event in seen]
         if len(pages) <= 1:
             return pages[0] if pages else None

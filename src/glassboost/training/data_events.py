@@ -14,7 +14,7 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.data.fingerprint import meta_columns
 from glassboost.data.profile import Profiler
 from glassboost.data.schema import Schema
-from glassboost.events import Audience
+from glassboost.events import Dispatcher
 from glassboost.foundation.arrays import Floats, Longs, Records
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError
@@ -34,7 +34,7 @@ def profiler_of(
 
 
 def announce_data(
-    audience: Audience,
+    dispatcher: Dispatcher,
     dtrain: DMatrix,
     evals: Evals,
     binned: BinnedMatrix,
@@ -43,9 +43,9 @@ def announce_data(
     collective: Collective = ALONE,
 ) -> None:
     """Emit the keywords from `input` to `quantile_sketch`. `schema` is the model's."""
-    if not audience:
+    if not dispatcher:
         return
-    announce_given(audience, dtrain, schema)
+    announce_given(dispatcher, dtrain, schema)
     cuts = binned.cuts
 
     @cache
@@ -77,17 +77,17 @@ def announce_data(
         totals = profile.bin_totals(binned, weight[:, 0], n_threads, collective)
         return profile.sketch_table(cuts, totals)
 
-    audience.emit("row_key", lambda: profiler(dtrain).row_keys)
-    audience.emit("float32_merges", lambda: dtrain.float32_merges)
+    dispatcher.emit("row_key", lambda: profiler(dtrain).row_keys)
+    dispatcher.emit("float32_merges", lambda: dtrain.float32_merges)
     for keyword in ("dataset_profile", "profile", "meta_profile", "bin_counts", "overlap"):
         for data, name in [(dtrain, None), *evals]:
             if keyword != "overlap" or data is not dtrain:
-                audience.emit(keyword, partial(build, keyword, data), dataset=name)
-    audience.emit("quantile_sketch", sketch)
+                dispatcher.emit(keyword, partial(build, keyword, data), dataset=name)
+    dispatcher.emit("quantile_sketch", sketch)
 
 
 def announce_outcome(
-    audience: Audience,
+    dispatcher: Dispatcher,
     dtrain: DMatrix,
     evals: Evals,
     objective: Objective,
@@ -97,7 +97,7 @@ def announce_outcome(
     has_loss: bool = True,
 ) -> None:
     """Emit `calibration` and `worst_rows` of the final model, for each set that has labels."""
-    if not (audience.wants("calibration") or audience.wants("worst_rows")):
+    if not (dispatcher.wants("calibration") or dispatcher.wants("worst_rows")):
         return
 
     @cache
@@ -111,11 +111,11 @@ def announce_outcome(
             return found
         fit = outputs, label, task.weight
         is_finite = not task.anywhere(not np.isfinite(outputs).all())
-        if audience.wants("calibration") and is_finite and not is_interval:
+        if dispatcher.wants("calibration") and is_finite and not is_interval:
             found["calibration"] = outcome.calibration(
                 *fit, objective.params.num_class > 1, collective
             )
-        if audience.wants("worst_rows") and has_loss:
+        if dispatcher.wants("worst_rows") and has_loss:
             # An evaluation set may have labels that only a custom metric understands.
             with suppress(GlassboostError):
                 found["worst_rows"] = outcome.worst_rows(
@@ -126,19 +126,19 @@ def announce_outcome(
     for keyword in ("calibration", "worst_rows"):
         for data, name in [(dtrain, None), *evals]:
             if keyword in records_of(data):
-                audience.emit(keyword, records_of(data)[keyword].view, dataset=name)
+                dispatcher.emit(keyword, records_of(data)[keyword].view, dataset=name)
 
 
-def announce_given(audience: Audience, dtrain: DMatrix, schema: Schema) -> None:
+def announce_given(dispatcher: Dispatcher, dtrain: DMatrix, schema: Schema) -> None:
     """Emit what the matrix was given: the keywords from `input` to `group`."""
-    if audience.wants("input"):
+    if dispatcher.wants("input"):
         for block in dtrain.blocks(schema):
             if isinstance(block, DenseBlock):
-                audience.emit("input", block.values.view, borrowed=dtrain.out_of_core)
+                dispatcher.emit("input", block.values.view, borrowed=dtrain.out_of_core)
             else:
-                audience.emit("input", block.to_scipy)
-    if any(map(audience.wants, ("label", "weight", "offset", "label_bounds"))):
+                dispatcher.emit("input", block.to_scipy)
+    if any(map(dispatcher.wants, ("label", "weight", "offset", "label_bounds"))):
         for role, columns in meta_columns(dtrain.meta).items():
-            audience.emit(role, columns.ravel if role == "weight" else columns.view)
+            dispatcher.emit(role, columns.ravel if role == "weight" else columns.view)
     if dtrain.meta.group_ptr is not None:
-        audience.emit("group", dtrain.meta.group_ptr.copy)
+        dispatcher.emit("group", dtrain.meta.group_ptr.copy)

@@ -65,9 +65,9 @@ class OpenEndedRun:
 
     def end(self, error: BaseException | None = None) -> None:
         self._finalizer.cancel()
-        audience = self._trainer.unwatch()
+        dispatcher = self._trainer.unwatch()
         if self._process == os.getpid():  # A forked child leaves its parent's files alone.
-            audience.finish(error)
+            dispatcher.finish(error)
 
     def _end_unasked(self) -> None:
         # The collector may run on the trace's writing thread, which `end` waits for.

@@ -10,7 +10,7 @@ import numpy as np
 
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.dmatrix import DMatrix
-from glassboost.events import GRADIENT_PAIR, METRIC, Audience, Run
+from glassboost.events import GRADIENT_PAIR, METRIC, Dispatcher, Run
 from glassboost.foundation.arrays import Floats
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
@@ -22,24 +22,24 @@ from glassboost.training.state import ModelState
 
 
 class RunEvents:
-    """Tells an `audience` that is not empty about one run."""
+    """Tells a `dispatcher` that is not empty about one run."""
 
     def __init__(
         self,
-        audience: Audience,
+        dispatcher: Dispatcher,
         state: ModelState,
         dtrain: DMatrix,
         evals: Sequence[tuple[DMatrix, str]],
         collective: Collective,
         custom_objective: bool,
     ) -> None:
-        self.audience, self._state, self._dtrain, self._evals = audience, state, dtrain, evals
+        self.dispatcher, self._state, self._dtrain, self._evals = dispatcher, state, dtrain, evals
         self._collective, self._custom_objective = collective, custom_objective
         self._told_params = state.params
 
     def run_begins(self, binned: BinnedMatrix, rules_version: int) -> None:
-        state, model, audience = self._state, self._state.model, self.audience
-        audience.start(
+        state, model, dispatcher = self._state, self._state.model, self.dispatcher
+        dispatcher.start(
             Run(
                 _as_json(state.params),
                 model,
@@ -53,18 +53,18 @@ class RunEvents:
             )
         )
         data = self._dtrain, self._evals, binned, model.schema
-        announce_data(audience, *data, state.n_threads, self._collective)
-        audience.emit("intercept", lambda: state.objective.link(model.base_score).copy())
+        announce_data(dispatcher, *data, state.n_threads, self._collective)
+        dispatcher.emit("intercept", lambda: state.objective.link(model.base_score).copy())
 
     def tell_params(self) -> None:
         """Tell of the parameters, if they have changed."""
         if self._state.params != self._told_params:
             self._told_params = self._state.params
-            self.audience.reconfigure(_as_json(self._told_params))
+            self.dispatcher.reconfigure(_as_json(self._told_params))
 
     def round_begins(self, held_margin: Held, held_pairs: Held, task: Task | None) -> None:
         """`task` is None where the caller brought the gradients, which have no loss."""
-        emit = partial(self.audience.emit, iteration=self._state.model.n_rounds)
+        emit = partial(self.dispatcher.emit, iteration=self._state.model.n_rounds)
         margin, pairs = (
             cache(lambda: np.asarray(held_margin)),
             cache(lambda: np.asarray(held_pairs)),
@@ -79,15 +79,15 @@ class RunEvents:
     def round_ends(self, scores: Mapping[str, Mapping[str, float]]) -> None:
         iteration = self._state.model.n_rounds - 1
         for data, name in [(self._dtrain, None), *self._evals]:
-            self.audience.emit("output", partial(self._output, data), iteration, dataset=name)
+            self.dispatcher.emit("output", partial(self._output, data), iteration, dataset=name)
         for name, values in scores.items():
             records = partial(np.array, list(values.items()), METRIC)
-            self.audience.emit("metric", records, iteration, dataset=name)
-        self.audience.end_round(iteration)
+            self.dispatcher.emit("metric", records, iteration, dataset=name)
+        self.dispatcher.end_round(iteration)
 
     def run_ends(self) -> None:
         announce_outcome(
-            self.audience,
+            self.dispatcher,
             self._dtrain,
             self._evals,
             self._state.objective,

@@ -11,7 +11,7 @@ from glassboost.config import get_config
 from glassboost.data.binned import BinnedMatrix, ColumnShare
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
-from glassboost.events import Audience, Listener
+from glassboost.events import Dispatcher, Listener
 from glassboost.foundation.arrays import Array, Floats, on_host
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError
@@ -124,7 +124,7 @@ class Trainer:
             state.params,
             pairs,
             margin,
-            self._events.audience if self._events else Audience(),
+            self._events.dispatcher if self._events else Dispatcher(),
             self._gain_scale(),
             refit,
             explain_roots=is_own and iteration == 0,
@@ -175,16 +175,16 @@ class Trainer:
         """Start `listeners`, and send them the events up to the first round."""
         binned, self._events = self._boosting.binned, None
         peers = binned.peers if isinstance(binned, ColumnShare) else self._collective
-        if audience := Audience(listeners, peers.rank if peers is not ALONE else None):
+        if dispatcher := Dispatcher(listeners, peers.rank if peers is not ALONE else None):
             self._events = RunEvents(
-                audience, self.state, self.dtrain, evals, self._collective, self.custom_objective
+                dispatcher, self.state, self.dtrain, evals, self._collective, self.custom_objective
             )
             self._events.run_begins(binned, self._rules_version)
 
-    def unwatch(self) -> Audience:
-        """Send no more events. Return the audience, which is yet to finish."""
+    def unwatch(self) -> Dispatcher:
+        """Send no more events. Return the dispatcher, which is yet to finish."""
         events, self._events = self._events, None
-        return events.audience if events else Audience()
+        return events.dispatcher if events else Dispatcher()
 
     @property
     def is_watched(self) -> bool:
