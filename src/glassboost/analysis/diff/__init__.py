@@ -1,18 +1,22 @@
-"""Where two runs first part, and why. One different split changes all later trees, so the search
-ends at the first divergence."""
+"""Where two runs first part, and why.
+
+One different split changes all later trees, so the search in `stages` ends at the first divergence.
+"""
 
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from glassboost.analysis.diff import context, private, replayed
+from glassboost.analysis.diff import context
+from glassboost.analysis.diff.caveats import with_caveats
 from glassboost.analysis.diff.context import Effect
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import draws_at_random
-from glassboost.analysis.diff.sides import Side
+from glassboost.analysis.diff.rounds import has_replay
 from glassboost.analysis.diff.stages import Search
 from glassboost.analysis.result import Result
+from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import GlassboostError, counted
 from glassboost.replaying.recompute import open_trace
 from glassboost.trace.private_view import shareable
@@ -32,7 +36,7 @@ class Diff(Result):
     """The comparison of run A with run B.
 
     first : None if the runs are the same
-    hidden : further differences, which `first` does not bring about
+    hidden : further differences, which `first` does not cause
     effects : how far the final metrics moved
     notes : what differs without being a divergence, and what limits the comparison
     may_be_noise : whether the runs differ and draw at random, so that `retrain` is worth a try
@@ -49,7 +53,7 @@ class Diff(Result):
         return self.describe()
 
     def describe(self, with_offer: bool = True) -> str:
-        """Return the explanation. The offer is that of retraining, for runs that may be noise."""
+        """Return the explanation. `with_offer` suggests retraining if it may be seed noise."""
         if self.first is None:
             rounds = counted(self._traces[0].iterations.stop, "round")
             lines = [f"The runs are the same: no divergence in {rounds}."]
@@ -111,26 +115,21 @@ def diff(a: TraceOrPath, b: TraceOrPath) -> Diff:
     """
     traces = _opened(a), _opened(b)
     is_private = any(trace.is_redacted for trace in traces)
-    x, y = map(Side, "AB", shareable(traces) if is_private else traces)
-    if not (x.has_begun and y.has_begun) and x.trace.iterations.stop == y.trace.iterations.stop:
+    x, y = map(RunView, shareable(traces) if is_private else traces, "AB")
+    if not (x.has_begun and y.has_begun) and x.iterations.stop == y.iterations.stop:
         empty = y if x.has_begun else x
         raise GlassboostError(f"The run in {empty.trace.path} has recorded nothing to compare.")
-    search, found = Search(x, y), None
-    are_ours = all(side.trace.manifest["origin"] == "training" for side in (x, y))
-    if not are_ours:
-        found = (private.compare_replays if is_private else replayed.compare)(x.trace, y.trace)
-    if found is None:
-        found = search.divergences()
-    is_random = any(draws_at_random(side.params()) for side in (x, y))
-    notes = [*context.notes(x, y, found, search.n_restated)]
-    notes += private.notes(x, y, found) if is_private else ()
+    search = Search(x, y)
+    found = [with_caveats(each, x, y, at == 0) for at, each in enumerate(search.divergences())]
+    first = found[0] if found else None
+    is_random = not has_replay(x, y) and any(draws_at_random(run.params()) for run in (x, y))
     return Diff(
-        found[0] if found else None,
+        first,
         context.hidden_causes(x, y, found),
         context.effects(x, y),
-        tuple(notes),
-        bool(found) and found[0].stage != "length" and are_ours and is_random,
-        traces,
+        tuple(context.notes(x, y, found, search.n_equivalent_splits)),
+        may_be_noise=first is not None and first.stage != "length" and is_random,
+        _traces=traces,
     )
 
 

@@ -1,16 +1,20 @@
-"""What surrounds the first divergence: causes that hide behind it, its effect, and caveats."""
+"""What a diff reports beside the first divergence: second causes, the effect, and notes."""
 
 import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from glassboost.analysis.diff.cells import are_in_same_order
 from glassboost.analysis.diff.divergence import Divergence
+from glassboost.analysis.diff.lengths import describe_ending
 from glassboost.analysis.diff.parameters import Changes
-from glassboost.analysis.diff.sides import Side, are_in_same_order
-from glassboost.analysis.diff.stages import ending
-from glassboost.analysis.diff.wording import apart, joined
+from glassboost.analysis.diff.rounds import has_replay
+from glassboost.analysis.diff.wording import joined
+from glassboost.analysis.text import apart
+from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import counted
+from glassboost.trace.privacy import READING_NOTE
 
 
 @dataclass(frozen=True)
@@ -28,32 +32,32 @@ class Effect:
         return f"{self.dataset or 'training'} {self.metric} {change}".replace("missing", "nan")
 
 
-def effects(a: Side, b: Side) -> tuple[Effect, ...]:
+def effects(a: RunView, b: RunView) -> tuple[Effect, ...]:
     x, y = _last_metrics(a), _last_metrics(b)
     found = tuple(Effect(*key, x[key], y[key]) for key in x if key in y)
-    if found or a.params()["objective"] != b.params()["objective"]:
+    if found or a.objective != b.objective:
         return found
     losses = [
-        [loss for loss in side.trace.table("rounds")["loss"].to_pylist() if not math.isnan(loss)]
-        for side in (a, b)
+        [loss for loss in run.trace.table("rounds")["loss"].to_pylist() if not math.isnan(loss)]
+        for run in (a, b)
     ]
-    # A loss is taken as its round starts, so the first says nothing of any tree.
+    # A round's loss is measured before its trees, so the first loss shows no effect.
     if min(map(len, losses)) < 2:
         return ()
     return (Effect(None, "loss", losses[0][-1], losses[1][-1]),)
 
 
-def _last_metrics(side: Side) -> dict[tuple[str, str], float]:
-    rows = side.in_round("metrics", side.trace.iterations.stop - 1).to_pylist()
+def _last_metrics(run: RunView) -> dict[tuple[str, str], float]:
+    rows = run.in_round("metrics", run.iterations.stop - 1).to_pylist()
     return {(row["dataset"], row["name"]): row["value"] for row in rows}
 
 
-def hidden_causes(a: Side, b: Side, found: list[Divergence]) -> tuple[str, ...]:
-    """Return the differences that the first divergence neither shows nor brings about."""
+def hidden_causes(a: RunView, b: RunView, found: list[Divergence]) -> tuple[str, ...]:
+    """Return the differences that the first divergence neither includes nor causes."""
     if not found or found[0].stage == "length":
         return ()
     first, blamed = found[0], {name for each in found for name in each.parameters}
-    # Equal cuts and intercepts clear these two for good. Any other may still act in a later round.
+    # These two act only before the first round. Any other may still act in a later one.
     if first.stage != "input":
         blamed |= {"max_bin", "base_score"}
     causes = [each.cause for each in found[1:]]
@@ -68,8 +72,8 @@ def hidden_causes(a: Side, b: Side, found: list[Divergence]) -> tuple[str, ...]:
     return tuple(causes)
 
 
-def _changes_by_round(a: Side, b: Side) -> Iterator[tuple[int, Changes]]:
-    """Yield the changes of the first round, and of each in which a schedule moves."""
+def _changes_by_round(a: RunView, b: RunView) -> Iterator[tuple[int, Changes]]:
+    """Yield the changes of the first round, and of each later round that has new ones."""
     shared = sorted(a.schedule.keys() & b.schedule.keys()) or [0]
     last = None
     for iteration in shared:
@@ -79,33 +83,42 @@ def _changes_by_round(a: Side, b: Side) -> Iterator[tuple[int, Changes]]:
         last = now
 
 
-def notes(a: Side, b: Side, found: list[Divergence], n_restated: int) -> Iterator[str]:
+def notes(
+    a: RunView, b: RunView, found: list[Divergence], n_equivalent_splits: int
+) -> Iterator[str]:
     """Yield what differs without being a divergence, and what limits the comparison."""
-    for side in (a, b):
-        if not side.trace.complete and not any(ending(side) in each.cause for each in found):
-            yield ending(side)
-        if (start := side.trace.iterations.start) and not found:
-            what = "the margins that they end with" if side.is_redacted else "trees"
-            yield f"{side.name} resumed at round {start}. Before that, only {what} are compared."
+    for run in (a, b):
+        if not run.trace.complete and not any(describe_ending(run) in each.cause for each in found):
+            yield describe_ending(run)
+        if (start := run.iterations.start) and not found:
+            what = "the margins that they end with" if run.is_redacted else "trees"
+            yield f"{run.name} resumed at round {start}. Before that, only {what} are compared."
     if not (a.has_begun and b.has_begun):
         return
-    if n_restated:
+    if n_equivalent_splits:
         yield (
-            f"In {counted(n_restated, 'node')}, another threshold or column parts the same "
-            "training rows, so the models may still differ on new rows."
+            f"In {counted(n_equivalent_splits, 'node')}, another threshold or column parts the "
+            "same training rows, so the models may still differ on new rows."
         )
     for name, x in a.datasets.items():
         y = b.datasets.get(name, x)
         has_same_columns = not found or found[0].stage != "input"
         if name is not None and has_same_columns and x["row_digest"] != y["row_digest"]:
-            yield f"The evaluation set {name!r} has other rows in B, so its metrics do not compare."
+            yield f"The evaluation set {name!r} has other rows in B, so do not compare its metrics."
     if not found or found[0].stage == "length":
         yield from _harmless_changes(a, b)
+    elif a.is_redacted:
+        yield READING_NOTE
+    if a.is_redacted and has_replay(a, b):
+        yield (
+            "A private replay is compared by its trees alone. Different cuts, gradients or samples "
+            "show as a different split or leaf, and small changes of the leaves may not show."
+        )
 
 
-def _harmless_changes(a: Side, b: Side) -> Iterator[str]:
+def _harmless_changes(a: RunView, b: RunView) -> Iterator[str]:
     changes = Changes(a, b)
-    if names := changes.names + changes.idle:
+    if names := changes.names + changes.inactive:
         yield f"In B, {changes.phrase(names)}. That changed nothing in the rounds compared."
     if a.schema.n_columns == b.schema.n_columns and a.schema.names != b.schema.names:
         pairs = ((a.schema.name(at), b.schema.name(at)) for at in range(a.schema.n_columns))

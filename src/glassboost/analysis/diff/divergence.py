@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from glassboost.analysis.diff.wording import joined, sentence
+from glassboost.analysis.diff.wording import joined, paragraph
 from glassboost.analysis.result import Result
+from glassboost.analysis.text import sentence
 
 STAGES = ("input", "intercept", "cuts", "gradient", "sampling", "split", "leaf", "length")
 _QUANTITIES = ("input", "intercept", "cuts", "gradients", "samples", "splits", "leaf values")
@@ -18,6 +19,7 @@ class Divergence(Result):
     parameters : the changed parameters that `cause` blames
     near_tie : whether the two splits were almost equally good
     verified : what was found equal before this point. None means every earlier stage.
+    is_guess : whether `stage` is only the likeliest of several that fit the evidence
     """
 
     stage: str
@@ -30,16 +32,18 @@ class Divergence(Result):
     parameters: tuple[str, ...] = ()
     near_tie: bool = False
     verified: tuple[str, ...] | None = None
+    is_guess: bool = False
 
     def __str__(self) -> str:
-        lines = [f"Runs part at {self._place()}, stage {self.stage}."]
+        lines = [f"Runs part at {self.place}, stage {self.stage}."]
         equal = _QUANTITIES[: STAGES.index(self.stage)] if self.verified is None else self.verified
         if equal:
             verb = "is" if equal == ("input",) else "are"
             lines.append(sentence(f"{joined(equal, len(equal))} {verb} equal up to here"))
         return "\n".join([*lines, self.cause])
 
-    def _place(self) -> str:
+    @property
+    def place(self) -> str:
         parts = [f"round {self.iteration}"]
         if self.tree is not None:
             parts.append(f"tree {self.tree}")
@@ -48,3 +52,7 @@ class Divergence(Result):
         elif self.feature is not None and self.tree is None:
             parts.append(f"column {self.feature}")
         return ", ".join(parts)
+
+
+def input_divergence(*sentences: str, feature: str | None = None) -> Divergence:
+    return Divergence("input", feature=feature, cause=paragraph(*sentences))

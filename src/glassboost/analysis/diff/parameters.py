@@ -1,14 +1,12 @@
-"""Which parameters changed, and at which stage each one acts. They explain, and never decide."""
+"""Which parameters changed. They explain a divergence, but never decide whether there is one."""
 
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
+from glassboost.analysis.text import apart
+from glassboost.analysis.view import Certainty, RunView
 
-from glassboost.analysis.diff.sides import Side
-from glassboost.analysis.diff.wording import apart
-
-# Each is read by the objectives whose names start so.
+# The parameters that only some objectives read, with the prefixes of those objectives' names.
 _OF_OBJECTIVES = {
     "scale_pos_weight": ("binary:logi", "reg:logistic", "reg:squared", "reg:gamma", "reg:linear"),
     "huber_slope": ("reg:pseudohuber",),
@@ -28,6 +26,8 @@ COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 # These enter every weight, and so every gain.
 REGULARISERS = ("reg_lambda", "reg_alpha", "max_delta_step", "monotone_constraints")
 
+NO_PARAMETER = "No known parameter accounts for it."
+
 _NO_PART_OF_TRAINING = (
     "nthread",
     "device",
@@ -35,22 +35,22 @@ _NO_PART_OF_TRAINING = (
     "eval_metric",
     "disable_default_eval_metric",
 )
-_TITLES = {"eta": "eta (learning_rate)", "formulas": "formulas (XGBoost's, by release)"}
+_TITLES = {"eta": "eta (learning_rate)"}
 
 
 class Changes:
     """The parameters that differ in one round, or at the start.
 
     names : those that can act on these runs
-    idle : the others, such as the seed of runs that draw nothing
+    inactive : the others, such as the seed of runs that draw nothing
     """
 
-    def __init__(self, a: Side, b: Side, iteration: int | None = None) -> None:
+    def __init__(self, a: RunView, b: RunView, iteration: int | None = None) -> None:
         self._a, self._b = a, b
         self._values = {a: a.params(iteration), b: b.params(iteration)}
         changed = [name for name in self._values[a] if self._differs(name)]
         self.names = [name for name in changed if self._can_act(name, a) or self._can_act(name, b)]
-        self.idle = [name for name in changed if name not in self.names]
+        self.inactive = [name for name in changed if name not in self.names]
 
     def __contains__(self, name: str) -> bool:
         return name in self.names
@@ -58,55 +58,66 @@ class Changes:
     def among(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(name for name in names if name in self.names)
 
-    def value(self, name: str, side: Side) -> Any:
-        return self._values[side].get(name)
+    def value(self, name: str, run: RunView) -> Any:
+        return self._values[run].get(name)
 
-    def phrase(self, names: Iterable[str], side: Side | None = None) -> str:
-        """Return "gamma is 2, not 0", as seen from `side`, which is B unless given."""
-        sides = (self._a, self._b) if side is self._a else (self._b, self._a)
-        return "; ".join(
-            "{} is {}, not {}".format(_TITLES.get(name, name), *self._shown(name, *sides))
-            + " (inferred)" * any(_is_guessed(name, side) for side in sides)
-            for name in names
-        )
+    def phrase(self, names: Iterable[str], run: RunView | None = None) -> str:
+        """Return "gamma is 2, not 0", as seen from `run`, which is B unless given."""
+        runs = (self._a, self._b) if run is self._a else (self._b, self._a)
+        phrases = []
+        for name in names:
+            own, other = self._shown(name, *runs)
+            is_inferred = any(each.certainty(name) is Certainty.INFERRED for each in runs)
+            mark = " (inferred)" if is_inferred else ""
+            phrases.append(f"{_TITLES.get(name, name)} is {own}, not {other}{mark}")
+        return "; ".join(phrases)
 
     def in_b(self, names: Iterable[str]) -> str:
         """Return a sentence about the changes, or "" if there are none."""
         phrase = self.phrase(names)
         return phrase and f"In B, {phrase}."
 
+    def explain(self, names: Iterable[str]) -> str:
+        """Like `in_b`, but if there are no changes to blame, say what else is known."""
+        if sentence := self.in_b(names):
+            return sentence
+        x, y = (run.trace.library_version for run in self._values)
+        if x != y and not any(run.replay for run in self._values):
+            return f"A was trained by glassboost {x}, and B by {y}."
+        return NO_PARAMETER
+
     def _differs(self, name: str) -> bool:
         if name in _NO_PART_OF_TRAINING or name not in self._values[self._b]:
             return False
-        if any(side.trace.provenance(name) == "unknown" for side in self._values):
-            return False  # A replay had only a default to go by.
+        if any(run.is_unknown(name) for run in self._values):
+            return False  # A replay has only a default for it.
         if self.value(name, self._a) == self.value(name, self._b):
             return False
-        # Constraints that follow their columns to other places are the same constraints.
+        # Compare by column name: constraints that moved with their columns have not changed.
         return len(set(self._shown(name, self._a, self._b))) > 1
 
-    def _shown(self, name: str, one: Side, other: Side) -> tuple[str, str]:
+    def _shown(self, name: str, one: RunView, other: RunView) -> tuple[str, str]:
         x, y = self.value(name, one), self.value(name, other)
-        if all(np.size(value) and np.asarray(value).dtype.kind == "f" for value in _flat(x, y)):
+        if _holds_floats(x) and _holds_floats(y):
             return apart(x, y)
         return _text(name, x, one), _text(name, y, other)
 
-    def _can_act(self, name: str, side: Side) -> bool:
-        params = self._values[side]
+    def _can_act(self, name: str, run: RunView) -> bool:
+        params = self._values[run]
         if name in _OF_OBJECTIVES:
             return params["objective"].startswith(_OF_OBJECTIVES[name])
         match name:
             case "seed":
                 return draws_at_random(params)
-            case "formulas":  # At this power, both of Tweedie's hessians are one.
+            case "formulas":  # At this power, Tweedie's old and new hessians are equal.
                 is_tweedie = params["objective"] == "reg:tweedie"
                 return not is_tweedie or params["tweedie_variance_power"] != 1.5
             case "sampling_method":
                 return params["subsample"] < 1
             case "max_cat_to_onehot" | "max_cat_threshold":
-                return bool(side.schema.is_categorical.any())
+                return bool(run.schema.is_categorical.any())
             case "multi_strategy":
-                return len(side.trace.manifest["intercept"] or ()) > 1
+                return len(run.intercept or ()) > 1
             case "grow_policy":
                 return params["max_leaves"] > 0
         return True
@@ -121,21 +132,18 @@ def draws_pairs(params: dict[str, Any]) -> bool:
     return params["objective"].startswith("rank:") and params["lambdarank_pair_method"] == "mean"
 
 
-def _is_guessed(name: str, side: Side) -> bool:
-    given = side.trace.manifest["details"].get("replay", {}).get("given", ())
-    return side.trace.provenance(name) == "inferred" and name not in given
+def _holds_floats(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(item, float) for item in items)
 
 
-def _flat(*values: Any) -> list[Any]:
-    """Stand None in for nested lists, which may be ragged."""
-    return [None if isinstance(v, list) and v and isinstance(v[0], list) else v for v in values]
-
-
-def _text(name: str, value: Any, side: Side) -> str:
-    column = side.schema.name
+def _text(name: str, value: Any, run: RunView) -> str:
+    column = run.schema.name
     if name == "monotone_constraints":
         ways = sorted(f"{column(at)}: {way:+d}" for at, way in enumerate(value) if way)
         return f"{{{', '.join(ways)}}}" if ways else "unset"
+    if name == "objective" and run.is_custom:
+        return "a custom objective"
     if value is None or value == []:
         return "unset"
     if name == "interaction_constraints":

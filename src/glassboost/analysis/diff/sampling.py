@@ -1,93 +1,93 @@
-"""Stage `sampling`: the rows and columns that each tree and node drew."""
+"""Stage `sampling`: the rows and columns that each tree and node drew, compared by digests."""
 
 from glassboost.analysis.diff import cells
 from glassboost.analysis.diff.divergence import Divergence
-from glassboost.analysis.diff.gradients import unexplained
-from glassboost.analysis.diff.parameters import COLUMN_SHARES, Changes
-from glassboost.analysis.diff.sides import Row, Side, are_in_same_order
-from glassboost.analysis.diff.trees import Node, Pair, Walk
-from glassboost.analysis.diff.wording import joined
+from glassboost.analysis.diff.matching import NodePair, TreeMatch
+from glassboost.analysis.diff.parameters import COLUMN_SHARES
+from glassboost.analysis.diff.rounds import RoundPair
+from glassboost.analysis.diff.wording import joined, paragraph
+from glassboost.analysis.view import Row
+
+_BY_FEATURE_WEIGHTS = "The seed and colsample_* are equal, so the matrices' feature_weights differ."
 
 
-def compare_draws(
-    a: Side, b: Side, iteration: int, trees: tuple[int, int], walk: Walk
-) -> Divergence | None:
-    """`trees` are the numbers of two paired trees, and `walk` is their comparison."""
-    x, y = (
-        side.in_round("trees", iteration).slice(tree, 1).to_pylist()[0]
-        for side, tree in zip((a, b), trees, strict=True)
-    )
-    if x["sample_digest"] != y["sample_digest"] or x["n_sampled_rows"] != y["n_sampled_rows"]:
-        return _rows(a, b, x, y)
-    if x["columns_digest"] != y["columns_digest"]:
-        return _tree_columns(a, b, x, y)
-    for pair in walk.visited:
-        digests = [node["undrawn_digest"] for node in pair]
-        if digests[0] != digests[1] and None not in digests and all(map(_is_evaluated, pair)):
-            return _node_columns(a, b, x, y, pair)
+def compare_samples(rounds: RoundPair) -> Divergence | None:
+    if not rounds.is_exact:
+        return None
+    for match in rounds.matches:
+        x, y = (
+            run.in_round("trees", rounds.iteration).slice(tree, 1).to_pylist()[0]
+            for run, tree in zip(rounds.runs, match.indices, strict=True)
+        )
+        if x["sample_digest"] != y["sample_digest"] or x["n_sampled_rows"] != y["n_sampled_rows"]:
+            return _different_rows(rounds, match, x, y)
+        if x["columns_digest"] != y["columns_digest"]:
+            return _different_tree_columns(rounds, match, x, y)
+        for pair in match.pairs:
+            # A node at max_depth is not searched, so it draws no columns.
+            are_searched = all(node.stop_reason != "max_depth" for node in pair)
+            if are_searched and pair[0].undrawn_digest != pair[1].undrawn_digest:
+                return _different_node_columns(rounds, match, pair)
     return None
 
 
-def _is_evaluated(node: Node) -> bool:
-    return bool(node["stop_reason"] != "max_depth")
+def _blame(rounds: RoundPair, match: TreeMatch, suspects: list[str]) -> tuple[str, ...]:
+    if match.indices[0] != match.indices[1]:  # A tree's draws depend on its number.
+        suspects = [*suspects, "num_parallel_tree"]
+    return rounds.changes.among(suspects)
 
 
-def _rows(a: Side, b: Side, x: Row, y: Row) -> Divergence:
-    iteration, tree = x["iteration"], x["tree"]
-    changes = Changes(a, b, iteration)
-    is_drawn = min(changes.value("subsample", side) for side in (a, b)) < 1
-    suspects = ["subsample", "sampling_method", *["seed"] * is_drawn]
-    summaries = a.in_round("summaries", iteration).to_pylist()
-    if any(row["quantity"] == "hessian" and row["n_negative"] for row in summaries):
+def _different_rows(rounds: RoundPair, match: TreeMatch, x: Row, y: Row) -> Divergence:
+    (a, b), iteration, tree = rounds.runs, rounds.iteration, match.indices[0]
+    is_sampled = min(rounds.changes.value("subsample", run) for run in (a, b)) < 1
+    suspects = ["subsample", "sampling_method"]
+    if is_sampled:
+        suspects.append("seed")
+    if a.summary("hessian", iteration).get("n_negative"):
         suspects.append("negative_hessian")
-    blamed = changes.among([*suspects, *["num_parallel_tree"] * (tree != y["tree"])])
-    why = changes.in_b(blamed)
-    if is_drawn and not are_in_same_order(a, b):
-        why += " B has the same rows in another order, and rows are drawn by their number."
-    parts = [
-        f"The tree is fitted on other rows: A samples {x['n_sampled_rows']:,} of "
-        f"{a.dataset['n_rows']:,}, and B {y['n_sampled_rows']:,}.",
-        cells.changed_rows(a, b, "sample", iteration, tree) if tree == y["tree"] else "",
-        why.strip() or unexplained(a, b),
-    ]
-    cause = " ".join(filter(None, parts))
+    blamed = _blame(rounds, match, suspects)
+    why = rounds.changes.in_b(blamed)
+    if is_sampled and not cells.are_in_same_order(a, b):
+        order = "B has the same rows in another order, and rows are drawn by their number."
+        why = paragraph(why, order)
+    cause = paragraph(
+        f"The tree is fitted on other rows: A samples {x['n_sampled_rows']:,} of {a.n_rows:,}, "
+        f"and B {y['n_sampled_rows']:,}.",
+        cells.changed_rows(a, b, "sample", iteration, tree) if tree == match.indices[1] else "",
+        why or rounds.changes.explain(()),
+    )
     return Divergence("sampling", iteration, tree, cause=cause, parameters=blamed)
 
 
-def _tree_columns(a: Side, b: Side, x: Row, y: Row) -> Divergence:
+def _different_tree_columns(rounds: RoundPair, match: TreeMatch, x: Row, y: Row) -> Divergence:
+    schema = rounds.a.schema
     parts = [
-        f"The tree samples other columns: A has {x['n_columns']:,} of {a.schema.n_columns:,}, "
+        f"The tree samples other columns: A has {x['n_columns']:,} of {schema.n_columns:,}, "
         f"and B {y['n_columns']:,}."
     ]
-    names: list[str] = []
+    feature = None
     if x["columns"] is not None and y["columns"] is not None:
-        for side, own, others in ((a, x, y), (b, y, x)):
-            only = [a.schema.name(at) for at in sorted({*own["columns"]} - {*others["columns"]})]
-            parts += [f"Only {side.name} has {joined(only)}."] * bool(only)
-            names += only
-    blamed, why = _blame_columns(a, b, x, y, COLUMN_SHARES[:1])
-    cause, feature = " ".join([*parts, why]), next(iter(names), None)
-    return Divergence("sampling", x["iteration"], x["tree"], None, feature, cause, (), blamed)
+        for name, own, others in (("A", x, y), ("B", y, x)):
+            if only := [schema.name(at) for at in sorted({*own["columns"]} - {*others["columns"]})]:
+                parts.append(f"Only {name} has {joined(only)}.")
+                feature = feature or only[0]
+    blamed = _blame(rounds, match, [COLUMN_SHARES[0], "seed"])
+    cause = paragraph(*parts, rounds.changes.in_b(blamed) or _BY_FEATURE_WEIGHTS)
+    place = rounds.iteration, match.indices[0]
+    return Divergence("sampling", *place, feature=feature, cause=cause, parameters=blamed)
 
 
-def _node_columns(a: Side, b: Side, x: Row, y: Row, pair: Pair) -> Divergence:
-    n_a, n_b = (a.schema.n_columns - node["n_undrawn"] for node in pair)
+def _different_node_columns(rounds: RoundPair, match: TreeMatch, pair: NodePair) -> Divergence:
+    (x, y), n_columns = pair, rounds.a.schema.n_columns
     parts = [
-        f"The node samples other columns: A has {n_a:,} of {a.schema.n_columns:,}, and B {n_b:,}."
+        f"The node samples other columns: A has {n_columns - x.n_undrawn:,} of {n_columns:,}, "
+        f"and B {n_columns - y.n_undrawn:,}."
     ]
     feature = None
-    if not any(node.is_leaf for node in pair) and pair[0]["feature"] != pair[1]["feature"]:
-        feature = pair[0].feature_name
-        parts.append(f"A then splits on {feature}, and B on {pair[1].feature_name}.")
-    blamed, why = _blame_columns(a, b, x, y, COLUMN_SHARES[1:])
-    place = x["iteration"], x["tree"], pair[0].id
-    return Divergence("sampling", *place, feature, " ".join([*parts, why]), pair[0].path, blamed)
-
-
-def _blame_columns(
-    a: Side, b: Side, x: Row, y: Row, shares: tuple[str, ...]
-) -> tuple[tuple[str, ...], str]:
-    changes = Changes(a, b, x["iteration"])
-    blamed = changes.among([*shares, "seed", *["num_parallel_tree"] * (x["tree"] != y["tree"])])
-    otherwise = "The seed and the shares are equal, which leaves the matrices' feature_weights."
-    return blamed, changes.in_b(blamed) or otherwise
+    if not (x.is_leaf or y.is_leaf) and x.feature != y.feature:
+        feature = x.feature_name
+        parts.append(f"A then splits on {feature}, and B on {y.feature_name}.")
+    blamed = _blame(rounds, match, [*COLUMN_SHARES[1:], "seed"])
+    cause = paragraph(*parts, rounds.changes.in_b(blamed) or _BY_FEATURE_WEIGHTS)
+    place = rounds.iteration, match.indices[0], x.id
+    return Divergence("sampling", *place, feature, cause, x.path, blamed)

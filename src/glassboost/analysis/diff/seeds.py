@@ -8,8 +8,8 @@ from typing import Any
 
 from scipy.special import stdtr
 
-from glassboost.analysis.diff.wording import apart, number
 from glassboost.analysis.result import Result
+from glassboost.analysis.text import apart, number
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
 from glassboost.foundation.errors import GlassboostError

@@ -1,36 +1,42 @@
-"""The search for the first divergence: round by round and, within a round, stage by stage."""
+"""The search for the first divergence: stage by stage, and round by round.
+
+Each stage is compared in one place, with the evidence that both runs have. Runs that glassboost
+trained have exact digests of their gradients and samples. For a replay those are recomputed, and
+say nothing about its trainer, so the node statistics that its model stores are compared instead.
+"""
 
 from dataclasses import replace
 
+from glassboost.analysis.diff.cuts import compare_cuts, have_recorded_cuts
 from glassboost.analysis.diff.divergence import Divergence
-from glassboost.analysis.diff.gradients import compare_gradients
+from glassboost.analysis.diff.gradients import compare_formulas, compare_gradients
 from glassboost.analysis.diff.inputs import compare_inputs
-from glassboost.analysis.diff.leaves import compare_leaves
-from glassboost.analysis.diff.parameters import Changes
-from glassboost.analysis.diff.sampling import compare_draws
-from glassboost.analysis.diff.sides import Side
-from glassboost.analysis.diff.splits import explain_split
-from glassboost.analysis.diff.start import compare_cuts, compare_intercepts
-from glassboost.analysis.diff.trees import TreeView, Walk, walk
-from glassboost.foundation.errors import counted
+from glassboost.analysis.diff.intercepts import compare_intercepts
+from glassboost.analysis.diff.leaves import compare_leaves, compare_tree_weights
+from glassboost.analysis.diff.lengths import compare_lengths
+from glassboost.analysis.diff.parameters import NO_PARAMETER
+from glassboost.analysis.diff.rounds import RoundPair, has_replay
+from glassboost.analysis.diff.sampling import compare_samples
+from glassboost.analysis.diff.splits import compare_splits
+from glassboost.analysis.diff.stored_sums import compare_stored_sums
+from glassboost.analysis.view import RunView
 
-# If these columns of a round are equal, so is the round, and its trees need no walk.
-_TREE_COLUMNS = ("tree", "n_sampled_rows", "sample_digest", "columns_digest", "position_digest")
-_NODE_COLUMNS = ("left", "feature", "threshold", "default_left", "undrawn_digest", "leaf_value")
-_PRIVATE_NODE_COLUMNS = (*_NODE_COLUMNS[:-1], "leaf_digest")
-_ENDINGS = {
-    "running": "has not finished: it is still running, or was killed",
-    "interrupted": "was interrupted",
-    "failed": "failed",
-}
+# A round's trees do not depend on each other, so each stage covers all of them before the next.
+_STAGES_OF_A_ROUND = (
+    compare_gradients,
+    compare_samples,
+    compare_stored_sums,
+    compare_splits,
+    compare_leaves,
+)
 
 
 class Search:
-    """`n_restated` counts the splits met so far that part the same rows by another rule."""
+    """`n_equivalent_splits` counts the splits so far that divide the same rows by another rule."""
 
-    def __init__(self, a: Side, b: Side) -> None:
+    def __init__(self, a: RunView, b: RunView) -> None:
         self.a, self.b = a, b
-        self.n_restated = 0
+        self.n_equivalent_splits = 0
 
     def divergences(self) -> list[Divergence]:
         """Return the first divergence, then those that are known not to follow from it."""
@@ -38,118 +44,81 @@ class Search:
         length = compare_lengths(a, b)
         if not (a.has_begun and b.has_begun):
             return [replace(length, verified=())] if length else []
-        found: list[Divergence | None] = [*compare_inputs(a, b)]
+        found = compare_inputs(a, b)
         if not found:
-            found = [compare_intercepts(a, b), compare_cuts(a, b)]
-        if not any(found):
-            found = [self._first_in_rounds()]
-        return [divergence for divergence in (*found, length) if divergence]
+            found = self._after_input()
+        elif self._may_be_only_binning(found):
+            later = self._after_input()
+            # Different values would show in the cuts, sums or splits, with no parameter to blame.
+            if not later or later[0].parameters or later[0].stage in ("sampling", "leaf"):
+                found = later
+        return _present(*found, length)
+
+    def _may_be_only_binning(self, differences: list[Divergence]) -> bool:
+        """Whether the inputs may differ only because one trace has bin edges for values."""
+        a, b = self.a, self.b
+        return (
+            (a.has_binned_input or b.has_binned_input)
+            and not a.is_redacted
+            and a.schema.n_columns == b.schema.n_columns
+            and all(each.feature for each in differences)
+        )
+
+    def _after_input(self) -> list[Divergence]:
+        a, b = self.a, self.b
+        intercept, cuts = compare_intercepts(a, b), compare_cuts(a, b)
+        if intercept:
+            return _present(intercept, cuts, compare_formulas(a, b))
+        if cuts and not has_replay(a, b):
+            return [cuts]
+        # Cuts that were not recorded are a divergence only if the trees differ too.
+        recorded_cuts = cuts if have_recorded_cuts(a, b) else None
+        found = self._first_in_rounds()
+        if found is None:
+            return _present(recorded_cuts, compare_tree_weights(a, b))
+        return [recorded_cuts or found] if found.stage == "cuts" else _present(cuts, found)
 
     def _first_in_rounds(self) -> Divergence | None:
-        rounds = self.a.trace.iterations, self.b.trace.iterations
-        start, stop = max(r.start for r in rounds), min(r.stop for r in rounds)
-        for iteration in range(
-            0 if self.a.is_redacted else min(start, stop)
-        ):  # It needs the models.
-            if found := self._in_trees(iteration, is_recorded=False):
-                return _from_models(found, self.a if iteration < rounds[0].start else self.b)
-        for iteration in range(start, stop):
-            if found := compare_gradients(self.a, self.b, iteration):
-                return found
-            if not self._is_identical(iteration) and (found := self._in_trees(iteration)):
-                return found
-        # A round that broke off may have left its gradients, and they may be why it did.
-        return compare_gradients(self.a, self.b, stop)
-
-    def _is_identical(self, iteration: int) -> bool:
-        of_nodes = _PRIVATE_NODE_COLUMNS if self.a.is_redacted else _NODE_COLUMNS
-        for name, columns in (("trees", _TREE_COLUMNS), ("nodes", of_nodes)):
-            x, y = self.a.in_round(name, iteration), self.b.in_round(name, iteration)
-            shared = [c for c in columns if c in x.schema.names and c in y.schema.names]
-            if not x.select(shared).equals(y.select(shared)):
-                return False
-        return True
-
-    def _in_trees(self, iteration: int, is_recorded: bool = True) -> Divergence | None:
-        """A round's trees do not depend on each other, so an earlier stage of any comes first."""
         a, b = self.a, self.b
-        x, y = a.trees(iteration), b.trees(iteration)
-        walks = {(i, j): walk(x[i], y[j]) for i, j in _paired_trees(a, b, x, y)}
-        for trees, found in walks.items() if is_recorded else ():
-            if divergence := compare_draws(a, b, iteration, trees, found):
-                return divergence
-        if _is_vector(x) != _is_vector(y):
-            return _other_trees(a, b, iteration, walks, len(x), len(y))
-        for trees, found in walks.items():
-            if pair := found.first_parting():
-                return explain_split(a, b, iteration, trees, pair)
-        if len(x) != len(y):
-            return _other_trees(a, b, iteration, walks, len(x), len(y))
-        for trees, found in walks.items():
-            if divergence := compare_leaves(a, b, iteration, trees[0], found):
-                return divergence
-        self.n_restated += sum(found.n_restated for found in walks.values())
-        return None
+        # The rounds before a run resumed are in its model, which a private trace does not have.
+        start = max(a.iterations.start, b.iterations.start) if a.is_redacted else 0
+        stop = min(a.iterations.stop, b.iterations.stop)
+        if has_replay(a, b) and not a.is_redacted:  # The model of an unfinished run may lag.
+            stop = min(stop, a.trace.model.n_rounds, b.trace.model.n_rounds)
+        for iteration in range(start, stop):
+            rounds = RoundPair(a, b, iteration)
+            for compare in _STAGES_OF_A_ROUND:
+                if found := compare(rounds):
+                    return _with_what_is_equal(found, rounds)
+            self.n_equivalent_splits += sum(match.n_equivalent for match in rounds.matches)
+        # A round that failed may have recorded its gradients, and they may be why it failed.
+        return compare_gradients(RoundPair(a, b, stop))
 
 
-def compare_lengths(a: Side, b: Side) -> Divergence | None:
-    short, long = sorted((a, b), key=lambda side: side.trace.iterations.stop)
-    stop = short.trace.iterations.stop
-    if stop == long.trace.iterations.stop:
-        return None
-    cause = (
-        f"{short.name} ends after {counted(stop, 'round')}, and {long.name} goes on to "
-        f"{long.trace.iterations.stop:,}."
-    )
-    if not short.trace.complete:
-        cause += f" {ending(short)}"
-    elif (best := short.trace.attributes.get("best_iteration")) not in (None, str(stop - 1)):
-        cause += f" Early stopping ended {short.name}, whose best round was {best}."
-    else:
-        cause += f" {short.name} was asked for fewer rounds, or a callback stopped it."
-    return Divergence("length", stop, cause=cause)
+def _present(*found: Divergence | None) -> list[Divergence]:
+    return [divergence for divergence in found if divergence]
 
 
-def ending(side: Side) -> str:
-    """Say what became of a run that is not complete."""
-    manifest = side.trace.manifest
-    error = f" ({manifest['error']})" if manifest["error"] else ""
-    return f"{side.name} {_ENDINGS.get(manifest['state'], 'is incomplete')}{error}."
-
-
-def _is_vector(trees: list[TreeView]) -> bool:
-    return bool(trees) and isinstance(trees[0].root["leaf_value"], list)
-
-
-def _paired_trees(a: Side, b: Side, x: list[TreeView], y: list[TreeView]) -> list[tuple[int, int]]:
-    """Pair the trees that serve the same output and have the same place in its forest."""
-    places = []
-    for side, trees in ((a, x), (b, y)):
-        n_outputs = 1 if _is_vector(trees) else len(side.trace.manifest["intercept"])
-        width = max(len(trees) // n_outputs, 1)
-        places.append({divmod(tree, width): tree for tree in range(len(trees))})
-    return [(tree, places[1][place]) for place, tree in places[0].items() if place in places[1]]
-
-
-def _other_trees(
-    a: Side, b: Side, iteration: int, walks: dict[tuple[int, int], Walk], n_a: int, n_b: int
-) -> Divergence:
-    changes = Changes(a, b, iteration)
-    blamed = changes.among(("multi_strategy", "num_parallel_tree"))
-    cause = f"A grows {counted(n_a, 'tree')} in this round, and B {n_b:,}. {changes.in_b(blamed)}"
-    divergence = Divergence("split", iteration, 0, 0, cause=cause.strip(), parameters=blamed)
-    if pair := next(filter(None, (found.first_parting() for found in walks.values())), None):
-        feature = next(node.feature_name for node in pair if not node.is_leaf)
-        return replace(divergence, node=pair[0].id, path=pair[0].path, feature=feature)
-    paired = {trees[n_b > n_a] for trees in walks}
-    return replace(divergence, tree=min(set(range(max(n_a, n_b))) - paired, default=0))
-
-
-def _from_models(found: Divergence, resumed: Side) -> Divergence:
-    cause = found.cause.removesuffix(" No recorded parameter accounts for it.")
-    return replace(
-        found,
-        cause=f"{cause} {resumed.name} resumed at round {resumed.trace.iterations.start}, so this "
-        "tree comes from the model that it was given, whose training is not in the trace.",
-        verified=("input", "intercept", "cuts", "trees"),
-    )
+def _with_what_is_equal(found: Divergence, rounds: RoundPair) -> Divergence:
+    """Claim as equal only what the round's evidence can show."""
+    if rounds.is_exact:
+        return found
+    if not rounds.is_recorded:
+        resumed = max(rounds.runs, key=lambda run: run.iterations.start)
+        cause = (
+            f"{found.cause.removesuffix(f' {NO_PARAMETER}')} {resumed.name} resumed at round "
+            f"{resumed.iterations.start}, so this tree comes from the model that it was given, "
+            "whose training is not in the trace."
+        )
+        cuts = ["cuts"] if have_recorded_cuts(*rounds.runs) else []
+        return replace(found, cause=cause, verified=("input", "intercept", *cuts, "trees"))
+    if not rounds.has_stored_stats:
+        return replace(found, verified=("input",))
+    equal = ["input", "intercept"]
+    if rounds.iteration and found.stage != "cuts":
+        equal.append("earlier trees")
+    if found.stage in ("split", "leaf") and rounds.has_same_layout:
+        equal.append("gradient sums")
+    if found.stage == "leaf":
+        equal.append("splits")
+    return replace(found, verified=tuple(equal))

@@ -1,0 +1,50 @@
+"""What is added to a cause when a run is a replay: its assumptions, and known library changes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from glassboost.analysis.diff.divergence import Divergence
+from glassboost.analysis.diff.search_space import SearchSpace
+from glassboost.analysis.diff.wording import paragraph
+from glassboost.analysis.view import RunView
+from glassboost.replaying.sources.changes import ReplayedRun, known_changes
+
+
+def with_caveats(found: Divergence, a: RunView, b: RunView, is_first: bool) -> Divergence:
+    """Doubts about a whole run are stated once, with the first divergence."""
+    parts = [found.cause]
+    for run in (a, b):
+        inferred = filter(run.was_inferred, found.parameters)
+        parts += [f"{run.name}'s {name} is inferred from its model." for name in inferred]
+        if is_first:
+            parts += _doubts_about_data(found, run)
+    lines = [paragraph(*parts)]
+    if (x := _as_replayed(a)) and (y := _as_replayed(b)):
+        lines += known_changes(found.stage, x, y)
+    return replace(found, cause="\n".join(lines))
+
+
+def _doubts_about_data(found: Divergence, run: RunView) -> Iterator[str]:
+    if run.has_binned_input:
+        yield (
+            f"{run.name} has only each value's bin edge, from a QuantileDMatrix, so its features "
+            "cannot be compared exactly."
+        )
+    is_contradicted = run.is_unknown("gradient") and not run.is_confirmed(0)
+    if is_contradicted and found.stage != "gradient":  # That stage's cause already says so.
+        yield (
+            f"The data does not give the numbers that {run.name}'s model stores: its trainer "
+            "had a rule that glassboost lacks, or it was trained on other data."
+        )
+
+
+def _as_replayed(run: RunView) -> ReplayedRun | None:
+    if run.replay is None or run.is_redacted or not run.has_begun:
+        return None
+    return ReplayedRun(
+        run.replay,
+        run.trace.model,
+        run.params(),
+        samples_columns=SearchSpace(run).samples_columns,
+        has_schedule=len(set(run.schedule.values())) > 1,
+    )

@@ -1,0 +1,183 @@
+"""Stage `input`, for the features: which columns were added, moved or changed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from glassboost.analysis.diff import cells
+from glassboost.analysis.diff.divergence import Divergence, input_divergence
+from glassboost.analysis.diff.profiles import (
+    describe_categories,
+    describe_missing,
+    describe_statistic,
+    profiles_differ,
+)
+from glassboost.analysis.diff.wording import joined
+from glassboost.analysis.view import RunView
+from glassboost.foundation.errors import counted
+from glassboost.trace.privacy import FEWEST_ROWS
+
+
+def match_columns(a: RunView, b: RunView) -> dict[int, int]:
+    """Match A's columns with B's: by content, else by name, else by place."""
+    places: dict[int, int] = {}
+    has_same_length = a.n_rows == b.n_rows
+    digests = [run.profiles["digest"].to_pylist() for run in (a, b)]
+    keys: list[list[Any]] = [
+        [
+            [(at, digest or run.name) for at, digest in enumerate(column)]
+            for run, column in zip((a, b), digests, strict=True)
+        ]
+    ]
+    if a.schema.names and b.schema.names:
+        keys.append([a.schema.names, b.schema.names])
+    keys += [[_fingerprints(a), _fingerprints(b)], [range(run.schema.n_columns) for run in (a, b)]]
+    for of_a, of_b in keys:
+        if isinstance(of_a, range) and a.schema.names and b.schema.names and has_same_length:
+            break  # A column with a different name and different content is a different column.
+        taken = set(places.values())
+        free: dict[Any, list[int]] = {}
+        for at in reversed(range(len(of_b))):
+            if at not in taken:
+                free.setdefault(of_b[at], []).append(at)
+        for at, key in enumerate(of_a):
+            if at not in places and free.get(key):
+                places[at] = free[key].pop()
+    return dict(sorted(places.items()))
+
+
+def compare_layout(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[Divergence]:
+    kept = set(places.values())
+    dropped = [a.schema.name(at) for at in range(a.schema.n_columns) if at not in places]
+    added = [b.schema.name(at) for at in range(b.schema.n_columns) if at not in kept]
+    if dropped or added:
+        sizes = f"It has {counted(b.schema.n_columns, 'column')}, and A has {a.schema.n_columns:,}."
+        yield input_divergence(
+            f"B lacks A's {_column_list(dropped)}." if dropped else "",
+            f"B has the extra {_column_list(added)}." if added else "",
+            sizes if len(dropped) != len(added) else "",
+            feature=(dropped or added)[0],
+        )
+    moved = [at for at, due in zip(places, sorted(kept), strict=True) if places[at] != due]
+    if moved:
+        name = a.schema.name(moved[0])
+        yield input_divergence(
+            f"The columns are in another order: A's column {moved[0]}, {name}, is column "
+            f"{places[moved[0]]} in B. Order breaks ties and decides which columns are sampled.",
+            feature=name,
+        )
+
+
+def compare_kinds(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[Divergence]:
+    in_a, in_b = a.schema.is_categorical, b.schema.is_categorical
+    changed = [at for at, there in places.items() if in_a[at] != in_b[there]]
+    if changed:
+        name, kinds = a.schema.name(changed[0]), ("numeric", "categorical")
+        was, now = kinds[::-1] if in_a[changed[0]] else kinds
+        others = [a.schema.name(at) for at in changed[1:]]
+        yield input_divergence(
+            f"Column {name} is {was} in A and {now} in B.",
+            f"The kind also differs in {_column_list(others)}." if others else "",
+            feature=name,
+        )
+
+
+def compare_values(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[Divergence]:
+    stayed = np.array([at for at, there in places.items() if at == there], np.intp)
+
+    def differing(digest: str) -> list[int]:
+        x, y = (run.profiles.select([digest, "n_missing", "n_zero"]).to_pylist() for run in (a, b))
+        return [at for at in stayed.tolist() if profiles_differ(x[at], y[at], digest)]
+
+    changed = differing("digest")
+    if len(stayed) < len(places):
+        x, y = _fingerprints(a), _fingerprints(b)
+        # Cuts also depend on the weights and `max_bin`, so trust them only if most are equal.
+        unlike = [at for at, there in places.items() if at != there and x[at] != y[there]]
+        if 2 * len(unlike) <= len(places):
+            changed = sorted(changed + unlike)
+    if changed:
+        yield _changed_columns(a, b, changed, places[changed[0]])
+    labels = [
+        [row["digest"] for role in ("label", "label_bounds") for row in run.meta_profiles(role)]
+        for run in (a, b)
+    ]
+    moved = sorted({*differing("paired_digest")} - {*changed})
+    same_layout = len(stayed) == a.schema.n_columns == b.schema.n_columns
+    # `paired_digest` pairs a column with the labels, so shuffled labels change it in most columns.
+    # The features differ too, so the labels are to blame only if something else explains that.
+    are_labels_moved = 2 * len(moved) > len(stayed) - len(changed) and (changed or not same_layout)
+    same_labels = labels[0] == labels[1] and all(labels[0])
+    if moved and same_labels and not are_labels_moved:
+        names = [a.schema.name(at) for at in moved]
+        is_known = all(a.column_profile(at)["digest"] for at in moved)
+        how = "are the same, but" if is_known else "differ, or are"
+        yield input_divergence(
+            f"The values of {_column_list(names)} {how} in other rows: "
+            "shuffled, or joined by the wrong key.",
+            cells.changed_cells(a, b, "input", (moved[0], moved[0])),
+            feature=names[0],
+        )
+    elif moved and same_labels:
+        yield input_divergence("The labels have the same values, but are joined to other rows.")
+    elif not changed and same_layout:
+        yield from _values_moved_between_rows(a, b)
+
+
+def _fingerprints(run: RunView) -> list[tuple[Any, ...]]:
+    """Describe each column in a way that, unlike its digest, does not depend on its place."""
+    counts = (run.profiles[name].to_pylist() for name in ("n_missing", "n_zero"))
+    cuts: list[Any] = run.cuts
+    if run.is_redacted:  # Only the digest of many cuts is the same in any table.
+        digests, is_numeric = run.profiles["cuts_digest"].to_pylist(), ~run.schema.is_categorical
+        cuts = [
+            digests[at] if is_numeric[at] and len(ranks) >= 4 * FEWEST_ROWS else ranks
+            for at, ranks in enumerate(run.cuts)
+        ]
+    return list(zip(cuts, *counts, run.profiles["heaviest_bin_share"].to_pylist(), strict=True))
+
+
+def _values_moved_between_rows(a: RunView, b: RunView) -> Iterator[Divergence]:
+    """No digest shows values that moved between rows of equal label, but the arrays do."""
+    x, y = a.array("input"), b.array("input")
+    if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
+        moved = np.flatnonzero(((x != y) & ((x == x) | (y == y))).any(axis=0)).tolist()
+        if 0 < len(moved) < a.schema.n_columns:
+            names = [a.schema.name(at) for at in moved]
+            yield input_divergence(
+                f"The values of {_column_list(names)} are the same, but in other rows.",
+                cells.changed_cells(a, b, "input", (moved[0], moved[0])),
+                feature=names[0],
+            )
+
+
+def _changed_columns(a: RunView, b: RunView, changed: list[int], there: int) -> Divergence:
+    at, names = changed[0], [a.schema.name(column) for column in changed]
+    x, y = a.column_profile(at), b.column_profile(there)
+    detail = describe_categories(a.schema.categories.get(at), b.schema.categories.get(there))
+    detail = detail or _source_column(a, b, changed, there)
+    if not detail:
+        is_categorical = a.schema.is_categorical[at] or b.schema.is_categorical[there]
+        detail = describe_missing(a, b, x, y) or (
+            "" if is_categorical else describe_statistic(a, b, x, y)
+        )
+    return input_divergence(
+        f"The values of {_column_list(names)} differ.",
+        detail and f"In {names[0]}, {detail}.",
+        cells.changed_cells(a, b, "input", (at, there)),
+        feature=names[0],
+    )
+
+
+def _source_column(a: RunView, b: RunView, changed: list[int], there: int) -> str:
+    """Find a column that is filled from another, as when headers and cells are out of step."""
+    of_a, fingerprint = _fingerprints(a), _fingerprints(b)[there]
+    sources = [at for at in changed if of_a[at] == fingerprint]
+    if len(sources) != 1 or sources[0] == changed[0]:
+        return ""
+    return f"B's values are distributed as those of {a.schema.name(sources[0])} are in A"
+
+
+def _column_list(names: list[str]) -> str:
+    return f"{'columns' if len(names) > 1 else 'column'} {joined(names)}"

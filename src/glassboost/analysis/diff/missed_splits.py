@@ -1,0 +1,207 @@
+"""Why a replayed trainer missed a split that the other one made, given the same sums.
+
+There are three possible causes: it did not sample the column, it did not have the threshold, or it
+had both and a rule of its search refused the split. A model file does not say which.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glassboost.analysis.diff.cuts import inferred_difference
+from glassboost.analysis.diff.divergence import Divergence
+from glassboost.analysis.diff.matching import NodePair
+from glassboost.analysis.diff.parameters import COLUMN_SHARES
+from glassboost.analysis.diff.rounds import RoundPair
+from glassboost.analysis.diff.search_space import SearchSpace, column_samples_differ
+from glassboost.analysis.diff.stored_sums import gains_agree
+from glassboost.analysis.diff.wording import paragraph
+from glassboost.analysis.text import apart, number
+from glassboost.analysis.view import Node
+
+# With many bins, the next cut loses less than this share of a split's gain.
+_LOSS_AT_NEXT_CUT = 0.15
+_NEGLIGIBLE_LOSS = 0.03
+_FEW_SHARED_THRESHOLDS = 0.03
+_MANY_LIGHT_NODES = 0.15
+
+
+@dataclass(frozen=True)
+class _Miss:
+    """The run `winner` made the split `better`. The run `loser` has `worse` in its place."""
+
+    winner: SearchSpace
+    loser: SearchSpace
+    better: Node
+    worse: Node
+
+    @property
+    def lost_share(self) -> float:
+        """The share of the better split's gain that the loser did not get."""
+        if self.worse.is_leaf or self.better.gain <= 0:
+            return 1.0
+        return 1 - self.worse.gain / self.better.gain
+
+    @property
+    def proof_of_threshold(self) -> str:
+        return self.loser.proof_of_threshold(self.winner, self.better, self.worse)
+
+    @property
+    def had_column(self) -> bool:
+        return self.loser.had_column(self.worse, self.better.feature)
+
+    def __str__(self) -> str:
+        if self.worse.is_leaf:
+            gain, rest = number(self.better.gain), "does not split the node"
+        else:
+            gain, other = apart(self.better.gain, self.worse.gain)
+            rest = f"on {self.worse.condition()} (gain {other})"
+        made = f"{self.winner.name} splits on {self.better.condition()} (gain {gain})"
+        return f"{made}, and {self.loser.name} {rest}."
+
+
+@dataclass(frozen=True)
+class _Cause:
+    stage: str
+    text: str
+    is_guess: bool = False
+    parameters: tuple[str, ...] = ()
+
+
+def with_inferred_cause(
+    found: Divergence, pair: NodePair, rounds: RoundPair, spaces: tuple[SearchSpace, SearchSpace]
+) -> Divergence:
+    """Give a stage and a cause to a different split that no known parameter explains."""
+    (x, y), (a, b) = pair, spaces
+    is_better_in_a = y.is_leaf or (not x.is_leaf and x.gain >= y.gain)
+    miss = _Miss(a, b, x, y) if is_better_in_a else _Miss(b, a, y, x)
+    cause = _search_rule(miss, rounds) or _column_sample(miss, rounds) or _threshold(miss, spaces)
+    found = replace(
+        found,
+        stage=cause.stage,
+        feature=miss.better.feature_name,
+        cause=f"{miss} {cause.text}",
+        parameters=cause.parameters,
+        near_tie=found.near_tie and cause.stage == "split",
+        is_guess=cause.is_guess,
+    )
+    if cause.stage != "cuts":
+        return found
+    text = f"It first shows at {found.place}: {found.cause}"  # Cuts are made before round 0.
+    return replace(found, iteration=0, tree=None, node=None, path=(), cause=text)
+
+
+def _search_rule(miss: _Miss, rounds: RoundPair) -> _Cause | None:
+    """Find a difference that neither columns nor thresholds can cause."""
+    better, worse, winner, loser = miss.better, miss.worse, miss.winner, miss.loser
+    gamma = winner.run.params(rounds.iteration)["gamma"]
+    if better.gain < gamma:
+        text = (
+            f"That gain is below gamma ({number(gamma)}): {winner.name} keeps a weak split if "
+            f"there are strong splits below it, and {loser.name} does not."
+        )
+        return _Cause("split", text) if worse.is_leaf else None
+    if worse.is_leaf:
+        if (stop := worse.stop_reason) not in ("max_depth", "max_leaves"):
+            return None
+        # A different split elsewhere may have used up the leaves, and is then the real cause.
+        return _Cause("split", f"{loser.name} has reached its {stop}.", stop == "max_leaves")
+    if better.rule[:2] == worse.rule[:2]:
+        return _Cause("split", "The split is the same, but missing values go the other way.")
+    if gains_agree(better, worse, rounds):
+        text = "The gains are equal up to rounding, so the trainers likely broke a tie differently."
+        return _Cause("split", text, is_guess=True)
+    if better.categories and better.feature == worse.feature:
+        text = (
+            f"They search the categories differently: {len(better.categories)} in {winner.name} "
+            f"and {len(worse.categories)} in {loser.name} go right."
+        )
+        return _Cause("split", text)
+    if len(better.categories) > 1 and loser.run.was_inferred("max_cat_to_onehot"):
+        text = f"No split of {loser.name} takes several categories: see max_cat_to_onehot."
+        return _Cause("split", text)
+    return None
+
+
+def _column_sample(miss: _Miss, rounds: RoundPair) -> _Cause | None:
+    loser = miss.loser
+    if not loser.samples_columns or miss.had_column:
+        return None
+    samples_differ = column_samples_differ(rounds.a, rounds.b, rounds.iteration)
+    if samples_differ is False:
+        return None
+    name = miss.better.feature_name
+    text = f"{loser.name} samples columns, and nothing shows that it drew {name} here."
+    if samples_differ:
+        blamed = rounds.changes.among((*COLUMN_SHARES, "seed"))
+        proof = rounds.changes.in_b(blamed)
+        proof = proof or "Together the trees use more columns than one sample holds."
+        return _Cause("sampling", f"{text} {proof}", parameters=blamed)
+    if loser.run.is_unknown("colsample_bytree"):
+        if not miss.winner.samples_columns and miss.worse.is_leaf:
+            return None
+        text = f"{loser.name} often misses better splits, as if it sampled columns."
+    if not miss.proof_of_threshold and miss.lost_share < _NEGLIGIBLE_LOSS:
+        return None
+    rival = "a rule of the search" if miss.proof_of_threshold else "different cuts"
+    return _Cause("sampling", f"{text} A different sample is likelier than {rival}.", is_guess=True)
+
+
+def _threshold(miss: _Miss, spaces: tuple[SearchSpace, SearchSpace]) -> _Cause:
+    winner, loser, hint = miss.winner, miss.loser, _light_child(miss)
+    if miss.proof_of_threshold:
+        return _refused_by_rule(miss, hint)
+    lacks = "has no such cut" if loser.has_recorded_cuts else "never uses that threshold"
+    lacks = f"{loser.name} {lacks}."
+    if proof := inferred_difference(*spaces):
+        return _Cause("cuts", f"{lacks} {proof.cause}", parameters=proof.parameters)
+    if loser.has_recorded_cuts:
+        return _Cause("cuts", lacks)
+    has_other_bins = (
+        "approx" in (winner.method, loser.method)
+        or winner.share_in_common(loser) < _FEW_SHARED_THRESHOLDS
+        or loser.is_coarser_than(winner)
+    )
+    if hint and not has_other_bins:
+        text = f"{lacks} But a limit is likelier than different cuts. {hint}"
+        return _Cause("split", text, is_guess=True)
+    if miss.lost_share < _LOSS_AT_NEXT_CUT or (has_other_bins and not miss.worse.is_leaf):
+        text = (
+            f"{lacks} Different cuts are the likeliest cause. A model file does not hold its cuts, "
+            "so a rule of the search cannot be excluded."
+        )
+        return _Cause("cuts", text, is_guess=True)
+    text = (
+        f"{lacks} But a cut nearby would have gained almost as much, so a rule of the search is "
+        "likelier than different cuts."
+    )
+    return _Cause("split", paragraph(text, hint), is_guess=True)
+
+
+def _refused_by_rule(miss: _Miss, hint: str) -> _Cause:
+    loser, proof = miss.loser, miss.proof_of_threshold
+    rule = "a limit, a constraint, or a different gain formula"
+    if hint or miss.had_column or not loser.run.is_unknown("colsample_bynode"):
+        text = f"{loser.name} could have made that split, as {proof}. So a rule refused it: {rule}."
+        return _Cause("split", paragraph(text, hint))
+    text = (
+        f"{loser.name} had that threshold, as {proof}. A rule of the search ({rule}) is likeliest, "
+        f"but if {loser.name} sampled columns, it may not have drawn {miss.better.feature_name}. "
+        "Give its parameters to the replay to find out."
+    )
+    return _Cause("split", text, is_guess=True)
+
+
+def _light_child(miss: _Miss) -> str:
+    """Point to `min_child_weight` if the split has a lighter child than any node of the loser."""
+    runs = miss.winner.run, miss.loser.run
+    if not all(run.stores("cover") for run in runs):
+        return ""
+    of_winner, of_loser = (np.concatenate([t.cover for t in run.trace.model.trees]) for run in runs)
+    lightest, least = min(child.cover for child in miss.better.children), of_loser.min()
+    if lightest >= least or (of_winner < least).mean() < _MANY_LIGHT_NODES:
+        return ""
+    return (
+        f"One child has a hessian sum of {number(lightest)}, and no node of {miss.loser.name} has "
+        f"less than {number(least)}, which points to min_child_weight."
+    )

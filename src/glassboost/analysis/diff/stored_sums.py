@@ -1,0 +1,234 @@
+"""Stages `gradient` and `sampling` of a replay: nodes of the same rows store different sums."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glassboost.analysis.diff.divergence import Divergence
+from glassboost.analysis.diff.matching import NodePair, TreeMatch
+from glassboost.analysis.diff.parameters import GRADIENTS, REGULARISERS
+from glassboost.analysis.diff.rounds import RoundPair
+from glassboost.analysis.diff.wording import in_each, paragraph
+from glassboost.analysis.view import Node, RunView, Tolerance
+
+# Two samples of the same hessians have sums within this many standard deviations of each other.
+_SAMPLING_SPREAD = 6
+# A node's sum may be its parent's minus its sibling's, and so has an error relative to the root's.
+_SUBTRACTION_ERROR = 1e-6
+_REFITS_LEAVES = ("reg:absoluteerror", "reg:quantileerror")
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    match: TreeMatch
+    text: str
+    covers_agree: bool
+
+
+def compare_stored_sums(rounds: RoundPair) -> Divergence | None:
+    if not (rounds.has_stored_stats and rounds.has_same_layout):
+        return None
+    are_confirmed = all(run.is_confirmed(rounds.iteration) for run in rounds.runs)
+    if are_confirmed and (text := _different_gradients(rounds)):
+        return _explain(rounds, _Evidence(rounds.matches[0], text, covers_agree=True))
+    for match in rounds.matches:
+        if are_confirmed:  # A change in a few rows leaves a round confirmed, but moves the steps.
+            covers, text = "", _different_step(rounds, match) if _has_plain_steps(rounds) else ""
+        else:
+            covers = _different_cover(rounds, match)
+            text = covers or _different_step(rounds, match) or _unconfirmed_gain(rounds, match)
+        if text:
+            return _explain(rounds, _Evidence(match, text, covers_agree=not covers))
+    return None
+
+
+def gains_agree(x: Node, y: Node, rounds: RoundPair) -> bool:
+    """A gain is a difference of scores, so it is only as precise as they are."""
+    scores = sum(np.sum(np.square(child.weight) * np.abs(child.hess)) for child in x.children)
+    tolerance = rounds.tolerance("gain").widest(Tolerance(absolute=2 * _SUBTRACTION_ERROR * scores))
+    return not tolerance.differ(x.gain, y.gain)
+
+
+def _both_store(rounds: RoundPair, field: str) -> bool:
+    return rounds.a.stores(field) and rounds.b.stores(field)
+
+
+def _different_gradients(rounds: RoundPair) -> str:
+    """Compare the recomputed gradients, which both models have confirmed."""
+    titles = {"mean_abs": "mean magnitude", "mean": "mean"}
+    if rounds.changes.among(GRADIENTS):  # In round 0, different formulas can give equal means.
+        titles |= {"min": "least value", "max": "greatest value"}
+    elif not any(run.is_dart or run.is_custom for run in rounds.runs):
+        return ""  # The same formula is applied to the same margins.
+    for quantity in ("gradient", "hessian"):
+        x, y = (run.summary(quantity, rounds.iteration) for run in rounds.runs)
+        for name, title in titles.items():
+            scale = max(x["mean_abs"], abs(x[name]))
+            if rounds.tolerance(quantity).differ(x[name], y[name], scale):
+                return f"The {quantity}s' {title} is {in_each(x[name], y[name])}."
+    return ""
+
+
+def _different_cover(rounds: RoundPair, match: TreeMatch) -> str:
+    if not _both_store(rounds, "cover"):
+        return ""
+    from_root = Tolerance(absolute=_SUBTRACTION_ERROR * abs(match.roots[0].cover))
+    tolerance = rounds.tolerance("cover").widest(from_root)
+    for x, y in match.pairs:
+        if tolerance.differ(x.cover, y.cover):
+            return f"{_title(x)} has a stored hessian sum of {in_each(x.cover, y.cover)}."
+    return ""
+
+
+def _different_step(rounds: RoundPair, match: TreeMatch) -> str:
+    """With equal hessians and regularisation, only the gradients can move a node's Newton step."""
+    splits = [(x, y) for x, y in match.pairs if not (x.is_leaf or y.is_leaf)]
+    if not splits or rounds.changes.among(REGULARISERS):
+        return ""
+    x, y = match.roots
+    if x.tree.is_vector:  # Releases differ in how they store a vector tree's steps.
+        return _different_gain(rounds, match, splits)
+    if _both_store(rounds, "base_weight"):
+        steps = [(one.base_weight[0], other.base_weight[0]) for one, other in splits]
+    elif match.roots in match.mismatches and all(map(_leaves_give_root_step, rounds.runs)):
+        steps = [(_root_step(x, rounds.a), _root_step(y, rounds.b))]
+    else:
+        return _different_gain(rounds, match, splits)
+    scale = max(np.abs(x.tree.column("weight")).max(), np.abs(steps).max())
+    tolerance = rounds.tolerance("weight")
+    for (node, _), (one, other) in zip(splits, steps, strict=True):
+        if tolerance.differ(one, other, scale):
+            return f"{_title(node)} has a Newton step of {in_each(one, other)}."
+    return ""
+
+
+def _clips_steps(run: RunView) -> bool:
+    """Whether a step can be other than -G / (H + lambda). Releases differ in how they clip."""
+    params = run.params()
+    return any(params[name] for name in ("reg_alpha", "max_delta_step", "monotone_constraints"))
+
+
+def _has_plain_steps(rounds: RoundPair) -> bool:
+    is_vector = rounds.trees[0][0].is_vector
+    is_clipped = any(map(_clips_steps, rounds.runs))
+    return _both_store(rounds, "base_weight") and not (is_vector or is_clipped)
+
+
+def _leaves_give_root_step(run: RunView) -> bool:
+    is_known = run.stores("cover") and not run.is_unknown("eta")
+    return is_known and not _clips_steps(run) and run.objective not in _REFITS_LEAVES
+
+
+def _root_step(root: Node, run: RunView) -> float:
+    """A dump stores no inner steps, but the leaves' gradient sums add up to the root's."""
+    params, column = run.params(), root.tree.column
+    total = np.array(column("leaf_value")) @ (np.array(column("cover")) + params["reg_lambda"])
+    eta = params["eta"] / params["num_parallel_tree"]
+    return float(total / eta / (root.cover + params["reg_lambda"]))
+
+
+def _different_gain(rounds: RoundPair, match: TreeMatch, splits: list[NodePair]) -> str:
+    if not _both_store(rounds, "gain"):
+        return ""
+    for x, y in splits:
+        if (x, y) not in match.mismatches and not gains_agree(x, y, rounds):
+            return f"{_title(x)} has the same split, with a gain of {in_each(x.gain, y.gain)}."
+    return ""
+
+
+def _unconfirmed_gain(rounds: RoundPair, match: TreeMatch) -> str:
+    """The roots' sums can agree while those below do not: ranking gradients always add up to 0."""
+    x, y = match.roots
+    unconfirmed = [run for run in rounds.runs if not run.is_confirmed(rounds.iteration)]
+    if len(unconfirmed) != 1 or match.roots not in match.mismatches or x.is_leaf or y.is_leaf:
+        return ""
+    # Some releases counted rows on one side of a categorical split, and sent them to the other.
+    if x.categories or y.categories or gains_agree(x, y, rounds):
+        return ""
+    (run,) = unconfirmed
+    if run.is_dart and rounds.iteration:
+        return ""
+    return f"The roots agree, but below them {run.name} stores sums that its rows do not give."
+
+
+def _explain(rounds: RoundPair, evidence: _Evidence) -> Divergence:
+    """Decide between different gradients and a different sample of rows or of dart's trees."""
+    changes, iteration, match = rounds.changes, rounds.iteration, evidence.match
+    shares = [run.params(iteration)["subsample"] for run in rounds.runs]
+    stage, tree, blamed, is_guess = "gradient", None, changes.among(GRADIENTS), False
+    if iteration and any(run.is_dart for run in rounds.runs):
+        stage, blamed, why = "sampling", changes.among(["seed"]), _dart_cause(rounds)
+    elif blamed:
+        why = changes.in_b(blamed)
+    elif min(shares) == 1:
+        why = _gradient_cause(rounds)
+        is_guess = not any(run.is_confirmed(iteration) for run in rounds.runs)
+    elif evidence.covers_agree and len(match.pairs) > 1:
+        why = "The hessian sums agree, so the same rows were sampled, and their gradients differ."
+    elif _exceeds_sampling_noise(rounds, match.roots, shares):
+        why = "Sampling different rows cannot explain that much, so the hessians themselves differ."
+    else:
+        stage, tree, is_guess = "sampling", match.indices[0], True
+        blamed = changes.among(("subsample", "sampling_method", "seed"))
+        why = paragraph(
+            f"The trees were fitted to different rows: {_describe_shares(rounds, shares)}.",
+            changes.in_b(changes.among(("sampling_method", "seed"))),
+            "A model file does not hold its sample, so a small change of the gradients would look "
+            "the same, but is less likely.",
+        )
+    cause = f"{evidence.text} {why}"
+    return Divergence(stage, iteration, tree, cause=cause, parameters=blamed, is_guess=is_guess)
+
+
+def _describe_shares(rounds: RoundPair, shares: list[float]) -> str:
+    if any(run.was_inferred("subsample") for run in rounds.runs):
+        return (
+            f"their hessian sums cover about {shares[0]:.0%} of the data in A and {shares[1]:.0%} "
+            "in B, by subsample or because only a part of it was used"
+        )
+    if shares[0] == shares[1]:
+        return f"subsample is {shares[0]:g} in both, but the samples differ"
+    return f"subsample is {in_each(*shares)}"
+
+
+def _exceeds_sampling_noise(rounds: RoundPair, roots: NodePair, shares: list[float]) -> bool:
+    if any(run.params()["sampling_method"] != "uniform" for run in rounds.runs):
+        return False
+    x, y = (root.cover / share for root, share in zip(roots, shares, strict=True))
+    variance = sum((1 - share) / share for share in shares) / rounds.a.n_rows
+    return bool(abs(x - y) > _SAMPLING_SPREAD * np.sqrt(variance) * max(x, y))
+
+
+def _dart_cause(rounds: RoundPair) -> str:
+    x, y = (run.dropped_trees(rounds.iteration) for run in rounds.runs)
+    if x is None or y is None:
+        return (
+            "All earlier trees are equal, so dart likely dropped different ones before this round. "
+            "The drops could not be rebuilt, so it may instead have weighted them differently."
+        )
+    if x == y:
+        return "Dart dropped the same trees, but had weighted the others differently."
+    in_a, in_b = (", ".join(map(str, trees)) or "none" for trees in (x, y))
+    return f"Dart dropped different trees before this round: {in_a} in A, and {in_b} in B."
+
+
+def _gradient_cause(rounds: RoundPair) -> str:
+    objective = rounds.a.objective
+    confirmed = [run for run in rounds.runs if run.is_confirmed(rounds.iteration)]
+    if len(confirmed) == 2:
+        return f"Most nodes of both follow from {objective}, so only a few rows' gradients differ."
+    if not confirmed:
+        return (
+            f"Neither follows from this data under {objective} as glassboost computes it. "
+            "Different gradients are likeliest, but undeclared row sampling would look the same."
+        )
+    other = rounds.b if confirmed[0] is rounds.a else rounds.a
+    return (
+        f"{confirmed[0].name}'s numbers follow from this data under {objective} as glassboost "
+        f"computes it, and {other.name}'s do not: {other.name} had different gradients, or was "
+        "not trained on this data."
+    )
+
+
+def _title(node: Node) -> str:
+    return f"Node {node.id} ({', '.join(node.path)})" if node.id else "The root"
