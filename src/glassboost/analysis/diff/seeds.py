@@ -1,4 +1,4 @@
-"""Both runs trained again on a few seeds, to tell a real change from the luck of the draw."""
+"""Retrain both runs on a few seeds, to tell a real change from seed noise."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-from scipy.special import stdtr
+from scipy.stats import ttest_ind_from_stats
 
 from glassboost.analysis.result import Result
 from glassboost.analysis.text import apart, number
@@ -62,7 +62,7 @@ class SeedStudy(Result):
 
 @dataclass(frozen=True)
 class Recipe:
-    """A recorded run, and all that its trace does not hold."""
+    """A recorded run, with the data and objective that are needed to train it again."""
 
     trace: Trace
     data: DMatrix
@@ -76,7 +76,7 @@ class Recipe:
             )
         if self.trace.is_redacted and self.trace.iterations.start:
             raise GlassboostError(
-                f"Run {name} went on from an earlier model, which its private trace does not hold."
+                f"Run {name} resumed an earlier model, which its private trace does not hold."
             )
         if self.trace.has_custom_objective and self.obj is None:
             raise GlassboostError(f"Run {name} had a custom objective. Pass it as `obj`.")
@@ -101,7 +101,7 @@ class Recipe:
 
 def study_seeds(a: Recipe, b: Recipe, n_seeds: int) -> SeedStudy:
     if not isinstance(n_seeds, int) or n_seeds < 2:
-        raise GlassboostError(f"A spread takes at least 2 seeds, not {n_seeds!r}.")
+        raise GlassboostError(f"Measuring seed noise takes at least 2 seeds, not {n_seeds!r}.")
     a.check("A")
     b.check("B")
     seeds = tuple(range(n_seeds))
@@ -111,8 +111,8 @@ def study_seeds(a: Recipe, b: Recipe, n_seeds: int) -> SeedStudy:
         raise GlassboostError("The runs have no metric in common, so there is nothing to compare.")
     spreads = []
     for key in shared:
-        of_a, of_b = (tuple(float(scores[key]) for scores in side) for side in (x, y))
-        p_value = _welch(of_a, of_b)
+        of_a, of_b = (tuple(float(scores[key]) for scores in run) for run in (x, y))
+        p_value = _p_value(of_a, of_b)
         spreads.append(Spread(*key, of_a, of_b, p_value, p_value >= _SIGNIFICANCE))
     return SeedStudy(seeds, tuple(spreads))
 
@@ -121,9 +121,8 @@ def _deviation(values: Sequence[float]) -> float:
     return stdev(values) if all(map(math.isfinite, values)) else math.nan
 
 
-def _welch(a: Sequence[float], b: Sequence[float]) -> float:
-    gap, errors = abs(fmean(a) - fmean(b)), [_deviation(x) ** 2 / len(x) for x in (a, b)]
-    if not sum(errors):
-        return float(gap == 0)
-    freedom = sum(errors) ** 2 / sum(error**2 for error in errors) * (len(a) - 1)
-    return float(2 * stdtr(freedom, -gap / math.sqrt(sum(errors))))
+def _p_value(a: Sequence[float], b: Sequence[float]) -> float:
+    if _deviation(a) == _deviation(b) == 0:  # Welch's test would divide by zero.
+        return float(a[0] == b[0])
+    moments = (value for run in (a, b) for value in (fmean(run), _deviation(run), len(run)))
+    return float(ttest_ind_from_stats(*moments, equal_var=False).pvalue)
