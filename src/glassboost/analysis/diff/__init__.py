@@ -18,7 +18,7 @@ from glassboost.analysis.diff.stages import Search
 from glassboost.analysis.result import Result
 from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import GlassboostError, counted
-from glassboost.replaying.recompute import open_trace
+from glassboost.replaying.opening import open_trace
 from glassboost.trace.private_view import shareable
 from glassboost.trace.reader import Trace
 

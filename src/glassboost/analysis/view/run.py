@@ -37,11 +37,11 @@ class RunView:
     def __init__(self, trace: Trace, name: str = "the run") -> None:
         self.trace, self.name, self.schema = trace, name, trace.schema
         self.iterations, self.is_redacted = trace.iterations, trace.is_redacted
-        self.is_custom: bool = trace.manifest["custom_objective"]
+        self.is_custom = trace.has_custom_objective
         self.objective: str = "custom" if self.is_custom else trace.params["objective"]
         self.is_ranking = self.objective.startswith("rank:")
         self.is_resumed = trace.iterations.start > 0
-        self.intercept: list[float] | None = trace.manifest["intercept"]
+        self.intercept = trace.intercept
         self.replay = ReplayRecord.of(trace.manifest)
         self._by_round: dict[str, dict[int, pa.Table]] = {}
 
