@@ -62,15 +62,15 @@ class Diff(Result):
                 str(self.first),
                 *(f"A second cause hides behind it. {c}" for c in self.hidden[:1]),
             ]
-            lines += [f"So does another. {cause}" for cause in self.hidden[1:]]
+            lines += [f"There is a further cause. {cause}" for cause in self.hidden[1:]]
         if moved := [e for e in self.effects if self.first or abs(e.a - e.b) > 0]:
             lines.append(f"Effect: {', '.join(map(str, moved))}.")
         lines += [f"Note: {note}" for note in self.notes]
         if self.may_be_noise and with_offer:
-            at_hand = all(trace.data is not None for trace in self._traces)
+            has_data = all(trace.data is not None for trace in self._traces)
             how = (
                 "`.retrain()`"
-                if at_hand
+                if has_data
                 else "`.retrain(dtrain, evals)`, or `--data FILE --seeds 5`"
             )
             lines.append(

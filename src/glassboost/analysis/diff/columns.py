@@ -1,6 +1,6 @@
 """Stage `input`, for the features: which columns were added, moved or changed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,31 +20,36 @@ from glassboost.trace.privacy import FEWEST_ROWS
 
 
 def match_columns(a: RunView, b: RunView) -> dict[int, int]:
-    """Match A's columns with B's: by content, else by name, else by place."""
+    """Return the place in B of each of A's columns that B has too."""
     places: dict[int, int] = {}
-    has_same_length = a.n_rows == b.n_rows
-    digests = [run.profiles["digest"].to_pylist() for run in (a, b)]
-    keys: list[list[Any]] = [
-        [
-            [(at, digest or run.name) for at, digest in enumerate(column)]
-            for run, column in zip((a, b), digests, strict=True)
-        ]
-    ]
-    if a.schema.names and b.schema.names:
-        keys.append([a.schema.names, b.schema.names])
-    keys += [[_fingerprints(a), _fingerprints(b)], [range(run.schema.n_columns) for run in (a, b)]]
-    for of_a, of_b in keys:
-        if isinstance(of_a, range) and a.schema.names and b.schema.names and has_same_length:
-            break  # A column with a different name and different content is a different column.
+    for keys_a, keys_b in _ways_to_match(a, b):
         taken = set(places.values())
-        free: dict[Any, list[int]] = {}
-        for at in reversed(range(len(of_b))):
+        unmatched: dict[Any, list[int]] = {}
+        for at in reversed(range(len(keys_b))):
             if at not in taken:
-                free.setdefault(of_b[at], []).append(at)
-        for at, key in enumerate(of_a):
-            if at not in places and free.get(key):
-                places[at] = free[key].pop()
+                unmatched.setdefault(keys_b[at], []).append(at)
+        for at, key in enumerate(keys_a):
+            if at not in places and unmatched.get(key):
+                places[at] = unmatched[key].pop()
     return dict(sorted(places.items()))
+
+
+def _ways_to_match(a: RunView, b: RunView) -> Iterator[tuple[Sequence[Any], Sequence[Any]]]:
+    """Yield a key for each column of A and of B, the most reliable kind of key first."""
+    yield _places_and_digests(a), _places_and_digests(b)
+    if a.schema.names and b.schema.names:
+        yield a.schema.names, b.schema.names
+    yield _fingerprints(a), _fingerprints(b)
+    # With equally many rows, a different name and different content mean a different column.
+    if not (a.schema.names and b.schema.names and a.n_rows == b.n_rows):
+        yield range(a.schema.n_columns), range(b.schema.n_columns)
+
+
+def _places_and_digests(run: RunView) -> list[tuple[int, int | str]]:
+    """A withheld digest is replaced by the run's name, so that it matches nothing."""
+    return [
+        (at, digest or run.name) for at, digest in enumerate(run.profiles["digest"].to_pylist())
+    ]
 
 
 def compare_layout(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[Divergence]:
@@ -59,7 +64,9 @@ def compare_layout(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[D
             sizes if len(dropped) != len(added) else "",
             feature=(dropped or added)[0],
         )
-    moved = [at for at, due in zip(places, sorted(kept), strict=True) if places[at] != due]
+    moved = [
+        at for at, expected in zip(places, sorted(kept), strict=True) if places[at] != expected
+    ]
     if moved:
         name = a.schema.name(moved[0])
         yield input_divergence(
@@ -129,10 +136,11 @@ def _fingerprints(run: RunView) -> list[tuple[Any, ...]]:
     """Describe each column in a way that, unlike its digest, does not depend on its place."""
     counts = (run.profiles[name].to_pylist() for name in ("n_missing", "n_zero"))
     cuts: list[Any] = run.cuts
-    if run.is_redacted:  # Only the digest of many cuts is the same in any table.
+    if run.is_redacted:  # `cuts_digest` is comparable only for a column with many cuts.
         digests, is_numeric = run.profiles["cuts_digest"].to_pylist(), ~run.schema.is_categorical
+        enough_bytes = FEWEST_ROWS * np.dtype(np.float32).itemsize
         cuts = [
-            digests[at] if is_numeric[at] and len(ranks) >= 4 * FEWEST_ROWS else ranks
+            digests[at] if is_numeric[at] and len(ranks) >= enough_bytes else ranks
             for at, ranks in enumerate(run.cuts)
         ]
     return list(zip(cuts, *counts, run.profiles["heaviest_bin_share"].to_pylist(), strict=True))
@@ -171,7 +179,7 @@ def _changed_columns(a: RunView, b: RunView, changed: list[int], there: int) -> 
 
 
 def _source_column(a: RunView, b: RunView, changed: list[int], there: int) -> str:
-    """Find a column that is filled from another, as when headers and cells are out of step."""
+    """Find a column that is filled from another, as when the header is shifted."""
     of_a, fingerprint = _fingerprints(a), _fingerprints(b)[there]
     sources = [at for at in changed if of_a[at] == fingerprint]
     if len(sources) != 1 or sources[0] == changed[0]:

@@ -27,9 +27,9 @@ class Effect:
     b: float
 
     def __str__(self) -> str:
-        old, new = apart(self.a, self.b)
+        old, new = (text.replace("missing", "nan") for text in apart(self.a, self.b))
         change = f"stays {old}" if old == new else f"{old} -> {new}"
-        return f"{self.dataset or 'training'} {self.metric} {change}".replace("missing", "nan")
+        return f"{self.dataset or 'training'} {self.metric} {change}"
 
 
 def effects(a: RunView, b: RunView) -> tuple[Effect, ...]:
@@ -124,16 +124,16 @@ def _harmless_changes(a: RunView, b: RunView) -> Iterator[str]:
         pairs = ((a.schema.name(at), b.schema.name(at)) for at in range(a.schema.n_columns))
         if renamed := [f"{old} is {new}" for old, new in pairs if old != new]:
             yield f"Columns have other names in B: {joined(renamed)}."
-    renamed_in: list[str] = []
-    padded_in: list[str] = []
+    with_other_names: list[str] = []
+    with_unused: list[str] = []
     for at, known in a.schema.categories.items():
         theirs = b.schema.categories.get(at, ())
         if known != theirs:
-            is_padded = known and theirs and all(map(operator.eq, known, theirs))
-            (padded_in if is_padded else renamed_in).append(a.schema.name(at))
-    if renamed_in:
-        yield f"The categories of {joined(renamed_in)} have other names."
-    if padded_in:
-        yield f"In {joined(padded_in)}, one run also lists categories that no row has."
+            is_prefix = known and theirs and all(map(operator.eq, known, theirs))
+            (with_unused if is_prefix else with_other_names).append(a.schema.name(at))
+    if with_other_names:
+        yield f"The categories of {joined(with_other_names)} have other names."
+    if with_unused:
+        yield f"In {joined(with_unused)}, one run also lists categories that no row has."
     if not are_in_same_order(a, b):
         yield "B has the same rows in another order."

@@ -7,7 +7,7 @@ from glassboost.analysis.diff.rounds import RoundPair, has_replay
 from glassboost.analysis.diff.wording import in_each, paragraph
 from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import counted
-from glassboost.foundation.xgboost_releases import REVISED_FORMULAS
+from glassboost.foundation.params import Params
 
 # Mean magnitudes that are this close differ by no more than float32's rounding.
 _ROUNDING = 1e-6
@@ -53,9 +53,10 @@ def _suspects(rounds: RoundPair) -> list[str]:
     params, suspects = [run.params(rounds.iteration) for run in rounds.runs], list(GRADIENTS)
     if any(map(draws_pairs, params)):
         suspects.append("seed")
-    # Poisson's hessian depends on max_delta_step, until its formula was revised.
-    poisson, revised = "count:poisson", REVISED_FORMULAS["count:poisson"]
-    if all(each["objective"] == poisson and each["formulas"] < revised for each in params):
+    # Poisson's hessian depends on max_delta_step, but only with the default formulas.
+    if {(each["objective"], each["formulas"]) for each in params} == {
+        ("count:poisson", Params.formulas)
+    }:
         suspects.append("max_delta_step")
     return suspects
 

@@ -9,6 +9,7 @@ import numpy as np
 from glassboost.analysis.diff.parameters import COLUMN_SHARES, Changes
 from glassboost.analysis.view import Certainty, Node, RunView, numbers
 from glassboost.model.tree import Tree
+from glassboost.replaying.sources.changes import bin_count
 
 # A model that misses a better split at more than this share of its nodes likely samples columns.
 _OFTEN_MISSED = 0.1
@@ -22,7 +23,10 @@ class SearchSpace:
 
     @property
     def n_bins(self) -> float:
-        return math.inf if self.method == "exact" else float(self.run.params()["max_bin"])
+        if self.method == "exact":
+            return math.inf
+        max_bin: int = self.run.params()["max_bin"]
+        return max_bin if self.run.replay is None else bin_count(self.run.replay, max_bin)
 
     @cached_property
     def thresholds(self) -> dict[int, dict[float, float]]:

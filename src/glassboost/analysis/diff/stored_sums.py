@@ -164,7 +164,11 @@ def _explain(rounds: RoundPair, evidence: _Evidence) -> Divergence:
         why = _gradient_cause(rounds)
         is_guess = not any(run.is_confirmed(iteration) for run in rounds.runs)
     elif evidence.covers_agree and len(match.pairs) > 1:
-        why = "The hessian sums agree, so the same rows were sampled, and their gradients differ."
+        is_guess = True
+        why = (
+            "The hessian sums agree, so the same rows were sampled. Their gradients likely differ, "
+            "but an undeclared change of the regularisation would look the same."
+        )
     elif _exceeds_sampling_noise(rounds, match.roots, shares):
         why = "Sampling different rows cannot explain that much, so the hessians themselves differ."
     else:

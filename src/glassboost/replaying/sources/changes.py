@@ -6,6 +6,7 @@ A diff adds these as advice. They never decide the stage at which two runs part.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from glassboost.model.ensemble import Model
@@ -48,8 +49,7 @@ def known_changes(stage: str, a: ReplayedRun, b: ReplayedRun) -> list[str]:
     library, first, second = a.record.library, a.record.writer_version, b.record.writer_version
     if library != b.record.library or library not in LIBRARIES or not (first and second):
         return []
-    # Not through the adapter, which imports Numba: a diff of two traces starts without it.
-    releases = import_module(f"{__package__}.{library}.releases")
+    releases = _releases_of(library)
     older_run = a if first <= second else b
     old, new = sorted((first[:2], second[:2]))
     return [
@@ -59,6 +59,18 @@ def known_changes(stage: str, a: ReplayedRun, b: ReplayedRun) -> list[str]:
         if change.stage == stage and old <= change.last_without and change.first_with <= new
         if change.affects(older_run)
     ]
+
+
+def bin_count(record: ReplayRecord, max_bin: int) -> float:
+    """Return about how many bins the trainer gave a column. Not every release read `max_bin`."""
+    if record.library not in LIBRARIES:
+        return max_bin
+    return float(_releases_of(record.library).bin_count(record, max_bin))
+
+
+def _releases_of(library: str) -> ModuleType:
+    # Not through the adapter, which imports Numba: a diff of two traces starts without it.
+    return import_module(f"{__package__}.{library}.releases")
 
 
 def _text(release: tuple[int, int]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from glassboost.foundation.xgboost_releases import BASELINE, Version
+from glassboost.replaying.record import ReplayRecord
 from glassboost.replaying.sources.changes import KnownChange, ReplayedRun
 
 TITLE = "XGBoost"
@@ -14,6 +15,13 @@ _OLD_START = "Pass the old model's base_score to start as before."
 def is_one_hot_by_default(release: Version | None) -> bool:
     """Whether a split takes one category unless `max_cat_to_onehot` says otherwise."""
     return (release or BASELINE) >= (3, 5)
+
+
+def bin_count(record: ReplayRecord, max_bin: int) -> float:
+    """Before 1.6, approx took its number of bins from `sketch_eps`."""
+    if record.tree_method == "approx" and (record.writer_version or BASELINE) < (1, 6):
+        return 1 / float(record.library_params.get("sketch_eps", 0.03))
+    return max_bin
 
 
 def _objective(*prefixes: str) -> Callable[[ReplayedRun], bool]:
