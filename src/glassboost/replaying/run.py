@@ -11,7 +11,6 @@ from glassboost.events import Listener
 from glassboost.foundation.collective import ALONE
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import RawParams
-from glassboost.foundation.threads import thread_count
 from glassboost.model.ensemble import Model
 from glassboost.replaying.columns import in_model_order
 from glassboost.replaying.inference import infer_plan
@@ -131,20 +130,20 @@ class _Scorer:
 
     def __init__(self, trainer: Trainer, evals: Evals) -> None:
         self._trainer, self._evals, self._evaluator = trainer, evals, Evaluator(ALONE)
-        self._names = list(metric_names(trainer.params, trainer.objective))
+        self._names = list(metric_names(trainer.params, trainer.state.objective))
 
     def scores(self) -> Scores:
         return {name: self._of(matrix) for matrix, name in self._evals}
 
     def _of(self, matrix: DMatrix) -> dict[str, float]:
         trainer, scores = self._trainer, dict[str, float]()
-        n_threads = thread_count(trainer.params.nthread)
-        margin = trainer.margins.margin(matrix, n_threads)
+        n_threads = trainer.state.n_threads
+        margin = trainer.state.margin(matrix)
         for name in [*self._names]:
             params = replace(trainer.params, eval_metric=(name,))
             try:
                 scores |= self._evaluator.built_in(
-                    params, trainer.objective, matrix, margin, n_threads
+                    params, trainer.state.objective, matrix, margin, n_threads
                 )
             except GlassboostError as error:
                 warn("unused-parameter", f"The replay leaves out the metric {name!r}: {error}")

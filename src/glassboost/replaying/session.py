@@ -55,7 +55,7 @@ class Session:
         trainer, eta, margin = self.trainer, self.trainer.params.eta, None
         if drop:
             n_threads = trainer.state.n_threads
-            margin = drop.margin(trainer.model, trainer.objective, trainer.dtrain, n_threads)
+            margin = drop.margin(trainer.model, trainer.state.objective, trainer.dtrain, n_threads)
         built = trainer.boost(forced=ForcedTrees(trees, margin, self._adapter.steps_light_roots))
         stats = self._compare(built)
         if self._follows_schedule and (new_eta := rescheduled_eta(stats, eta)):

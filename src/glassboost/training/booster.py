@@ -21,7 +21,7 @@ from glassboost.foundation.params import RawParams, parse
 from glassboost.model import dump, files, training_facts
 from glassboost.model.ensemble import Model
 from glassboost.model.importance import importance
-from glassboost.training import provenance
+from glassboost.training import data_facts
 from glassboost.training.arguments import (
     Evals,
     WrongTypeError,
@@ -135,7 +135,7 @@ class Booster:
         """Add one round. Rounds number themselves, so `iteration` does not affect the model."""
         require_matrix(dtrain, "dtrain")
         require_function(fobj, "fobj")
-        with self._learner.round_by_hand(dtrain, custom_objective=fobj is not None):
+        with self._learner.manual_round(dtrain, custom_objective=fobj is not None):
             self._learner.boost(dtrain, fobj)
 
     def boost(
@@ -151,7 +151,7 @@ class Booster:
         if fobj is not None and grad is None and hess is None:
             self.update(dtrain, iteration, fobj)
         elif fobj is None and grad is not None and hess is not None:
-            with self._learner.round_by_hand(dtrain, custom_objective=True):
+            with self._learner.manual_round(dtrain, custom_objective=True):
                 self._learner.trainer(dtrain, custom_objective=True).boost((grad, hess))
         else:
             raise GlassboostError("`boost` takes either both `grad` and `hess`, or `fobj`.")
@@ -207,7 +207,7 @@ class Booster:
             )
         predictor = self._learner.predictor(iteration_range)
         check_features(self.model.schema, data.schema, names=bool(validate_features))
-        provenance.warn_if_unlike(self.model, data, "the data to score", uses_margin=not pred_leaf)
+        data_facts.warn_if_unlike(self.model, data, "the data to score", uses_margin=not pred_leaf)
         if pred_leaf:
             result = predictor.leaves(data)
             result = predictor.by_round(result) if strict_shape else result

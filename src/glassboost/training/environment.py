@@ -31,7 +31,7 @@ def environment_listeners(collective: Collective = ALONE) -> list[Listener]:
 
 @contextmanager
 def unrecorded() -> Iterator[None]:
-    """Keep the trainings that glassboost starts for its own ends, on this thread, out of both."""
+    """Ignore both variables on this thread, for the trainings that glassboost starts itself."""
     token = _is_internal.set(True)
     try:
         yield
@@ -39,8 +39,8 @@ def unrecorded() -> Iterator[None]:
         _is_internal.reset(token)
 
 
-class OpenEndedRun:
-    """A loop of `Booster.update`, which never says that a round is its last.
+class ManualRun:
+    """A user's own loop of `Booster.update`, whose last round is not known in advance.
 
     It ends when `end` is called, when its `owner` is collected, or when the process exits.
     """
@@ -54,7 +54,7 @@ class OpenEndedRun:
         with self._ending_on_error():
             trainer.watch(listeners)
 
-    def goes_on_with(self, trainer: Trainer) -> bool:
+    def continues_with(self, trainer: Trainer) -> bool:
         return trainer is self._trainer and trainer.is_watched and self._process == os.getpid()
 
     @contextmanager

@@ -16,14 +16,14 @@ from glassboost.foundation.params import Params, Settings, resolve
 from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
 from glassboost.objectives import make_objective, params_of_block
-from glassboost.training import provenance
+from glassboost.training import data_facts
 from glassboost.training.arguments import Evals
 from glassboost.training.configuration import (
     has_default_max_delta_step,
     settings_of_model,
     warn_of_unused,
 )
-from glassboost.training.environment import OpenEndedRun, environment_listeners
+from glassboost.training.environment import ManualRun, environment_listeners
 from glassboost.training.evaluation import (
     CustomMetric,
     Evaluator,
@@ -51,12 +51,12 @@ class Learner:
         self.blank = model is None
         self.model = model or Model(Schema(0), {"name": Params.objective}, np.full(1, 0.5, "f4"))
         self.collective: Collective = ALONE
-        self._by_hand: OpenEndedRun | None = None
+        self._manual_run: ManualRun | None = None
         self.release()
 
     def release(self) -> None:
         """Let go of the training data and of every cache."""
-        self.end_run_by_hand()
+        self.end_manual_run()
         self._state: ModelState | None = None
         self._is_resolved = False
         self._trainer: Trainer | None = None
@@ -97,7 +97,7 @@ class Learner:
         for name in params.eval_metric:
             make_metric(name, params)  # A misspelt name fails now, even with nothing to score.
         if self.blank:
-            self._shape_stand_in(params)
+            self._shape_placeholder(params)
         if params_of_block(block) != params_of_block(self.model.objective):
             self.model.objective = block
             if self._trainer is None:
@@ -126,11 +126,11 @@ class Learner:
         self.expect(dtrain)
         if dtrain.max_bin not in (None, Params.max_bin) and "max_bin" not in self.settings:
             self.configure({"max_bin": dtrain.max_bin})
-        provenance.warn_if_unlike(self.model, dtrain, "the new training data")
+        data_facts.warn_if_unlike(self.model, dtrain, "the new training data")
         params, objective = self.state().params, self.state().objective
         block = None if custom_objective else objective.block()
         warn_of_unused(params, block, metric_names(params, objective))
-        # A custom objective may have more outputs than labels, and then the stand-in has its shape.
+        # A custom objective may have more outputs than labels, and as the placeholder has.
         is_shaped = not self.blank or (custom_objective and self.settings.get("num_target", 1) > 1)
         trainer = Trainer(
             params,
@@ -146,7 +146,7 @@ class Learner:
         self.model, self.blank = trainer.model, False
         if not self.model.schema.names and dtrain.schema.n_columns == self.model.schema.n_columns:
             self.model.schema = dataclasses.replace(self.model.schema, names=dtrain.schema.names)
-        provenance.remember(self.model, dtrain, self.collective)
+        data_facts.remember(self.model, dtrain, self.collective)
         self._trainer, self._state = trainer, trainer.state
         return trainer
 
@@ -154,19 +154,17 @@ class Learner:
         trainer = self.trainer(dtrain, objective is not None)
         trainer.boost(None if objective is None else trainer.custom_gradients(objective))
 
-    def round_by_hand(
-        self, dtrain: DMatrix, custom_objective: bool
-    ) -> AbstractContextManager[None]:
-        """Frame a round of the user's own loop for the listeners that the environment asks for."""
+    def manual_round(self, dtrain: DMatrix, custom_objective: bool) -> AbstractContextManager[None]:
+        """Wrap a round of the user's own loop, so that the environment's listeners see it."""
         trainer = self.trainer(dtrain, custom_objective)
-        if self._by_hand and not self._by_hand.goes_on_with(trainer):
-            self.end_run_by_hand()
+        if self._manual_run and not self._manual_run.continues_with(trainer):
+            self.end_manual_run()
         if not trainer.is_watched and (listeners := environment_listeners(self.collective)):
-            self._by_hand = OpenEndedRun(self, trainer, listeners)
-        return self._by_hand.round() if self._by_hand else nullcontext()
+            self._manual_run = ManualRun(self, trainer, listeners)
+        return self._manual_run.round() if self._manual_run else nullcontext()
 
-    def end_run_by_hand(self) -> None:
-        run, self._by_hand = self._by_hand, None
+    def end_manual_run(self) -> None:
+        run, self._manual_run = self._manual_run, None
         if run:
             run.end()
 
@@ -185,7 +183,7 @@ class Learner:
         for data, name in evals:
             if data not in self._evaluated:
                 self.expect(data)
-                provenance.warn_if_unlike(self.model, data, f"evaluation set {name!r}")
+                data_facts.warn_if_unlike(self.model, data, f"evaluation set {name!r}")
                 self._evaluated.add(data)
 
     def evaluate(self, evals: Evals, metric: CustomMetric | None, on_margin: bool) -> Scores:
@@ -209,7 +207,7 @@ class Learner:
                 custom |= {(name, key): value for key, value in values.items()}
         return scores | custom
 
-    def _shape_stand_in(self, params: Params) -> None:
+    def _shape_placeholder(self, params: Params) -> None:
         base_score = np.array(params.base_score or (0.5,), np.float32)
         n_outputs = max(params.num_class, self.settings.get("num_target", 1), len(base_score))
         self.model.base_score = np.resize(base_score, max(n_outputs, len(params.quantile_alpha)))

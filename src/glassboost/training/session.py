@@ -33,7 +33,7 @@ class TrainingSession:
         self._watching = ExitStack()
 
     def __enter__(self) -> Self:
-        self._learner.end_run_by_hand()
+        self._learner.end_manual_run()
         self._watch()
         return self
 

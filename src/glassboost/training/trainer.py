@@ -22,11 +22,10 @@ from glassboost.grow.builder import RULES_VERSION, BuiltRound, ForcedTrees, Refi
 from glassboost.grow.gain_scale import GainScale
 from glassboost.grow.hist import HistBuilder
 from glassboost.model.ensemble import Model
-from glassboost.objectives import Objective, Task, make_objective
+from glassboost.objectives import Task, make_objective
 from glassboost.training.boosting import Boosting, MakeBuilder, TreeBoosting
 from glassboost.training.first_model import first_model
 from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row
-from glassboost.training.margins import MarginCache
 from glassboost.training.prediction import squeezed
 from glassboost.training.run_events import RunEvents
 from glassboost.training.state import ModelState
@@ -83,14 +82,6 @@ class Trainer:
     @property
     def params(self) -> Params:
         return self.state.params
-
-    @property
-    def objective(self) -> Objective:
-        return self.state.objective
-
-    @property
-    def margins(self) -> MarginCache:
-        return self.state.margins
 
     def reconfigure(self, params: Params) -> None:
         """Use `params` from the next round on. They must keep the outputs."""
