@@ -53,9 +53,9 @@ def test_a_sample_of_very_uneven_hessians_is_no_mismatch(seed, replayed):
     assert replayed(model, gb.DMatrix(X, claims[::-1]), params)[1] == ["data-mismatch"]
 
 
-@pytest.mark.parametrize("claim", [{"subsample": 0.5}, {"objective": "reg:gamma"}], ids=str)
-def test_a_claim_that_the_model_refutes_is_overruled_aloud(claim, replayed):
-    trace, warned = replayed(*trained({}, *table()), claim)
+@pytest.mark.parametrize("given", [{"subsample": 0.5}, {"objective": "reg:gamma"}], ids=str)
+def test_a_parameter_that_the_model_contradicts_is_overridden_with_a_warning(given, replayed):
+    trace, warned = replayed(*trained({}, *table()), given)
 
     assert warned == ["parameter-contradicted"]
     assert (trace.params["subsample"], trace.params["objective"]) == (1, "reg:squarederror")

@@ -127,7 +127,7 @@ def test_sampled_rows_are_noticed_and_nothing_is_called_verified(replayed):
     assert "verified" not in trace.manifest["provenance"].values()
 
 
-def test_a_wrong_claim_is_overruled_and_named(replayed):
+def test_a_wrong_eta_is_overridden_with_a_warning(replayed):
     trace, warned = replayed(*trained({"eta": 0.1}, *table()), {"eta": 0.3})
 
     assert warned == ["parameter-contradicted"]

@@ -55,6 +55,7 @@ class Editor:
         *[("frame", ("params", name)) for name in ("eta", "num_class", "max_depth", "objective")],
         ("replay", ("details", "replay", "confirmed_rounds")),
         ("replay", ("details", "replay", "drops")),
+        ("replay", ("details", "replay", "xgboost_params")),
     ],
 )
 def test_no_edit_gets_past_the_checks_to_another_error(tmp_path, name, entry):

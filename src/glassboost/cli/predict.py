@@ -8,6 +8,7 @@ from typer import Argument, Option
 from glassboost.cli import options
 from glassboost.cli.messages import say
 from glassboost.foundation.errors import GlassboostError, counted
+from glassboost.replaying.record import ReplayRecord
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
@@ -97,13 +98,13 @@ def _check_run(model_file: Path, model: "Model") -> None:
         found = manifest.checked(folder.read_manifest(run), run)
         _check_finished(run, found, model.n_rounds)
         if found["origin"] == "replay" and model.schema.categories:
-            _check_replayed_names(run, found["details"].get("replay", {}))
+            _check_replayed_names(run, ReplayRecord.of(found))
 
 
-def _check_replayed_names(run: Path, replay: dict[str, Any]) -> None:
+def _check_replayed_names(run: Path, replay: ReplayRecord | None) -> None:
     """A replay gives a model the data's category names, and only its covers confirm their order."""
-    covers = replay.get("agreement", {}).get("cover", {})
-    if covers.get("agree") != covers.get("checked"):
+    covers = replay.agreement.get("cover") if replay else None
+    if covers and covers.agree != covers.checked:
         raise GlassboostError(
             f"The replay in {run} does not fit its data, so its categories may have the wrong "
             "codes. Predict with the original model file."

@@ -86,7 +86,7 @@ _MANIFEST: dict[str, Any] = {
     "first_iteration": _COUNT,
     "n_iterations": _COUNT,
     "custom_objective": bool,
-    "params": {name: spec for name, spec in _PARAMS.items() if name != "formulas"},
+    "params": _PARAMS,
     "schema": {
         "n_columns": range(MAX_COLUMNS + 1),
         "names": (NoneType, [_is_text]),
@@ -115,12 +115,12 @@ _IF_REDACTED = {
         "attributes": {str: str},
     },
 }
+_LIBRARY_PARAMS = {str: (str, bool, _NUMBER)}
 _REPLAY_DETAILS = {
     "writer_version": (NoneType, [_COUNT]),
     "lacks": [str],
     "given": [str],
     "inferred": dict,
-    "xgboost_params": {str: (str, bool, _NUMBER)},
     "drops_trees": bool,
     "drops": (NoneType, [[_COUNT]]),
     "confirmed_rounds": [lambda span: _matches(span, [_COUNT]) and len(span) == 2],
@@ -168,10 +168,12 @@ def _consistency_checks(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool
     if manifest["intercept"]:
         yield "params.num_class", manifest["params"]["num_class"] <= len(manifest["intercept"])
     if "replay" in manifest["details"] and manifest["origin"] != "training":
-        for entry in _invalid_entries(
-            manifest["details"]["replay"], _REPLAY_DETAILS, "details.replay"
-        ):
+        replay = manifest["details"]["replay"]
+        for entry in _invalid_entries(replay, _REPLAY_DETAILS, "details.replay"):
             yield entry, False
+        # One entry, such as "xgboost_params", names the library and holds its own parameters.
+        of_library = [value for key, value in replay.items() if key.endswith("_params")]
+        yield "details.replay", len(of_library) == 1 and _matches(of_library[0], _LIBRARY_PARAMS)
 
 
 def _is_valid_param(name: str, value: Any, n_columns: int) -> bool:
