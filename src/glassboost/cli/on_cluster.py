@@ -18,7 +18,7 @@ from glassboost.data.files.reading import Roles
 from glassboost.events import METRIC, Event, Run
 from glassboost.foundation.errors import GlassboostError, counted
 from glassboost.model.ensemble import Model
-from glassboost.replaying.recompute import open_trace
+from glassboost.replaying.opening import open_trace
 from glassboost.training.callbacks import EvalsLog, EvaluationMonitor
 
 

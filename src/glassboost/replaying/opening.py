@@ -21,10 +21,11 @@ def open_trace(
     data : the training matrix. With it, `get` recomputes the arrays that were not stored.
     evals, obj : as given to `train`; needed only to recompute what depends on them
     """
+    trace = Trace(path)
     if data is None:
-        trace = Trace(path)
         trace.attach(None, evals, obj)
-        return trace
-    from glassboost.replaying import recompute  # It loads Numba, which only recomputing needs.
+    else:
+        from glassboost.replaying.recompute import attach_data  # Only this needs Numba.
 
-    return recompute.open_trace(path, data, evals, obj)
+        attach_data(trace, data, evals, obj)
+    return trace
