@@ -19,6 +19,7 @@ SLOW_FILES = (
     "test_docs.py",
     "test_install.py",
     "test_strain.py",
+    "trace/test_durability.py",
 )
 
 
