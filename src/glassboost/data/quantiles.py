@@ -4,7 +4,8 @@ A column with at most `max_bin` distinct values keeps them all. Otherwise bin i 
 value at a given rank, or at the next distinct value if that one already starts a bin. The rank is
 i * W / max_bin, for the total weight W, unless the column has heavy values (`heavy_values.py`).
 
-Values are handled as keys: unsigned integers in the order of the floats.
+Values are handled as keys: unsigned integers in the order of the floats. A column is called
+*crowded* if it has more than `max_bin` distinct values.
 """
 
 from typing import NamedTuple
@@ -30,7 +31,7 @@ UNWEIGHTED: Longs = np.empty(0, np.int64)
 class SortedColumns(NamedTuple):
     """Column j has the ascending `keys[starts[j]:stops[j]]`, and `totals[j]` of weight.
 
-    cumulative : for each key, the weight up to and with it in its column; or UNWEIGHTED
+    cumulative : for each key, its column's weight up to and including it; or UNWEIGHTED
     weights : each key's own weight, where keys are distinct and some between them are left out
     """
 
@@ -78,7 +79,7 @@ class HeavyValues(NamedTuple):
         return Ranks(rows, table)
 
 
-class Landmarks(NamedTuple):
+class BinStarts(NamedTuple):
     """For each column: how many bins it has, the key at which each starts, and its largest key."""
 
     counts: Longs
@@ -151,17 +152,17 @@ def pick(columns: SortedColumns, max_bin: int, crowded: Bools, ranks: Ranks) -> 
     return counts, places[:n_places]
 
 
-def landmarks_of(columns: SortedColumns, max_bin: int) -> Landmarks:
+def bin_starts_of(columns: SortedColumns, max_bin: int) -> BinStarts:
     """Apply the rule to columns of which no key is left out."""
     crowded = find_crowded(columns, max_bin)
     ranks = find_heavy(columns, max_bin, crowded).ranks(columns.totals, max_bin)
-    return landmarks_at(columns, *pick(columns, max_bin, crowded, ranks))
+    return bin_starts_at(columns, *pick(columns, max_bin, crowded, ranks))
 
 
-def landmarks_at(columns: SortedColumns, counts: Longs, places: Longs) -> Landmarks:
+def bin_starts_at(columns: SortedColumns, counts: Longs, places: Longs) -> BinStarts:
     largest = np.zeros(len(counts), np.uint32)
     largest[counts > 0] = columns.keys[columns.stops[counts > 0] - 1]
-    return Landmarks(counts, columns.keys[places], largest)
+    return BinStarts(counts, columns.keys[places], largest)
 
 
 @subroutine

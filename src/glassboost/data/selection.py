@@ -1,4 +1,4 @@
-"""Exact cuts of rows that are never in one place: radix selection on the keys' bits.
+"""Exact cuts of rows that are spread over pages or workers: radix selection on the keys' bits.
 
 A bucket is the keys of a column that share their leading bits. Each pass over the data divides
 some buckets by a few more bits and weighs the parts. Weights are integers, so pages and workers
@@ -21,7 +21,7 @@ import numpy as np
 
 from glassboost.data import quantiles
 from glassboost.data.blocks import Block, DenseBlock, offsets_of
-from glassboost.data.quantiles import NO_KEY, Keys, Landmarks, Ranks, SortedColumns, key_of
+from glassboost.data.quantiles import NO_KEY, BinStarts, Keys, Ranks, SortedColumns, key_of
 from glassboost.foundation.arrays import Bools, Floats, Ints, Longs
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.intrinsics import unsigned
@@ -49,18 +49,18 @@ class _Buckets(NamedTuple):
     below: Longs
 
 
-def select_landmarks(
+def select_bin_starts(
     blocks: WeightedBlocks,
     n_columns: int,
     max_bin: int,
     n_threads: int,
     collective: Collective,
     ascending: Keys | None = None,
-) -> Landmarks:
+) -> BinStarts:
     """ascending : (columns, rows), if given the sorted keys of `blocks`, which have no weights"""
     n_cells = np.array([sum(block.values.size for block, _ in blocks())], np.int64)
     if collective.allreduce(n_cells)[0] <= max(COUNTER_BUDGET, n_columns << _FEWEST_BITS):
-        return quantiles.landmarks_of(_gather(blocks, n_columns, collective), max_bin)
+        return quantiles.bin_starts_of(_gather(blocks, n_columns, collective), max_bin)
 
     def weigh(buckets: _Buckets, shift: int, n_bits: int) -> Longs:
         counts = np.zeros((len(buckets.lowest), 1 << n_bits), np.int64)
@@ -73,7 +73,7 @@ def select_landmarks(
 
     even = Ranks.even(n_columns)
     values, crowded = _narrow_down(weigh, np.ones(n_columns, bool), max_bin, even)
-    found = quantiles.landmarks_at(values, *quantiles.pick(values, max_bin, crowded, even))
+    found = quantiles.bin_starts_at(values, *quantiles.pick(values, max_bin, crowded, even))
     ranks = quantiles.find_heavy(values, max_bin, crowded).ranks(values.totals, max_bin)
     has_heavy = ranks.rows >= 0
     if not has_heavy.any():
@@ -85,7 +85,7 @@ def select_landmarks(
     keys, is_new = np.empty(counts.sum(), np.uint32), np.repeat(has_heavy, counts)
     keys[is_new] = values.keys[places]
     keys[~is_new] = found.keys[np.repeat(~has_heavy, found.counts)]
-    return Landmarks(counts, keys, found.largest)
+    return BinStarts(counts, keys, found.largest)
 
 
 def _narrow_down(
@@ -121,7 +121,7 @@ def _narrow_down(
 
 
 def _gather(blocks: WeightedBlocks, n_columns: int, collective: Collective) -> SortedColumns:
-    """Bring together values that take no more room than their counters would."""
+    """Gather the values themselves, if they take no more memory than their counters would."""
     nothing = np.empty(0, np.int64)
     local = [(nothing, nothing), *(quantiles.entries_of(*weighted) for weighted in blocks())]
     entries, weight = (

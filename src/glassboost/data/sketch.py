@@ -11,9 +11,9 @@ from glassboost.data.categories import count_codes
 from glassboost.data.cuts import Cuts
 from glassboost.data.limits import MAX_BINS, check_limit
 from glassboost.data.meta import Meta
-from glassboost.data.quantiles import NO_KEY, UNWEIGHTED, Keys, Landmarks, SortedColumns, key_of
+from glassboost.data.quantiles import NO_KEY, UNWEIGHTED, BinStarts, Keys, SortedColumns, key_of
 from glassboost.data.schema import Schema
-from glassboost.data.selection import select_landmarks
+from glassboost.data.selection import select_bin_starts
 from glassboost.foundation.arrays import Bools, Floats, Longs
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError
@@ -60,14 +60,14 @@ def cuts_of(
         ascending = None
         if isinstance(blocks, DenseBlock) and not len(weight):
             ascending = _sorted_keys(blocks.values, n_threads)
-        found = select_landmarks(
+        found = select_bin_starts(
             weighted_blocks, schema.n_columns, max_bin, n_threads, collective, ascending
         )
     elif isinstance(blocks, SparseBlock):
         columns = quantiles.sort_entries(*quantiles.entries_of(blocks, weight), schema.n_columns)
-        found = quantiles.landmarks_of(columns, max_bin)
+        found = quantiles.bin_starts_of(columns, max_bin)
     else:
-        found = _dense_landmarks(blocks.values, weight, max_bin, n_threads)
+        found = _dense_bin_starts(blocks.values, weight, max_bin, n_threads)
     return cuts_at(found, schema.is_categorical).with_code_counts(code_counts)
 
 
@@ -99,17 +99,17 @@ def global_code_counts(
     return collective.allreduce(counts, "max")
 
 
-def cuts_at(landmarks: Landmarks, is_categorical: Bools) -> Cuts:
-    """Turn where bins start into where they end, with XGBoost's outer cuts."""
-    occupied = landmarks.counts > 0
-    offsets = offsets_of(np.maximum(landmarks.counts, 1))
+def cuts_at(bin_starts: BinStarts, is_categorical: Bools) -> Cuts:
+    """Convert the bins' lower edges to upper cuts, and add XGBoost's outer cuts."""
+    occupied = bin_starts.counts > 0
+    offsets = offsets_of(np.maximum(bin_starts.counts, 1))
     check_limit(int(offsets[-1]) + len(occupied), MAX_BINS, "bins in all")
     starts = np.zeros(offsets[-1], np.float32)
-    starts[np.repeat(occupied, np.diff(offsets))] = quantiles.values_of(landmarks.keys)
+    starts[np.repeat(occupied, np.diff(offsets))] = quantiles.values_of(bin_starts.keys)
 
     low = starts[offsets[:-1]].astype(np.float64)
     floors = np.where(occupied, np.maximum(low - np.abs(low) - _PAD, -_LARGEST), _PAD)
-    high = np.where(occupied, quantiles.values_of(landmarks.largest), _PAD).astype(np.float64)
+    high = np.where(occupied, quantiles.values_of(bin_starts.largest), _PAD).astype(np.float64)
     # Only the largest float32 itself has no finite value above it.
     ceilings = np.where(high < _LARGEST, np.minimum(high + (np.abs(high) + _PAD), _LARGEST), np.inf)
     values = np.roll(starts, -1)
@@ -129,21 +129,21 @@ def _fixed_weights(meta: Meta, collective: Collective) -> Longs:
     return np.maximum(to_fixed(weight, collective)[0], weight > 0)
 
 
-def _dense_landmarks(values: Floats, weight: Longs, max_bin: int, n_threads: int) -> Landmarks:
+def _dense_bin_starts(values: Floats, weight: Longs, max_bin: int, n_threads: int) -> BinStarts:
     n_rows, n_columns = values.shape
     n_strips = max(1, min(values.size // _STRIP_CELLS, max(_MOST_STRIPS, 2 * n_threads)))
     if len(weight):  # Sorting with weights takes five times the memory.
         n_strips *= 4
     n_strips = max(1, min(n_strips, n_columns))
 
-    def of_strip(strip: int) -> Landmarks:
+    def of_strip(strip: int) -> BinStarts:
         first, stop = n_columns * strip // n_strips, n_columns * (strip + 1) // n_strips
         keys = np.empty((stop - first, n_rows), np.uint32)
         _transpose_keys(values, first, keys)
-        return quantiles.landmarks_of(_sort_strip(keys, weight), max_bin)
+        return quantiles.bin_starts_of(_sort_strip(keys, weight), max_bin)
 
     strips = run_tasks(of_strip, n_strips, n_threads if values.size > _STRIP_CELLS else 1)
-    return Landmarks(*map(np.concatenate, zip(*strips, strict=True)))
+    return BinStarts(*map(np.concatenate, zip(*strips, strict=True)))
 
 
 def _sorted_keys(values: Floats, n_threads: int) -> Keys:

@@ -6,7 +6,7 @@ import numpy as np
 
 from glassboost.data.meta import Meta
 from glassboost.foundation.arrays import Doubles, Floats, Longs
-from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.errors import GlassboostError, listing, warn
 from glassboost.foundation.fixed_point import to_fixed
 from glassboost.foundation.kernel import kernel
 from glassboost.foundation.params import Params
@@ -105,7 +105,7 @@ class Softprob(Objective):
             message = f"Every label is {present[0]}, so the model can only learn to predict that."
             warn("class-imbalance", message)
         elif len(absent):
-            listed = ", ".join(map(str, absent[:5])) + ", ..." * (len(absent) > 5)
+            listed = listing(absent.tolist(), 5)
             warn(
                 "class-imbalance",
                 f"num_class is {len(totals)}, but no training row has class {listed}, "

@@ -101,7 +101,7 @@ class Pointwise(Objective):
         for label, weight in self.columns(task):
             mass = task.total_weight
             if self._scales_positives and weight is not None:
-                mass = task.total(weight) or 1.0  # Zero if scale_pos_weight=0 mutes every row.
+                mass = task.total(weight) or 1.0  # Zero if scale_pos_weight=0 cancels all weights.
             means.append(task.total(weighted(label, weight)) / mass)
         return np.array(means, np.float32)
 
@@ -134,9 +134,10 @@ class Pointwise(Objective):
         constant = np.flatnonzero(lowest == highest)
         if len(constant):
             where = f" in column {constant[0]}" if len(lowest) > 1 else ""
-            others = f" {len(constant) - 1} more columns are constant." * (len(constant) > 1)
+            n_others = len(constant) - 1
+            others = f" {n_others} more columns are constant." if n_others else ""
             value = lowest[constant[0]]
-            rounded = " in float32, which holds about 7 digits" * bool(abs(value) >= 2**24)
+            rounded = " in float32, which holds about 7 digits" if abs(value) >= 2**24 else ""
             warn(
                 self.constant_label_code,
                 f"Every label{where} is {value:g}{rounded}, so the model can only learn to "
