@@ -1,3 +1,0 @@
-"""The release that our model files name."""
-
-WRITTEN = (3, 2, 0)
