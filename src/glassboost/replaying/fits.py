@@ -12,7 +12,10 @@ _REGULARISER_NOISE = 2e-3
 
 
 def from_leaves(stats: NodeStats, params: Params) -> Settings:
-    """A leaf is -eta (G -+ alpha) / (H + lambda), which is linear in lambda, eta and eta alpha."""
+    """Fit the leaves as Newton steps: leaf = -eta * (G - sign(G) * alpha) / (H + lambda).
+
+    Multiplied out, that is linear in lambda, eta and eta * alpha.
+    """
     is_leaf = np.broadcast_to(stats.is_leaf[:, None], stats.value.shape)
     free, largest = _unclipped(stats.value, is_leaf)
     value, grad, hess = stats.value[free], stats.grad[free], stats.hess[free]
@@ -33,17 +36,14 @@ def from_inner_weights(stats: NodeStats, params: Params) -> Settings:
 
     `eta` comes from the ratio of the stored leaves to the replayed ones.
     """
-    free, _ = _unclipped(
-        stats.base_weight, np.broadcast_to(~stats.is_leaf[:, None], stats.grad.shape)
-    )
+    is_split = np.broadcast_to(~stats.is_leaf[:, None], stats.grad.shape)
+    free, _ = _unclipped(stats.base_weight, is_split)
     weight, grad, hess = stats.base_weight[free], stats.grad[free], stats.hess[free]
     fit = _solve([weight, -np.sign(grad)], -weight * hess - grad)
     fitted = {} if fit is None else _rounded(reg_lambda=fit[0], reg_alpha=fit[1])
     usable = stats.is_leaf[:, None] & (stats.replayed_value != 0)
-    if (
-        usable.any()
-        and (ratio := np.median(stats.value[usable] / stats.replayed_value[usable])) > 0
-    ):
+    ratios = stats.value[usable] / stats.replayed_value[usable]
+    if len(ratios) and (ratio := np.median(ratios)) > 0:
         fitted |= _rounded(eta=params.eta * ratio)
     return fitted
 
@@ -53,10 +53,11 @@ def rescheduled_eta(stats: NodeStats, eta: float) -> float | None:
 
     It takes two leaves that are not 0, because any single leaf fits some `eta`.
     """
-    own, stored = (v[stats.is_leaf].astype(np.float64) for v in (stats.replayed_value, stats.value))
-    if stats.agrees("leaf") or not stats.agrees("cover", "gain") or np.count_nonzero(own) < 2:
+    replayed = stats.replayed_value[stats.is_leaf].astype(np.float64)
+    stored = stats.value[stats.is_leaf].astype(np.float64)
+    if stats.agrees("leaf") or not stats.agrees("cover", "gain") or np.count_nonzero(replayed) < 2:
         return None
-    return _rounded(eta=eta * (own * stored).sum() / (own * own).sum())["eta"] or None
+    return _rounded(eta=eta * (replayed * stored).sum() / (replayed**2).sum())["eta"] or None
 
 
 def from_stored_numbers(stats: NodeStats, params: Params) -> Settings:

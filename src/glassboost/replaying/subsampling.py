@@ -40,12 +40,12 @@ def leaves_are_too_small(stats: NodeStats, params: Params) -> bool:
     share, hess, checks = params.subsample, np.abs(stats.hess), stats.checks
     shrunk = share * (hess + params.reg_lambda) / (share * hess + params.reg_lambda + 1e-30)
     trees = np.cumsum(checks["node"] == 0)[stats.is_leaf]
-    own, stored = (
+    replayed, stored = (
         np.bincount(trees, (hess * values**2).sum(axis=1)[stats.is_leaf])
         for values in (stats.replayed_value * shrunk, stats.value)
     )
     is_big_enough = np.bincount(trees) >= 3
-    return bool(is_big_enough.sum() >= 3 and (own > 2.5 * stored)[is_big_enough].all())
+    return bool(is_big_enough.sum() >= 3 and (replayed > 2.5 * stored)[is_big_enough].all())
 
 
 def is_random_sample(stats: NodeStats, params: Params) -> bool:
@@ -62,11 +62,13 @@ def is_random_sample(stats: NodeStats, params: Params) -> bool:
     checks = stats.checks
     first = stats.is_leaf & (checks["iteration"] == checks["iteration"][0]) & (checks["tree"] == 0)
     n_rows = stats.n_rows[first, None]
-    stored, own = (
+    stored, replayed = (
         v[first] - (v[first] * n_rows).sum(axis=0) / n_rows.sum()
         for v in (stats.value, stats.replayed_value)
     )
-    return bool((n_rows * stored * own).sum() >= 0.4 * share * (n_rows * stored * stored).sum())
+    return bool(
+        (n_rows * stored * replayed).sum() >= 0.4 * share * (n_rows * stored * stored).sum()
+    )
 
 
 def _is_uneven_sample(stats: NodeStats, share: float) -> bool:
