@@ -280,6 +280,27 @@ def test_a_private_trace_finds_the_same_place_and_blames_the_same(name, plain, t
     assert private.hidden == ()
 
 
+@pytest.mark.parametrize("kept", [[1, 2], [0, 2], [0, 1]])
+def test_a_private_trace_tells_unnamed_columns_with_equal_counts_apart(kept, tmp_path):
+    table = np.random.default_rng(0).random((N_ROWS, 3))
+    (at,) = {0, 1, 2} - {*kept}
+    a = record(tmp_path / "a", X=table, level="private")
+    for name, other in (("lacks", table[:, kept]), ("differ", table + (np.arange(3) == at))):
+        first = gb.diff(a, record(tmp_path / name, X=other, level="private")).first
+        assert (first.feature, name in first.cause) == (f"f{at}", True)
+
+
+def test_a_private_trace_names_several_changed_columns_only_by_their_counts(plain, tmp_path):
+    shifted = X.assign(age=X["age"] + 1, noise=X["noise"] + 1)
+    first = gb.diff(plain, record(tmp_path / "a", X=shifted, level="private")).first
+    assert (first.stage, first.feature) == ("input", None)
+    assert "several columns may have changed" in first.cause
+
+    capped = X.assign(age=X["age"].clip(upper=X["age"].median()), tenure=X["tenure"] // 2)
+    first = gb.diff(plain, record(tmp_path / "b", X=capped, level="private")).first
+    assert "columns age and tenure differ" in first.cause
+
+
 @pytest.mark.parametrize("name", HARMLESS)
 def test_a_change_that_does_not_reach_training_is_no_divergence(name, plain, tmp_path):
     base, change = HARMLESS[name]

@@ -21,14 +21,16 @@ from tests.trace.payroll import PARAMS, cells, leaks, matrix, payroll, record
 FIXTURES = Path(__file__).parent / "fixtures"
 OLD, NEW = FIXTURES / "private-version-1", FIXTURES / "private-version-2"
 X, y = payroll()
-WEIGHTS = np.where(np.arange(200) == 3, 7.7625, 1 + np.arange(200) % 9 / 7.3)
+# The outlier makes a private trace withhold every total, which would leave little to test.
+ORDINARY = np.minimum(y, 391_234.5)
+WEIGHTS = np.where(np.arange(200) == 3, 3.7625, 1 + np.arange(200) % 9 / 7.3)
 SUMS = ("grad", "hess", "weight", "leaf_value")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(offset-mismatch|no-signal|splits-blocked)")
 
 RUNS = {
     "plain": ({}, {}),
-    "weights and offsets": ({}, {"weight": WEIGHTS, "base_margin": y[::-1] / 3}),
+    "weights and offsets": ({}, {"weight": WEIGHTS, "base_margin": ORDINARY[::-1] / 3}),
     "sampled rows": ({"subsample": 0.5, "num_parallel_tree": 2}, {}),
     "sampled by gradient": ({"subsample": 0.5, "sampling_method": "gradient_based"}, {}),
     "idle rows": ({"min_child_weight": 0}, {"weight": np.arange(200) % 4 == 1}),
@@ -69,12 +71,18 @@ def all_that_is_shared(trace, out):
     return out
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_no_file_holds_a_cell_a_name_a_threshold_or_a_small_sum(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "labels"), [("plain", y), *((name, ORDINARY) for name in RUNS)], ids=["outlier", *RUNS]
+)
+def test_no_file_holds_a_cell_a_name_a_threshold_or_a_small_sum(tmp_path, name, labels):
     params, info = RUNS[name]
-    summary = record(tmp_path / "summary", "summary", matrix(X, y, **info), **params)
-    trace = record(tmp_path / "private", "private", matrix(X, y, **info), **params)
-    secrets = [*cells(X, y), *small_sums(summary), *summary.cuts.values[summary.cuts.values > 300]]
+    summary = record(tmp_path / "summary", "summary", matrix(X, labels, **info), **params)
+    trace = record(tmp_path / "private", "private", matrix(X, labels, **info), **params)
+    secrets = [
+        *cells(X, labels),
+        *small_sums(summary),
+        *summary.cuts.values[summary.cuts.values > 300],
+    ]
     secrets += [value for values in info.values() for value in values if value % 1]
 
     assert len(leaks(summary.path, secrets)) > 200
@@ -137,15 +145,15 @@ def test_a_small_change_of_one_label_changes_next_to_no_number(tmp_path):
     assert len(seen) <= 4
 
 
+def digests(trace):
+    tables = map(trace.table, trace.manifest["parts"])
+    kept = [t[c] for t in tables for c in t.column_names if re.search("(?<!columns_)digest", c)]
+    return {digest for column in kept for digest in column.to_pylist()} - {0}
+
+
 def test_no_digest_confirms_a_guess_at_a_value(tmp_path):
     summary, trace = (record(tmp_path / level, level) for level in ("summary", "private"))
     other = record(tmp_path / "other", data=matrix(X.assign(bonus=X["bonus"] * 2), y))
-
-    def digests(trace):
-        tables = map(trace.table, trace.manifest["parts"])
-        names = {(t_at, c): t for t_at, t in enumerate(tables) for c in t.column_names}
-        kept = [t[c] for (_, c), t in names.items() if re.search("(?<!columns_)digest", c)]
-        return {digest for column in kept for digest in column.to_pylist()} - {0}
 
     # In a summary trace, the one bonus is its column's digest less those of the zeros.
     bits = [3 << 32 | int(np.float32(value).view("u4")) for value in (0, 7_654.321)]
@@ -156,6 +164,85 @@ def test_no_digest_confirms_a_guess_at_a_value(tmp_path):
     # Whoever is wrong about any one cell computes none of the digests of leaves or few cuts.
     of_few_cuts = trace.select("profiles", dataset=None)["cuts_digest"].to_pylist()[3:]
     assert not {*trace.nodes["leaf_digest"].to_pylist(), *of_few_cuts} & digests(other)
+
+
+@pytest.mark.parametrize("is_class", [False, True])
+@pytest.mark.parametrize("kind", ["ages", "ids", "salaries"])
+def test_a_right_guess_at_a_column_and_the_labels_matches_no_digest(tmp_path, kind, is_class):
+    rng = np.random.default_rng(0)
+    column = {"ages": rng.integers(43, 81, 200), "ids": np.arange(200), "salaries": X["salary"]}
+    column = np.asarray(column[kind])
+    labels = column > np.median(column) if is_class else ORDINARY
+    tables = [np.c_[column, rng.random((200, 2))] for _ in range(2)] + [column[:, None]]
+    # Beside one other column, a digest of "the others" is of this column and the labels alone.
+    if is_class and kind != "salaries":
+        tables += [np.c_[column, rng.random(200)] for _ in range(2)]
+    found = [
+        digests(record(tmp_path / str(at), data=matrix(table, labels), evaluated=()))
+        for at, table in enumerate(tables)
+    ]
+    assert all(found)
+    assert not any(one & other for one, other in itertools.combinations(found, 2))
+
+
+def totals(trace, dataset=None):
+    """Every finite number that sums over the gradients, losses or predictions of a set."""
+    columns = {"metrics": ["value"], "calibration": ["mean_label", "mean_output", "weight"]}
+    if dataset is not None:
+        found = [trace.select(t, dataset=dataset)[c] for t in columns for c in columns[t]]
+    else:
+        columns |= {
+            "rounds": ["loss", "dispersion", "attainable_gain"],
+            "summaries": ["mean", "mean_abs", "percentiles", "label_correlation"],
+            "nodes": [*SUMS, "gain", "left_hess", "right_hess"],
+            "candidates": ["gain", "left_hess"],
+        }
+        found = [trace.table(t)[c] for t in columns for c in columns[t]]
+    numbers = np.concatenate([np.ravel(column.to_pylist()) for column in found])
+    return numbers[np.isfinite(numbers) & (numbers != 0)]
+
+
+@pytest.mark.parametrize("n_extreme", [1, 7])
+@pytest.mark.parametrize("role", ["label", "weight", "base_margin"])
+@pytest.mark.parametrize("dataset", [None, "valid"])
+def test_totals_that_a_few_rows_dominate_are_withheld(tmp_path, dataset, role, n_extreme):
+    rng, sets = np.random.default_rng(0), {}
+    for name in (None, "valid"):
+        info = {each: rng.normal(4000, 800, 400) for each in ("label", role)}
+        if name == dataset:
+            info[role][:n_extreme] = 8_765_432
+        sets[name] = gb.DMatrix(rng.random((400, 2)), **info)
+    evals, recorder = [(sets["valid"], "valid")], gb.Recorder(tmp_path / "run", "private")
+    gb.train({"max_depth": 2}, sets[None], 2, evals, verbose_eval=False, callbacks=[recorder])
+    trace = gb.open_trace(recorder.path)
+
+    assert len(totals(trace, dataset)) == 0
+    assert (len(totals(trace)) > 0) == (dataset == "valid")
+    profile = trace.select(
+        "meta_profiles", dataset=dataset, role=role.replace("base_margin", "offset")
+    )
+    assert np.isnan([profile["mean"][0].as_py(), profile["std"][0].as_py()]).all()
+    assert any("extreme" in reason for reason in gb.doctor(trace).not_checked.values())
+
+
+def test_a_node_whose_sum_one_row_would_dominate_has_none(tmp_path):
+    """The label is too small to dominate the whole set's totals."""
+    rng = np.random.default_rng(0)
+    features, labels = rng.random((40_000, 1)), rng.normal(0, 1, 40_000)
+    labels[features.argmax()] = 40
+    data = gb.DMatrix(features, labels)
+    trace = record(tmp_path, data=data, evaluated=(), max_bin=1024, min_child_weight=20)
+    sizes, is_shown = trace.nodes["n_rows"].to_numpy(), np.isfinite(trace.nodes["grad"])
+
+    assert is_shown.any() and ((sizes >= 20) & (sizes < 100)).any()
+    assert sizes[is_shown].min() >= 1000
+
+
+@pytest.mark.parametrize(("smallest", "kept"), [(2e5, {"mape", "mae"}), (0.0123, {"mae"})])
+def test_a_relative_error_that_a_tiny_label_dominates_is_withheld(tmp_path, smallest, kept):
+    data = matrix(X, np.where(np.arange(200) == 17, smallest, y))
+    trace = record(tmp_path, data=data, eval_metric=["mape", "mae"])
+    assert set(trace.metrics["name"].to_pylist()) == kept
 
 
 def test_whole_number_labels_and_small_sets_are_not_counted_out(tmp_path):
@@ -177,7 +264,8 @@ def test_of_two_sets_that_differ_by_a_row_only_one_is_described(tmp_path):
     parts = {"other": slice(150, 200), "more": slice(100, 151), "less": slice(100, 150)}
     evals = [(matrix(X[rows], y[rows]), name) for name, rows in parts.items()]
     recorder = gb.Recorder(tmp_path, "private")
-    gb.train(PARAMS, matrix(X[:100], y[:100]), 1, evals, verbose_eval=False, callbacks=[recorder])
+    data = matrix(X[:100], ORDINARY[:100])
+    gb.train(PARAMS, data, 1, evals, verbose_eval=False, callbacks=[recorder])
 
     assert gb.open_trace(tmp_path).metrics["dataset"].to_pylist() == ["other", "less"]
 
@@ -215,7 +303,7 @@ def test_a_failed_run_keeps_no_message_and_a_resumed_one_no_model(tmp_path):
 
 @pytest.mark.parametrize("objective", ["reg:squarederror", "reg:absoluteerror"])
 def test_a_private_replay_holds_nothing_of_the_model_and_is_compared_by_trees(tmp_path, objective):
-    rows, labels = X[:199], y[:199]
+    rows, labels = X[:199], ORDINARY[:199]
     data = xgboost.DMatrix(rows, labels, enable_categorical=True)
 
     def replayed(name, level="private", **params):
@@ -234,8 +322,9 @@ def test_a_private_replay_holds_nothing_of_the_model_and_is_compared_by_trees(tm
 @pytest.mark.parametrize("name", RUNS)
 def test_recording_gives_what_the_view_of_a_summary_trace_gives(tmp_path, name):
     params, info = RUNS[name]
-    summary = record(tmp_path / "summary", "summary", matrix(X, y, **info), **params)
-    trace, view = record(tmp_path / "a", data=matrix(X, y, **info), **params), as_private(summary)
+    data = matrix(X, ORDINARY, **info)
+    summary = record(tmp_path / "summary", "summary", data, **params)
+    trace, view = record(tmp_path / "a", data=data, **params), as_private(summary)
 
     assert view.manifest["parts"].keys() == trace.manifest["parts"].keys()
     for table in trace.manifest["parts"]:
@@ -267,9 +356,9 @@ def test_codes_that_are_the_cells_own_values_are_numbered_anew(tmp_path):
 
 
 def test_a_trace_that_is_written_in_many_parts_holds_the_same(tmp_path, monkeypatch):
-    whole = record(tmp_path / "whole")
+    whole = record(tmp_path / "whole", data=matrix(X, ORDINARY))
     monkeypatch.setattr(writer, "_MAX_WAITING_BYTES", -1)
-    parted = record(tmp_path / "parted")
+    parted = record(tmp_path / "parted", data=matrix(X, ORDINARY))
 
     assert parted.manifest["parts"]["nodes"] == 3
     assert parted.manifest["private"] == whole.manifest["private"]

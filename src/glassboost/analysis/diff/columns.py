@@ -5,18 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.analysis.diff import cells
+from glassboost.analysis.diff import cells, private_columns
 from glassboost.analysis.diff.divergence import Divergence, input_divergence
 from glassboost.analysis.diff.profiles import (
     describe_categories,
     describe_missing,
     describe_statistic,
-    profiles_differ,
 )
 from glassboost.analysis.diff.wording import joined
 from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import counted
-from glassboost.trace.privacy import FEWEST_ROWS
 
 
 def match_columns(a: RunView, b: RunView) -> dict[int, int]:
@@ -34,22 +32,18 @@ def match_columns(a: RunView, b: RunView) -> dict[int, int]:
     return dict(sorted(places.items()))
 
 
-def _ways_to_match(a: RunView, b: RunView) -> Iterator[tuple[Sequence[Any], Sequence[Any]]]:
+def _ways_to_match(a: RunView, b: RunView) -> Iterator[Sequence[Sequence[Any]]]:
     """Yield a key for each column of A and of B, the most reliable kind of key first."""
-    yield _places_and_digests(a), _places_and_digests(b)
-    if a.schema.names and b.schema.names:
-        yield a.schema.names, b.schema.names
-    yield _fingerprints(a), _fingerprints(b)
+    if a.is_redacted:
+        yield from private_columns.matching_keys(a, b)
+    else:
+        yield [[*enumerate(run.profiles["digest"].to_pylist())] for run in (a, b)]
+        if a.schema.names and b.schema.names:
+            yield a.schema.names, b.schema.names
+        yield _fingerprints(a), _fingerprints(b)
     # With equally many rows, a different name and different content mean a different column.
     if not (a.schema.names and b.schema.names and a.n_rows == b.n_rows):
         yield range(a.schema.n_columns), range(b.schema.n_columns)
-
-
-def _places_and_digests(run: RunView) -> list[tuple[int, int | str]]:
-    """A withheld digest is replaced by the run's name, so that it matches nothing."""
-    return [
-        (at, digest or run.name) for at, digest in enumerate(run.profiles["digest"].to_pylist())
-    ]
 
 
 def compare_layout(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[Divergence]:
@@ -94,8 +88,8 @@ def compare_values(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[D
     stayed = np.array([at for at, there in places.items() if at == there], np.intp)
 
     def differing(digest: str) -> list[int]:
-        x, y = (run.profiles.select([digest, "n_missing", "n_zero"]).to_pylist() for run in (a, b))
-        return [at for at in stayed.tolist() if profiles_differ(x[at], y[at], digest)]
+        x, y = (run.profiles[digest].to_pylist() for run in (a, b))
+        return [at for at in stayed.tolist() if x[at] != y[at]]
 
     changed = differing("digest")
     if len(stayed) < len(places):
@@ -115,35 +109,40 @@ def compare_values(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[D
     # `paired_digest` pairs a column with the labels, so shuffled labels change it in most columns.
     # The features differ too, so the labels are to blame only if something else explains that.
     are_labels_moved = 2 * len(moved) > len(stayed) - len(changed) and (changed or not same_layout)
-    same_labels = labels[0] == labels[1] and all(labels[0])
+    same_labels = labels[0] == labels[1]
     if moved and same_labels and not are_labels_moved:
-        names = [a.schema.name(at) for at in moved]
-        is_known = all(a.column_profile(at)["digest"] for at in moved)
-        how = "are the same, but" if is_known else "differ, or are"
-        yield input_divergence(
-            f"The values of {_column_list(names)} {how} in other rows: "
-            "shuffled, or joined by the wrong key.",
-            cells.changed_cells(a, b, "input", (moved[0], moved[0])),
-            feature=names[0],
-        )
+        yield _shuffled_columns(a, b, moved)
     elif moved and same_labels:
         yield input_divergence("The labels have the same values, but are joined to other rows.")
     elif not changed and same_layout:
         yield from _values_moved_between_rows(a, b)
 
 
+def compare_private_values(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[Divergence]:
+    only = private_columns.only_different_column(a, b)
+    if only is not None and places.get(only) == only:
+        is_shuffled = private_columns.have_same_values(a, b)
+        yield (
+            _shuffled_columns(a, b, [only]) if is_shuffled else _changed_columns(a, b, [only], only)
+        )
+    elif changed := private_columns.changed_columns(a, b, places):
+        yield _changed_columns(a, b, changed, places[changed[0]])
+
+
+def _shuffled_columns(a: RunView, b: RunView, moved: list[int]) -> Divergence:
+    names = [a.schema.name(at) for at in moved]
+    return input_divergence(
+        f"The values of {_column_list(names)} are the same, but in other rows: "
+        "shuffled, or joined by the wrong key.",
+        cells.changed_cells(a, b, "input", (moved[0], moved[0])),
+        feature=names[0],
+    )
+
+
 def _fingerprints(run: RunView) -> list[tuple[Any, ...]]:
     """Describe each column in a way that, unlike its digest, does not depend on its place."""
     counts = (run.profiles[name].to_pylist() for name in ("n_missing", "n_zero"))
-    cuts: list[Any] = run.cuts
-    if run.is_redacted:  # `cuts_digest` is comparable only for a column with many cuts.
-        digests, is_numeric = run.profiles["cuts_digest"].to_pylist(), ~run.schema.is_categorical
-        enough_bytes = FEWEST_ROWS * np.dtype(np.float32).itemsize
-        cuts = [
-            digests[at] if is_numeric[at] and len(ranks) >= enough_bytes else ranks
-            for at, ranks in enumerate(run.cuts)
-        ]
-    return list(zip(cuts, *counts, run.profiles["heaviest_bin_share"].to_pylist(), strict=True))
+    return list(zip(run.cuts, *counts, run.profiles["heaviest_bin_share"].to_pylist(), strict=True))
 
 
 def _values_moved_between_rows(a: RunView, b: RunView) -> Iterator[Divergence]:
@@ -164,7 +163,8 @@ def _changed_columns(a: RunView, b: RunView, changed: list[int], there: int) -> 
     at, names = changed[0], [a.schema.name(column) for column in changed]
     x, y = a.column_profile(at), b.column_profile(there)
     detail = describe_categories(a.schema.categories.get(at), b.schema.categories.get(there))
-    detail = detail or _source_column(a, b, changed, there)
+    if not (detail or a.is_redacted):
+        detail = _source_column(a, b, changed, there)
     if not detail:
         is_categorical = a.schema.is_categorical[at] or b.schema.is_categorical[there]
         detail = describe_missing(a, b, x, y) or (

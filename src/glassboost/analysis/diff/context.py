@@ -16,6 +16,11 @@ from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import counted
 from glassboost.trace.privacy import READING_NOTE
 
+_PRIVATE_COLUMNS_NOTE = (
+    "If several columns differ, a private trace compares them only by their counts. It may then "
+    "miss some, or mix up columns that have no names."
+)
+
 
 @dataclass(frozen=True)
 class Effect:
@@ -108,7 +113,7 @@ def notes(
     if not found or found[0].stage == "length":
         yield from _harmless_changes(a, b)
     elif a.is_redacted:
-        yield READING_NOTE
+        yield _PRIVATE_COLUMNS_NOTE if found[0].stage == "input" else READING_NOTE
     if a.is_redacted and has_replay(a, b):
         yield (
             "A private replay is compared by its trees alone. Different cuts, gradients or samples "

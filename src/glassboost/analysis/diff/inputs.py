@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from glassboost.analysis.classes import class_names
-from glassboost.analysis.diff import cells
+from glassboost.analysis.diff import cells, private_columns
 from glassboost.analysis.diff.columns import (
     compare_kinds,
     compare_layout,
+    compare_private_values,
     compare_values,
     match_columns,
 )
@@ -16,10 +17,9 @@ from glassboost.analysis.diff.divergence import Divergence, input_divergence
 from glassboost.analysis.diff.profiles import (
     describe_categories,
     describe_statistic,
-    profiles_differ,
 )
 from glassboost.analysis.diff.wording import joined
-from glassboost.analysis.view import Row, RunView, numbers
+from glassboost.analysis.view import Row, RunView
 from glassboost.foundation.errors import counted
 
 _ROLES = {
@@ -41,22 +41,20 @@ def compare_inputs(a: RunView, b: RunView) -> list[Divergence]:
 
 
 def _unlocated_difference(a: RunView, b: RunView) -> Divergence:
-    """The rows differ, but no column does. A private trace writes 0 for a withheld digest."""
-    same_features = a.dataset()["feature_digest"] == b.dataset()["feature_digest"] != 0
-    unknown = np.flatnonzero(numbers(a.profiles["digest"]) == 0).tolist()
-    names = [] if same_features else [a.schema.name(at) for at in unknown]
-    names += [
-        f"the {title}"
-        for role, title in _ROLES.items()
-        if any(not row["digest"] for row in a.meta_profiles(role))
-    ]
-    if not (a.is_redacted and names):
+    """The rows differ, but no column is known to."""
+    has_others = any(a.meta_profiles(role) for role in ("weight", "offset"))
+    if not a.is_redacted or (private_columns.have_same_values(a, b) and not has_others):
         return input_divergence(
             "Each column holds the same values, but they are joined into other rows."
         )
+    names = [a.schema.name(at) for at in private_columns.possible_single_changes(a, b)]
+    if not (a.dataset()["feature_digest"] and b.dataset()["feature_digest"]):
+        names += [f"the {title}" for role, title in _ROLES.items() if a.meta_profiles(role)]
+    single = f", or one of {joined(names)}" if len(names) > 1 else f", or only {joined(names)}"
     return input_divergence(
-        "The rows differ. Either values have moved to other rows, or they have changed in a column "
-        f"with so few distinct values that a private trace has no digest of it: {joined(names)}."
+        "The rows differ, but a private trace cannot tell where. Values may have moved between "
+        f"rows, or several columns may have changed{single if names else ''}. Record both runs "
+        "at level 'summary' to find the columns."
     )
 
 
@@ -71,13 +69,17 @@ def _cell_differences(a: RunView, b: RunView) -> Iterator[Divergence]:
         same_layout = len(places) == b.schema.n_columns == a.schema.n_columns
         yield input_divergence(count, cells.unshared_rows(a, b) if same_layout else "")
     elif not same_features:
-        yield from compare_values(a, b, places)
+        yield from (compare_private_values if a.is_redacted else compare_values)(a, b, places)
     for role in _ROLES:
         yield from _compare_role(a, b, role, same_features)
 
 
 def _compare_role(a: RunView, b: RunView, role: str, same_features: bool) -> Iterator[Divergence]:
     title, x, y = _ROLES[role], a.meta_profiles(role), b.meta_profiles(role)
+    if a.is_redacted and not same_features:  # These digests have the features as their key.
+        x, y = ([row | {"digest": 0} for row in rows] for rows in (x, y))
+    counts: list[list[int]] = [run.dataset()["class_counts"] for run in (a, b)]
+    classes_differ = role == "label" and all(counts) and counts[0] != counts[1]
     if bool(x) != bool(y):
         run, other, row = (a, b, x[0]) if x else (b, a, y[0])
         mean = "" if np.isnan(row["mean"]) else f", with mean {row['mean']:.4g}"
@@ -88,7 +90,7 @@ def _compare_role(a: RunView, b: RunView, role: str, same_features: bool) -> Ite
         )
     elif a.n_rows != b.n_rows:
         return
-    elif changed := [at for at in range(len(x)) if _role_differs(x[at], y[at])]:
+    elif changed := [at for at in range(len(x)) if classes_differ or _role_differs(x[at], y[at])]:
         at = changed[0]
         where = f" in their column {at}" if len(x) > 1 else ""
         detail = _describe_classes(a, b) if role == "label" else ""
@@ -97,12 +99,9 @@ def _compare_role(a: RunView, b: RunView, role: str, same_features: bool) -> Ite
         yield input_divergence(
             f"The {title} differ{where}{ending}", cells.changed_cells(a, b, role)
         )
-    elif same_features and any(
-        profiles_differ(p, q, "paired_digest") for p, q in zip(x, y, strict=True)
-    ):
-        how = "have the same values, but" if all(p["digest"] for p in x) else "differ, or"
+    elif same_features and [p["paired_digest"] for p in x] != [q["paired_digest"] for q in y]:
         yield input_divergence(
-            f"The {title} {how} are joined to other rows: "
+            f"The {title} have the same values, but are joined to other rows: "
             "shuffled, sorted apart from the features, or merged by the wrong key.",
             cells.changed_cells(a, b, role),
         )
@@ -110,7 +109,9 @@ def _compare_role(a: RunView, b: RunView, role: str, same_features: bool) -> Ite
 
 def _role_differs(x: Row, y: Row) -> bool:
     moments = (abs(x[name] - y[name]) > 0 for name in ("mean", "std"))
-    return profiles_differ(x, y, "digest") or any(moments)
+    if x["digest"] and y["digest"]:
+        return bool(x["digest"] != y["digest"])
+    return any(x[name] != y[name] for name in ("n_missing", "n_zero")) or any(moments)
 
 
 def _describe_classes(a: RunView, b: RunView) -> str:

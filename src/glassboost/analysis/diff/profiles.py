@@ -18,13 +18,6 @@ _STATISTICS = {
 }
 
 
-def profiles_differ(x: Row, y: Row, digest: str) -> bool:
-    """Compare two profiles by a digest or, where that is withheld, by their counts."""
-    if x[digest] and y[digest]:
-        return bool(x[digest] != y[digest])
-    return digest == "digest" and any(x[name] != y[name] for name in ("n_missing", "n_zero"))
-
-
 def describe_categories(x: Any, y: Any, nouns: tuple[str, str] = ("category", "categories")) -> str:
     if not (x and y) or x == y:
         return ""

@@ -25,6 +25,9 @@ _SPLIT_COLUMNS = ("threshold", "gain", "left_hess", "right_hess", "stop_reason",
 _NO_ROUND = "the run finished no round"
 _UNSEEN = "the trace has only the scores of its evaluation sets, and not their rows"
 _WITHHELD = f"a private trace withholds what describes fewer than {FEWEST_ROWS} rows"
+_DOMINATED = (
+    "a few extreme labels, weights or offsets dominate the totals, so a private trace has none"
+)
 
 
 class Case:
@@ -61,7 +64,17 @@ class Case:
     def role(self, role: str, dataset: str | None = None) -> list[Row]:
         """Return the profile of each column of "label", "weight" or "offset"."""
         self.dataset(dataset)
-        return list(self.trace.select("meta_profiles", dataset=dataset, role=role).to_pylist())
+        rows = self.trace.select("meta_profiles", dataset=dataset, role=role).to_pylist()
+        if self.is_private and any(math.isnan(row["std"]) for row in rows):
+            raise NoEvidenceError(_DOMINATED)
+        return list(rows)
+
+    def require_totals(self, dataset: str | None) -> None:
+        """Refuse if a private trace withholds the set's sums and scores."""
+        self._require_shown(dataset)
+        for name in (None, dataset) if self.is_private else ():
+            if np.isnan(self.columns("meta_profiles", dataset=name)["std"]).any():
+                raise NoEvidenceError(_WITHHELD if name in self._withheld else _DOMINATED)
 
     @cached_property
     def n_rows(self) -> int:
@@ -120,12 +133,13 @@ class Case:
     def calibration(self, dataset: str | None) -> Columns:
         bins = self.columns("calibration", dataset=dataset)
         if not len(bins["bin"]):
+            self.require_totals(dataset)
             raise NoEvidenceError("the trace does not compare the final outputs with labels")
         return bins
 
     def summary(self, quantity: str) -> Columns:
         """Return a summary of each round, also of one that broke off."""
-        self._require_shown(None)
+        self.require_totals(None)
         if quantity in ("gradient", "hessian"):
             self._require_true_gradients()
         rows = self.columns("summaries", quantity=quantity)
@@ -137,7 +151,7 @@ class Case:
     def rounds(self) -> Columns:
         if not self.trace.n_iterations:
             raise NoEvidenceError(_NO_ROUND)
-        self._require_shown(None)
+        self.require_totals(None)
         return self.columns("rounds")
 
     def early_values(self, column: str) -> Doubles:
@@ -188,6 +202,7 @@ class Case:
         nodes = self.nodes
         roots = nodes["is_root"] & (nodes["iteration"] < self.trace.iterations.start + 3)
         if nodes["is_withheld"][roots].mean() > 0.5:
+            self.require_totals(None)
             raise NoEvidenceError(_WITHHELD)
 
     def _require_true_gradients(self) -> None:

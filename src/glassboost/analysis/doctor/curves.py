@@ -75,6 +75,7 @@ def validation_curve(case: Case) -> Curve:
     names = case.validation_sets or case.require_held_out()
     curves = [curve for name in names for curve in curves_of(case, name)[::-1]]
     if not curves:
+        case.require_totals(names[0])
         raise NoEvidenceError("no finite metric was recorded for an evaluation set")
     if case.is_custom and case.is_classification and case.params["objective"].startswith("reg:sq"):
         curves = [curve for curve in curves if curve.name != "rmse"] or curves  # Of raw margins.

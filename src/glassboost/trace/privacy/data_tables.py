@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ import pyarrow.compute as pc
 
 from glassboost.data.cuts import Cuts
 from glassboost.data.schema import Schema
-from glassboost.foundation.arrays import Array, Bools, Doubles, Hashes
+from glassboost.foundation.arrays import Array, Bools, Doubles
 from glassboost.foundation.record_types import PERCENTILES
 from glassboost.trace.privacy import FEWEST_ROWS, digests
+from glassboost.trace.privacy.column_digests import ColumnDigests
 from glassboost.trace.privacy.columns import read, replaced
+from glassboost.trace.privacy.outliers import is_dominated
 from glassboost.trace.privacy.rounding import mean_step, to_digits, to_step
 
 Row = dict[str, Any]
@@ -44,25 +47,28 @@ class DataTables:
         floors = np.zeros(schema.n_columns, np.float32)
         self.cuts = Cuts(offsets, read(given["cuts"], "cut"), floors, schema.is_categorical)
 
-        self._has_names = np.isin(np.arange(schema.n_columns), [*schema.categories])
+        has_names = np.isin(np.arange(schema.n_columns), [*schema.categories])
         self._counts = read(given["bin_counts"], "n_rows")[_of_sets(given["bin_counts"], [None])]
         # Codes without names are values of the data, so those that occur are renumbered.
         features = read(given["cuts"], "feature")
-        self._is_kept = (self._has_names | ~schema.is_categorical)[features] | (self._counts > 0)
+        self._is_kept = (has_names | ~schema.is_categorical)[features] | (self._counts > 0)
         self._is_kept[offsets[:-1]] |= np.add.reduceat(self._counts, offsets[:-1]) == 0
         before: Array = np.cumsum(self._is_kept) - self._is_kept
         # (bins,): each one's number within its feature, or -1 if it is left out.
         self.bin_numbers = np.where(self._is_kept, before - before[offsets[features]], -1)
 
-        profiles = given["profiles"]
-        is_numeric = ~schema.is_categorical[read(profiles, "feature")]
-        self._is_varied = is_numeric & (read(profiles, "n_distinct") >= FEWEST_ROWS)
-        self._with_varied_feature = {*profiles["dataset"].filter(self._is_varied).to_pylist()}
-        self._with_varied_label = {
-            row["dataset"]
-            for row in self._roles
-            if row["role"].startswith("label") and row["n_distinct"] >= FEWEST_ROWS
-        }
+        self._digests = ColumnDigests(
+            given["profiles"].filter(_of_sets(given["profiles"], [None])),
+            [row for row in self._roles if row["dataset"] is None],
+            self.cuts,
+        )
+        self._is_dominated = np.array([self._has_outliers(row) for row in self._roles], bool)
+        self._dominated_sets = {row["dataset"] for row in compress(self._roles, self._is_dominated)}
+
+    def shows_totals(self, dataset: str | None) -> bool:
+        """Whether sums over the set's gradients, losses or predictions may be stored."""
+        # Through the model, an extreme training row enters the totals of every set.
+        return not {dataset, None} & self._dominated_sets and dataset not in self.withheld_sets
 
     def size(self, dataset: str | None) -> int | None:
         """Return the set's row count, or None if the trace has only its scores."""
@@ -99,6 +105,10 @@ class DataTables:
             "cuts": self._cuts(),
         }
 
+    def _has_outliers(self, column: Row) -> bool:
+        is_class = self.has_classes and column["role"] == "label"
+        return not is_class and is_dominated(column, self._sets[column["dataset"]]["n_rows"])
+
     def _is_too_small(self, dataset: str | None) -> bool:
         """Whether the set has few rows, or differs from another set in only a few rows."""
         n_rows = self._sets[dataset]["n_rows"]
@@ -130,7 +140,10 @@ class DataTables:
             name: digests.of_rows(read(table, name), key=self.key)
             for name in ("row_digest", "order_digest", "group_digest")
         }
-        features = digests.of_rows(read(table, "feature_digest"))
+        unkeyed = self._digests.of_table | {
+            "feature_digest": digests.of_rows([self._sets[None]["feature_digest"]])
+            * self._digests.shows_features
+        }
         counts: list[list[int]] = [
             row["class_counts"] if self.has_classes and name not in self.withheld_sets else []
             for name, row in self._sets.items()
@@ -138,29 +151,36 @@ class DataTables:
         return replaced(
             table,
             **keyed,
-            feature_digest=features * _of_sets(table, self._with_varied_feature),
+            **{name: digest * _of_sets(table, [None]) for name, digest in unkeyed.items()},
             class_counts=pa.array(counts, pa.list_(pa.int64())),
         )
 
     def _profiles(self) -> pa.Table:
         table = self._given["profiles"]
         features = read(table, "feature")
-        # The digest of named categories' codes says no more than their counts do.
-        is_safe = self._has_names[features] | (read(table, "n_distinct") >= FEWEST_ROWS)
-        is_pair_safe = self._is_varied | _of_sets(table, self._with_varied_label)
-        table = self._columns(table, is_safe, is_pair_safe)
-        return replaced(table, floor=0, cuts_digest=digests.of_cuts(self.cuts, self.key)[features])
+        by_column = self._digests.of_columns | {"cuts_digest": digests.of_cuts(self.cuts, self.key)}
+        is_training = _of_sets(table, [None])
+        return replaced(
+            self._columns(table),
+            floor=0,
+            digest=0,
+            paired_digest=0,
+            **{name: values[features] * is_training for name, values in by_column.items()},
+        )
 
     def _meta_profiles(self) -> pa.Table:
         table = self._given["meta_profiles"]
         if not len(table):
             return table
         is_label = np.array([row["role"].startswith("label") for row in self._roles])
-        is_varied = read(table, "n_distinct") >= FEWEST_ROWS
-        is_shown = ~_of_sets(table, self.withheld_sets)
-        counted = {name for name, row in self._sets.items() if row["class_counts"]}
-        is_counted = is_label & self.has_classes & _of_sets(table, counted) & is_shown
-        is_pair_safe = is_varied | _of_sets(table, self._with_varied_feature)
+        is_shown = ~_of_sets(table, self.withheld_sets) & ~self._is_dominated
+        # With the features as their key, these compare between runs on the same features.
+        key = self._sets[None]["feature_digest"].to_bytes(8, "little")
+        has_digests = _of_sets(table, [None]) & self._digests.shows_features
+        keyed = {
+            name: digests.of_rows(read(table, name), key=key) * has_digests
+            for name in ("digest", "paired_digest")
+        }
 
         mean, std = read(table, "mean"), read(table, "std")
         step = mean_step(std, [self.size(row["dataset"]) for row in self._roles])
@@ -170,20 +190,19 @@ class DataTables:
         )
         std = to_digits(to_step(std, step), 3)
         return replaced(
-            self._columns(table, is_varied | is_counted, is_pair_safe),
+            self._columns(table),
+            **keyed,
             mean=np.where(is_shown, mean, np.nan),
             std=np.where(is_shown, std, np.nan),
         )
 
-    def _columns(self, table: pa.Table, is_safe: Bools, is_pair_safe: Bools) -> pa.Table:
+    def _columns(self, table: pa.Table) -> pa.Table:
         """Redact what the profiles of features and of roles have in common."""
         is_shown = ~_of_sets(table, self.withheld_sets)
         return replaced(
             table,
             **_CELL_VALUES,
             n_zero=np.where(is_shown, read(table, "n_zero"), -1),
-            digest=_digests_where(is_safe, read(table, "digest")),
-            paired_digest=_digests_where(is_pair_safe, read(table, "paired_digest")),
         )
 
     def _cuts(self) -> pa.Table:
@@ -208,10 +227,3 @@ class DataTables:
 def _of_sets(table: pa.Table, names: Any) -> Bools:
     wanted = pa.array(list(names), pa.string())
     return pc.is_in(table["dataset"], wanted).to_numpy()
-
-
-def _digests_where(is_safe: Bools, plain: Hashes) -> Hashes:
-    """0 means that a digest is withheld."""
-    out = np.zeros(len(plain), np.uint64)
-    out[is_safe] = digests.of_rows(plain[is_safe])
-    return out

@@ -1,7 +1,7 @@
 """Digests that cannot be inverted, subtracted from each other, or guessed one value at a time.
 
-The digests of other traces are sums of an invertible hash. Here each passes through BLAKE2b, and
-those of small things are keyed with digests of the whole training set, which are not stored.
+The digests of other traces are sums of an invertible hash. Here each passes through BLAKE2b, keyed
+with digests of the whole training set, which are not stored. `column_digests` has the exceptions.
 """
 
 import hashlib
@@ -13,7 +13,6 @@ import numpy as np
 
 from glassboost.data.cuts import Cuts
 from glassboost.foundation.arrays import Hashes
-from glassboost.trace.privacy import FEWEST_ROWS
 
 
 def key_of(dataset: Any) -> bytes:
@@ -26,14 +25,14 @@ def of_bytes(messages: Iterable[bytes], key: bytes = b"") -> Hashes:
     return np.frombuffer(b"".join(hashes), "<u8").copy()
 
 
+def cuts_as_bytes(cuts: Cuts) -> list[bytes]:
+    values = cuts.values.astype("<f4")
+    return [values[start:stop].tobytes() for start, stop in pairwise(cuts.offsets.tolist())]
+
+
 def of_cuts(cuts: Cuts, key: bytes) -> Hashes:
-    """Digest each feature's cuts. Those of many cuts have no key, so a moved column is found."""
-    values, out = cuts.values.astype("<f4"), np.zeros(cuts.n_features, np.uint64)
-    is_keyed = cuts.is_categorical | (np.diff(cuts.offsets) < FEWEST_ROWS)
-    for at, (start, stop) in enumerate(pairwise(cuts.offsets.tolist())):
-        own_key = key + b"%d" % at if is_keyed[at] else b""
-        out[at] = of_bytes([values[start:stop].tobytes()], own_key)[0]
-    return out
+    """Digest each feature's cuts. Its number is hashed in, so that equal cuts do not show."""
+    return of_bytes((b"%d:%b" % pair for pair in enumerate(cuts_as_bytes(cuts))), key)
 
 
 def of_rows(*columns: Any, key: bytes = b"") -> Hashes:

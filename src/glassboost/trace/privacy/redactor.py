@@ -81,7 +81,8 @@ class Redactor:
             "trees": tree_tables.trees,
         }
         found = {name: rule(given[name], data) for name, rule in rules.items() if name in given}
-        if "metrics" in given and len(metrics := data.shown(given["metrics"])):
+        if "metrics" in given:
+            metrics = round_tables.shown_metrics(given["metrics"], data)
             shown = round_tables.scores(metrics, data)
             self._scores.update(zip(read(metrics, "value").tolist(), shown.tolist(), strict=True))
             found["metrics"] = replaced(metrics, value=shown)

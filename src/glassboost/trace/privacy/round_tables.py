@@ -4,6 +4,7 @@ These are rounded too. The change of an exact mean from one round to the next wo
 of a withheld leaf.
 """
 
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +16,7 @@ from glassboost.foundation.record_types import PERCENTS
 from glassboost.trace.privacy import FEWEST_ROWS, digests
 from glassboost.trace.privacy.columns import read, replaced
 from glassboost.trace.privacy.data_tables import DataTables, Row
+from glassboost.trace.privacy.outliers import dominates_relative_errors
 from glassboost.trace.privacy.rounding import (
     mean_step,
     rough_mean,
@@ -29,7 +31,7 @@ _MEDIAN, _QUARTILES = PERCENTS == 50, np.isin(PERCENTS, (25, 75))
 
 
 def summaries(table: pa.Table, data: DataTables) -> pa.Table:
-    quantity, is_shown = table["quantity"].to_numpy(), None not in data.withheld_sets
+    quantity, is_shown = table["quantity"].to_numpy(), data.shows_totals(None)
     size = read(table, "mean_abs")
     numbers = {
         "mean": to_digits(to_step(read(table, "mean"), mean_step(size, data.n_rows)), 5),
@@ -50,7 +52,7 @@ def summaries(table: pa.Table, data: DataTables) -> pa.Table:
         digest=digests.of_rows(read(table, "digest"), key=data.key),
         min=np.nan,
         max=np.nan,
-        n_negative=read(table, "n_negative") if is_shown else -1,
+        n_negative=read(table, "n_negative") if None not in data.withheld_sets else -1,
         percentiles=np.where(is_kept[:, None] & has_enough_rows_beyond, shape, np.nan),
     )
 
@@ -69,9 +71,22 @@ def rounds(table: pa.Table, data: DataTables) -> pa.Table:
     names = ("loss", "dispersion", "attainable_gain")
     numbers = {name: rough_mean(read(table, name), data.n_rows) for name in names}
     numbers["curvature_ratio"] = to_digits(read(table, "curvature_ratio"), 2)
-    if None in data.withheld_sets:
+    if not data.shows_totals(None):
         return replaced(table, **dict.fromkeys(numbers, np.nan))
     return replaced(table, **numbers)
+
+
+def shown_metrics(table: pa.Table, data: DataTables) -> pa.Table:
+    """Drop the scores that are withheld."""
+
+    @cache
+    def is_shown(dataset: str, metric: str) -> bool:
+        labels = data.role("label", dataset) if metric == "mape" else []
+        n_rows = data.size(dataset) or 0
+        has_tiny_label = any(dominates_relative_errors(label, n_rows) for label in labels)
+        return data.shows_totals(dataset) and not has_tiny_label
+
+    return table.filter([*map(is_shown, table["dataset"].to_pylist(), table["name"].to_pylist())])
 
 
 def scores(table: pa.Table, data: DataTables) -> Doubles:
@@ -89,7 +104,7 @@ def scores(table: pa.Table, data: DataTables) -> Doubles:
 def calibration(table: pa.Table, data: DataTables) -> pa.Table:
     rows = []
     for (dataset, _), bins in groupby(table.to_pylist(), lambda r: (r["dataset"], r["output"])):
-        if dataset not in data.withheld_sets:
+        if data.shows_totals(dataset):
             groups = _large_groups(list(bins), data, dataset)
             rows += [_merged(group, data) | {"bin": at} for at, group in enumerate(groups)]
     return pa.Table.from_pylist(rows, table.schema)

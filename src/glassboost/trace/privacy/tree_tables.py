@@ -1,8 +1,9 @@
 """The private form of the tables `trees`, `nodes` and `candidates`.
 
-A node's sums are withheld if it has few rows. So are its sibling's, because parent minus sibling
-would reveal them, and so are the sums below that sibling, which add up to it. All other sums are
-rounded by more than one row adds, because nodes of different trees may differ by one row.
+A node's sums are withheld if it has too few rows to hide the largest one. So are its sibling's,
+because parent minus sibling would reveal them, and so are the sums below that sibling, which add up
+to it. All other sums are rounded by more than one row adds, because nodes of different trees may
+differ by one row.
 """
 
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from glassboost.foundation.arrays import Array, Bools, Doubles
 from glassboost.trace.privacy import FEWEST_ROWS, digests
 from glassboost.trace.privacy.columns import read, replaced
 from glassboost.trace.privacy.data_tables import DataTables
+from glassboost.trace.privacy.outliers import rows_to_hide
 from glassboost.trace.privacy.rounding import step_above, to_digits, to_step
 
 # These objectives set a leaf to a quantile of the residuals, which reveals one row's label.
@@ -26,12 +28,14 @@ class RoundScales(NamedTuple):
     """Rounding steps and parameters of one round. As arrays, they have a value per table row.
 
     largest_hess : the largest hessian of one row. A sum divided by it is a lower bound on rows.
+    fewest_rows : the sums of a smaller node are withheld
     counts_rows : whether every row of a node is part of its sums
     """
 
     grad_step: Any
     hess_step: Any
     largest_hess: Any
+    fewest_rows: Any
     counts_rows: Any
     reg_lambda: Any
     eta: Any
@@ -55,10 +59,15 @@ def scales_of(
     is_count = is_count and not hessian["min"] < hessian["max"]
     # A row's class moves a sum by up to twice the largest gradient.
     row_size = 2 * largest(gradient, "min", "max") if data.has_classes else largest(gradient)
+    fewest_rows = max(
+        rows_to_hide(largest(gradient, "min", "max"), row_size),
+        rows_to_hide(largest(hessian, "max"), largest(hessian)) if weights else FEWEST_ROWS,
+    )
     return RoundScales(
         step_above(row_size),
         0.0 if is_count else step_above(largest(hessian)),
         np.inf if is_reweighted else largest_hess,
+        fewest_rows if data.shows_totals(None) else np.inf,
         params["subsample"] == 1 and not (weights and weights[0]["n_zero"]),
         params["reg_lambda"],
         np.nan
@@ -89,7 +98,7 @@ class Nodes:
             for name in ("parent", "left", "right")
         )
         is_heavy = self._is_heavy(self._hess.sum(axis=1), own)
-        self._is_large = read(table, "n_rows") >= FEWEST_ROWS
+        self._is_large = read(table, "n_rows") >= self._scales.fewest_rows
         self._is_large &= is_heavy | (self._scales.counts_rows > 0)
         self._has_large_children = self._is_large[self._left] & self._is_large[self._right]
         self._is_shown = self._is_large & self._has_large_children[self._parent]
@@ -152,7 +161,9 @@ class Nodes:
         return read(self._table, name).reshape(len(self._table), -1)
 
     def _is_heavy(self, hess: Doubles, nodes: Array) -> Bools:
-        least = FEWEST_ROWS * self._scales.largest_hess[nodes] * self._hess.shape[1]
+        with np.errstate(invalid="ignore"):
+            least = (self._scales.fewest_rows * self._scales.largest_hess)[nodes]
+        least = least * self._hess.shape[1]
         return (hess >= least) & (hess > 0)
 
     def _has_heavy_sides(self, splits: pa.Table, nodes: Array) -> Bools:
