@@ -126,7 +126,7 @@ def test_an_iterator_that_changes_is_refused(kind, second_pass):
         ([{**A, "label": np.ones(301)}, {**B, "label": np.ones(299)}], "Batch 0: label has length"),
         ([{**A, "weight": np.ones(301)}], "Batch 0: weight has length"),
         ([{**A, "lable": 1}], "Did you mean 'label'"),
-        ([{"data": [[-1]], "feature_types": ["c"]}], "no category code"),
+        ([{"data": [[-1]], "feature_types": ["c"]}], "not a category code"),
         ([{"data": X[:2], "qid": [1, 2]}] * 2, "qid 1 comes back at row 2"),
         ([{"data": X[:4], "group": [3]}, {"data": X[:2], "group": [3]}], "Batch 0: .* add up to 3"),
     ],

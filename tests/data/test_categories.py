@@ -120,10 +120,10 @@ def test_categories_as_feature_types_or_through_ref_lend_their_codes():
 def test_what_is_no_plain_code_is_refused_with_its_place(container, code):
     X = container(np.array([[-0.5, 1], [np.nan, np.nan], [2.5, code]]))
 
-    with pytest.raises(GlassboostError, match=r"Row 2, column 'f1' holds .* no category code"):
+    with pytest.raises(GlassboostError, match=r"Row 2, column 'f1' holds .* not a category code"):
         DMatrix(X, feature_types=["q", "c"])
     matrix = DMatrix(X)
-    with pytest.raises(GlassboostError, match="no category code"):
+    with pytest.raises(GlassboostError, match="not a category code"):
         matrix.feature_types = ["q", "c"]
     assert matrix.feature_types is None
 

@@ -145,7 +145,7 @@ def test_a_slice_keeps_the_queries_whose_rows_stay_together():
     assert (part.get_group().tolist(), part.get_weight().tolist()) == ([2, 2], [3, 1])
     with pytest.raises(GlassboostError, match="allow_groups"):
         matrix.slice([0])
-    with pytest.warns(GlassboostWarning, match="parts the rows of a query"):
+    with pytest.warns(GlassboostWarning, match="divides the rows of a query"):
         assert matrix.slice([0, 2, 1], allow_groups=True).meta.group_ptr is None
 
 
