@@ -1,7 +1,10 @@
+import numpy as np
+import pytest
 import xgboost as xgb
 
 import glassboost as gb
 from tests.datasets import base_data
+from tests.replaying.models import BASE, table, trained
 
 
 def test_a_diff_says_which_changed_parameters_were_only_inferred(tmp_path):
@@ -17,3 +20,44 @@ def test_a_diff_says_which_changed_parameters_were_only_inferred(tmp_path):
 
     assert "(inferred)" in explanation("untold", [None, None])
     assert "inferred" not in explanation("told", [{"max_depth": 1}, {"max_depth": 2}])
+
+
+@pytest.mark.parametrize(("is_told", "is_guess"), [(True, False), (False, True)])
+def test_a_stage_that_is_only_likely_is_a_guess_in_the_json_too(is_told, is_guess, replayed):
+    X, y = table()
+    runs = [
+        replayed(*trained(params, X, y), BASE | params if is_told else BASE)[0]
+        for params in ({}, {"max_bin": 16})
+    ]
+
+    first = gb.diff(*runs).to_dict()["first"]
+
+    assert (first["stage"], first["is_guess"]) == ("cuts", is_guess)
+    assert ("likeliest" in first["cause"]) == is_guess
+
+
+def test_equal_gains_on_different_columns_are_called_a_tie(replayed):
+    X = np.tile(np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.float32), (25, 1))
+    stump, avoids_first = {"max_depth": 1}, {"monotone_constraints": "(-1,0)"}
+    runs = [
+        replayed(*trained(params, X, X.sum(axis=1), 1), BASE | stump)[0]
+        for params in (stump, stump | avoids_first)
+    ]
+
+    first = gb.diff(*runs).first
+
+    assert (first.stage, first.is_guess) == ("split", True)
+    assert "broke a tie" in first.cause
+
+
+def test_many_equal_trees_show_that_the_column_samples_are_equal(replayed):
+    X, y = table(coarse=True)
+    sampled = {"colsample_bynode": 0.7, "max_depth": 2}
+    runs = [
+        replayed(*trained(params, X, y, 20), BASE | sampled)[0]
+        for params in (sampled, sampled | {"gamma": 8})
+    ]
+
+    first = gb.diff(*runs).first
+
+    assert first.stage == "split" and first.iteration >= 2

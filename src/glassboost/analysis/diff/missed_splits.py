@@ -21,8 +21,6 @@ from glassboost.analysis.view import Node
 
 # With many bins, the next cut loses less than this share of a split's gain.
 _LOSS_AT_NEXT_CUT = 0.15
-_NEGLIGIBLE_LOSS = 0.03
-_FEW_SHARED_THRESHOLDS = 0.03
 _MANY_LIGHT_NODES = 0.15
 
 
@@ -138,17 +136,13 @@ def _column_sample(miss: _Miss, rounds: RoundPair) -> _Cause | None:
         proof = proof or "Together the trees use more columns than one sample holds."
         return _Cause("sampling", f"{text} {proof}", parameters=blamed)
     if loser.run.is_unknown("colsample_bytree"):
-        if not miss.winner.samples_columns and miss.worse.is_leaf:
-            return None
         text = f"{loser.name} often misses better splits, as if it sampled columns."
-    if not miss.proof_of_threshold and miss.lost_share < _NEGLIGIBLE_LOSS:
-        return None
     rival = "a rule of the search" if miss.proof_of_threshold else "different cuts"
     return _Cause("sampling", f"{text} A different sample is likelier than {rival}.", is_guess=True)
 
 
 def _threshold(miss: _Miss, spaces: tuple[SearchSpace, SearchSpace]) -> _Cause:
-    winner, loser, hint = miss.winner, miss.loser, _light_child(miss)
+    loser, hint = miss.loser, _light_child(miss)
     if miss.proof_of_threshold:
         return _refused_by_rule(miss, hint)
     lacks = "has no such cut" if loser.has_recorded_cuts else "never uses that threshold"
@@ -157,15 +151,10 @@ def _threshold(miss: _Miss, spaces: tuple[SearchSpace, SearchSpace]) -> _Cause:
         return _Cause("cuts", f"{lacks} {proof.cause}", parameters=proof.parameters)
     if loser.has_recorded_cuts:
         return _Cause("cuts", lacks)
-    has_other_bins = (
-        "approx" in (winner.method, loser.method)
-        or winner.share_in_common(loser) < _FEW_SHARED_THRESHOLDS
-        or loser.is_coarser_than(winner)
-    )
-    if hint and not has_other_bins:
+    if hint:
         text = f"{lacks} But a limit is likelier than different cuts. {hint}"
         return _Cause("split", text, is_guess=True)
-    if miss.lost_share < _LOSS_AT_NEXT_CUT or (has_other_bins and not miss.worse.is_leaf):
+    if miss.lost_share < _LOSS_AT_NEXT_CUT:
         text = (
             f"{lacks} Different cuts are the likeliest cause. A model file does not hold its cuts, "
             "so a rule of the search cannot be excluded."
@@ -175,7 +164,7 @@ def _threshold(miss: _Miss, spaces: tuple[SearchSpace, SearchSpace]) -> _Cause:
         f"{lacks} But a cut nearby would have gained almost as much, so a rule of the search is "
         "likelier than different cuts."
     )
-    return _Cause("split", paragraph(text, hint), is_guess=True)
+    return _Cause("split", text, is_guess=True)
 
 
 def _refused_by_rule(miss: _Miss, hint: str) -> _Cause:

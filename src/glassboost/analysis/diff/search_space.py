@@ -81,17 +81,9 @@ class SearchSpace:
             return "it uses that threshold elsewhere"
         n_values = self.run.column_profile(feature)["n_distinct"]
         if n_values <= self.n_bins and not self.is_coarser_than(other):
-            return f"the column has only {n_values} values, fewer than there are bins"
+            bins = "the default max_bin" if self.run.is_unknown("max_bin") else "its max_bin"
+            return f"the column's {n_values} values are within {bins}"
         return ""
-
-    def share_in_common(self, other: "SearchSpace") -> float:
-        """Return the share of this run's thresholds that `other` has too."""
-        is_shared = [
-            share in other.thresholds[feature]
-            for feature, shares in self.thresholds.items()
-            for share in shares
-        ]
-        return float(np.mean(is_shared)) if is_shared else 1.0
 
     def is_coarser_than(self, other: "SearchSpace") -> bool:
         """Whether this run makes about as many splits as `other`, at far fewer thresholds."""

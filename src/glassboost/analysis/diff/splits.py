@@ -58,8 +58,9 @@ def compare_splits(rounds: RoundPair) -> Divergence | None:
         return None
     if rounds.has_stored_stats:
         # Here the cause is inferred, and one node may prove what another only suggests.
-        causes = _inferred_causes(rounds, different)
-        return min(causes, key=lambda found: (found.is_guess, STAGES.index(found.stage)))
+        causes = list(_inferred_causes(rounds, different))
+        proven = [found for found in causes if not found.is_guess]
+        return min(proven, key=lambda found: STAGES.index(found.stage), default=causes[0])
     found = _explain(rounds, different[0], different[0].mismatches[0])
     return replace(found, is_guess=has_replay(*rounds.runs))
 

@@ -15,7 +15,6 @@ from glassboost.analysis.view import Node, RunView, Tolerance
 _SAMPLING_SPREAD = 6
 # A node's sum may be its parent's minus its sibling's, and so has an error relative to the root's.
 _SUBTRACTION_ERROR = 1e-6
-_REFITS_LEAVES = ("reg:absoluteerror", "reg:quantileerror")
 
 
 @dataclass(frozen=True)
@@ -85,16 +84,12 @@ def _different_step(rounds: RoundPair, match: TreeMatch) -> str:
     splits = [(x, y) for x, y in match.pairs if not (x.is_leaf or y.is_leaf)]
     if not splits or rounds.changes.among(REGULARISERS):
         return ""
-    x, y = match.roots
-    if x.tree.is_vector:  # Releases differ in how they store a vector tree's steps.
+    tree = match.roots[0].tree
+    # Releases differ in how they store a vector tree's steps, and a dump stores none.
+    if tree.is_vector or not _both_store(rounds, "base_weight"):
         return _different_gain(rounds, match, splits)
-    if _both_store(rounds, "base_weight"):
-        steps = [(one.base_weight[0], other.base_weight[0]) for one, other in splits]
-    elif match.roots in match.mismatches and all(map(_leaves_give_root_step, rounds.runs)):
-        steps = [(_root_step(x, rounds.a), _root_step(y, rounds.b))]
-    else:
-        return _different_gain(rounds, match, splits)
-    scale = max(np.abs(x.tree.column("weight")).max(), np.abs(steps).max())
+    steps = [(x.base_weight[0], y.base_weight[0]) for x, y in splits]
+    scale = max(np.abs(tree.column("weight")).max(), np.abs(steps).max())
     tolerance = rounds.tolerance("weight")
     for (node, _), (one, other) in zip(splits, steps, strict=True):
         if tolerance.differ(one, other, scale):
@@ -112,19 +107,6 @@ def _has_plain_steps(rounds: RoundPair) -> bool:
     is_vector = rounds.trees[0][0].is_vector
     is_clipped = any(map(_clips_steps, rounds.runs))
     return _both_store(rounds, "base_weight") and not (is_vector or is_clipped)
-
-
-def _leaves_give_root_step(run: RunView) -> bool:
-    is_known = run.stores("cover") and not run.is_unknown("eta")
-    return is_known and not _clips_steps(run) and run.objective not in _REFITS_LEAVES
-
-
-def _root_step(root: Node, run: RunView) -> float:
-    """A dump stores no inner steps, but the leaves' gradient sums add up to the root's."""
-    params, column = run.params(), root.tree.column
-    total = np.array(column("leaf_value")) @ (np.array(column("cover")) + params["reg_lambda"])
-    eta = params["eta"] / params["num_parallel_tree"]
-    return float(total / eta / (root.cover + params["reg_lambda"]))
 
 
 def _different_gain(rounds: RoundPair, match: TreeMatch, splits: list[NodePair]) -> str:
