@@ -225,6 +225,16 @@ def test_totals_that_a_few_rows_dominate_are_withheld(tmp_path, dataset, role, n
     assert any("extreme" in reason for reason in gb.doctor(trace).not_checked.values())
 
 
+@pytest.mark.parametrize(("n_claims", "is_shown"), [(12, False), (100, True)])
+def test_labels_that_are_mostly_zero_keep_their_totals_unless_few_are_not(
+    tmp_path, n_claims, is_shown
+):
+    rng = np.random.default_rng(0)
+    labels = np.append(rng.exponential(900, n_claims), np.zeros(1000 - n_claims))
+    trace = record(tmp_path, data=gb.DMatrix(rng.random((1000, 2)), labels), evaluated=())
+    assert np.isfinite(trace.table("rounds")["loss"]).all() == is_shown
+
+
 def test_a_node_whose_sum_one_row_would_dominate_has_none(tmp_path):
     """The label is too small to dominate the whole set's totals."""
     rng = np.random.default_rng(0)

@@ -19,8 +19,13 @@ def is_dominated(column: Mapping[str, Any], n_rows: int) -> bool:
     if not math.isfinite(farthest):  # Censored times, or a private trace of version 1.
         return bool(std > 2 * quartiles)
     share = (farthest / std) ** 2 / n_rows
+    if quartiles > 0:
+        is_concentrated = std > 3 * quartiles
+    else:  # Most rows are equal, so estimate how many others there are.
+        shift = column["mean"] - median
+        is_concentrated = n_rows * shift**2 < FEWEST_ROWS * (std**2 + shift**2)
     # In a small set, a few rows reach the 99th percentile too.
-    stands_out = farthest > 10 * tails or (n_rows < 100 * FEWEST_ROWS and std > 3 * quartiles)
+    stands_out = farthest > 10 * tails or (n_rows < 100 * FEWEST_ROWS and is_concentrated)
     return bool(share >= 0.5 or (share >= 1 / FEWEST_ROWS and stands_out))
 
 
