@@ -1,21 +1,24 @@
 """Faults planted in real data. Each is made on demand, so that collecting tests reads no file."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tests.doctor import remedies
 from tests.doctor.experiments import Loss, healthy
 
 
 class Fault(NamedTuple):
-    """`sound` builds the run before the fault. It is the remedy where no program can apply one."""
+    """`sound` builds the run before the fault. `by_hand` is its remedy, if that needs a person."""
 
     code: str
     name: str
     sound: object
     plant: object
+    by_hand: object = None
 
 
 def on(name, n_rows=6000, **params):
@@ -54,8 +57,16 @@ def noisy_label(own):
     return own["label"] + random(own).normal(0, own["label"].std() / 10, len(own["label"]))
 
 
-def shuffled(label, rng):
-    return rng.permutation(label)
+def shuffled(name, sound, sets=("train", "valid")):
+    def plant(experiment):
+        return experiment.change("label", lambda o: o["label"][remedies.shuffle_order(o)], sets)
+
+    return Fault("no-signal", name, sound, plant, partial(remedies.rejoin_labels, sets))
+
+
+def row_ids(own):
+    """A key of each row, made of its query and its position."""
+    return own["qid"] * remedies.ROWS_PER_QUERY_ID + np.arange(len(own["label"]))
 
 
 def ignoring_weights(experiment):
@@ -104,6 +115,10 @@ def letters():
     return healthy("letter", 20_000).keep(lambda own: own["label"] < 4).with_params(num_class=4)
 
 
+def claims_with_exposure():
+    return column("exposure", lambda own: np.exp(own["base_margin"]))(CLAIMS())
+
+
 def ten_letters():
     experiment = healthy("letter", 4000).keep(lambda own: own["label"] < 10)
     return experiment.with_params(num_class=10).for_rounds(3)
@@ -132,12 +147,19 @@ FAULTS = [
     Fault("bad-objective", "mean", HOUSES, custom(gradient_scale=3e-4, hessian_scale=3e-4)),
     Fault("weights-ignored", "log-loss", ADULT, ignoring_weights),
     Fault("weights-ignored", "alone", HOUSES, lambda e: ignoring_weights(e).alone()),
-    Fault("non-finite", "metric", FLIGHTS, params(eval_metric=["rmsle", "rmse"])),
+    Fault(
+        "non-finite",
+        "metric",
+        FLIGHTS,
+        params(eval_metric=["rmsle", "rmse"]),
+        remedies.choose_another_metric,
+    ),
     Fault(
         "no-ranking-pairs",
         "row-ids",
         RANKING,
-        lambda e: e.change("qid", lambda own: np.arange(len(own["label"]))),
+        lambda e: e.change("qid", row_ids),
+        remedies.give_each_query_one_id,
     ),
     Fault("float32-collapse", "epoch", SURVIVAL, column("age", lambda o: o["data"].age + 1.7e9)),
     Fault("coarse-bins", "max-bin", HOUSES, params(max_bin=4)),
@@ -167,18 +189,28 @@ FAULTS = [
     Fault("suspect-labels", "code", FLIGHTS, labels(some(0.003, lambda _: -9999), ["train"])),
     Fault("class-imbalance", "binary", on("adult", 20_000), thinned(1, 0.05)),
     Fault("class-imbalance", "classes", letters, thinned(2, 0.02)),
-    Fault("offset-mismatch", "absent", CLAIMS, offsets(lambda _: None, "valid")),
     Fault(
-        "offset-mismatch", "no-log", CLAIMS, offsets(lambda o: np.exp(o["base_margin"]), "valid")
+        "offset-mismatch",
+        "absent",
+        claims_with_exposure,
+        offsets(lambda _: None, "valid"),
+        remedies.add_log_exposure,
+    ),
+    Fault(
+        "offset-mismatch",
+        "no-log",
+        CLAIMS,
+        offsets(lambda o: np.exp(o["base_margin"]), "valid"),
+        remedies.take_the_logarithm,
     ),
     Fault("overfitting", "long", HIGGS, lambda e: e.for_rounds(80)),
     Fault("overfitting", "survival", SURVIVAL, lambda e: e.for_rounds(60)),
     Fault("undertrained", "eta", ADULT, lambda e: e.with_params(eta=0.005).for_rounds(20)),
     Fault("undertrained", "rounds", HOUSES, lambda e: e.for_rounds(5)),
-    Fault("no-signal", "shuffled", HIGGS, labels(shuffled)),
-    Fault("no-signal", "training-only", HOUSES, labels(shuffled, ["train"])),
-    Fault("no-signal", "alone", lambda: SURVIVAL().alone(), labels(shuffled)),
-    Fault("no-signal", "ranking", RANKING, labels(shuffled)),
+    shuffled("shuffled", HIGGS),
+    shuffled("training-only", HOUSES, ["train"]),
+    shuffled("alone", lambda: SURVIVAL().alone()),
+    shuffled("ranking", RANKING),
     Fault("miscalibrated", "scale-pos-weight", ADULT, params(scale_pos_weight=6)),
     Fault("miscalibrated", "class-weights", HIGGS, weights(lambda own: 1 + 3 * own["label"])),
     Fault("early-stopping-misdirected", "loss", HOUSES, lambda e: e.with_options(maximize=True)),

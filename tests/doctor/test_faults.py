@@ -5,7 +5,7 @@ import pytest
 import glassboost as gb
 from glassboost.analysis.doctor import RULES
 from glassboost.trace.private_view import as_private
-from tests.doctor.experiments import FIXES, alarms, healthy
+from tests.doctor.experiments import alarms, healthy
 from tests.doctor.faults import FAULTS
 
 FIT = ("overfitting", "undertrained", "no-signal", "miscalibrated", "early-stopping-misdirected")
@@ -28,6 +28,21 @@ def final_score(trace):
     return -score["value"] if score["name"].startswith("ndcg") else score["value"]
 
 
+def finding_of(code, trace):
+    return next((finding for finding in gb.doctor(trace) if finding.code == code), None)
+
+
+def remedied(fault, experiment, trace, folder):
+    """Return the run after the remedy. A person may have to repeat it for the other set."""
+    if fault.by_hand is None:
+        return experiment.apply(finding_of(fault.code, trace).fix).record(folder)
+    for _ in ("train", "valid"):
+        if finding := finding_of(fault.code, trace):
+            experiment = fault.by_hand(experiment, finding)
+            trace = experiment.record(folder)
+    return trace
+
+
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault.code}:{fault.name}")
 def test_a_planted_fault_is_named_without_its_symptoms_and_its_remedy_clears_it(tmp_path, fault):
     sound = fault.sound()
@@ -42,11 +57,15 @@ def test_a_planted_fault_is_named_without_its_symptoms_and_its_remedy_clears_it(
     if (fault.code, fault.name) not in NOT_IN_PRIVATE:
         assert alarms(gb.doctor(as_private(before))) == alarms(diagnosis)
 
-    fix = next(finding.fix for finding in diagnosis if finding.code == fault.code)
-    after = (faulty.apply(fix) if fix and fix.keys() <= FIXES.keys() else sound).record(tmp_path)
-    assert fault.code not in [finding.code for finding in gb.doctor(after)]
+    after = remedied(fault, faulty, before, tmp_path)
+    assert finding_of(fault.code, after) is None
     if fault.code in FIT and faulty.valid:
         assert final_score(after) < final_score(before)
+    if fault.by_hand:
+        healthy_run = sound.record(tmp_path)
+        assert alarms(gb.doctor(after)) == alarms(gb.doctor(healthy_run))
+        if sound.valid:
+            assert final_score(after) == pytest.approx(final_score(healthy_run))
 
 
 def test_every_code_has_a_planted_fault():
