@@ -93,7 +93,7 @@ def test_why_calls_classes_by_name(cli, penguins):
     listed = [line.split() for line in tree.splitlines() if line.startswith("  row ")]
     assert listed and all(words[2] == penguins.species[int(words[1])] for words in listed)
     assert "tree 4 (class Gentoo), node 0" in cli("why run --round 0 --tree 4 --node 0").out
-    assert "speak for male, and lower for female" in cli("why two --row 0 --data p.csv").out
+    assert "mean male, and lower values female" in cli("why two --row 0 --data p.csv").out
 
 
 def test_a_text_export_may_go_to_standard_output(cli, penguins):

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 import xgboost
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from sklearn.datasets import load_breast_cancer, load_diabetes
 
 import glassboost as gb
 from glassboost import metrics
 from glassboost.analysis.doctor import RULES, curves
-from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.regions import first_regions
+from glassboost.analysis.view import RunView
 from glassboost.cli import main
 from tests.datasets import ROOT, base_data
 from tests.doctor import faults
@@ -75,7 +76,7 @@ def test_the_first_trees_regions_equal_a_recount(tmp_path):
     y = X[:, 0] ^ (rng.random(2000) < 0.05 + 0.15 * X[:, 0])
     params = {"objective": "binary:logistic", "base_score": 0.3}
     trace = Experiment(params, {"data": X, "label": y}, None).alone(1).record(tmp_path)
-    regions = first_regions(Case(trace))
+    regions = first_regions(RunView(trace))
 
     assert_allclose(regions.n_rows, np.bincount(X[:, 0]), atol=0.01)  # Hessians are float32.
     assert_allclose(regions.n_errors, np.bincount(X[:, 0], y != X[:, 0]), atol=0.01)
@@ -136,6 +137,24 @@ def test_stopping_by_the_training_rows_is_misdirected(tmp_path):
 
     assert alarms(diagnosis) == ["early-stopping-misdirected"]
     assert diagnosis[0].fix == {"watch": "valid"}
+    reordered = experiment.with_options(evals=[(dtrain, "a"), *evals])
+    assert alarms(gb.doctor(reordered.record(tmp_path))) == []
+
+
+def test_the_suggested_shift_of_the_margins_calibrates_a_model_of_resampled_rows(tmp_path):
+    experiment = faults.ADULT().keep(
+        lambda own: (own["label"] == 1) | (np.arange(len(own["label"])) % 3 == 0), ["train"]
+    )
+    trace = experiment.for_rounds(12).with_params(max_depth=3).record(tmp_path)
+    (finding,) = (each for each in gb.doctor(trace) if each.code == "miscalibrated")
+    booster = gb.Booster(model_file=trace.path / "model.json")
+    margin = booster.predict(gb.DMatrix(**experiment.valid), output_margin=True)
+
+    before, after = (
+        abs(expit(margin + by).mean() - experiment.valid["label"].mean())
+        for by in (0, finding.fix["shift_margins"]["by"])
+    )
+    assert after < before / 2
 
 
 def test_rows_copied_before_the_split_are_an_overlap(tmp_path):
@@ -288,3 +307,13 @@ def test_the_docs_have_a_row_for_each_code():
         set(re.findall(r"^\| `([a-z0-9]+(?:-[a-z]+)*)` \|.*\|.*\|.*\|$", page, re.M))
         == RULES.keys()
     )
+
+
+@pytest.mark.parametrize(("weight", "code"), [(0.09, "tiny-weights"), (0.5, "splits-blocked")])
+def test_training_and_the_doctor_agree_on_which_weights_are_tiny(tmp_path, weight, code):
+    X, y = base_data()
+    data = gb.DMatrix(X, y, weight=np.full(len(y), weight))
+    with pytest.warns(gb.GlassboostWarning) as warned:
+        gb.train({"min_child_weight": 60}, data, 2, callbacks=[gb.Recorder(tmp_path)])
+
+    assert [each.message.code for each in warned] == alarms(gb.doctor(tmp_path)) == [code]

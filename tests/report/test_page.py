@@ -88,7 +88,7 @@ def test_charts_draw_and_a_node_opens_on_a_click(visit, tmp_path):
         way.insert(0, int(nodes["parent"][way[0]]))
     for number in way:
         node(page, number).click()
-    expect(detail).to_contain_text(f"gamma={leaf.admitted_at:g} would let it go on")
+    expect(detail).to_contain_text(f"gamma={leaf.admitted_at:g} would let growth go on")
 
     page.fill("#feature-search", "HOUR")
     expect(page.locator("#features h3")).to_have_text(["hours"])

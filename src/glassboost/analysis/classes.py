@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.data.files.layout import Layout
+from glassboost.data.meta import Meta
 from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import CLASSES_ATTRIBUTE
 from glassboost.trace.reader import Trace
@@ -28,6 +29,13 @@ def class_of(label: Any, names: list[str]) -> str | None:
     return names[int(code)] if code in range(len(names)) else None
 
 
+def label_of(meta: Meta, row: int) -> Any:
+    """Return a row's label: a number, or a list for several labels or for survival bounds."""
+    if meta.label_lower_bound is not None and meta.label_upper_bound is not None:
+        return [float(meta.label_lower_bound[row]), float(meta.label_upper_bound[row])]
+    return None if meta.label is None else meta.label[row].squeeze().tolist()
+
+
 def tree_classes(trace: Trace) -> list[str]:
     """Return the class that each tree of a round adds to, if each adds to one."""
     params = trace.params
@@ -35,3 +43,8 @@ def tree_classes(trace: Trace) -> list[str]:
         return []
     names = class_names(trace) or [str(code) for code in range(params["num_class"])]
     return [name for name in names for _ in range(params["num_parallel_tree"])]
+
+
+def class_of_tree(trace: Trace, tree: int) -> str | None:
+    names = tree_classes(trace)
+    return names[tree] if tree < len(names) else None

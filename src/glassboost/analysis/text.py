@@ -8,6 +8,7 @@ import numpy as np
 from rich.cells import cell_len
 
 from glassboost.data.cuts import NO_LIMIT
+from glassboost.data.schema import Schema
 from glassboost.foundation.errors import listing
 
 # Why a node was not split. Each text completes "The node is a leaf because ...".
@@ -96,6 +97,11 @@ def split_test(
     else:
         test = f"{'<' if left else '>='} {'cut ' if is_rank else ''}{exact(threshold)}"
     return f"{test} or missing" if or_missing else test
+
+
+def category_name(schema: Schema, column: int, code: int) -> str:
+    names = schema.categories.get(column, ())
+    return str(names[code] if code < len(names) else code)
 
 
 def tree_title(iteration: int, tree: int, class_name: str | None) -> str:

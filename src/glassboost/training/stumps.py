@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from glassboost.data.meta import TINY_MEAN_WEIGHT
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import warn
 from glassboost.foundation.params import Params
@@ -28,14 +29,14 @@ def warn_of_stumps(
     reason, admitted_at = root["stop_reason"], float(root["admitted_at"])
     if reason == "min_child_weight":
         mean_weight = task.total_weight / root["n_rows"]
-        is_light = task.weight is not None and mean_weight < 1
+        is_tiny = task.weight is not None and mean_weight < TINY_MEAN_WEIGHT
         rescale = f" The weights average {mean_weight:.3g}; scaling them to average 1 also helps."
         warn(
-            "tiny-weights" if is_light else "splits-blocked",
+            "tiny-weights" if is_tiny else "splits-blocked",
             f"{_OPENING} min_child_weight={params.min_child_weight:g} blocked every one, as the "
             f"hessians add up to {np.sum(root['hess']):.4g}. "
             f"min_child_weight={_below(admitted_at)} would admit the best."
-            f"{rescale if is_light else ''}",
+            f"{rescale if is_tiny else ''}",
         )
     elif reason == "gamma":
         warn(

@@ -1,4 +1,4 @@
-"""Why is this model bad? One rule a cause, and a root cause silences its symptoms."""
+"""Why is this model bad? Each rule checks for one cause, and only root causes are reported."""
 
 import os
 from collections.abc import Callable
@@ -17,8 +17,8 @@ from glassboost.analysis.doctor import (
     shift,
     signal,
 )
-from glassboost.analysis.doctor.case import Case
 from glassboost.analysis.doctor.findings import SEVERITIES, Diagnosis, Finding, NoEvidenceError
+from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import GlassboostError
 from glassboost.replaying.opening import open_trace
 from glassboost.trace.private_view import shareable
@@ -28,14 +28,14 @@ __all__ = ["RULES", "Diagnosis", "Finding", "doctor"]
 
 
 class Rule(NamedTuple):
-    """`symptoms` are the codes that follow from this one's warning or error."""
+    """`symptoms` are the codes that are not reported if this rule finds a warning or an error."""
 
-    check: Callable[[Case], Finding | None]
+    check: Callable[[RunView], Finding | None]
     symptoms: tuple[str, ...] = ()
 
 
 _FIT = ("no-signal", "overfitting", "undertrained", "miscalibrated")
-# A model that is broken says nothing about its labels, its bins or when to stop.
+# If the model is broken, findings about its labels, bins or number of rounds are not reliable.
 _MODEL = (*_FIT, "suspect-labels", "coarse-bins", "leakage")
 _GROWTH = ("splits-blocked", *_MODEL)
 
@@ -76,15 +76,16 @@ def doctor(trace: Trace | str | os.PathLike[str]) -> Diagnosis:
             f"The doctor reads a trace or its path, not a {type(trace).__name__}. Record one with "
             "callbacks=[Recorder(path)], or rebuild one from a model with `replay`."
         )
-    case = Case(*shareable([trace if isinstance(trace, Trace) else open_trace(trace)]))
+    (trace,) = shareable([trace if isinstance(trace, Trace) else open_trace(trace)])
+    run = RunView(trace)
     findings: list[Finding] = []
     not_checked: dict[str, str] = {}
     causes: dict[str, str] = {}
     silenced: dict[str, str] = {}
     for code, rule in RULES.items():
         try:
-            with np.errstate(all="ignore"):  # A broken run's numbers may be anything.
-                finding = rule.check(case)
+            with np.errstate(all="ignore"):  # A broken run may hold NaN and infinities.
+                finding = rule.check(run)
         except NoEvidenceError as reason:
             not_checked[code] = str(reason)
             continue
@@ -95,12 +96,13 @@ def doctor(trace: Trace | str | os.PathLike[str]) -> Diagnosis:
             if finding.severity != "info":
                 causes = dict.fromkeys(rule.symptoms, code) | causes
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
-    return Diagnosis(tuple(findings), not_checked, silenced, _ending(case.trace))
+    return Diagnosis(tuple(findings), not_checked, silenced, _how_it_ended(run.trace))
 
 
-def _ending(trace: Trace) -> str | None:
+def _how_it_ended(trace: Trace) -> str | None:
     if trace.complete:
         return None
-    state, error = trace.manifest["state"], trace.manifest["error"]
-    ending = {"failed": "failed", "interrupted": "was interrupted"}.get(state, "has not ended")
-    return f"The run {ending} after {trace.n_iterations:,} rounds.{f' {error}' if error else ''}"
+    ending = {"failed": "failed", "interrupted": "was interrupted"}.get(
+        trace.state, "has not ended"
+    )
+    return f"The run {ending} after {trace.n_iterations:,} rounds. {trace.error or ''}".rstrip()

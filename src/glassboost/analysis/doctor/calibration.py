@@ -1,4 +1,4 @@
-"""Whether the outputs mean what they say."""
+"""Whether the predictions are unbiased, and probabilities match the observed frequencies."""
 
 import math
 from contextlib import suppress
@@ -6,22 +6,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.analysis.doctor import curves, fit
-from glassboost.analysis.doctor.case import LOGIT_LINK, MULTICLASS, Case, Columns
+from glassboost.analysis.doctor import curves, fit, recorded, validation
 from glassboost.analysis.doctor.chance import DEVIATIONS
-from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, Severity, rounded
+from glassboost.analysis.doctor.findings import (
+    Finding,
+    NoEvidenceError,
+    Severity,
+    rounded,
+    set_title,
+)
 from glassboost.analysis.doctor.rows import RARE_RATIO
 from glassboost.analysis.doctor.shift import feature_shift
+from glassboost.analysis.doctor.tasks import LOGIT_LINK, MULTICLASS
+from glassboost.analysis.view import Columns, RunView
 from glassboost.foundation.record_types import PREDICTED_CLASS
 
 _PROBABILITIES = ("binary:logistic", "reg:logistic", *MULTICLASS)
 _RATES = ("count:poisson", "reg:gamma", "reg:tweedie")
-# Forecasts that are off by five points in a hundred, or by a fifth of themselves, mislead.
+# An error matters from 5 percentage points, or from a factor of 1.2.
 _NOTABLE_GAP, _NOTABLE_RATIO = 0.05, 1.2
 
 
 class Bias(NamedTuple):
-    """An output whose mean is not its label's. `shift` would put its margins right."""
+    """An output whose mean differs from its label's. Adding `shift` to its margins corrects it."""
 
     output: int
     mean_output: float
@@ -29,48 +36,52 @@ class Bias(NamedTuple):
     shift: float
 
 
-def miscalibrated(case: Case) -> Finding | None:
-    if case.is_custom:
-        raise NoEvidenceError("a custom objective has no link to the labels' scale")
-    if case.objective not in (*_PROBABILITIES, *_RATES, "reg:squarederror"):
+def miscalibrated(run: RunView) -> Finding | None:
+    if run.is_custom:
+        raise NoEvidenceError(
+            "a custom objective has no link function to turn margins into predictions"
+        )
+    if run.objective not in (*_PROBABILITIES, *_RATES, "reg:squarederror"):
         return None
-    name = next(iter(case.held_out), None)
-    bins, scale = case.calibration(name), case.params["scale_pos_weight"]
-    bias = _largest_bias(case, name, bins)
-    if bias is not None and scale != 1 and case.objective in LOGIT_LINK:
-        return _of_scale_pos_weight(case, name, bias)
+    name = next(iter(validation.profiled_sets(run)), None)
+    bins, scale = recorded.calibration(run, name), run.params()["scale_pos_weight"]
+    bias = _largest_bias(run, name, bins)
+    if bias is not None and scale != 1 and run.objective in LOGIT_LINK:
+        return _of_scale_pos_weight(run, name, bias)
     if name is None:
-        case.require_held_out()
-    if bias is not None and _labels_differ(case, bias):
-        return _of_other_labels(case, name, bias)
-    if _has_another_cause(case):
+        validation.require_profiled_sets(run)
+    if bias is not None and _labels_differ(run, bias):
+        return _of_other_labels(run, name, bias)
+    if _has_another_cause(run):
         return None
     if bias is not None:
-        return _of_unknown_cause(case, name, bias)
-    return _of_confidence(case, name, bins) if case.objective in _PROBABILITIES else None
+        return _of_unknown_cause(run, name, bias)
+    return _of_confidence(run, name, bins) if run.objective in _PROBABILITIES else None
 
 
-def _labels_differ(case: Case, bias: Bias) -> bool:
+def _labels_differ(run: RunView, bias: Bias) -> bool:
     """Whether the training labels, as weighted, account for half of the bias or more."""
-    bins = case.calibration(None)
+    bins = recorded.calibration(run, None)
     own = bins["output"] == bias.output
     trained_on = np.average(bins["mean_label"][own], weights=bins["weight"][own])
     return bool((trained_on - bias.mean_label) / (bias.mean_output - bias.mean_label) > 0.5)
 
 
-def _has_another_cause(case: Case) -> bool:
-    """These three silence only the miscalibration that the labels and weights do not explain."""
+def _has_another_cause(run: RunView) -> bool:
+    """These faults cause miscalibration too. They are checked here, not listed in `RULES`,
+    because they must not silence a bias that the labels or weights explain.
+    """
     for rule in (fit.overfitting, fit.undertrained, feature_shift):
         with suppress(NoEvidenceError):
-            if (finding := rule(case)) and finding.severity != "info":
+            if (finding := rule(run)) and finding.severity != "info":
                 return True
     return False
 
 
-def _largest_bias(case: Case, name: str | None, bins: Columns) -> Bias | None:
-    labels, found = case.role("label", name), []
+def _largest_bias(run: RunView, name: str | None, bins: Columns) -> Bias | None:
+    labels, found = recorded.labels(run, name), []
     outputs = np.unique(bins["output"][bins["output"] >= 0])
-    variance = _inverse_size(case, name) + (name is not None) * _inverse_size(case, None)
+    variance = _inverse_size(run, name) + (name is not None) * _inverse_size(run, None)
     for output in outputs.tolist():
         own = bins["output"] == output
         predicted, actual = (
@@ -78,14 +89,14 @@ def _largest_bias(case: Case, name: str | None, bins: Columns) -> Bias | None:
             for column in ("mean_output", "mean_label")
         )
         gap, std = abs(predicted - actual), labels[min(output, len(labels) - 1)]["std"]
-        if case.objective in _PROBABILITIES:
+        if run.objective in _PROBABILITIES:
             middle = (predicted + actual) / 2
             std, shift = (
                 math.sqrt(max(middle * (1 - middle), 0)),
                 _logit(actual) - _logit(predicted),
             )
             is_notable = abs(shift) > math.log(_NOTABLE_RATIO)
-        elif case.objective in _RATES:
+        elif run.objective in _RATES:
             shift = float(np.log(max(actual, 1e-12) / np.float64(predicted)))
             is_notable = abs(shift) > math.log(_NOTABLE_RATIO)
         else:
@@ -96,10 +107,10 @@ def _largest_bias(case: Case, name: str | None, bins: Columns) -> Bias | None:
     return max(found, key=lambda bias: abs(bias.shift), default=None)
 
 
-def _inverse_size(case: Case, name: str | None) -> float:
+def _inverse_size(run: RunView, name: str | None) -> float:
     """Return one over the effective number of rows, which uneven weights lower."""
-    spread = sum((weight["std"] / weight["mean"]) ** 2 for weight in case.role("weight", name))
-    return float((1 + spread) / case.dataset(name)["n_rows"])
+    spread = sum((weight["std"] / weight["mean"]) ** 2 for weight in recorded.weights(run, name))
+    return float((1 + spread) / recorded.dataset(run, name)["n_rows"])
 
 
 def _logit(share: float) -> float:
@@ -107,23 +118,23 @@ def _logit(share: float) -> float:
     return math.log(share / (1 - share))
 
 
-def _describe(case: Case, name: str | None, bias: Bias) -> tuple[str, dict[str, Any]]:
-    which = f" of output {bias.output}" if case.trace.n_outputs > 1 else ""
-    where = "the training rows" if name is None else repr(name)
+def _describe(run: RunView, name: str | None, bias: Bias) -> tuple[str, dict[str, Any]]:
+    which = f" of output {bias.output}" if run.trace.n_outputs > 1 else ""
     message = (
-        f"On {where}, the predictions{which} average {bias.mean_output:.4g}, and the labels "
+        f"The predictions{which} are too {'high' if bias.shift < 0 else 'low'}: on "
+        f"{set_title(name)} they average {bias.mean_output:.4g}, and the labels "
         f"{bias.mean_label:.4g}."
     )
     return message, {"dataset": name, **bias._asdict()}
 
 
-def _of_scale_pos_weight(case: Case, name: str | None, bias: Bias) -> Finding:
-    message, evidence = _describe(case, name, bias)
-    scale, counts = case.params["scale_pos_weight"], case.dataset()["class_counts"]
-    # Against a rare class it is a fair trade, unless the run is judged by its probabilities.
-    is_trade = bool(counts) and max(counts) >= RARE_RATIO * min(counts)
+def _of_scale_pos_weight(run: RunView, name: str | None, bias: Bias) -> Finding:
+    message, evidence = _describe(run, name, bias)
+    scale, counts = run.params()["scale_pos_weight"], recorded.dataset(run)["class_counts"]
+    # With a rare class the bias is intended, unless the run is evaluated by its probabilities.
+    has_rare_class = bool(counts) and max(counts) >= RARE_RATIO * min(counts)
     severity: Severity = "warning"
-    if is_trade and "logloss" not in case.params["eval_metric"]:
+    if has_rare_class and "logloss" not in run.params()["eval_metric"]:
         severity = "info"
     return Finding(
         "miscalibrated",
@@ -136,10 +147,10 @@ def _of_scale_pos_weight(case: Case, name: str | None, bias: Bias) -> Finding:
     )
 
 
-def _of_other_labels(case: Case, name: str | None, bias: Bias) -> Finding:
-    message, evidence = _describe(case, name, bias)
+def _of_other_labels(run: RunView, name: str | None, bias: Bias) -> Finding:
+    message, evidence = _describe(run, name, bias)
     shift = f"add {bias.shift:.4g} to the margins"
-    if case.role("weight") and not case.role("weight", name):
+    if recorded.weights(run) and not recorded.weights(run, name):
         return Finding(
             "miscalibrated",
             "warning",
@@ -152,32 +163,32 @@ def _of_other_labels(case: Case, name: str | None, bias: Bias) -> Finding:
     return Finding(
         "miscalibrated",
         "warning",
-        f"{message} The training labels are not like these, as after resampling or a drift.",
+        f"{message} The training labels have a different mean, as after resampling or drift.",
         evidence,
-        f"Train on rows drawn as those of {name!r} were, or {shift}.",
+        f"Train on rows that are sampled like those of {name!r}, or {shift}.",
         {"shift_margins": {"output": bias.output, "by": bias.shift}},
     )
 
 
-def _of_unknown_cause(case: Case, name: str | None, bias: Bias) -> Finding:
-    message, evidence = _describe(case, name, bias)
+def _of_unknown_cause(run: RunView, name: str | None, bias: Bias) -> Finding:
+    message, evidence = _describe(run, name, bias)
     return Finding(
         "miscalibrated",
         "warning",
-        f"{message} The training labels are like these, so the model has not reached their level.",
+        f"{message} The training labels do not explain this: the model has not reached their mean.",
         evidence,
         f"Add {bias.shift:.4g} to the margins, or train for longer from an estimated base_score.",
         {"shift_margins": {"output": bias.output, "by": bias.shift}},
     )
 
 
-def _of_confidence(case: Case, name: str | None, bins: Columns) -> Finding | None:
-    """Find probabilities that are right on average, but too bold or too timid."""
+def _of_confidence(run: RunView, name: str | None, bins: Columns) -> Finding | None:
+    """Find probabilities that are right on average, but overconfident or underconfident."""
     with suppress(NoEvidenceError):
-        stopping = curves.early_stopping(case)
+        stopping = curves.early_stopping(run)
         if stopping and stopping.curve.is_loss and stopping.curve.dataset == name:
-            return None  # The bins are of the last round; the chosen one has the least loss.
-    if case.objective in MULTICLASS:
+            return None  # The bins describe the last round, which is not the chosen one.
+    if run.objective in MULTICLASS:
         bins = {key: values[bins["output"] == PREDICTED_CLASS] for key, values in bins.items()}
         stated, right = bins["mean_output"], bins["mean_label"]
     else:
@@ -188,22 +199,23 @@ def _of_confidence(case: Case, name: str | None, bins: Columns) -> Finding | Non
     if not len(stated):
         raise NoEvidenceError("the trace does not compare the predicted class with the label")
     confidence, accuracy = (float(np.average(of, weights=bins["weight"])) for of in (stated, right))
-    noise = math.sqrt(0.25 * _inverse_size(case, name))
+    noise = math.sqrt(0.25 * _inverse_size(run, name))
     if abs(confidence - accuracy) < max(_NOTABLE_GAP, DEVIATIONS * noise):
         return None
+    metric = "mlogloss" if run.objective in MULTICLASS else "logloss"
     # The factor that maps the stated odds of being right to the true ones.
-    chance = _logit(1 / max(case.params["num_class"], 2))
+    chance = _logit(1 / max(run.params()["num_class"], 2))
     factor = rounded((_logit(accuracy) - chance) / (_logit(confidence) - chance))
     return Finding(
         "miscalibrated",
         "warning",
-        f"On {name!r}, the model gives its predicted class {confidence:.1%} on average, and is "
-        f"right in {accuracy:.1%}: it is too {'bold' if confidence > accuracy else 'timid'}.",
+        f"The model is {'over' if confidence > accuracy else 'under'}confident. On {name!r}, its "
+        f"predicted class has a mean probability of {confidence:.1%}, and is right for "
+        f"{accuracy:.1%} of the rows.",
         {"dataset": name, "confidence": confidence, "accuracy": accuracy},
-        f"Stop early by {'mlogloss' if case.objective in MULTICLASS else 'logloss'}, or multiply "
-        f"the margins by about {factor:g}.",
+        f"Use early stopping on {metric}, or multiply the margins by about {factor:g}.",
         {
-            "params": {"eval_metric": "mlogloss" if case.objective in MULTICLASS else "logloss"},
+            "params": {"eval_metric": metric},
             "train": {"num_boost_round": 1000, "early_stopping_rounds": 20},
         },
     )

@@ -5,33 +5,34 @@ from statistics import NormalDist
 
 import numpy as np
 
-from glassboost.analysis.doctor.case import Case
+from glassboost.analysis.doctor import recorded
+from glassboost.analysis.view import RunView
 from glassboost.foundation.arrays import Array, Doubles
 
-# A diagnosis makes some hundred comparisons, and should err in under one run in a hundred.
+# A diagnosis makes about 100 tests, and should raise a false alarm in under 1% of runs.
 RISK = 1e-4
 # The standard normal deviate that is exceeded with a chance of about RISK.
 DEVIATIONS = 4.0
 
 
 def chi_square_bound(freedom: Array, risk: float) -> Doubles:
-    """Wilson and Hilferty's quantile of a chi-square variable."""
+    """Return the upper quantile of a chi-square variable, by the Wilson-Hilferty approximation."""
     variance = 2 / (9 * np.maximum(freedom, 1))
     return freedom * (1 - variance - NormalDist().inv_cdf(risk) * np.sqrt(variance)) ** 3
 
 
-def chance_gains(case: Case, n_nodes: int, risk: float) -> Doubles:
+def chance_gains(run: RunView, n_nodes: int, risk: float) -> Doubles:
     """Return (features,): the gain that no split of `n_nodes` nodes exceeds on pure noise.
 
-    Over the dispersion, a split's gain is chi-square with one degree of freedom, and Bonferroni's
-    bound covers all thresholds. No way to part k categories beats k - 1 degrees of freedom.
+    A split's gain divided by the dispersion is chi-square with one degree of freedom, and a
+    Bonferroni correction covers all thresholds. A split of k categories has at most k - 1.
     """
-    n_bins = np.maximum(case.profile()["n_occupied_bins"], 1)
+    n_bins = np.maximum(recorded.profile(run)["n_occupied_bins"], 1)
     each_feature = risk / n_nodes / len(n_bins)
-    # Neighbouring thresholds part nearly the same rows, so few of them count as separate trials.
+    # Neighbouring thresholds give nearly the same split, so at most 32 count as separate tests.
     numeric = 2 * np.log(np.minimum(n_bins, 32) / each_feature)
     categorical = chi_square_bound(np.maximum(n_bins - 1, 1), each_feature)
-    return np.where(case.schema.is_categorical, categorical, numeric) * case.dispersion
+    return np.where(run.schema.is_categorical, categorical, numeric) * recorded.dispersion(run)
 
 
 def rate_deviations(hits_a: float, n_a: float, hits_b: float, n_b: float) -> float:

@@ -1,11 +1,13 @@
-"""What the doctor answers with."""
+"""The doctor's results, and helpers for writing their messages."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
 from glassboost.analysis.result import Result, plain
+from glassboost.analysis.view import RunView
+from glassboost.foundation.errors import listing
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -19,7 +21,7 @@ class NoEvidenceError(Exception):
 class Finding(Result):
     """One cause, with the numbers that show it and what to do about it.
 
-    severity : "error" if the model is of no use, "warning" if it needs action, else "info"
+    severity : "error" if the model is useless, "warning" if it needs action, else "info"
     evidence : the numbers behind `message`, as JSON values
     fix : `remedy` for a program to apply, such as `{"params": {"gamma": 0}}`
     """
@@ -42,11 +44,11 @@ class Finding(Result):
 
 @dataclass(frozen=True)
 class Diagnosis(Result, Sequence[Finding]):
-    """A sequence of findings, the gravest first.
+    """A sequence of findings, the most severe first.
 
     not_checked : for each code whose evidence the trace lacks, the reason
     silenced : for each symptom that was found but is left out, the code of its root cause
-    note : how the run ended, if it did not end well
+    note : how the run ended, if it is not complete
     """
 
     findings: tuple[Finding, ...]
@@ -82,14 +84,22 @@ def _wrapped(text: str) -> str:
 
 
 def rounded(value: float) -> float:
-    """Keep two digits, as one would in a parameter."""
+    """Round to two significant digits, for a suggested value."""
     return float(f"{value:.2g}")
 
 
-def spelled(settings: Mapping[str, Any]) -> str:
+def settings_text(settings: Mapping[str, Any]) -> str:
     """Write settings as "eta=0.3, gamma=0 and max_depth=6"."""
-    *first, last = (
+    texts = [
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"
         for name, value in settings.items()
-    )
-    return f"{', '.join(first)} and {last}" if first else last
+    ]
+    return listing(texts, len(texts), str, last=" and ")
+
+
+def feature_names(run: RunView, features: Iterable[Any]) -> list[str]:
+    return [run.schema.name(int(feature)) for feature in features]
+
+
+def set_title(name: str | None) -> str:
+    return "the training set" if name is None else repr(name)

@@ -6,55 +6,56 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.analysis.doctor import curves
-from glassboost.analysis.doctor.case import Case
+from glassboost.analysis.doctor import curves, recorded, validation
 from glassboost.analysis.doctor.chance import DEVIATIONS, RISK, chance_gains
 from glassboost.analysis.doctor.curves import Curve
-from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, spelled
+from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, settings_text
+from glassboost.analysis.view import RunView
 from glassboost.foundation.arrays import Doubles
+from glassboost.foundation.errors import counted
 
 _PATIENCE = 20
 
 
-def early_stopping_misdirected(case: Case) -> Finding | None:
-    if not case.trace.complete:
-        raise NoEvidenceError("the run did not end well, so it chose no round")
-    stopping = curves.early_stopping(case)
+def early_stopping_misdirected(run: RunView) -> Finding | None:
+    if not run.trace.complete:
+        raise NoEvidenceError("the run is not complete, so early stopping chose no round")
+    stopping = curves.early_stopping(run)
     if stopping is None:
-        if "best_iteration" in case.trace.attributes:
+        if "best_iteration" in run.trace.attributes:
             raise NoEvidenceError("the score that early stopping watched is not in the trace")
         return None
     curve, chosen = stopping
-    if case.is_training_data(curve.dataset):
-        return _watches_training_rows(case, curve, chosen)
-    maximize = curves.direction_of(case, curve)
+    if validation.is_training_data(run, curve.dataset):
+        return _watches_training_rows(run, curve, chosen)
+    maximize = curves.direction_of(run, curve)
     if maximize is None:
-        raise NoEvidenceError(f"it is not known whether more {curve.name} is better")
+        raise NoEvidenceError(f"it is not known whether a higher {curve.name} is better")
     curve = curve._replace(maximize=maximize)
-    # A rule in the right direction chooses the best round, or with `min_delta` one that beats all
-    # before it. One in the wrong direction chooses the worst.
+    # With `min_delta`, the chosen round need not be the best. But only the wrong direction
+    # chooses the worst.
     if curve.misfit[chosen] < curve.misfit.max() or not np.ptp(curve.misfit):
         return None
     best = curve.best
     return Finding(
         "early-stopping-misdirected",
         "warning",
-        f"Early stopping chose round {curve.iterations[chosen]}, where {curve.title} is at its "
-        f"worst, {curve.values[chosen]:.5g}. It reached {curve.values[best]:.5g} in round "
-        f"{curve.iterations[best]}, and {'more' if maximize else 'less'} is better.",
+        f"Early stopping chose the worst round, {curve.iterations[chosen]}, where {curve.title} is "
+        f"{curve.values[chosen]:.5g}. For this metric {'higher' if maximize else 'lower'} is "
+        f"better, and it reached {curve.values[best]:.5g} in round {curve.iterations[best]}.",
         curve.scores(chosen=chosen, best=best),
         f"Pass maximize={maximize}.",
         {"train": {"maximize": maximize}},
     )
 
 
-def _watches_training_rows(case: Case, curve: Curve, chosen: int) -> Finding:
-    other = next(iter(case.validation_sets), None)
+def _watches_training_rows(run: RunView, curve: Curve, chosen: int) -> Finding:
+    other = next(iter(validation.sets(run)), None)
     return Finding(
         "early-stopping-misdirected",
         "warning",
-        f"Early stopping watched {curve.title}, which holds the training rows. That score improves "
-        "however much the model overfits.",
+        f"Early stopping watched {curve.title}, which holds the training rows. That score keeps "
+        "improving even when the model overfits.",
         curve.scores(chosen=chosen),
         f"Put {other!r} last in evals: early stopping watches the last set."
         if other
@@ -63,42 +64,42 @@ def _watches_training_rows(case: Case, curve: Curve, chosen: int) -> Finding:
     )
 
 
-def overfitting(case: Case) -> Finding | None:
-    curve = curves.validation_curve(case)
-    stopping = curves.early_stopping(case)
-    if stopping and stopping.curve.dataset in case.validation_sets:
-        # The rounds that patience ran through are no part of the chosen model.
-        n_spent = len(stopping.curve.values) - 1 - stopping.chosen
-        if n_spent <= max(100, stopping.chosen):
+def overfitting(run: RunView) -> Finding | None:
+    curve = curves.validation_curve(run)
+    stopping = curves.early_stopping(run)
+    if stopping and stopping.curve.dataset in validation.sets(run):
+        # The rounds after the chosen one are not part of the model.
+        n_after = len(stopping.curve.values) - 1 - stopping.chosen
+        if n_after <= max(100, stopping.chosen):
             return None
-    if not has_turned_up(case, curve):
+    if not _has_worsened(run, curve):
         return None
     best, last = curve.best, len(curve.values) - 1
-    n_rounds = int(curve.iterations[best]) + 1 - case.trace.iterations.start
-    # The best round of so quick a fit is a poor one: shorter steps and smaller trees do better.
+    n_rounds = int(curve.iterations[best]) + 1 - run.iterations.start
+    # If the best round comes this early, a lower eta and smaller trees beat stopping there.
     settings: dict[str, Any] = {}
-    if n_rounds <= 10 and case.params["eta"] > 0.1:
-        settings = {"eta": 0.1} | ({} if 0 < case.params["max_depth"] <= 6 else {"max_depth": 6})
+    if n_rounds <= 10 and run.params()["eta"] > 0.1:
+        settings = {"eta": 0.1} | ({} if 0 < run.params()["max_depth"] <= 6 else {"max_depth": 6})
     train = {"early_stopping_rounds": _PATIENCE} if settings else {"num_boost_round": n_rounds}
     return Finding(
         "overfitting",
         "warning",
-        f"{curve.title} was best in round {curve.iterations[best]}, at {curve.values[best]:.5g}, "
-        f"and is {curve.values[last]:.5g} by round {curve.iterations[last]}: the later trees fit "
-        "the training rows' noise.",
+        f"The later trees fit noise: {curve.title} was best in round {curve.iterations[best]}, at "
+        f"{curve.values[best]:.5g}, and worsened to {curve.values[last]:.5g} by round "
+        f"{curve.iterations[last]}.",
         curve.scores(best=best, last=last),
-        f"Set {spelled(settings | train)}, and predict up to the best round."
+        f"Set {settings_text(settings | train)}, and predict up to the best round."
         if settings
         else f"Train for {n_rounds} rounds, or set early_stopping_rounds={_PATIENCE}.",
         {"params": settings, "train": train} if settings else {"train": train},
     )
 
 
-def has_turned_up(case: Case, curve: Curve) -> bool:
+def _has_worsened(run: RunView, curve: Curve) -> bool:
     """Whether the curve has stayed clearly worse than its best, while the training loss fell.
 
-    Clearly is by 2% of the score, or, as a constant swells some scores, by a tenth of its progress
-    and 0.2%. It is also by more than a walk of the curve's own steps would drift.
+    It must be worse by 2%. Some scores include a large constant, so 0.2% is enough if that is a
+    tenth of the earlier improvement. The rise must also exceed the curve's own random drift.
     """
     misfit, best = curve.misfit, curve.best
     after = misfit[best:]
@@ -109,36 +110,41 @@ def has_turned_up(case: Case, curve: Curve) -> bool:
     steps = np.diff(after)
     jitter = np.median(np.abs(steps - np.median(steps))) * 1.5
     drift = jitter * (0 if curve.is_loss else math.sqrt(len(steps))) + DEVIATIONS * jitter
-    training = curves.training_misfit(case)
+    training = curves.training_misfit(run)
     still_learning = training[-1] < training[min(best, len(training) - 1)]
     return bool(is_large and rise > drift and still_learning)
 
 
-def undertrained(case: Case) -> Finding | None:
-    if case.trace.provenance("eta") == "unknown":
-        raise NoEvidenceError("the replay could not tell the model's eta")
-    training, curve = curves.training_misfit(case), None
+def undertrained(run: RunView) -> Finding | None:
+    if run.is_unknown("eta"):
+        raise NoEvidenceError("the replay could not infer the model's eta")
+    training, curve = curves.training_misfit(run), None
     with suppress(NoEvidenceError):
-        curve = curves.validation_curve(case)
-    params, n_rounds = case.params, case.trace.n_iterations
-    # The share of a steady error that shrinkage leaves uncorrected.
-    unpaid = (1 - min(params["eta"], 1)) ** case.trace.iterations.stop
-    is_scheduled = any('"eta"' in changes for changes in case.rounds["changed_params"])
-    is_short = unpaid > 0.2 and not is_scheduled
+        curve = curves.validation_curve(run)
+    params, n_rounds = run.params(), run.trace.n_iterations
+    # Each round corrects at most a share `eta` of the remaining error.
+    uncorrected = (1 - min(params["eta"], 1)) ** run.iterations.stop
+    is_scheduled = any('"eta"' in changes for changes in recorded.rounds(run)["changed_params"])
+    is_short = uncorrected > 0.2 and not is_scheduled
     evidence: dict[str, Any] = {"n_rounds": n_rounds, "eta": params["eta"]}
     if curve is not None and curve.is_loss and curve.best < 0.9 * (n_rounds - 1):
         return None
     if curve is not None and (share := _late_progress(curve.misfit)) > 0.03:
-        sign = f"{curve.title} was still improving, at {curve.values[-1]:.5g}"
+        reason = (
+            f"{curve.title} was still improving, at {curve.values[-1]:.5g}, and the last quarter "
+            f"of the rounds brought {share:.0%} of its improvement"
+        )
         evidence |= curve.scores(last=len(curve.values) - 1) | {"late_progress": share}
-        sign += f": the last quarter of the rounds brought {share:.0%} of its progress"
-    elif is_short and _last_round_finds_signal(case):
-        sign = f"they correct only {1 - unpaid:.1%} of an error, and the last tree still finds one"
-        evidence["uncorrected_share"] = unpaid
+    elif is_short and _last_round_finds_signal(run):
+        reason = (
+            f"so few rounds can correct only {1 - uncorrected:.1%} of the error, and the last "
+            "tree still finds a real pattern"
+        )
+        evidence["uncorrected_share"] = uncorrected
     elif curve is None and (share := _late_progress(training)) > 0.08:
-        if not _last_round_finds_signal(case):
+        if not _last_round_finds_signal(run):
             return None
-        sign = f"the last quarter of them brought {share:.0%} of the fall in training loss"
+        reason = f"the last quarter of the rounds brought {share:.0%} of the fall in training loss"
         evidence["late_progress"] = share
     else:
         return None
@@ -149,18 +155,18 @@ def undertrained(case: Case) -> Finding | None:
     train["early_stopping_rounds"] = _PATIENCE
     return Finding(
         "undertrained",
-        "warning" if case.trace.complete else "info",
-        f"Training {'ended' if case.trace.complete else 'stood'} at {n_rounds:,} rounds of "
-        f"eta={params['eta']:g}, and {sign}.",
+        "warning" if run.trace.complete else "info",
+        f"The model needs more training than {counted(n_rounds, 'round')} at "
+        f"eta={params['eta']:g}: {reason}.",
         evidence,
-        f"Set {spelled(settings | train)}"
-        + ("." if case.validation_sets else ", with some rows held out in evals."),
+        f"Set {settings_text(settings | train)}"
+        + ("." if validation.sets(run) else ", with some rows held out in evals."),
         {"params": settings, "train": train} if settings else {"train": train},
     )
 
 
 def _late_progress(misfit: Doubles) -> float:
-    """Return the last quarter's share of all progress, if at least 3 in 4 of its steps made some.
+    """Return the last quarter's share of all improvement, if 3 in 4 of its rounds improved.
 
     A straight line gives 25%. An exponential that gives 3% is within 2% of its limit.
     """
@@ -171,9 +177,9 @@ def _late_progress(misfit: Doubles) -> float:
     return float(-steps.sum() / (misfit[0] - misfit[-1]))
 
 
-def _last_round_finds_signal(case: Case) -> bool:
-    case.early_values("dispersion")
-    nodes = case.nodes
-    roots = nodes["is_root"] & nodes["is_split"] & (nodes["iteration"] == nodes["iteration"][-1])
-    bounds = chance_gains(case, max(int(roots.sum()), 1), RISK)
-    return bool((nodes["gain"][roots] > bounds[nodes["feature"][roots]]).any())
+def _last_round_finds_signal(run: RunView) -> bool:
+    recorded.first_rounds(run, "dispersion")  # Without it, `chance_gains` has no bound.
+    nodes = recorded.nodes(run)
+    roots = nodes.is_root & nodes.is_split & (nodes.iteration == nodes.iteration[-1])
+    bounds = chance_gains(run, max(int(roots.sum()), 1), RISK)
+    return bool((nodes.gain[roots] > bounds[nodes.feature[roots]]).any())

@@ -16,12 +16,15 @@ from glassboost.analysis.report.histograms import packed_histograms
 from glassboost.analysis.report.trees import by_interest, packed_trees
 from glassboost.analysis.result import plain
 from glassboost.analysis.text import STOP_REASONS, amount
-from glassboost.analysis.why.evidence import Evidence, whole_number
+from glassboost.analysis.view import RunView
+from glassboost.analysis.view.caveats import caveats
+from glassboost.analysis.view.training_data import with_training_data
+from glassboost.analysis.why.indices import checked_index
 from glassboost.foundation.errors import listing
 from glassboost.foundation.params import Params
 from glassboost.trace.reader import Trace
 
-# With the libraries, this keeps a page under 10 MB. The trees get what all else leaves of it.
+# With the libraries, this keeps a page under 10 MB. The trees get what the rest does not use.
 DRAWN_BYTES = 8_700_000
 HISTOGRAM_BYTES = 1_400_000
 _N_WORST_ROWS = 10
@@ -33,25 +36,25 @@ Place = tuple[int, int, int]
 
 def gather(traces: Sequence[Trace], asked: Sequence[int]) -> dict[str, Any]:
     """Describe one run, or two that are compared."""
-    asked = [whole_number(each, traces[0].iterations, "round", "The run") for each in asked]
-    comparison, parting = _compare(*traces) if len(traces) == 2 else (None, None)
+    asked = [checked_index(each, traces[0].iterations, "round", "The run") for each in asked]
+    comparison, divergence = _compare(*traces) if len(traces) == 2 else (None, None)
     runs, drawn, omissions = [], [], []
     for trace, name, letter in zip(traces, _names(traces), "AB", strict=False):
         left_out: list[str] = []
-        features = Features(trace)
-        drawn.append(_drawn(trace, features, asked, parting, len(traces), left_out))
-        runs.append({"name": name, "letter": letter, **_written(trace, features)})
+        run, features = RunView(trace), Features(trace)
+        drawn.append(_for_scripts(run, features, asked, divergence, len(traces), left_out))
+        runs.append({"name": name, "letter": letter, **_for_template(run, features)})
         omissions += [f"Run {letter}: {each}" if comparison else each for each in left_out]
     return {
         "runs": runs,
         "comparison": comparison,
-        "scored": any(trace.manifest["eval_names"] for trace in traces),
+        "scored": any(trace.eval_names for trace in traces),
         "parameters": _parameters(traces),
         "omissions": omissions,
         "drawn": plain(
             {
-                "parting": parting,
-                "opening": parting or ((asked[0], 0, 0) if asked else None),
+                "divergence": divergence,
+                "opening": divergence or ((asked[0], 0, 0) if asked else None),
                 "reasons": STOP_REASONS,
             }
         )
@@ -77,17 +80,18 @@ def _compare(a: Trace, b: Trace) -> tuple[dict[str, Any], Place | None]:
     return {"first": first.to_dict(), "text": str(result)}, place
 
 
-def _drawn(
-    trace: Trace,
+def _for_scripts(
+    run: RunView,
     features: Features,
     asked: Sequence[int],
-    parting: Place | None,
+    divergence: Place | None,
     n_runs: int,
     omissions: list[str],
 ) -> dict[str, Any]:
-    best, first = curves.best_round(trace), [*(parting or ())[:1], *asked]
+    trace = run.trace
+    best, first = curves.best_round(trace), [*(divergence or ())[:1], *asked]
     rounds = by_interest(trace.iterations, [*first, *trace.iterations[:1], best])
-    with_data = (Evidence(trace).with_data or trace) if asked else trace
+    with_data = (with_training_data(run) or trace) if asked else trace
     drawn = {
         "first_round": trace.iterations.start,
         "last_round": trace.iterations.stop - 1,
@@ -98,24 +102,24 @@ def _drawn(
         "distributions": curves.distributions(trace),
         "features": features.distributions(omissions),
         "histograms": packed_histograms(
-            with_data, rounds, len(first), HISTOGRAM_BYTES // n_runs, omissions
+            RunView(with_data), rounds, len(first), HISTOGRAM_BYTES // n_runs, omissions
         ),
     }
     room = DRAWN_BYTES // n_runs - len(json.dumps(drawn, separators=(",", ":")))
-    return drawn | {"trees": packed_trees(trace, rounds, parting, max(room, 1), omissions)}
+    return drawn | {"trees": packed_trees(trace, rounds, divergence, max(room, 1), omissions)}
 
 
-def _written(trace: Trace, features: Features) -> dict[str, Any]:
-    examination = doctor(trace)
-
+def _for_template(run: RunView, features: Features) -> dict[str, Any]:
+    trace = run.trace
+    diagnosis = doctor(trace)
     leaves = trace.nodes.filter(pc.field("left") < 0)["stop_reason"]
     stops = Counter({row["values"]: row["counts"] for row in pc.value_counts(leaves).to_pylist()})
     return {
         "outline": trace.to_dict(),
-        "caveats": Evidence(trace).caveats(),
+        "caveats": caveats(run),
         "figures": _figures(trace, len(leaves)),
-        "findings": [_finding(finding) for finding in examination],
-        "unchecked": dict(examination.not_checked),
+        "findings": [_finding(finding) for finding in diagnosis],
+        "unchecked": dict(diagnosis.not_checked),
         "importances": features.importances(),
         "stops": [
             {"name": reason or "unknown", "share": count / len(leaves), "count": count}
@@ -156,7 +160,7 @@ def _figures(trace: Trace, n_leaves: int) -> list[dict[str, str]]:
 
 
 def _worst_rows(trace: Trace) -> list[dict[str, Any]]:
-    """Return a table for the training rows, and for each evaluation set that is not they."""
+    """Return a table for the training rows, and for each evaluation set that differs from them."""
     tables, seen, classes = [], set(), class_names(trace)
     for dataset in trace.table("datasets").to_pylist():
         rows = trace.select("worst_rows", dataset=dataset["dataset"])[:_N_WORST_ROWS].to_pylist()
@@ -181,10 +185,10 @@ def _class_name(label: Any, classes: list[str]) -> str:
 
 def _why_no_rows(trace: Trace) -> str:
     if trace.level == "private":
-        return "A private trace tells of no single row."
-    if trace.manifest["custom_objective"]:
+        return "A private trace stores nothing about single rows."
+    if trace.has_custom_objective:
         return "A custom objective gives no loss to rank the rows by."
-    return "They are recorded when a run ends well, and this one has none."
+    return "This trace has none: they are recorded only when a run completes."
 
 
 def _parameters(traces: Sequence[Trace]) -> list[dict[str, Any]]:
@@ -195,6 +199,10 @@ def _parameters(traces: Sequence[Trace]) -> list[dict[str, Any]]:
         values = [trace.params.get(name) for trace in traces]
         if name == "objective" or any(value != defaults.get(name) for value in values):
             texts = [each if isinstance(each, str) else json.dumps(each) for each in values]
-            texts = [text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE) for text in texts]
+            texts = [_shortened(text) for text in texts]
             found.append({"name": name, "texts": texts, "differs": values[0] != values[-1]})
     return found
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"

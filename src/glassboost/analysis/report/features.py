@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from glassboost.analysis.report.packing import rounded
-from glassboost.analysis.text import exact
+from glassboost.analysis.text import category_name, exact
 from glassboost.foundation.arrays import Array, Doubles
 from glassboost.trace.reader import Trace
 
@@ -63,7 +63,7 @@ class Features:
         """Return (bins,) for the training rows, and for a few sets that differ from them."""
         trace = self._trace
         found: dict[str | None, Array] = {}
-        for name in [None, *trace.manifest["eval_names"]]:
+        for name in [None, *trace.eval_names]:
             own = trace.select("bin_counts", dataset=name)["n_rows"].to_numpy()
             is_new = name is None or not np.array_equal(own, found[None])
             if len(own) and is_new and len(found) < _MOST_SETS:
@@ -91,7 +91,7 @@ class Features:
             return described | {"sets": [], "constant": exact(profile["min"])}
         if cuts.is_categorical[column]:
             codes = np.argsort(-shares[None], kind="stable")[:_MOST_CATEGORIES].tolist()
-            described["categories"] = [category_name(self._trace, column, code) for code in codes]
+            described["categories"] = [category_name(schema, column, code) for code in codes]
             bars = {name: share[codes] for name, share in shares.items()}
         else:
             values = cuts.values[span].astype(np.float64)
@@ -108,11 +108,6 @@ class Features:
             described["used"] = np.flatnonzero(np.isin(ticks, used)).tolist()
         sets = [{"name": name, "shares": rounded(share, 3)} for name, share in bars.items()]
         return described | {"sets": sets}
-
-
-def category_name(trace: Trace, column: int, code: int) -> str:
-    names = trace.schema.categories.get(column, ())
-    return str(names[code] if code < len(names) else code)
 
 
 def _bin_ranges(cuts: Doubles, shares: Doubles, profile: dict[str, Any]) -> tuple[Doubles, Doubles]:

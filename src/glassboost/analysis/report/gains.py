@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glassboost.analysis.why.splits import turns_to
+from glassboost.analysis.why.splits import path_to
 from glassboost.data.cuts import Cuts
 from glassboost.foundation.arrays import Doubles, Records
 from glassboost.foundation.params import Params
@@ -26,7 +26,7 @@ def _weight_bounds(
 ) -> tuple[np.float32, np.float32]:
     """Each monotone split above a node bounds its weight by the mean of that split's children."""
     lower, upper = -UNBOUNDED, UNBOUNDED
-    for ancestor, goes_left in turns_to(nodes, node):
+    for ancestor, goes_left in path_to(nodes, node):
         split = nodes[ancestor]
         if direction := directions.get(split["feature"]):
             middle = nodes["weight"][[split["left"], split["right"]]].astype(np.float32).mean()

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glassboost.analysis.report.features import category_name
 from glassboost.analysis.report.packing import pack, rounded
-from glassboost.analysis.text import exact
-from glassboost.analysis.why.evidence import GIVE_DATA, Evidence
+from glassboost.analysis.text import category_name, exact
+from glassboost.analysis.view import RunView
+from glassboost.analysis.view.training_data import how_to_get_data
 from glassboost.foundation.arrays import Doubles
 from glassboost.foundation.errors import GlassboostError, counted, listing
 from glassboost.trace.reader import Trace
@@ -17,27 +17,30 @@ from glassboost.trace.reader import Trace
 if TYPE_CHECKING:
     from glassboost.grow.cpu.gain_curve import GainCurve
 
-# Recomputing a round costs as much as training it, again for every few of its histograms.
+# Recomputing a round costs as much as training it, and is repeated for every few histograms.
 _RECOMPUTED_ROWS = 2_000_000
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 30
-_MOST_CELLS_A_ROUND = 50_000_000
+_MOST_CELLS_PER_ROUND = 50_000_000
 _MOST_BINS = 2048
-_BYTES_A_BIN = 12
+_BYTES_PER_BIN = 12
 
 
 def packed_histograms(
-    trace: Trace, rounds: Sequence[int], n_asked: int, budget: int, omissions: list[str]
+    run: RunView, rounds: Sequence[int], n_asked: int, budget: int, omissions: list[str]
 ) -> dict[str, str]:
     """Return about `budget` bytes, by "round/tree". `rounds` come in their order of interest."""
+    trace = run.trace
     if trace.is_redacted:
         omissions.append("The report of a private trace has no histograms: a bin may hold one row.")
         return {}
     stored = set(trace.select("array_index", keyword="histogram")["iteration"].to_pylist())
     if not stored and trace.data is None:
         if rounds:
-            omissions.append(f"This trace stores no histograms. To recompute some, {GIVE_DATA}.")
+            omissions.append(
+                f"This trace stores no histograms. To recompute some, {how_to_get_data(run)}."
+            )
         return {}
-    n_rows = trace.select("datasets", dataset=None)["n_rows"][0].as_py() * trace.model.n_outputs
+    n_rows = run.n_rows * trace.model.n_outputs
     affordable = max(n_asked, min(max(_RECOMPUTED_ROWS // n_rows, _FEWEST_ROUNDS), _MOST_ROUNDS))
     recomputed = rounds[:affordable] if trace.data is not None else ()
     room = budget // max(n_asked, _FEWEST_ROUNDS)
@@ -70,18 +73,18 @@ def _of_round(
     """Return a round's packed trees, and whether all of its evaluated nodes are in them."""
     from glassboost.analysis.report.gains import curve_at  # It imports Numba, which is slow.
 
-    cuts, params = trace.cuts, Evidence(trace).params(iteration)
-    offers = trace.select("candidates", iteration=iteration)
+    cuts, params = trace.cuts, trace.resolved_params(iteration)
+    candidates = trace.select("candidates", iteration=iteration)
     features: dict[tuple[int, int], list[int]] = {}
-    for row in offers.select(["tree", "node", "feature"]).to_pylist():
+    for row in candidates.select(["tree", "node", "feature"]).to_pylist():
         features.setdefault((row["tree"], row["node"]), []).append(row["feature"])
-    n_affordable = len(features) if is_stored else _MOST_CELLS_A_ROUND // max(len(cuts.values), 1)
+    n_affordable = len(features) if is_stored else _MOST_CELLS_PER_ROUND // max(len(cuts.values), 1)
     if features and not n_affordable:
         raise GlassboostError(f"With {len(cuts.values):,} bins they are too large to recompute.")
 
     nodes_of = cache(partial(trace.get, "tree", iteration))
     trees: dict[int, dict[str, Any]] = {}
-    # The roots of all trees come before the depths of any.
+    # Take the top nodes of every tree before the deep nodes of any.
     for tree, node in sorted(features, key=lambda place: place[::-1])[:n_affordable]:
         if room <= 0:
             break
@@ -94,7 +97,7 @@ def _of_round(
                 curve = curve_at(nodes_of(tree), node, column, bins, cuts, params)
                 content["nodes"][node].append(_chart(trace, column, bins, curve))
                 content["labels"].setdefault(column, None)
-                room -= _BYTES_A_BIN * len(content["nodes"][node][-1]["bins"])
+                room -= _BYTES_PER_BIN * len(content["nodes"][node][-1]["bins"])
     for content in trees.values():
         content["labels"] = {column: _labels(trace, column) for column in content["labels"]}
     is_whole = sum(len(content["nodes"]) for content in trees.values()) == len(features)
@@ -106,7 +109,7 @@ def _chart(trace: Trace, column: int, bins: Doubles, curve: "GainCurve") -> dict
     is_categorical = bool(trace.cuts.is_categorical[column])
     held = np.flatnonzero(bins[curve.order].any(axis=(1, 2)))
     gains, allowed = curve.gains[held], curve.allowed[held]
-    if not curve.one_hot:  # The empty bins after a bin part the same rows, and may be in reach.
+    if not curve.one_hot:  # Splits at the empty bins after a bin are the same, and may be allowed.
         admitted = np.fmax.reduceat(np.where(curve.allowed, curve.gains, np.nan), held)
         allowed = np.isfinite(admitted)
         gains = np.where(allowed, admitted, gains)
@@ -130,7 +133,7 @@ def _chart(trace: Trace, column: int, bins: Doubles, curve: "GainCurve") -> dict
 def _labels(trace: Trace, column: int) -> list[str]:
     values = trace.cuts.values[trace.cuts.offsets[column] : trace.cuts.offsets[column + 1]]
     if trace.cuts.is_categorical[column]:
-        return [category_name(trace, column, code) for code in range(len(values))]
+        return [category_name(trace.schema, column, code) for code in range(len(values))]
     # The last cut is no threshold: it only lies above every value.
     last = f">= {exact(values[-2])}" if len(values) > 1 else "present"
     return [*(f"< {exact(value)}" for value in values[:-1]), last]

@@ -1,4 +1,4 @@
-"""Numbers cut to what a chart can show, and parts that the page unpacks only to show them."""
+"""Keeps the page small: rounds numbers, and compresses the parts that it shows on demand."""
 
 import base64
 import gzip

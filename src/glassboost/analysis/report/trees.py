@@ -41,10 +41,10 @@ def packed_trees(
         records = nodes.of(*place)
         kept = _heaviest(records, focus[2] if focus and focus[:2] == place else 0)
         n_cut += len(kept) < len(records)
-        offers = candidates.of(*place)
-        offers = offers.filter(np.isin(offers["node"].to_numpy(), kept))
+        own = candidates.of(*place)
+        own = own.filter(np.isin(own["node"].to_numpy(), kept))
         text = packed[f"{place[0]}/{place[1]}"] = pack(
-            _describe(records.take(kept).to_pylist(), offers.to_pylist(), len(records), trace)
+            _describe(records.take(kept).to_pylist(), own.to_pylist(), len(records), trace)
         )
         budget -= len(text)
     if len(packed) < nodes.n_trees:
@@ -102,14 +102,18 @@ def _heaviest(records: pa.Table, wanted: int) -> list[int]:
 
 
 def _describe(
-    records: list[dict[str, Any]], offers: list[dict[str, Any]], n_nodes: int, trace: Trace
+    records: list[dict[str, Any]], candidates: list[dict[str, Any]], n_nodes: int, trace: Trace
 ) -> dict[str, Any]:
-    """Tables go by column, which packs far better than by row."""
+    """Tables are stored by column, which compresses far better than by row."""
     features = {record["node"]: record["feature"] for record in records}
     rivals = [
-        {"node": offer["node"], "rejected_by": offer["rejected_by"], **_split(offer, trace)}
-        for offer in offers
-        if offer["feature"] != features[offer["node"]]
+        {
+            "node": candidate["node"],
+            "rejected_by": candidate["rejected_by"],
+            **_split(candidate, trace),
+        }
+        for candidate in candidates
+        if candidate["feature"] != features[candidate["node"]]
     ]
     return {
         "n_nodes": n_nodes,

@@ -128,7 +128,8 @@ class Node:
     def ancestors(self) -> list["Node"]:
         """The nodes above this one, from the root down."""
         line = [self]
-        while line[-1].id:
+        # The length is bounded because a damaged trace could have a cycle.
+        while line[-1].id and len(line) <= len(self.tree.column("parent")):
             line.append(Node(self.tree, line[-1].parent))
         return line[:0:-1]
 

@@ -3,8 +3,9 @@
 import os
 from typing import TYPE_CHECKING
 
-from glassboost.analysis.why.evidence import Evidence, whole_number
+from glassboost.analysis.view import RunView
 from glassboost.analysis.why.feature import FeatureAnswer, explain_feature
+from glassboost.analysis.why.indices import checked_index
 from glassboost.analysis.why.node import NodeAnswer, explain_node
 from glassboost.analysis.why.row import RowAnswer, explain_row
 from glassboost.analysis.why.tree import TreeAnswer, explain_tree
@@ -41,16 +42,16 @@ def why(
         trace = open_trace(trace, data)
     elif data is not None and data is not trace.data:
         trace = open_trace(trace.path, data, trace.evals, trace.obj)
-    evidence = Evidence(trace)
+    run = RunView(trace)
     if feature is not None:
-        return explain_feature(evidence, feature)
+        return explain_feature(run, feature)
     if row is not None:
-        return explain_row(evidence, row)
+        return explain_row(run, row)
     start = trace.iterations.start
     owner = f"The run, which resumed at round {start}," if start else "The run"
-    iteration = whole_number(iteration, trace.iterations, "round", owner)
+    iteration = checked_index(iteration, trace.iterations, "round", owner)
     trees = range(len(trace.select("trees", iteration=iteration)))
-    tree = whole_number(0 if tree is None else tree, trees, "tree", f"Round {iteration}")
+    tree = checked_index(0 if tree is None else tree, trees, "tree", f"Round {iteration}")
     if node is None:
-        return explain_tree(evidence, iteration, tree)
-    return explain_node(evidence, iteration, tree, node)
+        return explain_tree(run, iteration, tree)
+    return explain_node(run, iteration, tree, node)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from glassboost.analysis.why.evidence import Evidence
-from glassboost.analysis.why.splits import turns_to
+from glassboost.analysis.why.splits import path_to
 from glassboost.events import Event, Observer
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import GlassboostError
 from glassboost.replaying.regrow import Regrower
+from glassboost.trace.reader import Trace
 
 # A node's best split depends on its rows and its path from the root, not on the order of growth.
 _BY_LEVEL: dict[str, Any] = {"max_leaves": 0, "grow_policy": "depthwise"}
@@ -17,20 +17,19 @@ _NO_SAMPLING = dict.fromkeys(
 
 
 def evaluate_leaf(
-    evidence: Evidence, iteration: int, tree: int, nodes: Records, leaf: int
+    trace: Trace, iteration: int, tree: int, nodes: Records, leaf: int
 ) -> tuple[Any, Records]:
     """Return the record that `leaf` would have in a deeper tree, and its candidates (features,)."""
-    trace = evidence.with_data
-    assert trace is not None and trace.data is not None
+    assert trace.data is not None
     gradients = trace.get("gradient", iteration), trace.get("hessian", iteration)
     if trace.is_replayed:
         # glassboost might grow another tree, so the leaf's rows are made the root of a new one.
         inside = (trace.get("position", iteration, tree) == leaf)[:, None]
         gradients = gradients[0] * inside, gradients[1] * inside
-        turns, changes = [], _BY_LEVEL | _NO_SAMPLING
+        path, changes = [], _BY_LEVEL | _NO_SAMPLING
     else:
-        turns, changes = turns_to(nodes, leaf), _BY_LEVEL
-    data, depth = trace.data, len(turns)
+        path, changes = path_to(nodes, leaf), _BY_LEVEL
+    data, depth = trace.data, len(path)
 
     def grow(node: int) -> tuple[Records, Any]:
         """Return the tree, evaluated down to `depth`, and the candidates of `node` there."""
@@ -46,11 +45,11 @@ def evaluate_leaf(
         return seen["tree"], seen.get("split_candidates")
 
     # A tree that grew level by level keeps its node numbers. Any other has to be grown twice.
-    guess = leaf if turns else 0
+    guess = leaf if path else 0
     grown, candidates = grow(guess)
     node = 0
-    for _, left in turns:
+    for _, left in path:
         node = int(grown["left" if left else "right"][node])
-    if turns and (node < 0 or grown["n_rows"][node] != nodes["n_rows"][leaf]):
+    if path and (node < 0 or grown["n_rows"][node] != nodes["n_rows"][leaf]):
         raise GlassboostError(f"Round {iteration} does not grow again as the trace records it.")
     return grown[node], candidates if node == guess else grow(node)[1]

@@ -13,7 +13,10 @@ import pyarrow.compute as pc
 from glassboost.analysis import text
 from glassboost.analysis.result import Result
 from glassboost.analysis.text import amount
-from glassboost.analysis.why.evidence import Evidence, whole_number
+from glassboost.analysis.view import RunView
+from glassboost.analysis.view.caveats import caveats
+from glassboost.analysis.view.training_data import how_to_get_data
+from glassboost.analysis.why.indices import checked_index
 from glassboost.analysis.why.splits import Split
 from glassboost.data.schema import Schema
 from glassboost.foundation.errors import GlassboostError, counted, did_you_mean, listing
@@ -32,7 +35,7 @@ _LOSSES = text.STOP_REASONS | {
 
 
 @dataclass(frozen=True)
-class Contest:
+class Candidate:
     """The feature's split at one node. `outcome` is "won" or a key of `FeatureAnswer.losses`."""
 
     iteration: int
@@ -60,21 +63,21 @@ class FeatureAnswer(Result):
     rank: int | None
     rounds: tuple[int, int] | None
     wins_by_depth: dict[int, int]
-    best_wins: list[Contest]
+    best_wins: list[Candidate]
     losses: dict[str, int]
     lost_to: dict[str, int]
-    closest_losses: list[Contest]
+    closest_losses: list[Candidate]
     n_out_of_sight: int
-    at_roots: list[Contest]
+    at_roots: list[Candidate]
     notes: list[str]
 
     def __str__(self) -> str:
         return text.paragraphs(
             self._win_lines(),
-            _contest_lines("Greatest wins", self.best_wins),
+            _candidate_lines("Best wins", self.best_wins),
             self._loss_lines(),
-            _contest_lines("Closest losses", self.closest_losses),
-            _contest_lines("At the root", self.at_roots),
+            _candidate_lines("Closest losses", self.closest_losses),
+            _candidate_lines("At the root", self.at_roots),
             notes=self.notes,
         )
 
@@ -103,10 +106,11 @@ class FeatureAnswer(Result):
             rivals = [f"{name} ({count:,})" for name, count in self.lost_to.items()]
             yield f"It lost to {listing(rivals, quote=str)}."
         if self.n_out_of_sight:
-            yield f"At {counted(self.n_out_of_sight, 'node')} it was not among the best few."
+            nodes = counted(self.n_out_of_sight, "node")
+            yield f"At {nodes} it was not among the best few candidates."
 
 
-def _contest_lines(title: str, contests: list[Contest]) -> list[str]:
+def _candidate_lines(title: str, candidates: list[Candidate]) -> list[str]:
     rows = [
         [
             f"round {each.iteration}, tree {each.tree}, node {each.node}",
@@ -114,35 +118,35 @@ def _contest_lines(title: str, contests: list[Contest]) -> list[str]:
             amount(each.split.gain),
             _outcome_text(each),
         ]
-        for each in contests
+        for each in candidates
     ]
-    return text.table([title, "its split", "gain", ""], rows, "<<><") if rows else []
+    return text.table([title, "its split", "gain", ""], rows, "<<><")
 
 
-def _outcome_text(contest: Contest) -> str:
-    if contest.outcome == "outgained" and contest.winner:
-        margin = contest.split.margin
-        return f"lost to {contest.winner}" + (f" by {amount(margin)}" if margin > 0 else "")
-    if contest.outcome == "tie":
-        return f"tied with {contest.winner}"
-    return "" if contest.outcome == "won" else contest.outcome
+def _outcome_text(candidate: Candidate) -> str:
+    if candidate.outcome == "outgained" and candidate.winner:
+        margin = candidate.split.margin
+        return f"lost to {candidate.winner}" + (f" by {amount(margin)}" if margin > 0 else "")
+    if candidate.outcome == "tie":
+        return f"tied with {candidate.winner}"
+    return "" if candidate.outcome == "won" else candidate.outcome
 
 
-def explain_feature(evidence: Evidence, feature: str | int) -> FeatureAnswer:
-    trace, notes = evidence.trace, evidence.caveats()
+def explain_feature(run: RunView, feature: str | int) -> FeatureAnswer:
+    trace, notes = run.trace, caveats(run)
     column = _column_of(feature, trace.schema)
     splits = trace.nodes.filter(pc.field("left") >= 0)
     known = np.where(np.isnan(splits["gain"]), 0, splits["gain"])
     gains = np.bincount(splits["feature"].to_numpy(), known, trace.schema.n_columns)
     wins = splits.filter(pc.field("feature") == column)
     rounds = wins["iteration"].to_numpy()
-    greatest = wins.sort_by([("gain", "descending")])[:_N_SHOWN]
+    best = wins.sort_by([("gain", "descending")])[:_N_SHOWN]
     losses = _losses(trace, column)
     n_evaluated = len(trace.candidates.group_by(_PLACE).aggregate([]))
     if start := trace.iterations.start:
         notes.append(f"The run resumed at round {start}. The model's earlier trees do not count.")
-    notes += _handicaps(trace, column)
-    at_roots = [] if len(wins) or len(losses) else _at_roots(evidence, column, notes)
+    notes += _obstacles(trace, column)
+    at_roots = [] if len(wins) or len(losses) else _at_roots(run, column, notes)
     return FeatureAnswer(
         trace.schema.name(column),
         len(wins),
@@ -151,7 +155,7 @@ def explain_feature(evidence: Evidence, feature: str | int) -> FeatureAnswer:
         int(np.count_nonzero(gains > gains[column])) + 1 if len(wins) else None,
         (int(rounds.min()), int(rounds.max())) if len(wins) else None,
         dict(sorted(Counter(wins["depth"].to_pylist()).items())),
-        [_win(row, trace) for row in greatest.to_pylist()],
+        [_win(row, trace) for row in best.to_pylist()],
         dict(Counter(losses["outcome"].to_pylist()).most_common()),
         dict(Counter(losses["winner"].drop_null().to_pylist()).most_common()),
         [_loss(row, trace) for row in losses[:_N_SHOWN].to_pylist()],
@@ -163,7 +167,7 @@ def explain_feature(evidence: Evidence, feature: str | int) -> FeatureAnswer:
 
 def _column_of(feature: Any, schema: Schema) -> int:
     if isinstance(feature, Integral):
-        return whole_number(feature, range(schema.n_columns), "column", "The training data")
+        return checked_index(feature, range(schema.n_columns), "column", "The training data")
     names = [schema.name(column) for column in range(schema.n_columns)]
     if feature not in names:
         hint = did_you_mean(feature, names[:10_000]) or f" It has {listing(names, quote=str)}."
@@ -172,51 +176,53 @@ def _column_of(feature: Any, schema: Schema) -> int:
 
 
 def _losses(trace: Trace, column: int) -> pa.Table:
-    """Return the feature's candidates that were not taken, the closest contest first."""
-    offers = trace.select("candidates", feature=column)
-    offers = offers.append_column("index", pa.array(np.arange(len(offers))))
+    """Return the feature's candidates that were not taken, the closest loss first."""
+    own = trace.select("candidates", feature=column)
+    own = own.append_column("index", pa.array(np.arange(len(own))))
     outcomes = trace.nodes.select(
         [*_PLACE, "left", "feature", "feature_name", "gain", "stop_reason"]
     )
-    # A join cannot carry the lists of categories along.
-    pairs = offers.select([*_PLACE, "index"]).join(outcomes, _PLACE, join_type="inner")
+    # Arrow cannot join a table that has a list column, such as the categories.
+    pairs = own.select([*_PLACE, "index"]).join(outcomes, _PLACE, join_type="inner")
     pairs = pairs.filter((pc.field("left") < 0) | (pc.field("feature") != column)).sort_by("index")
-    offers = offers.take(pairs["index"])
+    own = own.take(pairs["index"])
 
-    gain, best = offers["gain"].to_numpy(), pairs["gain"].to_numpy()
+    gain, best = own["gain"].to_numpy(), pairs["gain"].to_numpy()
     is_split = pairs["left"].to_numpy() >= 0
-    rejected_by, stop = offers["rejected_by"].to_numpy(), pairs["stop_reason"].to_numpy()
+    rejected_by, stop = own["rejected_by"].to_numpy(), pairs["stop_reason"].to_numpy()
     is_exact = not trace.is_redacted
     outcome = np.select(
         [rejected_by != "", ~is_split, (gain == best) & is_exact, (gain > best) & is_exact],
         [rejected_by, stop, "tie", "passed_over"],
         "outgained",
     )
-    offers = offers.append_column("outcome", pa.array(outcome, pa.string()))
-    offers = offers.append_column("best_gain", pairs["gain"])
-    offers = offers.append_column("winner", pc.if_else(is_split, pairs["feature_name"], None))
-    # Near ties abound among tiny gains, so closeness counts for as much as the gain at stake.
+    own = own.append_column("outcome", pa.array(outcome, pa.string()))
+    own = own.append_column("best_gain", pairs["gain"])
+    own = own.append_column("winner", pc.if_else(is_split, pairs["feature_name"], None))
+    # Near ties are common among tiny gains, so rank by both the closeness and the size of a gain.
     closeness = (np.clip(gain, 0, np.abs(best)) / np.maximum(np.abs(best), 1e-30)) ** 16 * gain
-    return offers.take(np.argsort(-closeness, kind="stable"))
+    return own.take(np.argsort(-closeness, kind="stable"))
 
 
-def _win(row: dict[str, Any], trace: Trace) -> Contest:
-    return Contest(row["iteration"], row["tree"], row["node"], Split.of(row, trace), "won", None)
+def _win(row: dict[str, Any], trace: Trace) -> Candidate:
+    return Candidate(row["iteration"], row["tree"], row["node"], Split.of(row, trace), "won", None)
 
 
-def _loss(row: dict[str, Any], trace: Trace) -> Contest:
+def _loss(row: dict[str, Any], trace: Trace) -> Candidate:
     split = Split.of(row, trace, row["rejected_by"], {"gain": row["best_gain"]})
-    return Contest(row["iteration"], row["tree"], row["node"], split, row["outcome"], row["winner"])
+    return Candidate(
+        row["iteration"], row["tree"], row["node"], split, row["outcome"], row["winner"]
+    )
 
 
-def _handicaps(trace: Trace, column: int) -> Iterator[str]:
-    """Say what about the column itself, or its sampling, kept it from winning."""
+def _obstacles(trace: Trace, column: int) -> Iterator[str]:
+    """Say if the column's values, or column sampling, kept it from winning."""
     n_rows = trace.select("datasets", dataset=None)["n_rows"].to_pylist()
     for profile in trace.select("profiles", dataset=None, feature=column).to_pylist():
         if [profile["n_missing"]] == n_rows:
             yield "It is missing in every training row."
         elif profile["n_occupied_bins"] <= 1 and not profile["n_missing"]:
-            yield "It is constant: all training rows fall in one bin, so it cannot part them."
+            yield "It is constant: all training rows fall in one bin, so it cannot split them."
         elif profile["heaviest_bin_share"] >= 0.99 and not profile["n_missing"]:
             yield f"{profile['heaviest_bin_share']:.2%} of its values fall in one bin."
     if len(trace.select("float32_merges", feature=column)):
@@ -226,19 +232,19 @@ def _handicaps(trace: Trace, column: int) -> Iterator[str]:
         yield f"Column sampling left it out of {n_without:,} of {counted(len(drawn), 'tree')}."
 
 
-def _at_roots(evidence: Evidence, column: int, notes: list[str]) -> list[Contest]:
-    trace, found = evidence.trace, []
+def _at_roots(run: RunView, column: int, notes: list[str]) -> list[Candidate]:
+    trace, found = run.trace, []
     places = np.linspace(0, len(trace.iterations) - 1, _N_PROBED_ROUNDS).astype(int)
     for iteration in sorted({trace.iterations[at] for at in places if trace.iterations}):
         try:
-            offer = trace.get("split_candidates", iteration)[column]
+            own = trace.get("split_candidates", iteration)[column]
         except GlassboostError:
             continue
         root = trace.get("tree", iteration)[0]
         winner = trace.schema.name(int(root["feature"])) if root["left"] >= 0 else None
-        split = Split.of(offer, trace, offer["rejected_by"], root)
+        split = Split.of(own, trace, own["rejected_by"], root)
         beaten = "tie" if split.margin == 0 else "outgained"
-        found.append(Contest(iteration, 0, 0, split, split.rejected_by or beaten, winner))
+        found.append(Candidate(iteration, 0, 0, split, split.rejected_by or beaten, winner))
     if not found and trace.data is None:
-        notes.append(f"To see how far behind it was, {evidence.how_to_get_rows}.")
+        notes.append(f"To see how far behind it was, {how_to_get_data(run)}.")
     return found

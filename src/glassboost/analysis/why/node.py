@@ -1,6 +1,5 @@
 """Why a node split as it did, or did not split."""
 
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +8,19 @@ import numpy as np
 
 from glassboost import events
 from glassboost.analysis import text
+from glassboost.analysis.classes import class_of_tree
 from glassboost.analysis.result import Result
 from glassboost.analysis.text import amount, splits_on_missing
-from glassboost.analysis.why.evidence import Evidence, whole_number
-from glassboost.analysis.why.splits import Split, conditions_of
+from glassboost.analysis.view import Node, RunView
+from glassboost.analysis.view.caveats import caveats
+from glassboost.analysis.view.training_data import how_to_get_data, with_training_data
+from glassboost.analysis.why.indices import checked_index
+from glassboost.analysis.why.splits import Split
 from glassboost.foundation.arrays import Records
-from glassboost.foundation.errors import GlassboostError, counted
+from glassboost.foundation.errors import GlassboostError, counted, listing
 
 _MOST_RUNNERS_UP = 7
+_MOST_CATEGORIES = 40
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,14 +61,14 @@ class NodeAnswer(Result):
             *(f"  {'and' if at else 'where':>5} {test}" for at, test in enumerate(self.path)),
             f"Gradient sum {amount(self.grad)}, hessian sum {amount(self.hess)}.",
         ]
-        verdict = self._stop()
+        verdict = self._leaf_lines()
         if self.split and self.children:
-            verdict = self._victory(self.split, *self.children)
-        return text.paragraphs(heading, verdict, self._ranking(), notes=self.notes)
+            verdict = self._split_lines(self.split, *self.children)
+        return text.paragraphs(heading, verdict, self._candidate_table(), notes=self.notes)
 
     __repr__ = __str__
 
-    def _victory(self, split: Split, left: int, right: int) -> Iterator[str]:
+    def _split_lines(self, split: Split, left: int, right: int) -> Iterator[str]:
         gain = amount(split.gain)
         default, other = (left, right) if split.default_left else (right, left)
         if splits_on_missing(split.threshold):
@@ -72,25 +76,27 @@ class NodeAnswer(Result):
             yield f"Missing values go to node {default}, and all other values to node {other}."
         else:
             yield f"The split that won is {split}, with a gain of {gain}."
-            names = textwrap.shorten(", ".join(map(str, split.categories)), 400, placeholder=" ...")
             if split.categories:
-                yield f"Node {right} takes {names}. Node {left} takes the rest."
+                names = listing(split.categories, _MOST_CATEGORIES, last=" or ")
+                rule = f"Rows where {split.feature} is {names} go right, to node {right}."
+                yield f"{rule} Other values go left, to node {left}."
             else:
-                yield f"Node {left} takes those rows. Node {right} takes the rest."
+                rule = f"Rows where {split} go left, to node {left}."
+                yield f"{rule} Other values go right, to node {right}."
             yield f"Missing values go to node {default}."
         rival = next((other for other in self.runners_up if not other.rejected_by), None)
         if rival is None:
-            yield "No runner-up that was allowed is on record."
+            yield "The trace has no runner-up that was allowed."
         elif split.is_rank and not abs(rival.margin) > 0:  # Gains are rounded, or withheld.
             yield f"The runner-up is {rival.feature}."
         elif rival.margin == 0:
-            yield f"The runner-up, {rival.feature}, gains just as much. The earlier column wins."
+            yield f"The runner-up, {rival.feature}, has the same gain. The earlier column wins."
         elif rival.margin < 0:
             yield f"{rival.feature} would have gained {amount(-rival.margin)} more."
         else:
             yield f"The runner-up, {rival.feature}, lost by a margin of {_margin(rival)}."
 
-    def _stop(self) -> Iterator[str]:
+    def _leaf_lines(self) -> Iterator[str]:
         reason = self.stop_reason
         yield f"Its value is {amount(self.leaf_value)}."
         if reason in text.STOP_REASONS:
@@ -101,12 +107,12 @@ class NodeAnswer(Result):
         if best and best.gain > 0:
             yield f"The best refused split is {best}, with a gain of {amount(best.gain)}."
         if reason == "max_depth" and best and best.rejected_by:
-            yield f"A greater max_depth alone would not split it: {best.rejected_by} refuses too."
+            yield f"Raising max_depth alone would not split it: {best.rejected_by} also refuses."
         elif self.admitted_at is not None:
             effect = "let growth go on" if best else "let it be evaluated"
             yield f"{reason}={self.admitted_at:g} would {effect}."
 
-    def _ranking(self) -> list[str]:
+    def _candidate_table(self) -> list[str]:
         best = self.split or self.refused
         if best is None or not self.runners_up:
             return []
@@ -116,12 +122,17 @@ class NodeAnswer(Result):
                 amount(split.gain),
                 "" if split is best else _margin(split),
                 f"{amount(split.left_hess)} | {amount(split.right_hess)}",
-                "won" if split is self.split else split.rejected_by or "lost" * bool(self.split),
+                self._verdict(split),
             ]
             for split in (best, *self.runners_up)
         ]
         header = ["Candidate", "gain", "margin", "hessian left | right", "verdict"]
         return text.table(header, rows, "<>>><")
+
+    def _verdict(self, split: Split) -> str:
+        if split is self.split:
+            return "won"
+        return split.rejected_by or ("lost" if self.split else "")
 
 
 def _margin(split: Split) -> str:
@@ -133,18 +144,18 @@ def _margin(split: Split) -> str:
     return amount(split.margin) + (f" ({split.margin / best:.1%})" if best > 0 else "")
 
 
-def explain_node(evidence: Evidence, iteration: int, tree: int, node: int) -> NodeAnswer:
-    trace, notes = evidence.trace, evidence.caveats()
+def explain_node(run: RunView, iteration: int, tree: int, node: int) -> NodeAnswer:
+    trace, notes = run.trace, caveats(run)
     nodes = trace.get("tree", iteration, tree)
-    node = whole_number(node, range(len(nodes)), "node", f"Tree {tree} of round {iteration}")
+    node = checked_index(node, range(len(nodes)), "node", f"Tree {tree} of round {iteration}")
     record = best = nodes[node]
     is_split, reason = record["left"] >= 0, str(record["stop_reason"])
     verdict = reason
     if reason == "max_depth" and record["feature"] < 0:
-        best, candidates = _evaluated_on_demand(evidence, iteration, tree, nodes, node, notes)
+        best, candidates = _evaluated_on_demand(run, iteration, tree, nodes, node, notes)
         verdict = "" if best["stop_reason"] == "max_depth" else str(best["stop_reason"])
     else:
-        candidates = _candidates(evidence, iteration, tree, node)
+        candidates = _candidates(run, iteration, tree, node)
 
     first = Split.of(best, trace, verdict) if best["feature"] >= 0 else None
     others = candidates[candidates["feature"] != best["feature"]]
@@ -156,7 +167,7 @@ def explain_node(evidence: Evidence, iteration: int, tree: int, node: int) -> No
         tree,
         node,
         int(record["depth"]),
-        conditions_of(nodes, node, trace),
+        list(Node(run.trees(iteration)[tree], node).path),
         int(record["n_rows"]),
         record["grad"].tolist(),
         record["hess"].tolist(),
@@ -168,41 +179,41 @@ def explain_node(evidence: Evidence, iteration: int, tree: int, node: int) -> No
         reason,
         text.admitting_value(reason, record["admitted_at"]),
         notes,
-        evidence.class_of_tree(tree),
+        class_of_tree(trace, tree),
     )
 
 
-def _candidates(evidence: Evidence, iteration: int, tree: int, node: int) -> Records:
-    """Return every feature's candidate if those can be had, or else the best few."""
+def _candidates(run: RunView, iteration: int, tree: int, node: int) -> Records:
+    """Return every feature's candidate if the trace can give them, or else the best few."""
     try:
-        return evidence.trace.get("split_candidates", iteration, tree, node)
+        return run.trace.get("split_candidates", iteration, tree, node)
     except GlassboostError:
-        if not len(evidence.trace.candidates):
+        if not len(run.trace.candidates):
             return np.zeros(0, events.CANDIDATE)
-        ranked = evidence.trace.get("best_candidates", iteration, tree)
+        ranked = run.trace.get("best_candidates", iteration, tree)
         return ranked[ranked["node"] == node]
 
 
 def _evaluated_on_demand(
-    evidence: Evidence, iteration: int, tree: int, nodes: Records, node: int, notes: list[str]
+    run: RunView, iteration: int, tree: int, nodes: Records, node: int, notes: list[str]
 ) -> tuple[Any, Records]:
-    if evidence.with_data is None:
+    trace = with_training_data(run)
+    if trace is None:
         notes.append(
-            "Training does not evaluate a leaf at max_depth. "
-            f"To do so now, {evidence.how_to_get_rows}."
+            f"Training does not evaluate a leaf at max_depth. To do so now, {how_to_get_data(run)}."
         )
         return nodes[node], np.zeros(0, events.CANDIDATE)
     from glassboost.analysis.why.deeper import evaluate_leaf
 
     try:
-        record, candidates = evaluate_leaf(evidence, iteration, tree, nodes, node)
+        record, candidates = evaluate_leaf(trace, iteration, tree, nodes, node)
     except GlassboostError as error:
         notes.append(f"The leaf could not be evaluated. {error}")
         return nodes[node], np.zeros(0, events.CANDIDATE)
     notes.append("Training does not evaluate a leaf at max_depth. This one was evaluated just now.")
     if record["feature"] < 0:
-        notes.append("No feature on offer tells its rows apart, so more depth would not split it.")
-    most_leaves = evidence.params(iteration).max_leaves
+        notes.append("No allowed feature separates its rows, so more depth would not split it.")
+    most_leaves = trace.resolved_params(iteration).max_leaves
     if most_leaves and np.count_nonzero(nodes["left"] < 0) >= most_leaves:
-        notes.append(f"The tree also has all of its max_leaves={most_leaves}.")
+        notes.append(f"The tree has also reached max_leaves={most_leaves}.")
     return record, candidates

@@ -1,4 +1,4 @@
-"""One training row's way through a run."""
+"""How one training row's prediction and loss came about."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,10 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glassboost.analysis import text
-from glassboost.analysis.classes import class_names, class_of
+from glassboost.analysis.classes import class_names, class_of, label_of
 from glassboost.analysis.result import Result
 from glassboost.analysis.text import amount, exact
-from glassboost.analysis.why.evidence import Evidence, label_of, whole_number
+from glassboost.analysis.view import RunView
+from glassboost.analysis.view.caveats import caveats
+from glassboost.analysis.view.training_data import (
+    how_to_get_data,
+    row_order_caveats,
+    with_training_data,
+)
+from glassboost.analysis.why.indices import checked_index
 from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Doubles, Ints
 from glassboost.foundation.errors import GlassboostError, counted, listing
@@ -45,7 +52,7 @@ class Contribution:
 
 @dataclass(frozen=True, repr=False)
 class RowAnswer(Result):
-    """`bias` and the contributions, which come greatest first, add up to `margin`.
+    """`bias` and the contributions, which come largest first, add up to `margin`.
 
     losses : the weighted loss that each round starts from, and last the final one
     classes : their names in code order, if the model knows them. `label` is the code.
@@ -90,7 +97,7 @@ class RowAnswer(Result):
             order = listing(self.classes, quote=str)
             yield f"The likeliest class is {likeliest}. Lists are in the order {order}."
         elif len(self.classes) == 2:
-            yield f"Higher values speak for {self.classes[1]}, and lower for {self.classes[0]}."
+            yield f"Higher values mean {self.classes[1]}, and lower values {self.classes[0]}."
 
     def _loss_lines(self) -> Iterator[str]:
         if not self.losses:
@@ -139,30 +146,30 @@ def _tree_lines(title: str, changes: list[TreeChange]) -> list[str]:
         ]
         for change in changes
     ]
-    return text.table([title, "leaf", "value", "loss change"], rows, "<>>>") if rows else []
+    return text.table([title, "leaf", "value", "loss change"], rows, "<>>>")
 
 
-def explain_row(evidence: Evidence, row: int) -> RowAnswer:
-    trace, notes = evidence.with_data, evidence.caveats() + evidence.row_caveats()
+def explain_row(run: RunView, row: int) -> RowAnswer:
+    trace, notes = with_training_data(run), caveats(run) + row_order_caveats(run)
     if trace is None or trace.data is None:
         raise GlassboostError(
-            f"This trace does not store the rows. To follow one, {evidence.how_to_get_rows}."
+            f"This trace does not store the rows. To explain one, {how_to_get_data(run)}."
         )
     from glassboost.model.predict import leaf_indices
     from glassboost.objectives import make_objective
     from glassboost.training.prediction import Predictor
 
     model, data = trace.model, trace.data
-    row = whole_number(row, range(data.meta.n_rows), "row", "The training data")
+    row = checked_index(row, range(data.meta.n_rows), "row", "The training data")
     if not trace.iterations:
         raise GlassboostError("The run has no finished round.")
-    objective = make_objective(evidence.params(trace.iterations[0]))
+    objective = make_objective(trace.resolved_params(trace.iterations[0]))
     alone = _only_row(data, model.schema, row)
     leaves = leaf_indices(model, next(alone.blocks()), range(len(model.trees)), 1)[0]
     predictor = Predictor(model, objective, range(model.n_rounds), 1)
 
     losses = np.zeros(0)
-    if trace.manifest["custom_objective"]:
+    if trace.has_custom_objective:
         notes.append("A custom objective gives no loss, so no tree counts as helping or hurting.")
     elif objective.name.startswith("rank:") or objective.name == "survival:cox":
         losses = _losses_among_others(model, objective, data, row)
@@ -181,8 +188,8 @@ def explain_row(evidence: Evidence, row: int) -> RowAnswer:
         predictor.value(alone).squeeze().tolist(),
         predictor.margin(alone).squeeze().tolist(),
         losses[model.iteration_indptr].tolist() if len(losses) else [],
-        _greatest(model, leaves, np.diff(losses), sign=-1),
-        _greatest(model, leaves, np.diff(losses), sign=1),
+        _largest_changes(model, leaves, np.diff(losses), sign=-1),
+        _largest_changes(model, leaves, np.diff(losses), sign=1),
         shares[:, -1].squeeze().tolist(),
         _contributions(alone, shares[:, :-1]),
         model.n_rounds,
@@ -241,7 +248,7 @@ def _losses_among_others(
     return np.array(losses)
 
 
-def _greatest(model: "Model", leaves: Ints, changes: Doubles, sign: int) -> list[TreeChange]:
+def _largest_changes(model: "Model", leaves: Ints, changes: Doubles, sign: int) -> list[TreeChange]:
     order = np.argsort(-sign * changes, kind="stable")[:_N_TREES]
     found = []
     for index in order[sign * changes[order] > 0].tolist():

@@ -8,10 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from glassboost.analysis import text
-from glassboost.analysis.classes import class_names, class_of
+from glassboost.analysis.classes import class_names, class_of, class_of_tree, label_of
 from glassboost.analysis.result import Result
 from glassboost.analysis.text import amount
-from glassboost.analysis.why.evidence import Evidence, label_of
+from glassboost.analysis.view import RunView
+from glassboost.analysis.view.caveats import caveats
+from glassboost.analysis.view.training_data import (
+    how_to_get_data,
+    row_order_caveats,
+    with_training_data,
+)
 from glassboost.analysis.why.splits import Split
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import counted
@@ -48,7 +54,7 @@ class Effect:
 
 @dataclass(frozen=True, repr=False)
 class TreeAnswer(Result):
-    """`best_splits` is by node, from the greatest gain down. `effect` needs the training data."""
+    """`best_splits` is by node, from the highest gain down. `effect` needs the training data."""
 
     iteration: int
     tree: int
@@ -75,7 +81,7 @@ class TreeAnswer(Result):
         ]
         return text.paragraphs(
             [heading],
-            text.table(["Greatest splits", "node", "gain"], splits, "<>>") if splits else [],
+            text.table(["Best splits", "node", "gain"], splits, "<>>"),
             text.table(["Growth stopped by", "leaves", ""], stops, "<><"),
             *(_effect_lines(self.effect) if self.effect else ()),
             notes=self.notes,
@@ -86,7 +92,7 @@ class TreeAnswer(Result):
 
 def _effect_lines(effect: Effect) -> Iterator[list[str]]:
     yield [
-        f"It took the mean training loss from {amount(effect.loss_before)} to "
+        f"It changed the mean training loss from {amount(effect.loss_before)} to "
         f"{amount(effect.loss_after)}: it helped {counted(effect.n_helped, 'row')} "
         f"and hurt {effect.n_hurt:,}."
     ]
@@ -102,24 +108,23 @@ def _effect_lines(effect: Effect) -> Iterator[list[str]]:
             ]
             for change in changes
         ]
-        if rows:
-            header = [title, "label", "leaf", "value", "loss before", "after"]
-            yield text.table(header, rows, "<>>>>>")
+        header = [title, "label", "leaf", "value", "loss before", "after"]
+        yield text.table(header, rows, "<>>>>>")
 
 
-def explain_tree(evidence: Evidence, iteration: int, tree: int) -> TreeAnswer:
-    trace, notes = evidence.trace, evidence.caveats()
+def explain_tree(run: RunView, iteration: int, tree: int) -> TreeAnswer:
+    trace, notes = run.trace, caveats(run)
     nodes = trace.get("tree", iteration, tree)
     splits, leaves = nodes[nodes["left"] >= 0], nodes[nodes["left"] < 0]
-    greatest = splits[np.argsort(-splits["gain"], kind="stable")[:_N_SPLITS]]
+    best = splits[np.argsort(-splits["gain"], kind="stable")[:_N_SPLITS]]
     effect = None
-    if trace.manifest["custom_objective"]:
+    if trace.has_custom_objective:
         notes.append("A custom objective gives no loss, so no row counts as helped or hurt.")
-    elif evidence.with_data is None:
-        notes.append(f"To see the rows that it helped and hurt most, {evidence.how_to_get_rows}.")
+    elif (with_data := with_training_data(run)) is None:
+        notes.append(f"To see the rows that it helped and hurt most, {how_to_get_data(run)}.")
     else:
-        effect = _effect(evidence, evidence.with_data, iteration, tree, nodes)
-        notes += evidence.row_caveats()
+        effect = _effect(with_data, iteration, tree, nodes)
+        notes += row_order_caveats(run)
     return TreeAnswer(
         iteration,
         tree,
@@ -127,17 +132,15 @@ def explain_tree(evidence: Evidence, iteration: int, tree: int) -> TreeAnswer:
         len(leaves),
         int(nodes["depth"].max()),
         float(np.nansum(splits["gain"], dtype=np.float64)),
-        {int(record["node"]): Split.of(record, trace) for record in greatest},
+        {int(record["node"]): Split.of(record, trace) for record in best},
         dict(Counter(leaves["stop_reason"].tolist()).most_common()),
         effect,
         notes,
-        evidence.class_of_tree(tree),
+        class_of_tree(trace, tree),
     )
 
 
-def _effect(
-    evidence: Evidence, trace: "Trace", iteration: int, tree: int, nodes: Records
-) -> Effect:
+def _effect(trace: "Trace", iteration: int, tree: int, nodes: Records) -> Effect:
     from glassboost.foundation.threads import thread_count
     from glassboost.objectives import Task, make_objective
     from glassboost.training.margins import add_trees
@@ -145,7 +148,8 @@ def _effect(
     assert trace.data is not None
     position = trace.get("position", iteration, tree)
     model, n_threads = trace.model, thread_count(None)
-    objective, task = make_objective(evidence.params(iteration)), Task(trace.data.meta, n_threads)
+    objective = make_objective(trace.resolved_params(iteration))
+    task = Task(trace.data.meta, n_threads)
     first = model.iteration_indptr[iteration]
     margin = trace.get("prediction", iteration).copy()
     add_trees(model, trace.data, margin, range(first, first + tree), n_threads)

@@ -108,7 +108,7 @@ function isInView({ round }) {
 
 function landmarks() {
   const marks = [];
-  if (drawn.parting) marks.push({ round: drawn.parting[0], name: "divergence", colour: RED });
+  if (drawn.divergence) marks.push({ round: drawn.divergence[0], name: "divergence", colour: RED });
   drawn.runs.forEach(({ best_round: round }, at) => {
     const name = `${drawn.runs.length > 1 ? `${"AB"[at]} ` : ""}best round`;
     if (round !== null) marks.push({ round, name, colour: GREY, dashed: at > 0 });

@@ -8,13 +8,13 @@ function sideText(node, left) {
   return `${node.feature} ${left ? node.left_test : node.right_test}`;
 }
 
-/** `way` holds the nodes from the root down to the one to show. */
-async function showNode(slot, tree, way, place) {
-  const node = way.at(-1);
-  const turns = way
+/** `path` holds the nodes from the root down to the one to show. */
+async function showNode(slot, tree, path, place) {
+  const node = path.at(-1);
+  const turns = path
     .slice(0, -1)
-    .map((above, at) => sideText(above, above.left === way[at + 1].node));
-  const share = percent(node.n_rows / Math.max(way[0].n_rows, 1));
+    .map((above, at) => sideText(above, above.left === path[at + 1].node));
+  const share = percent(node.n_rows / Math.max(path[0].n_rows, 1));
   const rivals = tree.rivals.filter((rival) => rival.node === node.node);
   const story = element(
     "div",
@@ -47,9 +47,10 @@ async function showNode(slot, tree, way, place) {
 function splitSentences(node) {
   const missing = `Missing values go to node ${node.default_left ? node.left : node.right}.`;
   const more = node.n_categories - node.categories.length;
+  const names = `${node.categories.join(", ")}${more ? ` and ${more} more` : ""}`;
   const rule = node.n_categories
-    ? `Node ${node.right} takes ${node.categories.join(", ")}${more ? ` and ${more} more` : ""}.`
-    : `Node ${node.left} takes the rows with ${splitText(node)}.`;
+    ? `Rows where ${node.feature} is one of ${names} go to node ${node.right}.`
+    : `Rows where ${splitText(node)} go to node ${node.left}.`;
   return [element("p", "", `${rule} ${missing}`)];
 }
 
@@ -61,7 +62,7 @@ function stopSentences(node, { round, tree }) {
   const isEvaluated = reason !== "max_depth" || node.feature !== null;
   const remedy = node.admitted_at !== null && [
     element("code", "", `${reason}=${node.admitted_at}`),
-    isEvaluated ? " would let it go on." : " would let it be evaluated.",
+    isEvaluated ? " would let growth go on." : " would let it be evaluated.",
   ];
   const command = `glassboost why RUN --round ${round} --tree ${tree} --node ${node.node} --data FILE`;
   return [

@@ -1,0 +1,139 @@
+"""Numeric labels that lie far from all others."""
+
+import math
+
+import numpy as np
+
+from glassboost.analysis.doctor import recorded
+from glassboost.analysis.doctor.findings import Finding, rounded
+from glassboost.analysis.view import Row, RunView
+from glassboost.foundation.arrays import Array, Doubles, Longs
+from glassboost.foundation.errors import listing
+from glassboost.foundation.record_types import PERCENTS
+
+_OUTLIER_CAUSES = "They dominate the loss, and may be in another unit or be a code for 'unknown'."
+
+
+def outlying_labels(run: RunView) -> Finding | None:
+    return _from_first_gradients(run) if run.is_redacted else _from_labels(run)
+
+
+def rows_text(rows: Longs) -> str:
+    if not len(rows):
+        return "the training rows of highest loss, which this trace does not name"
+    return f"training rows {listing(rows.tolist(), 5)}" + (
+        " in the evidence" if len(rows) > 5 else ""
+    )
+
+
+def _from_labels(run: RunView) -> Finding | None:
+    labels = recorded.labels(run)
+    rows = run.columns("worst_rows", dataset=None)
+    for column, label in enumerate(labels):
+        values = rows["label"].reshape(-1, len(labels))[:, column].astype(np.float64)
+        for side in (1, -1):
+            reach = _distance_to_outliers(run, label, side * (values - label["p50"]), side)
+            if reach is None:
+                continue
+            fence = label["p50"] + side * reach
+            suspects = rows["row"][side * (values - fence) > 0]
+            word, extreme = ("above", label["max"]) if side > 0 else ("below", label["min"])
+            which = f" of column {column}" if len(labels) > 1 else ""
+            return Finding(
+                "suspect-labels",
+                "warning",
+                f"Some labels{which} are outliers: they lie {word} {fence:.5g} and reach "
+                f"{extreme:.5g}, while half of all labels lie from {label['p25']:.5g} to "
+                f"{label['p75']:.5g}. {_OUTLIER_CAUSES}",
+                {"rows": suspects, "column": column, "fence": fence, "extreme": extreme},
+                f"Correct or drop the labels {word} {fence:.5g}, such as those of "
+                f"{rows_text(suspects)}. If they are real, use objective='reg:absoluteerror'.",
+                {f"drop_labels_{word}": fence},
+            )
+    return None
+
+
+def _from_first_gradients(run: RunView) -> Finding | None:
+    """A private trace has no percentiles of the labels, but has those of the first gradients."""
+    if run.objective != "reg:squarederror" or not _has_plain_first_gradient(run):
+        return None
+    lower, upper = recorded.summary(run, "gradient")["percentiles"][0][np.isin(PERCENTS, (25, 75))]
+    # Labels that are nearly all equal have no spread to compare with.
+    if not upper > lower:
+        return None
+    for side, word in ((1, "above"), (-1, "below")):
+        if (reach := _gap_in_first_gradients(run, upper - lower, side)) is not None:
+            n_spreads = rounded(reach / (upper - lower))
+            return Finding(
+                "suspect-labels",
+                "warning",
+                f"Some labels are outliers: they lie more than {n_spreads:g} interquartile ranges "
+                f"{word} the median. {_OUTLIER_CAUSES}",
+                {"rows": [], "column": 0, "side": word, "interquartile_ranges": n_spreads},
+                "Correct or drop those labels, which a private trace does not name. If they are "
+                "real, use objective='reg:absoluteerror'.",
+            )
+    return None
+
+
+def _gap_in_first_gradients(run: RunView, spread: float, side: int) -> float | None:
+    """The first gradients are the negated labels plus a constant, and have finer percentiles."""
+    levels = -side * recorded.summary(run, "gradient")["percentiles"][0][::-side].astype(np.float64)
+    distances = np.maximum(levels[PERCENTS >= 75] - levels[PERCENTS == 50], spread / 2)
+    # In a Pareto tail of index 2, no distance is more than 2.2 times the one before.
+    reach = _first_jump(distances, 4.5 if run.n_rows >= 1000 else 8)
+    # The gap may span two steps. From the 90th to the 99th percentile that tail grows 5 times.
+    # With 300 rows or more, chance seldom makes that 15 times.
+    if reach is None and run.n_rows >= 300 and distances[-1] > 15 * distances[-3]:
+        reach = _first_jump(distances[-3:], 3)
+    return reach
+
+
+def _distance_to_outliers(run: RunView, label: Row, worst: Doubles, side: int) -> float | None:
+    """Return the distance from the median at which outliers begin, or None if there are none.
+
+    An outlier is too far out even for a Pareto tail of index 2, the heaviest that has a variance.
+
+    worst : the distances of the rows of highest loss from the median
+    side : 1 to look above the median, -1 to look below
+    """
+    near, far = (label["p75"], label["p99"]) if side > 0 else (label["p25"], label["p1"])
+    near, far = abs(near - label["p50"]), abs(far - label["p50"])
+    spread = label["p75"] - label["p25"]
+    reach = None
+    if spread > 0 and run.objective == "reg:squarederror" and _has_plain_first_gradient(run):
+        reach = _gap_in_first_gradients(run, spread, side)
+    elif spread > 0:
+        reach = _first_jump(np.array([max(near, spread / 2), far]), 100)
+    elif side > 0 and run.objective == "count:poisson":
+        counts = np.array(recorded.dataset(run)["class_counts"])
+        reach = _first_jump(np.flatnonzero(counts[1:]) + 1.0, 10) or _first_jump(
+            np.array([1, far]), 100
+        )
+    if reach is not None or not far:
+        return reach
+    beyond = np.sort(worst[worst > far])[::-1]
+    steps, ranks = np.append(beyond, 2 * far), np.arange(1, len(beyond) + 1)
+    # In that tail, the k-th largest is r times the next with a chance of r^-2k.
+    ratios = steps[:-1] / steps[1:]
+    gaps = np.flatnonzero((ratios >= 2.5) & (2 * ranks * np.log(ratios) > 6))
+    if len(gaps):
+        return math.sqrt(steps[gaps[-1]] * steps[gaps[-1] + 1])
+    if spread > 0:
+        # Without a gap, the tail may still exceed the power law through the percentiles.
+        growth = math.log(far / max(near, spread / 2)) / math.log(25)
+        expected = far * np.maximum(run.n_rows / 100 / ranks, 1) ** max(growth, 0.25)
+        if (beyond > 2.5 * expected)[4:].any():
+            return float(2 * far)
+    return None
+
+
+def _first_jump(ascending: Array, factor: float) -> float | None:
+    """Return the middle of the first step of more than `factor` times."""
+    jumps = np.flatnonzero(ascending[1:] > factor * ascending[:-1])
+    return math.sqrt(ascending[jumps[0]] * ascending[jumps[0] + 1]) if len(jumps) else None
+
+
+def _has_plain_first_gradient(run: RunView) -> bool:
+    is_plain = not (recorded.weights(run) or recorded.offsets(run) or run.is_resumed)
+    return is_plain and len(recorded.labels(run)) == 1

@@ -1,0 +1,25 @@
+"""What a reader must know about a run before trusting an answer about it."""
+
+from glassboost.analysis.view.run import RunView
+from glassboost.trace.privacy import READING_NOTE
+
+# What to say if any of these quantities is a guess.
+_GUESSES = {
+    ("node",): "Node sums and gains are computed over all rows, and may differ from the trainer's.",
+    ("cuts",): "The splits that lost were searched on cuts that may differ from the trainer's.",
+    ("gamma", "min_child_weight", "max_depth"): "Stop reasons use inferred or default parameters.",
+}
+
+
+def caveats(run: RunView) -> list[str]:
+    guesses = [
+        text
+        for quantities, text in _GUESSES.items()
+        if any(run.certainty(quantity).is_guess for quantity in quantities)
+    ]
+    found = [" ".join(["glassboost did not train this model.", *guesses])] if guesses else []
+    if run.is_redacted:
+        found.append(READING_NOTE)
+    if not run.trace.complete:
+        found.append(f"The run is not complete: it is {run.trace.state}.")
+    return found
