@@ -278,3 +278,9 @@ def test_no_seed_noise_is_claimed_where_there_is_none_to_measure(tmp_path):
 
     assert str(study).endswith("The seed moves neither run.")
     assert str(broken).endswith("Some values are not finite, so there is no test.")
+
+
+def test_an_evaluation_set_keeps_its_name_in_the_effect(tmp_path):
+    result = compared(tmp_path, {"eta": 0.1}, train={"evals": [(matrix(), "no_missing")]})
+
+    assert "Effect: no_missing rmse" in str(result)

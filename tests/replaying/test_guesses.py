@@ -61,3 +61,17 @@ def test_many_equal_trees_show_that_the_column_samples_are_equal(replayed):
     first = gb.diff(*runs).first
 
     assert first.stage == "split" and first.iteration >= 2
+
+
+def test_with_sampled_rows_an_undeclared_alpha_is_not_stated_to_be_other_gradients(replayed):
+    X, y = table()
+    sampled = {"subsample": 0.7}
+    runs = [
+        replayed(*trained(params, X, y), BASE | sampled)[0]
+        for params in (sampled, sampled | {"alpha": 2})
+    ]
+
+    first = gb.diff(*runs).first
+
+    assert first.is_guess
+    assert "regularisation would look the same" in first.cause
