@@ -69,7 +69,7 @@ def private_model_file(trace: "Trace") -> Path:
     from glassboost.model import files
 
     path = model_beside(trace.path)
-    if not path.is_file() or trace.manifest["origin"] != "training":
+    if not path.is_file() or trace.is_replayed:
         raise GlassboostError(
             f"The trace in {trace.path} is private, so it holds no model. This needs the one "
             f"that `glassboost train` saves beside it, as {path.name}."
@@ -78,7 +78,7 @@ def private_model_file(trace: "Trace") -> Path:
     last = [model.trees[at] for at in model.tree_range(max(model.n_rounds - 1, 0), model.n_rounds)]
     features = [feature for tree in last for feature in tree.feature[tree.left >= 0].tolist()]
     recorded = trace.select("nodes", iteration=stop - 1, stop_reason="")["feature"].to_pylist()
-    run_id = trace.manifest["details"].get(_RUN_ID, "")
+    run_id = trace.details.get(_RUN_ID, "")
     if (model.attributes.get(_RUN_ID), model.n_rounds, features) != (run_id, stop, recorded):
         raise GlassboostError(
             f"{path} is the model of another run than the one in {trace.path}, or was not saved "

@@ -86,7 +86,8 @@ _MANIFEST: dict[str, Any] = {
     "first_iteration": _COUNT,
     "n_iterations": _COUNT,
     "custom_objective": bool,
-    "params": _PARAMS,
+    # `formulas` was added within format version 1, so a trace may lack it.
+    "params": {name: spec for name, spec in _PARAMS.items() if name != "formulas"},
     "schema": {
         "n_columns": range(MAX_COLUMNS + 1),
         "names": (NoneType, [_is_text]),

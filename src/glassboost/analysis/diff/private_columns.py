@@ -86,7 +86,7 @@ def _cutting_rule(run: RunView) -> object:
     """Runs with equal rules cut equal columns alike. Weights may differ unseen."""
     if run.meta_profiles("weight"):
         return run.name
-    return run.params()["max_bin"], run.trace.origin, run.trace.manifest["rules_version"]
+    return run.params()["max_bin"], run.trace.origin, run.trace.rules_version
 
 
 def _places_among_shared(run: RunView, other: RunView) -> list[Any]:
