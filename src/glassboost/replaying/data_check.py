@@ -114,4 +114,4 @@ def _meta_differences(
 
 def _columns(trace: Trace, columns: Sequence[int] | Any) -> str:
     names = [trace.schema.name(int(column)) for column in columns]
-    return f"column{'s' * (len(names) > 1)} {listing(names, limit=10)}"
+    return f"{'columns' if len(names) > 1 else 'column'} {listing(names, limit=10)}"
