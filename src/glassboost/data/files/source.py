@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from glassboost.data.files.cells import column_key, tidy
-from glassboost.data.schema import CategoryNames, listing
+from glassboost.data.schema import CategoryNames
 from glassboost.foundation.arrays import Doubles, Longs
-from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.errors import GlassboostError, did_you_mean, listing
 
 _CELLS_A_BATCH = 1_000_000
 # What pandas calls an index with no name, in a CSV file that it read again and in Parquet.
