@@ -1,1 +1,1 @@
-"""Rebuild the inside of a run from its model and its data."""
+"""Record a trace of a finished run from its saved model and its training data."""

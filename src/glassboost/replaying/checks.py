@@ -1,4 +1,4 @@
-"""Compare each number that a model stores with the one that its data gives."""
+"""Compare the node statistics that a model stores with those recomputed from its data."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +11,11 @@ from glassboost.grow.builder import BuiltRound
 from glassboost.replaying.trees import joined, joined_left
 
 TABLE = "checks"
-# `weight` is an inner node's Newton step. It helps to tell wrong gradients from wrong parameters.
+# `cover` is a node's hessian sum. `weight` is an inner node's Newton step, which helps to
+# distinguish wrong gradients from wrong parameters.
 QUANTITIES = ("cover", "gain", "leaf", "weight")
-# Each quantity is its distance from the stored number, in tolerances; NaN where there is none.
+# One record for each node. A quantity holds |stored - replayed| / allowed error, so at most 1 means
+# that the two agree. It is NaN if there is nothing to compare.
 CHECK = np.dtype(
     [*[(name, "i4") for name in ("iteration", "tree", "node")], *[(q, "f4") for q in QUANTITIES]]
 )
@@ -23,8 +25,8 @@ class Tolerance(NamedTuple):
     """How far a library's sum of gradients or hessians may be from the exact one.
 
     of_sum : as a share of the sum, for the library's rounding
-    per_row : for each row, as a share of the largest value of any row. Another implementation
-        of `exp` moves every gradient that much.
+    per_row : the error that each row may add, as a share of the largest value of any row. It
+        allows for a different implementation of `exp`.
     """
 
     of_sum: float
@@ -33,12 +35,12 @@ class Tolerance(NamedTuple):
 
 @dataclass(eq=False)
 class NodeStats:
-    """The replayed and the stored numbers of some trees' nodes, tree after tree.
+    """The replayed and the stored statistics of the nodes of several trees, concatenated.
 
     Sums, values and weights are (nodes, tree outputs). The other fields are (nodes,).
 
-    left : the left child's place in these arrays, or -1
-    n_rows, grad, hess, replayed_value : what the data gives
+    left : the left child's index in these arrays, or -1
+    n_rows, grad, hess, replayed_value : recomputed from the data
     cover, value, base_weight : what the model stores
     max_row_hess : about the largest hessian of any row in the node's tree
     checks : `CHECK` records
@@ -60,7 +62,7 @@ class NodeStats:
         return self.left < 0
 
     def agrees(self, *quantities: str) -> bool:
-        """Whether all stored numbers of these kinds agree. A kind that the file lacks agrees."""
+        """Whether these quantities agree in all nodes. Those that the file lacks are skipped."""
         return not any((self.checks[name] > 1).any() for name in quantities)
 
     @classmethod
@@ -89,10 +91,11 @@ def compare_round(
     cover, value, base_weight = (joined(trees, name) for name in ("cover", "value", "base_weight"))
     is_leaf = left < 0
 
-    # A fixed-point scale is chosen from the largest magnitude, which can so be recovered from it.
+    # The grower chose each fixed-point scale from the largest gradient or hessian of any row.
+    # Invert that choice to get the largest magnitude approximately.
     largest = 2.0 ** (62 - int(n_rows[0]).bit_length()) / scales
     slack = tolerance.of_sum * np.abs(sums) + tolerance.per_row * n_rows[:, None, None] * largest
-    # How far an error of `slack` in the sums can move a weight, a score and a gain.
+    # `slack` is the allowed error of the sums. Propagate it to the weights, scores and gains.
     size, curvature = np.abs(weight), np.maximum(np.abs(hess) + reg_lambda, 1e-16)
     weight_slack = (slack[:, :, 0] + size * slack[:, :, 1]) / curvature
     score_slack = (size * curvature * weight_slack).sum(axis=1)
@@ -118,11 +121,11 @@ def compare_round(
 
 
 def gradients_agree(checks: Records) -> bool:
-    """Whether these nodes were fitted to the replay's gradients, on all of their rows.
+    """Whether the model's nodes were trained on the gradients that the replay computed.
 
-    Covers confirm the hessians. Gains, leaves and weights each confirm the gradients, but they also
-    depend on rules that a release may have changed. So it is enough if most nodes have one of the
-    three that agrees.
+    All covers must agree, which confirms the hessians. A gain, leaf or weight that agrees confirms
+    a node's gradients. But these three also depend on rules that differ between releases, so it is
+    enough that half of the nodes, or half of the splits, are confirmed.
     """
     confirmed = (checks["gain"] <= 1) | (checks["leaf"] <= 1) | (checks["weight"] <= 1)
     is_split = np.isnan(checks["leaf"])
@@ -133,17 +136,18 @@ def gradients_agree(checks: Records) -> bool:
 def some_rows_differ(checks: Records) -> bool:
     """Whether a root disagrees while nodes below it agree, which means that some rows differ.
 
-    Wrong parameters cannot cause that: a regulariser moves small nodes most, and constraints do
+    Wrong parameters cannot cause that: a regulariser changes small nodes most, and constraints do
     not apply to the root.
     """
     is_root = checks["node"] == 0
-    is_off = is_root & (checks["weight"] > 1) & (checks["gain"] > 1)
+    is_wrong_root = is_root & (checks["weight"] > 1) & (checks["gain"] > 1)
     trees = np.cumsum(is_root)
     return bool(
-        np.isin(trees[is_off], trees[(checks["weight"] <= 1) | (checks["leaf"] <= 1)]).any()
+        np.isin(trees[is_wrong_root], trees[(checks["weight"] <= 1) | (checks["leaf"] <= 1)]).any()
     )
 
 
 def _distance(stored: Array, replayed: Array, slack: Array) -> Doubles:
+    """Return the difference as a multiple of the allowed error `slack`. NaN counts as huge."""
     distance = np.abs(stored.astype(np.float64) - replayed) / np.maximum(slack, 1e-30)
     return np.minimum(np.nan_to_num(distance, nan=np.inf), 1e30)

@@ -17,8 +17,8 @@ _MAX_CODE = 2**16
 def in_model_order(data: DMatrix, schema: Schema) -> DMatrix:
     """Return the columns that the model's `schema` names, in its order.
 
-    `data` is returned unchanged, for the caller's checks to judge, if either has no names, if it
-    lacks a column, or if it is no matrix.
+    `data` is returned unchanged if it or the model has no column names, if it lacks a column, or
+    if it is not a `DMatrix`. The caller checks those cases.
     """
     if not isinstance(data, DMatrix):
         return data
@@ -42,7 +42,7 @@ def joint_schema(model: Model, given: Schema) -> Schema:
         types[column] = "c"
     for column in split_as_numbers:
         types[column] = "float" if types[column] == "c" else types[column]
-    # Plain text has no codes of its own. Sorted ones are tried, and the replay checks them.
+    # A text column has no category codes. Number the names in sorted order; the replay checks it.
     numbered = replace(given, declared={**given.categories, **given.declared})
     names = dict(names_in_model_codes(numbered, own).categories)
     for column, known in given.categories.items():
@@ -59,7 +59,11 @@ def joint_schema(model: Model, given: Schema) -> Schema:
 
 
 def with_numbers_as_codes(model: Model) -> Iterator[Model]:
-    """Categories named 0, 2 and 5 get the codes 0, 1 and 2. Yield the model with 0, 2 and 5."""
+    """Yield a variant of the model in which each integer category is its own code.
+
+    Categories named 0, 2 and 5 normally get the codes 0, 1 and 2. In the variant they get 0, 2 and
+    5. Nothing is yielded if no column would change.
+    """
     schema = model.schema
     as_codes = {
         column: tuple(range(int(names[-1]) + 1))

@@ -85,7 +85,7 @@ def _differences(
 def _private_differences(
     trace: Trace, data: DMatrix, profiler: Profiler, recorded: dict[str, Any]
 ) -> Iterator[str]:
-    """Check the training set, whose own digests are the key of a private trace's."""
+    """Yield what differs from a private trace, whose digests are keyed by the training data."""
     if profiler.n_rows != recorded["n_rows"]:
         yield f"it has {profiler.n_rows:,} rows, and the run had {recorded['n_rows']:,}"
     found = profiler.dataset(data.is_sparse)

@@ -1,4 +1,7 @@
-"""Fit `eta` and the regularisers to a model's stored numbers. The caller must test each fit."""
+"""Estimate `eta` and the regularisers from the node statistics that a model stores.
+
+G and H are a node's sums of gradients and hessians. The caller must test each estimate.
+"""
 
 import numpy as np
 
@@ -6,19 +9,20 @@ from glassboost.foundation.arrays import Bools, Doubles
 from glassboost.foundation.params import Params, Settings
 from glassboost.replaying.checks import NodeStats
 
+# The largest relative error that any equation of an accepted fit may have.
 _MAX_RESIDUAL = 1e-4
-# A fit cannot tell regularisers apart that are closer than this.
+# A fit cannot distinguish two values of a regulariser that are closer than this.
 _REGULARISER_NOISE = 2e-3
 
 
 def from_leaves(stats: NodeStats, params: Params) -> Settings:
     """Fit the leaves as Newton steps: leaf = -eta * (G - sign(G) * alpha) / (H + lambda).
 
-    Multiplied out, that is linear in lambda, eta and eta * alpha.
+    Multiplied by (H + lambda), the equation is linear in lambda, eta and eta * alpha.
     """
     is_leaf = np.broadcast_to(stats.is_leaf[:, None], stats.value.shape)
-    free, largest = _unclipped(stats.value, is_leaf)
-    value, grad, hess = stats.value[free], stats.grad[free], stats.hess[free]
+    unclipped, largest = _unclipped(stats.value, is_leaf)
+    value, grad, hess = stats.value[unclipped], stats.grad[unclipped], stats.hess[unclipped]
     fit = _solve([value, grad, -np.sign(grad)], -value * hess)
     if fit is None or fit[1] <= 0:
         return {}
@@ -32,13 +36,14 @@ def from_leaves(stats: NodeStats, params: Params) -> Settings:
 
 
 def from_inner_weights(stats: NodeStats, params: Params) -> Settings:
-    """For objectives whose leaves are not Newton steps, although the inner nodes' weights are.
+    """Fit the regularisers to the weights of the inner nodes.
 
-    `eta` comes from the ratio of the stored leaves to the replayed ones.
+    Some objectives replace the Newton steps in the leaves, but not in the inner nodes. `eta` comes
+    from the ratio of the stored leaves to the replayed ones.
     """
     is_split = np.broadcast_to(~stats.is_leaf[:, None], stats.grad.shape)
-    free, _ = _unclipped(stats.base_weight, is_split)
-    weight, grad, hess = stats.base_weight[free], stats.grad[free], stats.hess[free]
+    unclipped, _ = _unclipped(stats.base_weight, is_split)
+    weight, grad, hess = stats.base_weight[unclipped], stats.grad[unclipped], stats.hess[unclipped]
     fit = _solve([weight, -np.sign(grad)], -weight * hess - grad)
     fitted = {} if fit is None else _rounded(reg_lambda=fit[0], reg_alpha=fit[1])
     usable = stats.is_leaf[:, None] & (stats.replayed_value != 0)
@@ -51,7 +56,7 @@ def from_inner_weights(stats: NodeStats, params: Params) -> Settings:
 def rescheduled_eta(stats: NodeStats, eta: float) -> float | None:
     """Return the `eta` of a round whose covers and gains agree, but whose leaves do not.
 
-    It takes two leaves that are not 0, because any single leaf fits some `eta`.
+    At least two leaves must be non-zero, because some `eta` always fits a single leaf.
     """
     replayed = stats.replayed_value[stats.is_leaf].astype(np.float64)
     stored = stats.value[stats.is_leaf].astype(np.float64)
@@ -61,10 +66,11 @@ def rescheduled_eta(stats: NodeStats, eta: float) -> float | None:
 
 
 def from_stored_numbers(stats: NodeStats, params: Params) -> Settings:
-    """Fit `eta` and `lambda` without the data, which is needed when rows were sampled.
+    """Fit `eta` and `lambda` from the model alone. This also works if rows were sampled.
 
-    A node's weight x (cover + lambda) is minus its gradient sum, so a parent's equals the sum of
-    its children's. A leaf's weight is its value / eta.
+    In each node, weight * (cover + lambda) = -G, and a parent's G is the sum of its children's. A
+    leaf's weight is its value / eta. So each split gives one linear equation in three unknowns:
+    lambda, 1 / eta and lambda / eta.
     """
     parents = np.flatnonzero(~stats.is_leaf)
     if stats.value.shape[1] > 1:
@@ -80,7 +86,7 @@ def from_stored_numbers(stats: NodeStats, params: Params) -> Settings:
         of_children(leaf * stats.cover),
         of_children(leaf),
     ]
-    # Each side is a small difference of large float32 numbers, so errors are relative to those.
+    # Both sides are small differences of large float32 terms. Measure errors against those terms.
     fit = _solve(
         columns, weighted[parents] - of_children(weighted), 0.05 * of_children(np.abs(weighted))
     )
@@ -91,7 +97,10 @@ def from_stored_numbers(stats: NodeStats, params: Params) -> Settings:
 
 
 def differing(fitted: Settings, params: Params) -> Settings:
-    """Return the fitted values that contradict `params`. 0 does not contradict a tiny value."""
+    """Return the fitted values that differ from `params`.
+
+    A regulariser that is fitted as 0 counts as equal to one within `_REGULARISER_NOISE` of 0.
+    """
     return {
         name: value
         for name, value in fitted.items()
@@ -101,9 +110,10 @@ def differing(fitted: Settings, params: Params) -> Settings:
 
 
 def _unclipped(values: Doubles, chosen: Bools) -> tuple[Bools, float]:
-    """Return which `chosen` values are neither 0 nor the largest, which may have been clipped.
+    """Return a mask of the `chosen` values that cannot have been clipped, and the clipping limit.
 
-    Also return that largest size if several values have it, as with `max_delta_step`, or else 0.
+    The mask leaves out zeros and the values of the largest magnitude. If several values share that
+    magnitude, as with `max_delta_step`, it is the limit. Otherwise the limit is 0.
     """
     sizes = np.where(chosen, np.abs(values), 0)
     is_largest = sizes >= sizes.max() * (1 - 1e-6)
@@ -113,7 +123,11 @@ def _unclipped(values: Doubles, chosen: Bools) -> tuple[Bools, float]:
 def _solve(
     columns: list[Doubles], target: Doubles, min_size: Doubles | float = 0.0
 ) -> Doubles | None:
-    """Solve by least squares. Return None unless there are spare equations and all of them hold."""
+    """Solve a linear system by least squares, or return None if the solution is not reliable.
+
+    There must be more equations than unknowns, and all must hold. Each equation's error is relative
+    to the size of its terms, or to `min_size` if that is larger.
+    """
     matrix = np.column_stack(columns).astype(np.float64)
     if len(matrix) <= len(columns) or not (np.isfinite(matrix).all() and np.isfinite(target).all()):
         return None
@@ -125,7 +139,11 @@ def _solve(
 
 
 def _rounded(**values: float) -> Settings:
-    """Round to three digits, as a user would have typed, and to 0 within the fit's noise."""
+    """Round each value to what a user probably typed.
+
+    That is three significant digits if they are close enough, and otherwise six. A value that is
+    negative, or within the fit's noise of 0, becomes 0.
+    """
     rounded = {}
     for name, value in values.items():
         noise = _REGULARISER_NOISE if name.startswith("reg_") else 0

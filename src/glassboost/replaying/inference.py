@@ -1,6 +1,7 @@
-"""Choose the parameters to replay with: those given, unless the model's numbers need others.
+"""Choose the parameters of a replay: the given ones, unless the model contradicts them.
 
-Each candidate plan is tested by replaying the model's first rounds.
+Each candidate plan is tested by replaying the first rounds and comparing the results with the node
+statistics that the model stores: covers (hessian sums), gains and leaf values.
 """
 
 import warnings
@@ -32,16 +33,16 @@ _TRIAL_ROUNDS_OF_DART = 10
 
 
 def infer_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatrix) -> ReplayPlan:
-    """Return the first plan that gives the model's stored numbers, or else the likeliest."""
+    """Return the first plan that reproduces the stored statistics, or else the most likely one."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GlassboostWarning)  # The real replay will give them.
         plan, stats = _fit_leaf_params(_first_plan(adapter, model, given, data), data)
         if gradients_agree(stats.checks):
-            plan = _without_false_subsample(plan, stats)
+            plan = _reset_unused_subsample(plan, stats)
         else:
             plan = (
                 _try_other_release(plan, data)
-                or _try_other_readings(plan, stats, data)
+                or _try_other_interpretations(plan, stats, data)
                 or _infer_without_gradients(plan, stats)
             )
         if plan.drops_trees:
@@ -51,7 +52,7 @@ def infer_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatrix
 
 
 def _first_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatrix) -> ReplayPlan:
-    """Take the given parameters as they are, except for limits that the trees exceed."""
+    """Start from the given parameters, and add what the trees show, such as their depth."""
     params, trees = adapter.resolve_params(model, given.settings), model.trees
     max_bin = data.max_bin or given.settings.get("max_bin")
     own_cuts = data.cuts(max_bin, thread_count(params.nthread), model.schema)
@@ -62,6 +63,7 @@ def _first_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatri
         inferred["max_depth"] = 0 if is_unlimited else depth
     if "cover" not in model.lacks and "min_child_weight" not in given.settings:
         child_covers = np.concatenate([tree.cover[1:] for tree in trees])
+        # The factor allows for rounding in the stored covers.
         if child_covers.min(initial=np.inf) < 0.999 * params.min_child_weight:
             inferred["min_child_weight"] = 0.0
     inferred |= adapter.infer_from_splits(model, given, data, own_cuts)
@@ -69,7 +71,7 @@ def _first_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatri
 
 
 def _trial(plan: ReplayPlan, data: DMatrix, max_rounds: int) -> NodeStats:
-    """Replay the first rounds. Of dart only one, as the second may already drop a tree."""
+    """Replay the first rounds. For dart replay only one, as the second may drop a tree."""
     session, rounds = Session(plan, data), list[NodeStats]()
     n_rounds = 1 if plan.drops_trees else min(plan.model.n_rounds, max_rounds)
     while len(rounds) < n_rounds and sum(len(stats.left) for stats in rounds) < _TRIAL_NODES:
@@ -80,7 +82,7 @@ def _trial(plan: ReplayPlan, data: DMatrix, max_rounds: int) -> NodeStats:
 def _fit_leaf_params(
     plan: ReplayPlan, data: DMatrix, max_rounds: int = _TRIAL_ROUNDS
 ) -> tuple[ReplayPlan, NodeStats]:
-    """If covers agree but leaves or gains do not, look for the parameters at which they do."""
+    """If covers agree but leaves or gains do not, fit `eta` and the regularisers again."""
     stats = _trial(plan, data, max_rounds)
     if stats.agrees("leaf", "gain") or not stats.agrees("cover"):
         return plan, stats
@@ -93,15 +95,22 @@ def _fit_leaf_params(
     return plan, stats
 
 
-def _without_false_subsample(plan: ReplayPlan, stats: NodeStats) -> ReplayPlan:
-    """If the hessian sums match all rows, too many for chance, the rows were not subsampled."""
+def _reset_unused_subsample(plan: ReplayPlan, stats: NodeStats) -> ReplayPlan:
+    """Set `subsample` to 1 if the covers include all rows, and chance cannot explain that.
+
+    The caller has checked that the covers agree. `share**n_rows` is the probability that sampling
+    keeps every row.
+    """
     share, n_rows = plan.params.subsample, int(stats.n_rows[stats.is_leaf].sum())
-    is_false = share < 1 and share**n_rows < 1e-9 and "cover" not in plan.model.lacks
-    return plan.with_inferred({"subsample": 1.0}) if is_false else plan
+    is_unused = share < 1 and share**n_rows < 1e-9 and "cover" not in plan.model.lacks
+    return plan.with_inferred({"subsample": 1.0}) if is_unused else plan
 
 
 def _try_other_release(plan: ReplayPlan, data: DMatrix) -> ReplayPlan | None:
-    """The release that saved a model need not be the one that trained it, or all of its rounds."""
+    """Try the formulas of another release of the library.
+
+    The release that saved a model may differ from the release that trained some or all rounds.
+    """
     params = plan.params
     release = plan.adapter.other_release(params)
     if release is None or params.subsample < 1:
@@ -117,7 +126,11 @@ def _try_other_release(plan: ReplayPlan, data: DMatrix) -> ReplayPlan | None:
 
 
 def _find_round_of_change(plan: ReplayPlan, change: Settings, data: DMatrix) -> dict[int, Settings]:
-    """Return `change` under the first round that `plan` does not fit, if `change` fits that one."""
+    """Find the round in which training switched to the settings `change`.
+
+    Return {round: change} for the first round that `plan` does not reproduce, if `change`
+    reproduces it. Otherwise return {}.
+    """
     session = Session(plan, data)
     for iteration in range(plan.model.n_rounds):
         trees = trees_of(plan.model, iteration)
@@ -130,12 +143,14 @@ def _find_round_of_change(plan: ReplayPlan, change: Settings, data: DMatrix) -> 
     return {}
 
 
-def _try_other_readings(plan: ReplayPlan, stats: NodeStats, data: DMatrix) -> ReplayPlan | None:
-    """Try other category codes, objectives and intercepts, where the file leaves them open."""
+def _try_other_interpretations(
+    plan: ReplayPlan, stats: NodeStats, data: DMatrix
+) -> ReplayPlan | None:
+    """Try other category codes, objectives and intercepts, where the model file is ambiguous."""
     adapter, read = plan.adapter, plan.model
     looks_sampled = not stats.agrees("cover") and subsampling.sampled_share(stats) is not None
-    # If the objective is unknown that proves nothing: logistic hessians start at a quarter, so
-    # they look like a sample of squared error's.
+    # Covers that look sampled count only if the objective is known: logistic hessians start near
+    # 0.25, so they look like a 25% sample of squared error's hessians, which are 1.
     if plan.params.subsample < 1 or (looks_sampled and "objective" not in read.lacks):
         return None
     for model in chain(with_numbers_as_codes(read), adapter.other_readings(read, plan.given)):
@@ -154,7 +169,7 @@ def _try_other_readings(plan: ReplayPlan, stats: NodeStats, data: DMatrix) -> Re
 
 
 def _infer_without_gradients(plan: ReplayPlan, stats: NodeStats) -> ReplayPlan:
-    """Infer what can be known when the replay's gradient sums are not the model's."""
+    """Estimate `subsample`, `eta` and `lambda` when the replay's gradient sums do not agree."""
     given = plan.given.settings
     share = None if stats.agrees("cover") else subsampling.sampled_share(stats)
     if share and "subsample" not in given:
@@ -167,11 +182,15 @@ def _infer_without_gradients(plan: ReplayPlan, stats: NodeStats) -> ReplayPlan:
 
 
 def _recover_drops(plan: ReplayPlan, data: DMatrix) -> ReplayPlan:
-    """Two histories can end in the same weights, and a dump has none, so the gradients decide."""
+    """Find which trees dart dropped in each round.
+
+    Two different histories of drops can give the same final tree weights, and a dump has no
+    weights. So each history is tested by comparing the gradients.
+    """
     model, has_weights = plan.model, "weight" not in plan.model.lacks
     for drops, weights in plan.adapter.drop_histories(model, plan.params, plan.library_params):
         if has_weights and not _drops_fit(plan, data, drops[:1]):
-            # Even round 0 is off, as with sampled rows, so gradients cannot choose a history.
+            # Round 0 already disagrees (rows may be sampled), so no history can be tested.
             return replace(plan, drops=drops)
         if _drops_fit(plan, data, drops[:_TRIAL_ROUNDS_OF_DART]):
             if not has_weights:

@@ -1,4 +1,4 @@
-"""`open_trace`, which joins a stored trace with the data that it was recorded on."""
+"""Open a stored trace, optionally with the data that it was recorded on."""
 
 import os
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""How a model is taken to have been trained, and so how it is replayed."""
+"""The assumptions about a model's training that a replay uses."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,12 +12,12 @@ from glassboost.replaying.sources.protocol import Adapter, GivenParams
 
 @dataclass(frozen=True, eq=False)
 class ReplayPlan:
-    """A model with all else that is needed to replay it.
+    """A model with everything else that is needed to replay it.
 
-    cuts : they include each of the model's thresholds
+    cuts : the bin edges, which include each of the model's thresholds
     inferred : the parameters that were worked out from the model. They override `given`.
     drops : what dart dropped in each round, if that could be recovered
-    changes : the parameters that change during training, by the round in which they do
+    changes : the parameters that change during training, keyed by the round of the change
     """
 
     adapter: Adapter

@@ -1,6 +1,6 @@
-"""Decide how well each keyword and parameter of a replayed trace is known.
+"""Decide how well each kind of event (keyword) and each parameter of a replay is known.
 
-The words are those of `Trace.provenance`: "recorded", "verified", "inferred" and "unknown".
+The levels are those of `Trace.provenance`: "recorded", "verified", "inferred" and "unknown".
 """
 
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _FROM_SUMS = ("node", "tree")
 _FROM_CUTS = ("cuts", "quantile_sketch", "bin_counts")
 _FROM_SEARCH = ("histogram", "split_candidates", "best_candidates")
 _COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
-# The stored quantity that depends on each parameter, and so verifies it by agreeing.
+# For each parameter, a stored quantity that depends on it. If that agrees, it is verified.
 _VERIFIED_BY = {
     "eta": "leaf",
     **dict.fromkeys(("subsample", "formulas"), "cover"),
@@ -28,10 +28,10 @@ _VERIFIED_BY = {
 
 
 class Fit(NamedTuple):
-    """How well the data gives a model's stored numbers.
+    """How well the data reproduces the node statistics that a model stores.
 
     confirmed_rounds : the rounds whose trees were fitted to the replay's gradients
-    is_complete : that holds for every round and every row
+    is_complete : all rounds are confirmed, and there is no sign that some rows differ
     is_sampled : the sums differ as they would if each tree had a random sample of the rows
     """
 
@@ -74,9 +74,12 @@ def of_keywords(plan: ReplayPlan, fit: Fit, has_true_cuts: bool) -> dict[str, st
 
 
 def of_parameters(plan: ReplayPlan, fit: Fit, checks: Records) -> dict[str, str]:
-    """Most parameters only rule splits out, so no stored number can verify them."""
+    """Return how well each parameter is known.
+
+    Most parameters only forbid some splits, so no stored statistic can verify them.
+    """
     model, settings = plan.model, plan.settings
-    # A user who gives any parameters is taken to have left out only those at their defaults.
+    # If the user gave any parameters, assume that the others had their default values.
     known = {
         name: "inferred" if plan.given.settings or name in plan.inferred else "unknown"
         for name in Params.__annotations__

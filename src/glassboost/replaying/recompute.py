@@ -47,7 +47,10 @@ def attach_data(
 
 
 class Recomputer:
-    """Reading rounds in ascending order is fastest, as each continues from the last margins."""
+    """Recomputes a trace's arrays on request.
+
+    Reading rounds in ascending order is fastest, as each continues from the last margins.
+    """
 
     def __init__(
         self,

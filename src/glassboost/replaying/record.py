@@ -13,7 +13,7 @@ class Agreement(NamedTuple):
 
 
 class Disagreement(NamedTuple):
-    """A stored number that the data does not give. `quantity` is "cover", "gain" or "leaf"."""
+    """A stored "cover", "gain" or "leaf" (the `quantity`) that the data does not reproduce."""
 
     iteration: int
     tree: int
@@ -28,7 +28,7 @@ class Disagreement(NamedTuple):
 class ReplayRecord:
     """The facts that the other tools need in order to judge a replayed run.
 
-    library : whose model it is, by the name of its package in `sources`
+    library : the library that the model comes from, named as its package in `sources`
     writer_version : the release of that library that saved the model, if the file says
     lacks : the fields of `Model` and `Tree` that the file did not hold, such as "cover"
     given : the names of the parameters that were given, and not contradicted by the model

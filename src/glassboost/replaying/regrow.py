@@ -2,7 +2,7 @@
 
 Training has no hidden state, so a round follows from the trees before it, the data, the cuts and
 the parameters. Recomputing an array, evaluating a leaf at `max_depth`, retraining on other seeds
-and replaying a saved model all rest on that.
+and replaying a saved model all depend on that.
 """
 
 import warnings

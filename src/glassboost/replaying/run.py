@@ -1,4 +1,4 @@
-"""`replay`: a model and its data go in, and a trace comes out."""
+"""`replay`: record a trace from a saved model and its training data."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence

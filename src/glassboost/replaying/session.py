@@ -20,9 +20,9 @@ from glassboost.training.arguments import Evals
 
 
 class Session:
-    """Starts after the first `first_round` rounds of the plan's model.
+    """Replays the plan's model round by round, starting at `first_round`.
 
-    follows_schedule : change `eta` in a round whose leaves are all off by one factor
+    follows_schedule : change `eta` in a round whose leaves all differ by the same factor
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Session:
     ) -> Iterator[None]:
         """Send events to `listeners`, but none of sampled rows or columns, which are not known.
 
-        scored : the names of further evaluation sets, of which there are only scores
+        scored : the names of evaluation sets for which there are scores but no data
         """
         params = self.trainer.params
         fractions = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)

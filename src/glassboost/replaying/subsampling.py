@@ -1,4 +1,4 @@
-"""Tell a model that was trained on random samples of the rows from one trained on other data."""
+"""Decide whether a model's sums differ because of `subsample` or because of other data."""
 
 import numpy as np
 
@@ -7,7 +7,10 @@ from glassboost.replaying.checks import NodeStats
 
 
 def sampled_share(stats: NodeStats) -> float | None:
-    """Return the share of the rows that the covers hold, if they look like a random sample's."""
+    """Estimate the share of the rows that was sampled, from the stored covers.
+
+    Return None if the covers do not look like those of a random sample.
+    """
     hess, leaves = stats.hess.sum(axis=1), stats.is_leaf & (stats.n_rows > 0)
     if not (hess[leaves] > 0).all() or (stats.cover > hess * 1.0001).any():
         return None
@@ -16,15 +19,17 @@ def sampled_share(stats: NodeStats) -> float | None:
         return None
     per_row, n_rows = hess[leaves] / stats.n_rows[leaves], stats.n_rows[leaves]
     counts = stats.cover[leaves] / per_row
+    # If all rows have the same hessian, each cover must be that of a whole number of rows.
     if np.allclose(per_row, per_row[0]) and not np.allclose(counts, counts.round(), 1e-6, 0.01):
         return None
     variances = (counts - share * n_rows) ** 2 / (n_rows * share * (1 - share))
-    # Above 1 where hessians vary among a leaf's rows, and since splits were fitted to the sample.
+    # For a binomial sample the mean is about 1. It is higher if hessians vary within a leaf, and
+    # because the splits were fitted to the sample.
     return share if 0.1 < variances.mean() < 8 else None
 
 
 def roundest_subsample(share: float, stats: NodeStats) -> float:
-    """Return the roundest `subsample` that could give this share, so that seeds agree on it."""
+    """Round `share` as far as sampling noise allows, so that different seeds give one value."""
     spread = np.sqrt(share * (1 - share) / stats.n_rows[stats.is_leaf].sum())
     rounded = (round(round(share / step) * step, 2) for step in (0.1, 0.05, 0.01))
     return next(

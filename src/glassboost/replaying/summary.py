@@ -1,4 +1,4 @@
-"""What a replay established, in a few lines."""
+"""A short text about a replay: what it verified, what it inferred and what is unknown."""
 
 import json
 from collections import defaultdict

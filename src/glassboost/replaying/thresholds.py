@@ -1,4 +1,4 @@
-"""The cuts to replay on. A model holds only those that it used, as its thresholds."""
+"""Reconstruct the cuts (bin edges) for a replay. A model holds only those that it split at."""
 
 import numpy as np
 

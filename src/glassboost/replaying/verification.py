@@ -19,10 +19,12 @@ _ROUNDS_TESTED_FOR_SAMPLING = 3
 
 
 class Verification:
-    """Until `finish`, the recorders' manifests say that nothing is verified.
+    """Collects each round's checks, and writes the result to the recorders' manifests.
 
-    origin : the manifest's word for where the run comes from
-    has_true_cuts : the plan's cuts are the trainer's own, not stand-ins
+    Until `finish` is called, the manifests say that nothing is verified.
+
+    origin : the value of `origin` in the manifest, such as "replay"
+    has_true_cuts : the plan has the bin edges that training used, not reconstructed ones
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class Verification:
         _warn_of_disagreement(self._plan, checks, is_sampled)
 
     def _is_sampled(self) -> bool:
+        """Whether row subsampling explains why the first rounds' sums differ from the model's."""
         stats, params = NodeStats.join(self._first_rounds), self._plan.params
         if not subsampling.is_random_sample(stats, params):
             return False
@@ -64,6 +67,7 @@ class Verification:
         )
 
     def _annotate(self, checks: Records, fit: provenance.Fit) -> None:
+        """Write into each manifest how well each parameter and each kind of event is known."""
         plan = self._plan
         for recorder in self._recorders:
             known = provenance.of_parameters(plan, fit, checks)
@@ -91,6 +95,7 @@ def _record(plan: ReplayPlan, checks: Records, fit: provenance.Fit) -> ReplayRec
 
 
 def _confirmed_rounds(checks: Records) -> tuple[range, ...]:
+    """Return the ranges of consecutive rounds whose gradients agree with the model."""
     spans: list[range] = []
     for of_round in np.split(checks, np.flatnonzero(np.diff(checks["iteration"])) + 1):
         if gradients_agree(of_round):
@@ -101,10 +106,10 @@ def _confirmed_rounds(checks: Records) -> tuple[range, ...]:
 
 
 def _first_disagreement(checks: Records) -> Disagreement | None:
-    is_off = np.column_stack([checks[name] > 1 for name in _REPORTED])
-    if not is_off.any():
+    disagrees = np.column_stack([checks[name] > 1 for name in _REPORTED])
+    if not disagrees.any():
         return None
-    row, quantity = np.argwhere(is_off)[0]
+    row, quantity = np.argwhere(disagrees)[0]
     iteration, tree, node = (int(checks[name][row]) for name in ("iteration", "tree", "node"))
     return Disagreement(iteration, tree, node, _REPORTED[quantity])
 

@@ -1,4 +1,4 @@
-"""Where two runs first part, and why.
+"""Find the first difference between two runs, and its cause.
 
 One different split changes all later trees, so the search in `stages` ends at the first divergence.
 """
@@ -39,7 +39,7 @@ class Diff(Result):
     hidden : further differences, which `first` does not cause
     effects : how far the final metrics moved
     notes : what differs without being a divergence, and what limits the comparison
-    may_be_noise : whether the runs differ and draw at random, so that `retrain` is worth a try
+    may_be_noise : whether the runs differ and use random sampling, so that `retrain` can help
     """
 
     first: Divergence | None

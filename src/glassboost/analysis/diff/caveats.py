@@ -11,7 +11,7 @@ from glassboost.replaying.sources.changes import ReplayedRun, known_changes
 
 
 def with_caveats(found: Divergence, a: RunView, b: RunView, is_first: bool) -> Divergence:
-    """Doubts about a whole run are stated once, with the first divergence."""
+    """Add the caveats to a cause. Those about a whole run go only with the first divergence."""
     parts = [found.cause]
     for run in (a, b):
         inferred = filter(run.was_inferred, found.parameters)

@@ -18,7 +18,7 @@ from glassboost.foundation.errors import counted
 
 
 def match_columns(a: RunView, b: RunView) -> dict[int, int]:
-    """Return the place in B of each of A's columns that B has too."""
+    """Return the index in B of each of A's columns that B has too."""
     places: dict[int, int] = {}
     for keys_a, keys_b in _ways_to_match(a, b):
         taken = set(places.values())
@@ -107,7 +107,7 @@ def compare_values(a: RunView, b: RunView, places: dict[int, int]) -> Iterator[D
     moved = sorted({*differing("paired_digest")} - {*changed})
     same_layout = len(stayed) == a.schema.n_columns == b.schema.n_columns
     # `paired_digest` pairs a column with the labels, so shuffled labels change it in most columns.
-    # The features differ too, so the labels are to blame only if something else explains that.
+    # The feature digest differs too, so blame the labels only if another change explains that.
     are_labels_moved = 2 * len(moved) > len(stayed) - len(changed) and (changed or not same_layout)
     same_labels = labels[0] == labels[1]
     if moved and same_labels and not are_labels_moved:
@@ -140,7 +140,7 @@ def _shuffled_columns(a: RunView, b: RunView, moved: list[int]) -> Divergence:
 
 
 def _fingerprints(run: RunView) -> list[tuple[Any, ...]]:
-    """Describe each column in a way that, unlike its digest, does not depend on its place."""
+    """Describe each column in a way that, unlike its digest, does not depend on its index."""
     counts = (run.profiles[name].to_pylist() for name in ("n_missing", "n_zero"))
     return list(zip(run.cuts, *counts, run.profiles["heaviest_bin_share"].to_pylist(), strict=True))
 

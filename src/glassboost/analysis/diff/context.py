@@ -62,7 +62,7 @@ def hidden_causes(a: RunView, b: RunView, found: list[Divergence]) -> tuple[str,
     if not found or found[0].stage == "length":
         return ()
     first, blamed = found[0], {name for each in found for name in each.parameters}
-    # These two act only before the first round. Any other may still act in a later one.
+    # These two matter only before the first round. Any other may still matter in a later one.
     if first.stage != "input":
         blamed |= {"max_bin", "base_score"}
     causes = [each.cause for each in found[1:]]

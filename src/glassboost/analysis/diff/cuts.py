@@ -10,15 +10,16 @@ from glassboost.analysis.text import exact
 from glassboost.analysis.view import Certainty, RunView, numbers
 from glassboost.foundation.errors import counted
 
-_TRIES = {
+_METHOD_DESCRIPTIONS = {
     "exact": "tries every gap between values (exact)",
     "hist": "tries only the edges of fixed bins (hist)",
     "approx": "tries the edges of bins that it rebuilds for each tree (approx)",
     None: "tries only the edges of bins (its thresholds are data values, not midpoints)",
 }
-# In units of one bin's share of the rows.
+# Two thresholds cannot be edges of the same bins if less than this share of a bin is between them.
 _TOO_CLOSE = 0.3
-_HEAVY_VALUE = 0.6
+# A value is frequent if its rows would fill more than this share of a bin.
+_FREQUENT_VALUE = 0.6
 
 
 def have_recorded_cuts(a: RunView, b: RunView) -> bool:
@@ -35,7 +36,7 @@ def compare_cuts(a: RunView, b: RunView) -> Divergence | None:
 
 
 def inferred_difference(a: SearchSpace, b: SearchSpace) -> Divergence | None:
-    """A model file does not hold its cuts. Look for proof that they differ all the same."""
+    """Look for indirect evidence that the cuts differ, as a model file does not hold them."""
     return _different_settings(a, b) or _incompatible_thresholds(a, b)
 
 
@@ -86,7 +87,7 @@ def _different_settings(a: SearchSpace, b: SearchSpace) -> Divergence | None:
     changes = Changes(a.run, b.run)
     blamed = changes.among(["max_bin"])
     if (a.method == "exact") != (b.method == "exact"):
-        cause = f"A {_TRIES[a.method]}, and B {_TRIES[b.method]}."
+        cause = f"A {_METHOD_DESCRIPTIONS[a.method]}, and B {_METHOD_DESCRIPTIONS[b.method]}."
     elif blamed:
         cause = changes.in_b(blamed)
     else:
@@ -97,14 +98,14 @@ def _different_settings(a: SearchSpace, b: SearchSpace) -> Divergence | None:
 
 
 def _incompatible_thresholds(a: SearchSpace, b: SearchSpace) -> Divergence | None:
-    """Find a threshold of each run that are too close together to be edges of the same bins."""
+    """Find two thresholds, one from each run, that are too close to be edges of the same bins."""
     if {a.method, b.method} - {"hist", None} or a.run.meta_profiles("weight"):
         return None  # Then bins do not hold equal numbers of rows.
     n_bins = max(a.n_bins, b.n_bins)
     too_close = _TOO_CLOSE / n_bins
     for feature in sorted(a.thresholds.keys() & b.thresholds.keys()):
         profile = a.run.column_profile(feature)
-        if profile["n_distinct"] <= n_bins or profile["mode_share"] > _HEAVY_VALUE / n_bins:
+        if profile["n_distinct"] <= n_bins or profile["mode_share"] > _FREQUENT_VALUE / n_bins:
             continue  # Next to a frequent value, a bin can be very small.
         x, y = (np.array(sorted(space.thresholds[feature])) for space in (a, b))
         gaps = np.abs(x[:, None] - y)

@@ -1,4 +1,4 @@
-"""The place where two runs part, and why."""
+"""The place where two runs start to differ, and the cause."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,9 @@ _QUANTITIES = ("input", "intercept", "cuts", "gradients", "samples", "splits", "
 
 @dataclass(frozen=True)
 class Divergence(Result):
-    """Coordinates that do not apply are None. `tree` counts within the round; `node` is A's id.
+    """A difference between two runs: its stage, its place and its cause.
+
+    Coordinates that do not apply are None. `tree` counts within the round; `node` is A's id.
 
     feature : the name of the column to blame, if there is one
     path : the conditions that lead from the root to `node`

@@ -1,4 +1,4 @@
-"""Stage `input`: whether the runs trained on the same rows, going by digests and profiles."""
+"""Stage `input`: whether the runs trained on the same rows, judged by digests and profiles."""
 
 from collections.abc import Iterator
 
@@ -41,7 +41,7 @@ def compare_inputs(a: RunView, b: RunView) -> list[Divergence]:
 
 
 def _unlocated_difference(a: RunView, b: RunView) -> Divergence:
-    """The rows differ, but no column is known to."""
+    """Describe a difference in the rows that cannot be traced to any column."""
     has_others = any(a.meta_profiles(role) for role in ("weight", "offset"))
     if not a.is_redacted or (private_columns.have_same_values(a, b) and not has_others):
         return input_divergence(

@@ -8,8 +8,8 @@ from glassboost.analysis.diff.rounds import has_replay, tolerance_of
 from glassboost.analysis.diff.wording import in_each, paragraph
 from glassboost.analysis.view import RunView
 
-# What turns a given base_score into a margin.
-_OF_THE_LINK = ("objective", "num_class", "quantile_alpha")
+# The parameters that decide how a given base_score is converted to a margin.
+_LINK_PARAMETERS = ("objective", "num_class", "quantile_alpha")
 
 
 def compare_intercepts(a: RunView, b: RunView) -> Divergence | None:
@@ -17,7 +17,7 @@ def compare_intercepts(a: RunView, b: RunView) -> Divergence | None:
         return None
     changes = Changes(a, b)
     are_given = all(run.params()["base_score"] for run in (a, b))
-    blamed = changes.among(("base_score", *(_OF_THE_LINK if are_given else LOSS)))
+    blamed = changes.among(("base_score", *(_LINK_PARAMETERS if are_given else LOSS)))
     why = changes.in_b(blamed)
     if not blamed and has_replay(a, b):  # A model file does not say whether base_score was set.
         blamed = ("base_score",)

@@ -75,5 +75,5 @@ def _matched_children(x: Node, y: Node, gain_tolerance: Tolerance) -> list[NodeP
 def _hold_same_rows(x: Node, y: Node) -> bool:
     if x.row_digest and y.row_digest:
         return x.row_digest == y.row_digest
-    # Binned input has no usable digests, and a private trace of version 1 none for a single row.
+    # Binned input has no usable digests. Nor has a one-row node in a private trace of version 1.
     return (x.n_rows, x.grad, x.hess) == (y.n_rows, y.grad, y.hess)

@@ -1,7 +1,8 @@
-"""Why a replayed trainer missed a split that the other one made, given the same sums.
+"""Explain why one run missed a better split that the other made, when a run is a replay.
 
-There are three possible causes: it did not sample the column, it did not have the threshold, or it
-had both and a rule of its search refused the split. A model file does not say which.
+There are three possible causes: the run did not sample the column, it did not have the threshold
+among its cuts (bin edges), or a rule of its split search refused the split. A model file does not
+say which.
 """
 
 from dataclasses import dataclass, replace
@@ -19,9 +20,12 @@ from glassboost.analysis.diff.wording import paragraph
 from glassboost.analysis.text import apart, number
 from glassboost.analysis.view import Node
 
-# With many bins, the next cut loses less than this share of a split's gain.
+# Different cuts are the likely cause only if the worse split loses less than this share of the
+# gain. With many bins, a neighbouring cut is almost as good.
 _LOSS_AT_NEXT_CUT = 0.15
-_MANY_LIGHT_NODES = 0.15
+# Suspect `min_child_weight` if at least this share of one run's nodes have a smaller hessian sum
+# than every node of the other run.
+_MIN_SHARE_OF_SMALL_NODES = 0.15
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,8 @@ class _Miss:
         return 1 - self.worse.gain / self.better.gain
 
     @property
-    def proof_of_threshold(self) -> str:
-        return self.loser.proof_of_threshold(self.winner, self.better, self.worse)
+    def evidence_of_threshold(self) -> str:
+        return self.loser.evidence_of_threshold(self.winner, self.better, self.worse)
 
     @property
     def had_column(self) -> bool:
@@ -73,7 +77,11 @@ def with_inferred_cause(
     (x, y), (a, b) = pair, spaces
     is_better_in_a = y.is_leaf or (not x.is_leaf and x.gain >= y.gain)
     miss = _Miss(a, b, x, y) if is_better_in_a else _Miss(b, a, y, x)
-    cause = _search_rule(miss, rounds) or _column_sample(miss, rounds) or _threshold(miss, spaces)
+    cause = (
+        _blame_search_rule(miss, rounds)
+        or _blame_column_sample(miss, rounds)
+        or _blame_threshold(miss, spaces)
+    )
     found = replace(
         found,
         stage=cause.stage,
@@ -89,8 +97,8 @@ def with_inferred_cause(
     return replace(found, iteration=0, tree=None, node=None, path=(), cause=text)
 
 
-def _search_rule(miss: _Miss, rounds: RoundPair) -> _Cause | None:
-    """Find a difference that neither columns nor thresholds can cause."""
+def _blame_search_rule(miss: _Miss, rounds: RoundPair) -> _Cause | None:
+    """Return a cause in the split search itself, such as gamma, a size limit or a tie."""
     better, worse, winner, loser = miss.better, miss.worse, miss.winner, miss.loser
     gamma = winner.run.params(rounds.iteration)["gamma"]
     if better.gain < gamma:
@@ -102,8 +110,11 @@ def _search_rule(miss: _Miss, rounds: RoundPair) -> _Cause | None:
     if worse.is_leaf:
         if (stop := worse.stop_reason) not in ("max_depth", "max_leaves"):
             return None
-        # A different split elsewhere may have used up the leaves, and is then the real cause.
-        return _Cause("split", f"{loser.name} has reached its {stop}.", stop == "max_leaves")
+        # With max_leaves it is a guess: the real cause may be a different split elsewhere.
+        return _Cause(
+            "split", f"{loser.name} has reached its {stop}.", is_guess=stop == "max_leaves"
+        )
+    # A rule is (feature, threshold or categories, direction of missing values).
     if better.rule[:2] == worse.rule[:2]:
         return _Cause("split", "The split is the same, but missing values go the other way.")
     if gains_agree(better, worse, rounds):
@@ -121,7 +132,8 @@ def _search_rule(miss: _Miss, rounds: RoundPair) -> _Cause | None:
     return None
 
 
-def _column_sample(miss: _Miss, rounds: RoundPair) -> _Cause | None:
+def _blame_column_sample(miss: _Miss, rounds: RoundPair) -> _Cause | None:
+    """Return column sampling as the cause, if the loser may not have sampled the column."""
     loser = miss.loser
     if not loser.samples_columns or miss.had_column:
         return None
@@ -137,13 +149,16 @@ def _column_sample(miss: _Miss, rounds: RoundPair) -> _Cause | None:
         return _Cause("sampling", f"{text} {proof}", parameters=blamed)
     if loser.run.is_unknown("colsample_bytree"):
         text = f"{loser.name} often misses better splits, as if it sampled columns."
-    rival = "a rule of the search" if miss.proof_of_threshold else "different cuts"
-    return _Cause("sampling", f"{text} A different sample is likelier than {rival}.", is_guess=True)
+    alternative = "a rule of the search" if miss.evidence_of_threshold else "different cuts"
+    return _Cause(
+        "sampling", f"{text} A different sample is likelier than {alternative}.", is_guess=True
+    )
 
 
-def _threshold(miss: _Miss, spaces: tuple[SearchSpace, SearchSpace]) -> _Cause:
-    loser, hint = miss.loser, _light_child(miss)
-    if miss.proof_of_threshold:
+def _blame_threshold(miss: _Miss, spaces: tuple[SearchSpace, SearchSpace]) -> _Cause:
+    """Choose between different cuts and a rule of the search. This is the last cause tried."""
+    loser, hint = miss.loser, _min_child_weight_hint(miss)
+    if miss.evidence_of_threshold:
         return _refused_by_rule(miss, hint)
     lacks = "has no such cut" if loser.has_recorded_cuts else "never uses that threshold"
     lacks = f"{loser.name} {lacks}."
@@ -168,7 +183,8 @@ def _threshold(miss: _Miss, spaces: tuple[SearchSpace, SearchSpace]) -> _Cause:
 
 
 def _refused_by_rule(miss: _Miss, hint: str) -> _Cause:
-    loser, proof = miss.loser, miss.proof_of_threshold
+    """Explain a missed split whose threshold the loser is known to have had."""
+    loser, proof = miss.loser, miss.evidence_of_threshold
     rule = "a limit, a constraint, or a different gain formula"
     if hint or miss.had_column or not loser.run.is_unknown("colsample_bynode"):
         text = f"{loser.name} could have made that split, as {proof}. So a rule refused it: {rule}."
@@ -181,14 +197,14 @@ def _refused_by_rule(miss: _Miss, hint: str) -> _Cause:
     return _Cause("split", text, is_guess=True)
 
 
-def _light_child(miss: _Miss) -> str:
-    """Point to `min_child_weight` if the split has a lighter child than any node of the loser."""
+def _min_child_weight_hint(miss: _Miss) -> str:
+    """Suggest `min_child_weight` if a child's hessian sum is below all of the loser's nodes."""
     runs = miss.winner.run, miss.loser.run
     if not all(run.stores("cover") for run in runs):
         return ""
     of_winner, of_loser = (np.concatenate([t.cover for t in run.trace.model.trees]) for run in runs)
     lightest, least = min(child.cover for child in miss.better.children), of_loser.min()
-    if lightest >= least or (of_winner < least).mean() < _MANY_LIGHT_NODES:
+    if lightest >= least or (of_winner < least).mean() < _MIN_SHARE_OF_SMALL_NODES:
         return ""
     return (
         f"One child has a hessian sum of {number(lightest)}, and no node of {miss.loser.name} has "

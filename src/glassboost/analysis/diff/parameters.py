@@ -7,7 +7,7 @@ from glassboost.analysis.text import apart
 from glassboost.analysis.view import Certainty, RunView
 
 # The parameters that only some objectives read, with the prefixes of those objectives' names.
-_OF_OBJECTIVES = {
+_OBJECTIVE_PARAMETERS = {
     "scale_pos_weight": ("binary:logi", "reg:logistic", "reg:squared", "reg:gamma", "reg:linear"),
     "huber_slope": ("reg:pseudohuber",),
     "tweedie_variance_power": ("reg:tweedie",),
@@ -20,15 +20,16 @@ _OF_OBJECTIVES = {
     "lambdarank_score_normalization": ("rank:",),
     "ndcg_exp_gain": ("rank:ndcg",),
 }
-LOSS = ("objective", "num_class", *_OF_OBJECTIVES)
+LOSS = ("objective", "num_class", *_OBJECTIVE_PARAMETERS)
 GRADIENTS = (*LOSS, "formulas")
 COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
-# These enter every weight, and so every gain.
+# These affect every node weight, and so every gain.
 REGULARISERS = ("reg_lambda", "reg_alpha", "max_delta_step", "monotone_constraints")
 
 NO_PARAMETER = "No known parameter accounts for it."
 
-_NO_PART_OF_TRAINING = (
+# These do not change the trees.
+_NOT_COMPARED = (
     "nthread",
     "device",
     "verbosity",
@@ -41,15 +42,17 @@ _TITLES = {"eta": "eta (learning_rate)"}
 class Changes:
     """The parameters that differ in one round, or at the start.
 
-    names : those that can act on these runs
-    inactive : the others, such as the seed of runs that draw nothing
+    names : those that can affect these runs
+    inactive : the others, such as the seed of runs that sample nothing
     """
 
     def __init__(self, a: RunView, b: RunView, iteration: int | None = None) -> None:
         self._a, self._b = a, b
         self._values = {a: a.params(iteration), b: b.params(iteration)}
         changed = [name for name in self._values[a] if self._differs(name)]
-        self.names = [name for name in changed if self._can_act(name, a) or self._can_act(name, b)]
+        self.names = [
+            name for name in changed if self._has_effect(name, a) or self._has_effect(name, b)
+        ]
         self.inactive = [name for name in changed if name not in self.names]
 
     def __contains__(self, name: str) -> bool:
@@ -87,7 +90,7 @@ class Changes:
         return NO_PARAMETER
 
     def _differs(self, name: str) -> bool:
-        if name in _NO_PART_OF_TRAINING or name not in self._values[self._b]:
+        if name in _NOT_COMPARED or name not in self._values[self._b]:
             return False
         if any(run.is_unknown(name) for run in self._values):
             return False  # A replay has only a default for it.
@@ -102,10 +105,10 @@ class Changes:
             return apart(x, y)
         return _text(name, x, one), _text(name, y, other)
 
-    def _can_act(self, name: str, run: RunView) -> bool:
+    def _has_effect(self, name: str, run: RunView) -> bool:
         params = self._values[run]
-        if name in _OF_OBJECTIVES:
-            return params["objective"].startswith(_OF_OBJECTIVES[name])
+        if name in _OBJECTIVE_PARAMETERS:
+            return params["objective"].startswith(_OBJECTIVE_PARAMETERS[name])
         match name:
             case "seed":
                 return draws_at_random(params)

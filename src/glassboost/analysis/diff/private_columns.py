@@ -1,7 +1,8 @@
 """Stage `input` for private traces, which have no digest of any single feature.
 
-Each feature has a digest of all the others instead, so that one alone is equal if only that feature
-changed. Changes to several features show only in their counts. A digest of 0 is withheld.
+Instead, each feature has a digest of all the other features. If exactly one feature changed, only
+its digest is equal in both runs. Changes to several features show only in their counts. A digest of
+0 means that the trace withholds it.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from glassboost.analysis.view import RunView, numbers
 
 
 def matching_keys(a: RunView, b: RunView) -> Iterator[list[Any]]:
-    """Yield a key for each column of A and of B, to match them by. The surest keys come first."""
+    """Yield a key for each column of A and of B, to match them by. Reliable keys come first."""
     runs = a, b
     counts = [_counts(run) for run in runs]
     cuts = [[each or run.name for each in _digests(run, "others_cuts_digest")] for run in runs]
@@ -83,7 +84,10 @@ def _counts(run: RunView) -> list[tuple[int, int, bytes]]:
 
 
 def _cutting_rule(run: RunView) -> object:
-    """Runs with equal rules cut equal columns alike. Weights may differ unseen."""
+    """Return a key that is equal for two runs only if equal columns get equal cuts.
+
+    A run with weights gets a unique key, because its weights may differ without any sign.
+    """
     if run.meta_profiles("weight"):
         return run.name
     return run.params()["max_bin"], run.trace.origin, run.trace.rules_version

@@ -20,7 +20,8 @@ def tolerance_of(a: RunView, b: RunView, quantity: str, iteration: int = 0) -> T
 
 
 class RoundPair:
-    """
+    """One round of run A and the same round of run B.
+
     is_recorded : both traces have the round. If not, one has it only in the model that it resumed.
     is_exact : glassboost trained the round in both runs, so their digests can be compared
     has_stored_stats : a run is a replay, and the models' node statistics can be compared
@@ -57,7 +58,7 @@ class RoundPair:
 
     @cached_property
     def matches(self) -> list[TreeMatch]:
-        """Match the trees that serve the same output and have the same place in its forest."""
+        """Match the trees that have the same output and the same index among its trees."""
         x, y = self.trees
         in_a, in_b = _places(self.a, x), _places(self.b, y)
         indices = [(in_a[place], in_b[place]) for place in in_a if place in in_b]

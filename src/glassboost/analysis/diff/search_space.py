@@ -13,10 +13,13 @@ from glassboost.replaying.sources.changes import bin_count
 
 # A model that misses a better split at more than this share of its nodes likely samples columns.
 _OFTEN_MISSED = 0.1
+# That share is estimated from this many rows at the start of the `candidates` table.
 _CANDIDATES_TO_READ = 3000
 
 
 class SearchSpace:
+    """What is known about the splits that one run was able to make."""
+
     def __init__(self, run: RunView) -> None:
         self.run, self.name, self.method = run, run.name, run.tree_method
         self.has_recorded_cuts = run.certainty("cuts") is Certainty.RECORDED
@@ -60,8 +63,12 @@ class SearchSpace:
     def _shares(self) -> list[float]:
         return list(self.run.trace.table("cuts")["share_below"].to_pylist())
 
-    def proof_of_threshold(self, other: "SearchSpace", split: Node, own_node: Node) -> str:
-        """Say why `own_node` could use the threshold of `other`'s `split`, or return ""."""
+    def evidence_of_threshold(self, other: "SearchSpace", split: Node, own_node: Node) -> str:
+        """Say how we know that this run had the threshold of `split`, or return "" if we do not.
+
+        split : a split that the run `other` made
+        own_node : this run's node with the same rows
+        """
         feature = split.feature
         if split.categories:
             return "it could use any category"
@@ -72,7 +79,7 @@ class SearchSpace:
             return "it tries every gap between values"
         if self.has_recorded_cuts:
             return "it has that cut" if share in self.thresholds[feature] else ""
-        if self.method == "approx":  # Its cuts hold for only one tree.
+        if self.method == "approx":  # This method makes new cuts for each tree.
             splits = [node for node in own_node.tree.splits() if node.feature == feature]
             is_used = share in [self.share_below(feature, node.threshold) for node in splits]
         else:
@@ -92,11 +99,15 @@ class SearchSpace:
             sum(int((tree.left >= 0).sum()) for tree in space.run.trace.model.trees)
             for space in (self, other)
         )
+        # The last condition asks that each threshold is used more than 3 times on average.
         return own < 0.6 * theirs and n_own > max(0.8 * n_theirs, 3 * own)
 
     @cached_property
     def samples_columns(self) -> bool:
-        """If the parameters are unknown, go by how often the model missed a better split."""
+        """Whether the run samples columns.
+
+        If `colsample_bytree` is unknown, guess from how often the model missed a better split.
+        """
         run = self.run
         if min(run.params()[name] for name in COLUMN_SHARES) < 1:
             return True
@@ -105,7 +116,10 @@ class SearchSpace:
         return self._share_of_missed_splits() > _OFTEN_MISSED
 
     def had_column(self, node: Node, feature: int) -> bool:
-        """Whether the feature is used by a node that has the same column sample as this one."""
+        """Whether `feature` is known to be in the column sample of `node`.
+
+        It is if some node with the same sample splits on it.
+        """
         params, peers = self.run.params(), list(node.tree.splits())
         if params["colsample_bylevel"] < 1:
             peers = [peer for peer in peers if peer.depth == node.depth]
@@ -114,7 +128,7 @@ class SearchSpace:
         return any(peer.feature == feature for peer in peers)
 
     def _share_of_missed_splits(self) -> float:
-        """Return the share of the splits that gain less than one at a threshold the trainer had."""
+        """Return the share of the splits for which the trainer had a clearly better candidate."""
         chosen_gains, missed = {}, set()
         for row in self.run.trace.candidates.slice(0, _CANDIDATES_TO_READ).to_pylist():
             node = row["iteration"], row["tree"], row["node"]
@@ -147,10 +161,12 @@ def column_samples_differ(a: RunView, b: RunView, iteration: int) -> bool | None
             used = used[: first_trees[iteration + 1]]
         if any(len(x | y) > n_sampled for x, y in used):
             return True
+        # If a typical tree uses all sampled columns, or all but one, different samples would have
+        # been found above.
         uses_whole_sample = n_sampled <= np.median([len(x) + 1 for x, _ in used])
         if is_only_by_tree and len(used) >= 5 and uses_whole_sample:
             return False
-    # Different samples would hardly have given two equal trees.
+    # If two or more earlier trees are equal in both runs, the samples are very likely equal too.
     return False if first_trees[iteration] >= 2 else None
 
 

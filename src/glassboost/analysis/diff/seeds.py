@@ -1,4 +1,4 @@
-"""Retrain both runs on a few seeds, to tell a real change from seed noise."""
+"""Retrain both runs on a few seeds, to distinguish a real change from seed noise."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -19,7 +19,8 @@ from glassboost.foundation.errors import counted
 
 # Gains within this share of each other are a near-tie.
 _NEAR_TIE = 0.01
-_MISMATCHES_TO_WEIGH = 8
+# For a replay, look for a cause in at most this many differing nodes of each tree.
+_MAX_MISMATCHES = 8
 _CATEGORY_RULES = ("max_cat_to_onehot", "max_cat_threshold")
 
 Blamed = tuple[str, ...]
@@ -83,7 +84,7 @@ def _different_layout(rounds: RoundPair, different: list[TreeMatch]) -> Divergen
 def _inferred_causes(rounds: RoundPair, matches: list[TreeMatch]) -> Iterator[Divergence]:
     spaces = SearchSpace(rounds.a), SearchSpace(rounds.b)
     for match in matches:
-        for pair in match.mismatches[:_MISMATCHES_TO_WEIGH]:
+        for pair in match.mismatches[:_MAX_MISMATCHES]:
             found = _explain(rounds, match, pair)
             yield found if found.parameters else with_inferred_cause(found, pair, rounds, spaces)
 
@@ -118,7 +119,7 @@ def _explain(rounds: RoundPair, match: TreeMatch, pair: NodePair) -> Divergence:
 
 
 def _refusal(maker: _Choice, other: _Choice, changes: Changes) -> tuple[Blamed, str] | None:
-    """Find a changed limit that forbids the maker's split in the other run."""
+    """Find a changed limit that forbids, in the run `other`, the split that `maker` made."""
     for name in changes.among(limits.VIOLATIONS):
         if evidence := limits.VIOLATIONS[name](maker.node, changes.value(name, other.run)):
             blamed: Blamed = (name,)

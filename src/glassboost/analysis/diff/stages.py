@@ -32,7 +32,10 @@ _STAGES_OF_A_ROUND = (
 
 
 class Search:
-    """`n_equivalent_splits` counts the splits so far that divide the same rows by another rule."""
+    """Compares two runs until it finds a divergence.
+
+    n_equivalent_splits : how many splits so far divide the same rows by a different rule
+    """
 
     def __init__(self, a: RunView, b: RunView) -> None:
         self.a, self.b = a, b
@@ -55,7 +58,7 @@ class Search:
         return _present(*found, length)
 
     def _may_be_only_binning(self, differences: list[Divergence]) -> bool:
-        """Whether the inputs may differ only because one trace has bin edges for values."""
+        """Whether the inputs may differ only because one trace has bin edges in place of values."""
         a, b = self.a, self.b
         return (
             (a.has_binned_input or b.has_binned_input)
@@ -100,7 +103,7 @@ def _present(*found: Divergence | None) -> list[Divergence]:
 
 
 def _with_what_is_equal(found: Divergence, rounds: RoundPair) -> Divergence:
-    """Claim as equal only what the round's evidence can show."""
+    """Set `verified` to the quantities that this round's evidence shows to be equal."""
     if rounds.is_exact:
         return found
     if not rounds.is_recorded:

@@ -1,4 +1,10 @@
-"""Stages `gradient` and `sampling` of a replay: nodes of the same rows store different sums."""
+"""Stages `gradient` and `sampling` of the diff, when at least one run is a replay.
+
+A replay has no record of its trainer's gradients or row samples. So compare what the two models
+store for nodes that hold the same rows: cover (hessian sum), Newton step and gain.
+
+A round is "confirmed" if its trees are known to be fitted to the trace's gradients, on all rows.
+"""
 
 from dataclasses import dataclass
 
@@ -11,28 +17,35 @@ from glassboost.analysis.diff.rounds import RoundPair
 from glassboost.analysis.diff.wording import in_each, paragraph
 from glassboost.analysis.view import Node, RunView, Tolerance
 
-# Two samples of the same hessians have sums within this many standard deviations of each other.
+# Row sampling can explain a difference between hessian sums of up to this many standard deviations.
 _SAMPLING_SPREAD = 6
-# A node's sum may be its parent's minus its sibling's, and so has an error relative to the root's.
+# A trainer may compute a node's sum as parent minus sibling. The rounding error is then relative to
+# the root's sum, not to the node's.
 _SUBTRACTION_ERROR = 1e-6
 
 
 @dataclass(frozen=True)
 class _Evidence:
+    """A pair of trees whose statistics differ, and a sentence that says how."""
+
     match: TreeMatch
     text: str
     covers_agree: bool
 
 
 def compare_stored_sums(rounds: RoundPair) -> Divergence | None:
+    """Return the round's first difference in the stored statistics, with its likely cause."""
     if not (rounds.has_stored_stats and rounds.has_same_layout):
         return None
     are_confirmed = all(run.is_confirmed(rounds.iteration) for run in rounds.runs)
     if are_confirmed and (text := _different_gradients(rounds)):
         return _explain(rounds, _Evidence(rounds.matches[0], text, covers_agree=True))
     for match in rounds.matches:
-        if are_confirmed:  # A change in a few rows leaves a round confirmed, but moves the steps.
-            covers, text = "", _different_step(rounds, match) if _has_plain_steps(rounds) else ""
+        if are_confirmed:  # If only a few rows differ, the round is confirmed but steps differ.
+            covers, text = (
+                "",
+                _different_step(rounds, match) if _has_comparable_steps(rounds) else "",
+            )
         else:
             covers = _different_cover(rounds, match)
             text = covers or _different_step(rounds, match) or _unconfirmed_gain(rounds, match)
@@ -42,7 +55,10 @@ def compare_stored_sums(rounds: RoundPair) -> Divergence | None:
 
 
 def gains_agree(x: Node, y: Node, rounds: RoundPair) -> bool:
-    """A gain is a difference of scores, so it is only as precise as they are."""
+    """Whether two gains are equal up to rounding.
+
+    A gain is a difference of node scores, so its rounding error is relative to those scores.
+    """
     scores = sum(np.sum(np.square(child.weight) * np.abs(child.hess)) for child in x.children)
     tolerance = rounds.tolerance("gain").widest(Tolerance(absolute=2 * _SUBTRACTION_ERROR * scores))
     return not tolerance.differ(x.gain, y.gain)
@@ -75,12 +91,16 @@ def _different_cover(rounds: RoundPair, match: TreeMatch) -> str:
     tolerance = rounds.tolerance("cover").widest(from_root)
     for x, y in match.pairs:
         if tolerance.differ(x.cover, y.cover):
-            return f"{_title(x)} has a stored hessian sum of {in_each(x.cover, y.cover)}."
+            return f"{_node_name(x)} has a stored hessian sum of {in_each(x.cover, y.cover)}."
     return ""
 
 
 def _different_step(rounds: RoundPair, match: TreeMatch) -> str:
-    """With equal hessians and regularisation, only the gradients can move a node's Newton step."""
+    """Describe the first split whose Newton step differs, or return "".
+
+    If hessians and regularisation are equal, a different step means different gradients. Where the
+    steps cannot be compared, the gains are compared instead.
+    """
     splits = [(x, y) for x, y in match.pairs if not (x.is_leaf or y.is_leaf)]
     if not splits or rounds.changes.among(REGULARISERS):
         return ""
@@ -93,7 +113,7 @@ def _different_step(rounds: RoundPair, match: TreeMatch) -> str:
     tolerance = rounds.tolerance("weight")
     for (node, _), (one, other) in zip(splits, steps, strict=True):
         if tolerance.differ(one, other, scale):
-            return f"{_title(node)} has a Newton step of {in_each(one, other)}."
+            return f"{_node_name(node)} has a Newton step of {in_each(one, other)}."
     return ""
 
 
@@ -103,7 +123,7 @@ def _clips_steps(run: RunView) -> bool:
     return any(params[name] for name in ("reg_alpha", "max_delta_step", "monotone_constraints"))
 
 
-def _has_plain_steps(rounds: RoundPair) -> bool:
+def _has_comparable_steps(rounds: RoundPair) -> bool:
     is_vector = rounds.trees[0][0].is_vector
     is_clipped = any(map(_clips_steps, rounds.runs))
     return _both_store(rounds, "base_weight") and not (is_vector or is_clipped)
@@ -114,12 +134,15 @@ def _different_gain(rounds: RoundPair, match: TreeMatch, splits: list[NodePair])
         return ""
     for x, y in splits:
         if (x, y) not in match.mismatches and not gains_agree(x, y, rounds):
-            return f"{_title(x)} has the same split, with a gain of {in_each(x.gain, y.gain)}."
+            return f"{_node_name(x)} has the same split, with a gain of {in_each(x.gain, y.gain)}."
     return ""
 
 
 def _unconfirmed_gain(rounds: RoundPair, match: TreeMatch) -> str:
-    """The roots' sums can agree while those below do not: ranking gradients always add up to 0."""
+    """Report different root splits and gains, if exactly one run is not confirmed.
+
+    Equal sums at the roots do not prove equal gradients: ranking gradients always add up to 0.
+    """
     x, y = match.roots
     unconfirmed = [run for run in rounds.runs if not run.is_confirmed(rounds.iteration)]
     if len(unconfirmed) != 1 or match.roots not in match.mismatches or x.is_leaf or y.is_leaf:
@@ -134,7 +157,7 @@ def _unconfirmed_gain(rounds: RoundPair, match: TreeMatch) -> str:
 
 
 def _explain(rounds: RoundPair, evidence: _Evidence) -> Divergence:
-    """Decide between different gradients and a different sample of rows or of dart's trees."""
+    """Choose the cause: different gradients, different sampled rows, or dart's dropped trees."""
     changes, iteration, match = rounds.changes, rounds.iteration, evidence.match
     shares = [run.params(iteration)["subsample"] for run in rounds.runs]
     stage, tree, blamed, is_guess = "gradient", None, changes.among(GRADIENTS), False
@@ -216,5 +239,5 @@ def _gradient_cause(rounds: RoundPair) -> str:
     )
 
 
-def _title(node: Node) -> str:
+def _node_name(node: Node) -> str:
     return f"Node {node.id} ({', '.join(node.path)})" if node.id else "The root"

@@ -14,7 +14,7 @@ Columns = dict[str, Array]
 class NodeArrays:
     """Every node of a run, ordered by round, tree and node. Each array is (nodes,).
 
-    hess : added over the outputs of a vector tree
+    hess : summed over the outputs of a vector tree
     step : the absolute leaf value; in a vector tree, the largest
     gain : 0 where a private trace withholds it, so that it can be summed
     """

@@ -9,7 +9,7 @@ import numpy as np
 class Certainty(StrEnum):
     RECORDED = "recorded"  # Seen in training, or stored in the model file.
     VERIFIED = "verified"  # The numbers that the model stores agree with it.
-    GIVEN = "given"  # The user said so, and the model neither confirms nor contradicts it.
+    GIVEN = "given"  # Given by the user. The model neither confirms nor contradicts it.
     INFERRED = "inferred"  # Estimated from the model or the data.
     UNKNOWN = "unknown"  # Only a default, or contradicted by the model.
 

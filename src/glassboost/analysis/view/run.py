@@ -30,7 +30,7 @@ _FROM_RESIDUALS = ("gradient", "hessian", "weight", "leaf_value")
 class RunView:
     """Tables are read on first use. A `dataset` of None means the training rows.
 
-    name : what a text calls the run, such as "A"
+    name : the run's name in messages, such as "A"
     replay : what the replay found out, or None if glassboost trained the run
     """
 
@@ -48,7 +48,7 @@ class RunView:
     # How well each quantity is known
 
     def certainty(self, quantity: str) -> Certainty:
-        """Say how an event's keyword or a parameter is known."""
+        """Return how well a parameter, or a kind of event (keyword), is known."""
         known = Certainty(self.trace.provenance(quantity))
         is_given = self.replay is not None and quantity in self.replay.given
         return Certainty.GIVEN if known is Certainty.INFERRED and is_given else known
@@ -206,7 +206,7 @@ class RunView:
     def _with_stored_stats(self, view: TreeView, iteration: int, index: int) -> TreeView:
         """Add the node statistics of the model file, which is loaded only if they are read.
 
-        A replay's sums are glassboost's own. The stored ones are the trainer's, so they win.
+        In a replay, the sums that the original trainer stored replace the recomputed ones.
         """
 
         def stored() -> Tree:
