@@ -71,7 +71,9 @@ def python(tmp_path):
 def test_a_pages_python_runs_in_order_and_prints_what_it_shows(page, python, tmp_path):
     blocks = pairwise([*blocks_of(page), Block("", "")])
     examples = [(block.text, after) for block, after in blocks if block.language == "python"]
-    script = "".join(f"{code}\nprint({END_OF_BLOCK!r})\n" for code, _ in examples)
+    # Dask's worker processes import the script too.
+    print_end = f"if __name__ == '__main__': print({END_OF_BLOCK!r})"
+    script = "".join(f"{code}\n{print_end}\n" for code, _ in examples)
     (tmp_path / "page.py").write_text(script)
 
     *outputs, _ = python("page.py").split(END_OF_BLOCK)
