@@ -28,7 +28,10 @@ __all__ = ["RULES", "Diagnosis", "Finding", "doctor"]
 
 
 class Rule(NamedTuple):
-    """`symptoms` are the codes that are not reported if this rule finds a warning or an error."""
+    """A check for one cause of a bad model.
+
+    symptoms : the codes that are not reported if this rule finds a warning or an error
+    """
 
     check: Callable[[RunView], Finding | None]
     symptoms: tuple[str, ...] = ()

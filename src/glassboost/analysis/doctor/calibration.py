@@ -23,7 +23,7 @@ from glassboost.foundation.record_types import PREDICTED_CLASS
 
 _PROBABILITIES = ("binary:logistic", "reg:logistic", *MULTICLASS)
 _RATES = ("count:poisson", "reg:gamma", "reg:tweedie")
-# An error matters from 5 percentage points, or from a factor of 1.2.
+# The smallest errors that are reported: 5 percentage points, or a factor of 1.2.
 _NOTABLE_GAP, _NOTABLE_RATIO = 0.05, 1.2
 
 
@@ -47,19 +47,19 @@ def miscalibrated(run: RunView) -> Finding | None:
     bins, scale = recorded.calibration(run, name), run.params()["scale_pos_weight"]
     bias = _largest_bias(run, name, bins)
     if bias is not None and scale != 1 and run.objective in LOGIT_LINK:
-        return _of_scale_pos_weight(run, name, bias)
+        return _report_scale_pos_weight(run, name, bias)
     if name is None:
         validation.require_profiled_sets(run)
-    if bias is not None and _labels_differ(run, bias):
-        return _of_other_labels(run, name, bias)
+    if bias is not None and _labels_explain_bias(run, bias):
+        return _report_different_labels(run, name, bias)
     if _has_another_cause(run):
         return None
     if bias is not None:
-        return _of_unknown_cause(run, name, bias)
-    return _of_confidence(run, name, bins) if run.objective in _PROBABILITIES else None
+        return _report_unknown_cause(run, name, bias)
+    return _check_confidence(run, name, bins) if run.objective in _PROBABILITIES else None
 
 
-def _labels_differ(run: RunView, bias: Bias) -> bool:
+def _labels_explain_bias(run: RunView, bias: Bias) -> bool:
     """Whether the training labels, as weighted, account for half of the bias or more."""
     bins = recorded.calibration(run, None)
     own = bins["output"] == bias.output
@@ -68,8 +68,10 @@ def _labels_differ(run: RunView, bias: Bias) -> bool:
 
 
 def _has_another_cause(run: RunView) -> bool:
-    """These faults cause miscalibration too. They are checked here, not listed in `RULES`,
-    because they must not silence a bias that the labels or weights explain.
+    """Whether overfitting, undertraining or feature shift can explain the miscalibration.
+
+    `RULES` does not list it as their symptom, because that would also hide a bias that the labels
+    or weights explain.
     """
     for rule in (fit.overfitting, fit.undertrained, feature_shift):
         with suppress(NoEvidenceError):
@@ -101,8 +103,9 @@ def _largest_bias(run: RunView, name: str | None, bins: Columns) -> Bias | None:
             is_notable = abs(shift) > math.log(_NOTABLE_RATIO)
         else:
             shift, is_notable = actual - predicted, gap > (_NOTABLE_RATIO - 1) * std
-        least = math.sqrt(DEVIATIONS**2 + 2 * math.log(len(outputs)))
-        if is_notable and gap > least * std * math.sqrt(variance):
+        # Each output is one more test, so the limit rises with their number.
+        min_z_score = math.sqrt(DEVIATIONS**2 + 2 * math.log(len(outputs)))
+        if is_notable and gap > min_z_score * std * math.sqrt(variance):
             found.append(Bias(output, predicted, actual, shift))
     return max(found, key=lambda bias: abs(bias.shift), default=None)
 
@@ -128,7 +131,7 @@ def _describe(run: RunView, name: str | None, bias: Bias) -> tuple[str, dict[str
     return message, {"dataset": name, **bias._asdict()}
 
 
-def _of_scale_pos_weight(run: RunView, name: str | None, bias: Bias) -> Finding:
+def _report_scale_pos_weight(run: RunView, name: str | None, bias: Bias) -> Finding:
     message, evidence = _describe(run, name, bias)
     scale, counts = run.params()["scale_pos_weight"], recorded.dataset(run)["class_counts"]
     # With a rare class the bias is intended, unless the run is evaluated by its probabilities.
@@ -147,7 +150,7 @@ def _of_scale_pos_weight(run: RunView, name: str | None, bias: Bias) -> Finding:
     )
 
 
-def _of_other_labels(run: RunView, name: str | None, bias: Bias) -> Finding:
+def _report_different_labels(run: RunView, name: str | None, bias: Bias) -> Finding:
     message, evidence = _describe(run, name, bias)
     shift = f"add {bias.shift:.4g} to the margins"
     if recorded.weights(run) and not recorded.weights(run, name):
@@ -170,7 +173,7 @@ def _of_other_labels(run: RunView, name: str | None, bias: Bias) -> Finding:
     )
 
 
-def _of_unknown_cause(run: RunView, name: str | None, bias: Bias) -> Finding:
+def _report_unknown_cause(run: RunView, name: str | None, bias: Bias) -> Finding:
     message, evidence = _describe(run, name, bias)
     return Finding(
         "miscalibrated",
@@ -182,7 +185,7 @@ def _of_unknown_cause(run: RunView, name: str | None, bias: Bias) -> Finding:
     )
 
 
-def _of_confidence(run: RunView, name: str | None, bins: Columns) -> Finding | None:
+def _check_confidence(run: RunView, name: str | None, bins: Columns) -> Finding | None:
     """Find probabilities that are right on average, but overconfident or underconfident."""
     with suppress(NoEvidenceError):
         stopping = curves.early_stopping(run)

@@ -1,4 +1,4 @@
-"""How large a statistic gets by chance alone. Each `risk` is the chance of exceeding the bound."""
+"""Bounds on how large a statistic gets by chance. `risk` is the probability of exceeding one."""
 
 import math
 from statistics import NormalDist
@@ -11,7 +11,7 @@ from glassboost.foundation.arrays import Array, Doubles
 
 # A diagnosis makes about 100 tests, and should raise a false alarm in under 1% of runs.
 RISK = 1e-4
-# The standard normal deviate that is exceeded with a chance of about RISK.
+# The z-score that is exceeded with a probability of about RISK.
 DEVIATIONS = 4.0
 
 
@@ -24,8 +24,9 @@ def chi_square_bound(freedom: Array, risk: float) -> Doubles:
 def chance_gains(run: RunView, n_nodes: int, risk: float) -> Doubles:
     """Return (features,): the gain that no split of `n_nodes` nodes exceeds on pure noise.
 
-    A split's gain divided by the dispersion is chi-square with one degree of freedom, and a
-    Bonferroni correction covers all thresholds. A split of k categories has at most k - 1.
+    The dispersion is the mean gain of one split on pure noise. A gain divided by it is chi-square
+    with one degree of freedom, or at most k - 1 for a feature of k categories. A Bonferroni
+    correction allows for testing many thresholds, features and nodes.
     """
     n_bins = np.maximum(recorded.profile(run)["n_occupied_bins"], 1)
     each_feature = risk / n_nodes / len(n_bins)

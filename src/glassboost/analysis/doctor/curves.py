@@ -32,7 +32,7 @@ class Curve(NamedTuple):
 
     @property
     def misfit(self) -> Doubles:
-        """The values, negated if need be so that lower is better."""
+        """The values, negated if necessary so that lower is better."""
         return -self.values if self.maximize else self.values
 
     @property
@@ -97,14 +97,17 @@ def validation_curve(run: RunView) -> Curve:
 
 
 def direction_of(run: RunView, curve: Curve) -> bool | None:
-    """Say whether higher is better: for a custom metric, by how it moved while the fit improved."""
+    """Return whether higher is better, or None if that is not known.
+
+    For a custom metric, judge by the direction in which it moved while the fit improved.
+    """
     if curve.maximize is not None:
         return curve.maximize
     losses = [other for other in curves_of(run, curve.dataset) if other.is_loss]
     if losses and len(losses[0].values) == len(curve.values):
         misfit = losses[0].misfit[: losses[0].best + 1]
     else:
-        # This set has no loss to compare with, but the first rounds surely improve the fit.
+        # This set has no loss to compare with, but the first rounds normally improve the fit.
         misfit = training_misfit(run)[1:6]
     values = curve.values[: len(misfit)]
     if len(misfit) < 3 or len(values) < len(misfit) or not (np.ptp(values) and np.ptp(misfit)):

@@ -9,7 +9,8 @@ from glassboost.analysis.view import Certainty, RunView
 from glassboost.foundation.arrays import Bools, Doubles, Longs
 from glassboost.foundation.errors import listing
 
-# A threshold is off by a quarter of a bin on average. With more bins, that is under 1% of rows.
+# The nearest cut is on average a quarter of a bin from the best threshold. With more bins than
+# this, that is under 1% of the rows.
 _FEW_BINS = 32
 _COARSE_LABELS = ("count:poisson", "reg:tweedie", "survival:cox", "survival:aft")
 
@@ -59,7 +60,10 @@ def _coarse_by_setting(run: RunView) -> Finding | None:
 
 
 def _too_few_bins(run: RunView, shares: Doubles, n_bins: Longs) -> Finding | None:
-    """`shares` (features,) is the share of the gain, for those features whose bins are few."""
+    """Report the features that have few bins, if they bring much of the gain.
+
+    shares : (features,) each feature's share of the gain, or 0 if it has enough bins
+    """
     top = int(shares.argmax())
     # Finer bins help only if there are enough rows to place a threshold more exactly.
     if shares.sum() < 0.2 or run.n_rows < 10 * n_bins[top] ** 2 / 4:
@@ -123,23 +127,23 @@ def leakage(run: RunView) -> Finding | None:
     explained, feature, iteration = _best_single_feature(run)
     # Classes, counts and censored times are coarser than measurements, so a leak explains less.
     has_classes = is_classification(run) and bool(recorded.dataset(run)["class_counts"])
-    least = 0.9
+    min_explained = 0.9
     if has_classes or run.is_ranking or run.objective in _COARSE_LABELS:
-        least = 0.6 if recorded.gain_shares(run)[feature] > 0.9 else 0.75
+        min_explained = 0.6 if recorded.gain_shares(run)[feature] > 0.9 else 0.75
     n_isolated = _count_isolated_classes(run, feature)
     reveals_classes = n_isolated >= 2 or _orders_many_classes(run, feature, explained)
-    if explained < least and not reveals_classes:
+    if explained < min_explained and not reveals_classes:
         return None
     if explained < 0.97 and not reveals_classes:
         _require_root_gains(run)
     own, rivals = _root_gains(run, iteration, feature)
     equals = [other for other, share in rivals.items() if share > 0.8 * own]
     others = [share / explained for other, share in rivals.items() if other not in equals]
-    # A legitimate feature this strong has other strong features beside it, or several equals.
+    # A feature this strong that is not a leak usually comes with other strong features.
     is_alone = max(others, default=len(equals)) < (0.15 if equals else 0.4)
     # Near 100%, compare what is left unexplained, as bins and reg_lambda cost a few percent.
-    is_unrivalled = 1 - own < (1 - max(rivals.values(), default=0.0)) / 4
-    if explained < 0.97 and not (reveals_classes or is_alone or is_unrivalled):
+    is_far_ahead = 1 - own < (1 - max(rivals.values(), default=0.0)) / 4
+    if explained < 0.97 and not (reveals_classes or is_alone or is_far_ahead):
         return None
     names = feature_names(
         run, [feature, *(t for t in equals if is_alone and rivals[t] > 0.97 * own)]
@@ -169,7 +173,7 @@ def leakage(run: RunView) -> Finding | None:
 
 
 def _require_root_gains(run: RunView) -> None:
-    """A private trace may withhold the gains of most roots of the first rounds."""
+    """Raise `NoEvidenceError` if a private trace withholds most root gains of the first rounds."""
     nodes = recorded.nodes(run)
     roots = nodes.is_root & (nodes.iteration < run.iterations.start + 3)
     if nodes.is_gain_withheld[roots].mean() > 0.5:
@@ -178,7 +182,10 @@ def _require_root_gains(run: RunView) -> None:
 
 
 def _best_single_feature(run: RunView) -> tuple[float, int, int]:
-    """Return (share, feature, round) for the largest share of an early round's attainable gain."""
+    """Find the feature that gets the largest share of an early round's attainable gain.
+
+    Return (share, feature, round).
+    """
     nodes, depth = recorded.nodes(run), run.params()["max_depth"]
     # A shallow tree can explain only this share of a normally distributed label's variance.
     ceiling = 1 - 2 / 4**depth if 1 < depth < 6 and not is_classification(run) else 1
@@ -204,7 +211,7 @@ def _orders_many_classes(run: RunView, feature: int, explained: float) -> bool:
 
 
 def _count_isolated_classes(run: RunView, feature: int) -> int:
-    """Count the classes whose first tree `feature` alone makes pure.
+    """Count the classes that `feature` alone separates almost perfectly in round 0.
 
     One split of a leak isolates only its lowest and its highest class. The trees of those between
     may start on other features, which hides the leak from the sum over all classes.
@@ -221,7 +228,7 @@ def _attainable_gain(run: RunView, iteration: int) -> float:
     """Return what the trees of an early round would gain with a leaf for each of their rows."""
     nodes, at = recorded.nodes(run), iteration - run.iterations.start
     n_cells = run.n_rows * run.trace.n_outputs
-    # The second bound is the tighter where some rows have a hessian near 0, as in a Cox model.
+    # The second bound is smaller if some rows have a hessian near 0, as in a Cox model.
     gain = min(
         recorded.rounds(run)["attainable_gain"][at],
         recorded.rounds(run)["dispersion"][at] * n_cells,

@@ -1,4 +1,4 @@
-"""Too much training, too little, and stopping by the wrong rule."""
+"""Rules for overfitting, undertraining, and early stopping that watches the wrong thing."""
 
 import math
 from contextlib import suppress
@@ -76,7 +76,7 @@ def overfitting(run: RunView) -> Finding | None:
         return None
     best, last = curve.best, len(curve.values) - 1
     n_rounds = int(curve.iterations[best]) + 1 - run.iterations.start
-    # If the best round comes this early, a lower eta and smaller trees beat stopping there.
+    # If the best round comes this early, a lower eta and smaller trees help more than stopping.
     settings: dict[str, Any] = {}
     if n_rounds <= 10 and run.params()["eta"] > 0.1:
         settings = {"eta": 0.1} | ({} if 0 < run.params()["max_depth"] <= 6 else {"max_depth": 6})
@@ -98,8 +98,8 @@ def overfitting(run: RunView) -> Finding | None:
 def _has_worsened(run: RunView, curve: Curve) -> bool:
     """Whether the curve has stayed clearly worse than its best, while the training loss fell.
 
-    It must be worse by 2%. Some scores include a large constant, so 0.2% is enough if that is a
-    tenth of the earlier improvement. The rise must also exceed the curve's own random drift.
+    It must be worse by 2%. Some scores include a large constant, so 0.2% is enough if the rise is
+    also over a tenth of the earlier improvement. The rise must exceed the curve's random noise too.
     """
     misfit, best = curve.misfit, curve.best
     after = misfit[best:]
@@ -168,7 +168,8 @@ def undertrained(run: RunView) -> Finding | None:
 def _late_progress(misfit: Doubles) -> float:
     """Return the last quarter's share of all improvement, if 3 in 4 of its rounds improved.
 
-    A straight line gives 25%. An exponential that gives 3% is within 2% of its limit.
+    A curve that falls linearly gives 25%. One that decays exponentially and gives 3% is within 2%
+    of its final value.
     """
     n_late = max(len(misfit) // 4, 2)
     steps = np.diff(misfit)[-n_late:]
@@ -178,7 +179,7 @@ def _late_progress(misfit: Doubles) -> float:
 
 
 def _last_round_finds_signal(run: RunView) -> bool:
-    recorded.first_rounds(run, "dispersion")  # Without it, `chance_gains` has no bound.
+    recorded.first_rounds(run, "dispersion")  # Raises if missing: `chance_gains` needs it.
     nodes = recorded.nodes(run)
     roots = nodes.is_root & nodes.is_split & (nodes.iteration == nodes.iteration[-1])
     bounds = chance_gains(run, max(int(roots.sum()), 1), RISK)

@@ -1,4 +1,8 @@
-"""Why trees cannot grow."""
+"""Rules for trees that cannot grow: strict parameters, or weights and labels of a bad scale.
+
+Here a "stump" is a tree with no split at all. The "dispersion" is the mean gain of a split on pure
+noise.
+"""
 
 import math
 from typing import Any
@@ -13,11 +17,13 @@ from glassboost.analysis.view import RunView
 from glassboost.data.meta import TINY_MEAN_WEIGHT
 from glassboost.foundation.arrays import Bools
 
+# XGBoost's minimum gain for a split, which applies even if gamma is 0.
 _GAIN_FLOOR = 1e-6
 # The square of a larger sum of gradients does not fit float32.
 _LARGEST_SUM = 2.0**64
-_LEAST_SUM = 2.0**-63
-# 1% of a squared error's hessian, and a log loss's hessian at odds of 100 to 1.
+# The square of a smaller one is below the smallest normal float32.
+_SMALLEST_SUM = 2.0**-63
+# This is 1% of the hessian of squared error, and about that of log loss at odds of 100 to 1.
 _SMALL_HESSIAN = 0.01
 
 
@@ -25,7 +31,7 @@ def splits_blocked(run: RunView) -> Finding | None:
     nodes = recorded.nodes(run)
     if _has_constant_labels(run):
         return None
-    if not nodes.is_split.any() or _is_damped(run):
+    if not nodes.is_split.any() or _is_lambda_too_large(run):
         if finding := _blocked_by_penalty(run) or _blocked_by_unknown_parameter(run):
             return finding
         refused = nodes.is_root & np.isin(
@@ -39,13 +45,13 @@ def splits_blocked(run: RunView) -> Finding | None:
 
 
 def _blocked_at(run: RunView, best: int) -> Finding:
-    """`best` is the index, among all nodes, of the best refused split."""
+    """Report the parameter that refused the split at `best`, an index into all nodes."""
     nodes = recorded.nodes(run)
     reason, admitted_at = nodes.stop_reason[best], float(nodes.admitted_at[best])
     parameter = "monotone_constraints" if reason == "constraint" else reason
     feature, value = run.schema.name(nodes.feature[best]), run.params()[parameter]
     gain = None if nodes.is_gain_withheld[best] else nodes.gain[best]
-    settings = _settings_that_admit(run, parameter)
+    settings = _settings_that_allow_split(run, parameter)
     n_stumps, n_trees = _count_stumps(run)
     if reason == "constraint":
         setting, remedy = parameter, f"Check the signs in {parameter}, or leave it out."
@@ -75,26 +81,28 @@ def _blocked_at(run: RunView, best: int) -> Finding:
 
 
 def _harmful_refusals(run: RunView) -> Bools:
-    """Mark the refused splits near the root that stop the second half of the run from learning.
+    """Return a mask of the useful splits near the root that the run's second half refused.
 
-    A regulariser should refuse splits on noise. These gain more than noise could, occur in most of
-    those rounds, and together gain more than the splits that were made.
+    It is right to refuse splits on noise. So splits are marked only if they gain more than noise
+    could, occur in at least half of those rounds, and together gain more than the splits that were
+    made.
     """
     nodes, rounds = recorded.nodes(run), run.iterations
     late = nodes.iteration >= rounds[len(rounds) // 2]
     refused = late & (nodes.depth <= 2) & (recorded.dispersion(run) > 0)
     refused &= np.isin(nodes.stop_reason, ("gamma", "min_child_weight"))
+    # A tree has up to 7 nodes down to depth 2.
     refused &= nodes.gain > chance_gains(run, 7, RISK)[nodes.feature]
-    # A child needs about 10 rows: the gain of fewer is not chi-square, and is rightly refused.
-    lighter = np.minimum(nodes.left_hess, nodes.right_hess)
-    refused &= lighter * nodes.n_rows >= 10 * nodes.hess
+    # Each child needs about 10 rows. With fewer, the chi-square bound on the gain does not hold.
+    smaller_child_hess = np.minimum(nodes.left_hess, nodes.right_hess)
+    refused &= smaller_child_hess * nodes.n_rows >= 10 * nodes.hess
     is_usual = 2 * len(np.unique(nodes.iteration[refused])) >= len(rounds) - len(rounds) // 2
     outweighs = nodes.gain[refused].sum() > nodes.gain[late & nodes.is_split].sum()
     return refused & (is_usual and outweighs)
 
 
-def _is_damped(run: RunView) -> bool:
-    """Whether `reg_lambda` cuts even the root's step to under a tenth."""
+def _is_lambda_too_large(run: RunView) -> bool:
+    """Whether `reg_lambda` shrinks even the root's step to under a tenth."""
     return bool(run.params()["reg_lambda"] > 10 * _first_hessian_sum(run) > 0)
 
 
@@ -106,7 +114,7 @@ def _blocked_by_penalty(run: RunView) -> Finding | None:
         why = "allows no split"
     elif "no_gain" in reasons and params["reg_alpha"] > 0:
         settings, why = ({"reg_alpha": 0.0}, "exceeds every gradient sum, so no split has a gain")
-    elif _is_damped(run) and reasons <= {"", "no_gain"}:
+    elif _is_lambda_too_large(run) and reasons <= {"", "no_gain"}:
         settings = {"reg_lambda": _default_for_these_hessians(run)}
         why = f"is far larger than the hessian sum of {_first_hessian_sum(run):.4g}"
     else:
@@ -129,7 +137,7 @@ def _blocked_by_penalty(run: RunView) -> Finding | None:
 
 
 def _blocked_by_unknown_parameter(run: RunView) -> Finding | None:
-    """A model file does not keep its parameters, so a replay may not know which one refused."""
+    """Report a replay without splits, where the parameter that refused them is not known."""
     nodes = recorded.nodes(run)
     if nodes.is_split.any() or "unknown" not in nodes.stop_reason:
         return None
@@ -150,7 +158,7 @@ def _blocked_by_unknown_parameter(run: RunView) -> Finding | None:
     )
 
 
-def _settings_that_admit(run: RunView, parameter: str) -> dict[str, Any]:
+def _settings_that_allow_split(run: RunView, parameter: str) -> dict[str, Any]:
     if parameter == "monotone_constraints":
         return {parameter: None}
     if parameter == "gamma":
@@ -159,9 +167,10 @@ def _settings_that_admit(run: RunView, parameter: str) -> dict[str, Any]:
 
 
 def _default_for_these_hessians(run: RunView) -> float:
-    """Return the regularisers' default of 1 or, if hessians are small, the sum for four rows.
+    """Suggest a value for `min_child_weight` or `reg_lambda` that suits the size of the hessians.
 
-    Four rows of a balanced log loss have a hessian sum of 1.
+    It is the default, 1, unless the hessians are small. Then it is the hessian sum of four rows,
+    because four rows of a balanced log loss have a hessian sum of 1.
     """
     per_row = _first_hessian_sum(run) / run.n_rows
     return 1.0 if per_row >= 0.1 else rounded(4 * max(per_row, 0))
@@ -194,7 +203,11 @@ def tiny_weights(run: RunView) -> Finding | None:
 
 
 def _is_below_gain_floor(run: RunView) -> bool:
-    """Whether the gain floor refused splits, and is above a noise split's gain (4 dispersions)."""
+    """Whether gains are so small that `_GAIN_FLOOR` may have refused useful splits.
+
+    Some node must have stopped for lack of gain, and the floor must be above 4 times the mean gain
+    on pure noise.
+    """
     nodes = recorded.nodes(run)
     refused = (nodes.stop_reason == "no_gain") & (nodes.n_rows > 1)
     return bool(0 < 4 * recorded.dispersion(run) < _GAIN_FLOOR and refused.any())
@@ -211,7 +224,7 @@ def label_scale(run: RunView) -> Finding | None:
     evidence = {"label_mean": mean, "label_std": std}
     factor = 10.0 ** -round(math.log10(std))
     rescale = f"Multiply the labels by {factor:g}, and divide the predictions by it."
-    # float32 has 24 bits. If the labels' spread gets under 8 of them, small steps are lost.
+    # float32 has 24 bits. If under 8 are left for the labels' variation, small steps are lost.
     if std < abs(mean) * 2.0**-16:
         message = (
             f"The labels are too far from 0 for float32: their mean is {mean:.7g} and their "
@@ -226,8 +239,8 @@ def label_scale(run: RunView) -> Finding | None:
             "the gains overflow float32."
         )
         return Finding("label-scale", "error", message, evidence, rescale, {"scale_labels": factor})
-    if run.trace.rules_version > 1 and std > _LEAST_SUM:
-        return None  # These rules lower the gain floor for small labels.
+    if run.trace.rules_version > 1 and std > _SMALLEST_SUM:
+        return None  # From version 2 of the rules, small labels get a lower gain floor.
     is_small = std < 1e-3 and (recorded.nodes(run).stop_reason == "no_gain").any()
     if not (is_small and (_is_below_gain_floor(run) or not recorded.nodes(run).is_split.any())):
         return None
@@ -251,7 +264,7 @@ def vanishing_hessian(run: RunView) -> Finding | None:
     hessian = recorded.summary(run, "hessian")["mean_abs"][:n_rounds] / recorded.mean_weight(run)
     gradient = recorded.summary(run, "gradient")["mean_abs"][:n_rounds] / recorded.mean_weight(run)
     is_small = hessian < _SMALL_HESSIAN
-    # Below 8 times this, a tree cannot have 8 leaves, or reg_lambda halves their values.
+    # With a hessian sum under 8 * limit, 8 leaves are impossible or reg_lambda halves their values.
     limit = min(max(params["min_child_weight"], params["reg_lambda"]), 1.0)
     is_blocked = is_small & (hessian * run.n_rows <= 8 * limit)
     is_stump = nodes.is_root & ~nodes.is_split & (nodes.stop_reason == "min_child_weight")
@@ -288,6 +301,7 @@ def vanishing_hessian(run: RunView) -> Finding | None:
     )
 
 
+# The cause, the remedy and the fix when the hessians are small because the fit is good.
 _FITTED = (
     "The model already fits the training rows almost perfectly.",
     "None is needed. To fit them even more closely, set min_child_weight=0 and reg_lambda=0.",
@@ -325,12 +339,15 @@ def _cause_of_small_hessians(run: RunView) -> tuple[str, str, dict[str, Any]]:
 
 
 def huber_settings(run: RunView) -> dict[str, Any]:
-    """With the labels' standard deviation as slope, most residuals are in the quadratic part."""
+    """Suggest the labels' standard deviation as `huber_slope`.
+
+    Most residuals are then in the quadratic part of the loss.
+    """
     return {"huber_slope": rounded(max(label["std"] for label in recorded.labels(run)))}
 
 
 def _has_constant_labels(run: RunView) -> bool:
-    """The intercept alone fits such labels, and `no-signal` reports them."""
+    """Whether all labels are equal. Then no split is needed, and `no-signal` reports it."""
     return {label["std"] for label in recorded.labels(run)} == {0}
 
 

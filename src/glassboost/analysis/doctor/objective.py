@@ -1,4 +1,8 @@
-"""Faults of the objective, and of the steps that it leads to."""
+"""Rules about the objective: non-finite values, steps that are too large, wrong derivatives.
+
+There are also rules for a custom objective that ignores weights, and for ranking queries that have
+nothing to rank.
+"""
 
 import math
 import re
@@ -21,9 +25,11 @@ from glassboost.analysis.view import RunView
 from glassboost.foundation.arrays import Doubles
 from glassboost.foundation.errors import counted
 
-# Adding this to a logit or a logarithm multiplies by 2^24, which float32 cannot tell from infinity.
+# A leaf of this size multiplies the odds or the rate by 2^24. Float32 has only 24 bits of
+# precision, so 1 + 2^24 rounds to 2^24.
 _SATURATING_STEP = 24 * math.log(2)
-# Correct objectives may enlarge their hessian by up to 2, as softmax does. Allow twice that.
+# The curvature ratio is the gradient's real change divided by the change that the hessian predicts.
+# Correct objectives may scale their hessian by up to 2, as softmax does. Allow twice that.
 _CURVATURE_TOLERANCE = 4.0
 
 
@@ -90,7 +96,7 @@ def exploding_leaves(run: RunView) -> Finding | None:
         effect = f"The {quantity} rose from {lowest:.4g} to {peak:.4g}."
         evidence |= {"quantity": quantity, "lowest": lowest, "peak": peak, "last": last}
         severity = "warning" if last <= start else "error"
-    elif step > _SATURATING_STEP and _is_exponential(run):
+    elif step > _SATURATING_STEP and _has_log_or_logit_link(run):
         effect = f"One leaf multiplies its rows' odds or rate by e^{step:.0f}."
     else:
         return None
@@ -116,14 +122,16 @@ def exploding_leaves(run: RunView) -> Finding | None:
 def _rising_loss(run: RunView) -> tuple[str, float, float, float, float] | None:
     """If the training loss rose, return its name and its first, lowest, highest and last value.
 
-    Newton steps lower the loss. Sampling can raise it a little, but not by a tenth and by half of
-    its fall so far. Ranking is left out: its gradients are not the derivatives of its loss.
+    Newton steps lower the loss, but sampling can raise it a little. So a rise counts only if it is
+    above both 10% of the lowest loss and half of the improvement so far. If no loss was recorded,
+    the mean gradient size is used, and it must double. Ranking is skipped, because its gradients
+    are not the derivatives of its loss.
     """
     if run.is_ranking:
         return None
-    name, values, least = "training loss", recorded.rounds(run)["loss"], 0.1
+    name, values, min_relative_rise = "training loss", recorded.rounds(run)["loss"], 0.1
     if np.isnan(values).all():
-        name, values, least = (
+        name, values, min_relative_rise = (
             "mean gradient size",
             recorded.summary(run, "gradient")["mean_abs"],
             1.0,
@@ -131,14 +139,14 @@ def _rising_loss(run: RunView) -> tuple[str, float, float, float, float] | None:
     values = values[~np.isnan(values)]
     lowest = np.minimum.accumulate(values)
     rise = values - lowest
-    rise[rise <= np.maximum((values[0] - lowest) / 2, least * np.abs(lowest))] = 0
+    rise[rise <= np.maximum((values[0] - lowest) / 2, min_relative_rise * np.abs(lowest))] = 0
     if not (rise > 0).any():
         return None
     peak = np.nanargmax(rise)
     return name, values[0], lowest[peak], values[peak], values[-1]
 
 
-def _is_exponential(run: RunView) -> bool:
+def _has_log_or_logit_link(run: RunView) -> bool:
     """Whether a margin is the logarithm of odds or of a rate."""
     is_logit = run.is_ranking or (run.is_custom and is_classification(run))
     return is_logit or run.objective in LOGIT_LINK + LOG_LINK
@@ -151,7 +159,7 @@ def _smaller_steps(run: RunView) -> dict[str, Any]:
         settings = huber_settings(run)
     if params["eta"] > 0.5:
         settings["eta"] = 0.3
-    if _is_exponential(run) and not 0 < params["max_delta_step"] <= 1:
+    if _has_log_or_logit_link(run) and not 0 < params["max_delta_step"] <= 1:
         settings["max_delta_step"] = 0.7 if run.objective in LOG_LINK else 1.0
     settings |= {name: 1.0 for name in ("reg_lambda", "min_child_weight") if params[name] == 0}
     return settings or {"eta": rounded(params["eta"] / 10)}
@@ -179,8 +187,8 @@ def bad_objective(run: RunView) -> Finding | None:
         return _negative_hessians(run, evidence)
     factor = rounded(max(ratio, 1e-6))
     if ratio > 1 and is_classification(run):
-        # A step that large saturates the gradient, so `ratio` is too low. A log loss starts with
-        # gradients twice the size of its hessians, which gives a second estimate.
+        # After such a large step, the gradient stops changing, so `ratio` is too low. A log loss
+        # starts with gradients twice the size of its hessians, which gives a second estimate.
         factor = rounded(max(ratio, gradient["mean_abs"][0] / hessian["mean"][0] / 2))
     return Finding(
         "bad-objective",
@@ -198,15 +206,19 @@ def bad_objective(run: RunView) -> Finding | None:
 def _wrong_sign(
     ratio: float, correlation: float, mean_hessian: float, evidence: dict[str, Any]
 ) -> Finding | None:
-    """A loss's gradient rises with the margin and falls with the label."""
+    """Detect a gradient or a hessian with the wrong sign.
+
+    A correct gradient rises with the margin and falls with the label. A correct hessian is positive
+    on average.
+    """
     fix = {"scale_hessian": -1.0} if mean_hessian < 0 else {}
-    signs = [f"its hessian averages {mean_hessian:.3g}"] if fix else []
+    symptoms = [f"its hessian averages {mean_hessian:.3g}"] if fix else []
     is_convex = ratio * mean_hessian > 0 and abs(ratio) > 0.1
     if ratio < -0.1 and not fix:
-        signs.append("its gradient falls as the margin rises")
+        symptoms.append("its gradient falls as the margin rises")
     elif correlation > 0.3 and not is_convex:
-        signs.append(f"its gradient rises with the label (correlation {correlation:.2f})")
-    if len(signs) > len(fix):
+        symptoms.append(f"its gradient rises with the label (correlation {correlation:.2f})")
+    if len(symptoms) > len(fix):
         fix["scale_gradient"] = -1.0
     if not fix:
         return None
@@ -214,7 +226,7 @@ def _wrong_sign(
     return Finding(
         "bad-objective",
         "error",
-        f"The custom objective has the wrong sign: {', and '.join(signs)}.",
+        f"The custom objective has the wrong sign: {', and '.join(symptoms)}.",
         evidence,
         f"Negate {parts}. Return the derivatives of a loss to be minimised, such as "
         "prediction - label and 1.",
@@ -223,12 +235,12 @@ def _wrong_sign(
 
 
 def _derivatives_of_mean(run: RunView, ratio: float, evidence: dict[str, Any]) -> Finding | None:
-    """Detect the derivatives of the mean loss, which are each row's own divided by `n_rows`."""
+    """Detect an objective that divides its gradients and hessians by the number of rows."""
     hessian = evidence["mean_hessian"] / min(recorded.mean_weight(run), 1)
     limit = max(run.params()["min_child_weight"], run.params()["reg_lambda"])
     spread = max([1.0, *(label["std"] + abs(label["mean"]) for label in recorded.labels(run))])
-    is_sound_step = evidence["mean_abs_gradient"] < 10 * spread * evidence["mean_hessian"]
-    if not (0 < hessian < min(1e-3, 100 * limit / run.n_rows) and is_sound_step):
+    has_normal_step_size = evidence["mean_abs_gradient"] < 10 * spread * evidence["mean_hessian"]
+    if not (0 < hessian < min(1e-3, 100 * limit / run.n_rows) and has_normal_step_size):
         return None
     factor = rounded(1 / hessian)
     return Finding(
@@ -267,7 +279,7 @@ def weights_ignored(run: RunView) -> Finding | None:
     )
     if not np.isfinite(hessian[0]):
         raise NoEvidenceError("the first hessians do not show whether the weights are used")
-    # A response of 1 means proportional to the weights, and 0 unrelated to them.
+    # A `weight_response` is 1 if the values are proportional to the weights, and 0 if unrelated.
     if hessian[0] >= 0.5 and not _is_gradient_unweighted(run, gradient):
         return None
     weight = weights[0]
@@ -290,9 +302,11 @@ def weights_ignored(run: RunView) -> Finding | None:
 
 
 def _is_gradient_unweighted(run: RunView, responses: Doubles) -> bool:
-    """A response near 0 is not enough: weights such as 1 / label cancel the gradient's own size.
+    """Whether the gradient ignores the row weights.
 
-    But they also make the first gradient non-linear in the label, and for most losses it is linear.
+    A response near 0 does not prove it: with weights such as 1 / label, a correctly weighted
+    gradient also shows no response. But such weights make the first gradient non-linear in the
+    label, whereas without weights it is linear for most losses.
     """
     is_linear = abs(recorded.summary(run, "gradient")["label_correlation"][0]) > 0.999
     is_flat = np.abs(responses) < 0.2

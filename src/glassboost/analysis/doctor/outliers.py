@@ -54,7 +54,7 @@ def _from_labels(run: RunView) -> Finding | None:
 
 
 def _from_first_gradients(run: RunView) -> Finding | None:
-    """A private trace has no percentiles of the labels, but has those of the first gradients."""
+    """Find outliers in a private trace, which has percentiles of gradients but not of labels."""
     if run.objective != "reg:squarederror" or not _has_plain_first_gradient(run):
         return None
     lower, upper = recorded.summary(run, "gradient")["percentiles"][0][np.isin(PERCENTS, (25, 75))]
@@ -77,7 +77,11 @@ def _from_first_gradients(run: RunView) -> Finding | None:
 
 
 def _gap_in_first_gradients(run: RunView, spread: float, side: int) -> float | None:
-    """The first gradients are the negated labels plus a constant, and have finer percentiles."""
+    """Return the distance from the median at which the labels have a large gap, if they do.
+
+    The first gradients are the negated labels plus a constant, and the trace has more percentiles
+    of them than of the labels.
+    """
     levels = -side * recorded.summary(run, "gradient")["percentiles"][0][::-side].astype(np.float64)
     distances = np.maximum(levels[PERCENTS >= 75] - levels[PERCENTS == 50], spread / 2)
     # In a Pareto tail of index 2, no distance is more than 2.2 times the one before.
@@ -92,7 +96,7 @@ def _gap_in_first_gradients(run: RunView, spread: float, side: int) -> float | N
 def _distance_to_outliers(run: RunView, label: Row, worst: Doubles, side: int) -> float | None:
     """Return the distance from the median at which outliers begin, or None if there are none.
 
-    An outlier is too far out even for a Pareto tail of index 2, the heaviest that has a variance.
+    An outlier is too far out even for a very heavy tail: a Pareto distribution of index 2.
 
     worst : the distances of the rows of highest loss from the median
     side : 1 to look above the median, -1 to look below
@@ -129,7 +133,7 @@ def _distance_to_outliers(run: RunView, label: Row, worst: Doubles, side: int) -
 
 
 def _first_jump(ascending: Array, factor: float) -> float | None:
-    """Return the middle of the first step of more than `factor` times."""
+    """Find the first value over `factor` times the one before. Return the pair's geometric mean."""
     jumps = np.flatnonzero(ascending[1:] > factor * ascending[:-1])
     return math.sqrt(ascending[jumps[0]] * ascending[jumps[0] + 1]) if len(jumps) else None
 

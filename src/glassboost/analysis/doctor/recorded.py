@@ -60,7 +60,7 @@ def offsets(run: RunView, name: str | None = None) -> list[Row]:
 
 
 def mean_weight(run: RunView) -> float:
-    """Ranking objectives scale their weights to average 1."""
+    """Return the mean row weight. For ranking it is 1, as those objectives rescale the weights."""
     found = weights(run)
     return float(found[0]["mean"]) if found and not run.is_ranking else 1.0
 

@@ -13,7 +13,7 @@ from glassboost.foundation.arrays import Bools, Doubles
 class Regions(NamedTuple):
     """Each array is (regions,), the purest first.
 
-    n_errors : the rows of the region's smaller class
+    n_errors : the number of rows in the region's smaller class
     is_uniform : whether no further split of the region is worthwhile
     """
 
@@ -28,7 +28,7 @@ class Regions(NamedTuple):
 
 
 def first_regions(run: RunView) -> Regions | None:
-    """Prune the first tree to the splits that beat chance. Return None if it cannot be read so.
+    """Prune the first tree to its significant splits. Return None if its class counts are unknown.
 
     All rows start from one margin, so a node's hessian sum gives its number of rows, and its
     gradient sum its number of positives. That holds only in the first round.

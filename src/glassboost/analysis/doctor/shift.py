@@ -1,4 +1,4 @@
-"""Ways in which an evaluation set is not what the model was trained for."""
+"""Rules for an evaluation set that differs from the training set in its features or offsets."""
 
 import math
 
@@ -12,7 +12,8 @@ from glassboost.analysis.view import RunView
 from glassboost.foundation.arrays import Bools, Doubles
 from glassboost.foundation.errors import listing
 
-# The distance between two normal distributions a quarter of a standard deviation apart.
+# The smallest Kolmogorov-Smirnov distance that is reported. Two normal distributions have this
+# distance if their means are a quarter of a standard deviation apart.
 _NOTABLE_DISTANCE = 0.1
 
 
@@ -109,7 +110,7 @@ def _distances(run: RunView, name: str) -> tuple[Doubles, Bools]:
     log_inverse_risk = math.log(2 * run.schema.n_columns / RISK)
 
     gaps = other - one
-    # Each feature's gaps add up to 0, so one running sum serves them all.
+    # Each feature's gaps add up to 0, so one cumulative sum works for all features.
     ordered = np.maximum.reduceat(np.abs(np.cumsum(gaps)), starts)
     unordered = np.add.reduceat(np.abs(gaps), starts) / 2
     is_categorical = run.schema.is_categorical
@@ -123,7 +124,7 @@ def _distances(run: RunView, name: str) -> tuple[Doubles, Bools]:
 
 
 def _bin_shares(run: RunView, dataset: str | None) -> Doubles:
-    """Return (bins + features,): each bin's share of the rows. A feature's last bin is missing."""
+    """Return (bins + features,): each bin's share of the rows. Missing values form a last bin."""
     bins, n_missing = (
         run.columns("bin_counts", dataset=dataset),
         recorded.profile(run, dataset)["n_missing"],

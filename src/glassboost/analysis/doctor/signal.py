@@ -1,4 +1,4 @@
-"""Whether there is anything to learn."""
+"""The rule `no-signal`: the features do not predict the label."""
 
 import math
 from contextlib import suppress
@@ -14,7 +14,7 @@ from glassboost.analysis.doctor.tasks import is_classification
 from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import listing
 
-# With fewer rows, a feature that explains a twentieth of the variance does not stand out.
+# With fewer rows, a feature that explains 5% of the variance cannot be told from noise.
 _FEWEST_ROWS = 400
 
 
@@ -129,8 +129,8 @@ def _strongest_early_split(run: RunView) -> float:
 def _held_out_association(run: RunView) -> float | None:
     """Return the z-score of a test that validation labels rise with the final predictions.
 
-    It is a trend test over the calibration bins. It does not apply with offsets, which pass it by
-    themselves, or to a Cox label, whose sign marks the event.
+    It is a trend test over the calibration bins. It does not apply with offsets, because they alone
+    can cause a trend, or to a Cox label, whose sign marks the event.
     """
     if (
         not validation.profiled_sets(run)
@@ -159,7 +159,7 @@ def _held_out_association(run: RunView) -> float | None:
 
 
 def _only_got_worse(run: RunView, curve: Curve) -> bool:
-    """Whether a set that is large enough to show a pattern only got worse."""
+    """Whether the first round was the best, on a set large enough to show a pattern."""
     is_large = recorded.dataset(run, curve.dataset)["n_rows"] >= _FEWEST_ROWS
     deviations = _held_out_association(run)
     return is_large and curve.best == 0 and len(curve.values) > 3 and (deviations or 0) < 2

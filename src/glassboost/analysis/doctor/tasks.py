@@ -5,7 +5,7 @@ from glassboost.analysis.view import RunView
 
 BINARY_LOG_LOSS = ("binary:logistic", "binary:logitraw")
 MULTICLASS = ("multi:softprob", "multi:softmax")
-# Those whose margin is a logit, and those whose margin is a logarithm.
+# The objectives whose margin is a logit, and those whose margin is a logarithm.
 LOGIT_LINK = (*BINARY_LOG_LOSS, "reg:logistic", *MULTICLASS)
 LOG_LINK = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
 

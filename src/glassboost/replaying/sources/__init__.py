@@ -1,8 +1,8 @@
 """The libraries whose models can be replayed.
 
-Each has a package here that holds all that is its own. The package's `adapter` module has an
-`ADAPTER`, which follows `protocol.Adapter`, and its `releases` module is read by `changes`.
+The code that is specific to one library is in its package here. The package's `adapter` module has
+an `ADAPTER`, which follows `protocol.Adapter`, and its `releases` module is read by `changes`.
 """
 
-# In the order in which they are asked whether a model is theirs.
+# A model goes to the first of these whose adapter recognises it.
 LIBRARIES = ("xgboost",)

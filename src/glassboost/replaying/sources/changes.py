@@ -1,6 +1,6 @@
 """What a library is known to have changed between the releases of two replayed models.
 
-A diff adds these as advice. They never decide the stage at which two runs part.
+A diff adds these as advice. They never decide the stage at which two runs diverge.
 """
 
 from collections.abc import Callable, Mapping
@@ -34,7 +34,7 @@ class KnownChange(NamedTuple):
     """A change that came after the release `last_without`, and no later than `first_with`.
 
     stage : where a diff finds its effect
-    affects : is given the run of the older release
+    affects : takes the run of the older release, and says whether the change affects it
     """
 
     stage: str
@@ -45,7 +45,7 @@ class KnownChange(NamedTuple):
 
 
 def known_changes(stage: str, a: ReplayedRun, b: ReplayedRun) -> list[str]:
-    """Return a line of advice for each change that could make these runs part at `stage`."""
+    """Return a line of advice for each change that could make the runs diverge at `stage`."""
     library, first, second = a.record.library, a.record.writer_version, b.record.writer_version
     if library != b.record.library or library not in LIBRARIES or not (first and second):
         return []

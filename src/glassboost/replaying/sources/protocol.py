@@ -1,4 +1,4 @@
-"""All that the replay engine asks of a library."""
+"""The interface that the replay needs from each library's adapter."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -51,7 +51,8 @@ class Adapter(Protocol):
     library : its package's name here, which traces store
     accepts : what `recognises` accepts, as words for an error message
     tolerance : how closely its stored numbers match exact sums
-    steps_light_roots : a root that is lighter than `min_child_weight` may have a leaf other than 0
+    steps_light_roots : a root whose hessian sum is below `min_child_weight` may still have a
+        non-zero leaf value
     """
 
     library: str
@@ -60,7 +61,7 @@ class Adapter(Protocol):
     steps_light_roots: bool
 
     def recognises(self, source: Any) -> bool:
-        """Whether `source`, a path or an object that the user gave as the model, is its own."""
+        """Whether `source`, the path or object that the user gave, is this library's model."""
 
     def read_params(
         self, source: Any, params: RawParams | Config | None, config: Config | None
@@ -95,7 +96,7 @@ class Adapter(Protocol):
         """
 
     def other_release(self, params: Params) -> OtherRelease | None:
-        """Return what to try if the data does not give the model's numbers with `params`."""
+        """Return what to try if `params` do not reproduce the model's node statistics."""
 
     def other_readings(self, model: Model, given: GivenParams) -> Iterator[Model]:
         """Yield the model with each other objective or intercept that its file could mean."""

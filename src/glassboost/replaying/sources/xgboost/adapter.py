@@ -43,7 +43,7 @@ class XGBoostAdapter:
     drop_histories = staticmethod(dart.drop_histories)
 
     def recognises(self, source: Any) -> bool:
-        """Any file is taken: if it is not a model, the reader says why."""
+        """Accept any file. If it is not a model, the reader says why."""
         is_file = isinstance(source, str | os.PathLike | bytes | bytearray)
         return is_file or hasattr(_booster_of(source), "save_raw")
 

@@ -24,7 +24,7 @@ def asks_for_drops(library_params: Mapping[str, Any]) -> bool:
 
 
 def drops_trees(model: Model, library_params: Mapping[str, Any]) -> bool:
-    """A dump has no weights, so only the parameters can tell."""
+    """Whether the model is dart. A dump has no tree weights, so then the parameters decide."""
     if "weight" in model.lacks:
         return asks_for_drops(library_params) and library_params.get("booster") == "dart"
     return any(tree.weight != 1 for tree in model.trees)
@@ -35,7 +35,7 @@ def drop_histories(
 ) -> Iterator[DropHistory]:
     """Yield each distinct history that ends in the model's weights, or any if it has none."""
     stored, seen = np.array([tree.weight for tree in model.trees]), set()
-    # By release, `eta` is divided by a round's trees, by those of one output, or by nothing.
+    # Depending on the release, `eta` is divided by the trees per round, per output, or by 1.
     divisors = dict.fromkeys((model.iteration_indptr[1], model.num_parallel_tree, 1))
     for divisor, per_tree, per_round, at_start in product(divisors, *_POSSIBLE_SKIPS):
         stream, weights, drops = _Stream(params.seed), np.empty(0, np.float32), []
@@ -51,7 +51,7 @@ def drop_histories(
 
 
 class _Stream:
-    """C++'s `mt19937`, and GNU's distributions over it."""
+    """C++'s `mt19937` generator, with the distributions of GNU's standard library."""
 
     def __init__(self, seed: int) -> None:
         self._twister = np.random.RandomState(seed % 2**32)

@@ -75,13 +75,16 @@ def from_config(config: Config) -> GivenParams:
 
 
 def has_fixed_trees_and_cuts(given: GivenParams) -> bool:
-    """Dart reweights its earlier trees, and `exact` and `approx` keep no cuts between rounds."""
+    """Whether trees and cuts stay the same once they are made.
+
+    Dart reweights its earlier trees, and `exact` and `approx` keep no cuts between rounds.
+    """
     is_hist = given.library_params.get("tree_method") == "hist"
     return is_hist and not asks_for_drops(given.library_params)
 
 
 def _from_booster(booster: Any) -> GivenParams:
-    """A Booster that was loaded from a file reports only defaults, which are then not believed."""
+    """Read a Booster's parameters. Ignore them if all are defaults, as after loading a file."""
     given = from_config(booster.save_config())
     has_only_defaults = given.library_params.get("tree_method") == "hist" and all(
         value == getattr(Params, name)

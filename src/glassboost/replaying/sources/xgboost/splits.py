@@ -1,4 +1,4 @@
-"""What a model's splits show of how it was trained."""
+"""Infer training parameters from a model's splits."""
 
 from collections import Counter
 from typing import Any
@@ -48,7 +48,7 @@ def infer_from_splits(
 
 
 def _is_one_hot(model: Model) -> bool:
-    """Whether every categorical split takes one category, and that seems to have been the rule."""
+    """Whether every categorical split takes one category, apparently by rule and not by chance."""
     splits = [(t.feature[n], codes) for t in model.trees for n, codes in t.categories.items()]
     if any(len(codes) > 1 for _, codes in splits):
         return False
