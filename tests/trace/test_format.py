@@ -41,6 +41,12 @@ def test_version_1_opens():
     assert trace.metrics["name"].to_pylist() == ["rmse", "rmse"]
 
 
+def test_the_analyses_read_version_1():
+    assert gb.diff(FIXTURE, FIXTURE).first is None
+    assert not [finding for finding in gb.doctor(FIXTURE) if finding.severity == "error"]
+    assert "colour" in gb.report(FIXTURE).html
+
+
 def test_version_1_digests_still_verify_recomputed_arrays():
     trace = gb.open_trace(FIXTURE, matrix(np.arange(24)))
 

@@ -11,6 +11,7 @@ A *spec* describes the values that a JSON entry may have. It is one of:
     a function              a value for which it returns True
 """
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -44,8 +45,13 @@ _ROW_DIMENSIONS = {
     "histogram": (2,),
     "output": (0, 1),
 }
-# These were added within format version 1, so a trace may lack them.
-_OPTIONAL_COLUMNS = {"n_undrawn", "undrawn_digest", "dispersion", "attainable_gain"}
+# These were added within format version 1. A trace that lacks one reads as having this value.
+_OPTIONAL_COLUMNS = {
+    "n_undrawn": 0,
+    "undrawn_digest": 0,
+    "dispersion": math.nan,
+    "attainable_gain": math.nan,
+}
 
 
 def _is_text(value: Any) -> bool:
@@ -222,8 +228,11 @@ def read_rows(name: str, part: Path) -> pa.Table:
             rows.schema.field(column).type, kind
         ):
             raise GlassboostError(f"The trace's part {part} is damaged: {column!r} is not {kind}.")
-        if column not in rows.column_names and column not in _OPTIONAL_COLUMNS:
+        if column in rows.column_names:
+            continue
+        if column not in _OPTIONAL_COLUMNS:
             raise GlassboostError(f"The trace's part {part} is damaged: it lacks {column!r}.")
+        rows = rows.append_column(column, pa.array([_OPTIONAL_COLUMNS[column]] * len(rows), kind))
     return rows
 
 
@@ -277,7 +286,8 @@ def _description_fits(description: Mapping[str, Any], keyword: str, rows: pa.Tab
         is_sparse = "feature" in rows.column_names
         has_axes = len(row_shape) in _ROW_DIMENSIONS.get(keyword, (0,))
         return is_plain and has_axes and description["sparse"] == is_sparse
-    for name in {*(known.names or ())} & {*rows.column_names}:
+    filled_in = _OPTIONAL_COLUMNS.keys() - (dtype.names or ())
+    for name in {*(known.names or ())} & {*rows.column_names} - filled_in:
         is_list = pa.types.is_list(rows[name].type) and known[name].kind != "O"
         if dtype[name].base.kind != known[name].base.kind or len(dtype[name].shape) != is_list:
             return False
