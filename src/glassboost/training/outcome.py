@@ -27,7 +27,7 @@ def calibration(
     label, weight : (rows, label columns) and (rows,)
     """
     parts = []
-    for k in [*range(outputs.shape[1]), *[PREDICTED_CLASS] * is_multiclass]:
+    for k in [*range(outputs.shape[1]), *([PREDICTED_CLASS] if is_multiclass else [])]:
         if k == PREDICTED_CLASS:
             output, target = outputs.max(axis=1), label[:, 0] == outputs.argmax(axis=1)
         else:

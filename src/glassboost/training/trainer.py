@@ -99,14 +99,17 @@ class Trainer:
         """
         state, iteration, processor = self.state, self.model.n_rounds, self.state.processor()
         self._follow_labels()
+        refuses_huge_values = forced is None and self._rules_version > 1
+        if refuses_huge_values and gradients is None:
+            check = partial(refuse_huge_input, state.objective, self._task)
+            self._task.remember("no huge input", check)
         margin = processor.hold(state.margins.take(self.dtrain, state.n_threads, processor))
         if gradients is None:
             pairs, refit = self._built_in_gradients(margin, forced)
         else:
             pairs, refit = processor.hold(_as_pairs(gradients, iteration, self._pair_shape)), None
-        is_own = forced is None
-        if is_own and self._rules_version > 1:
-            self._refuse_huge_values(pairs, is_built_in=gradients is None)
+        if refuses_huge_values and iteration == 0:
+            refuse_huge_row(np.asarray(pairs), self._collective)
         if self._events:
             self._events.round_begins(margin, pairs, self._task if gradients is None else None)
 
@@ -118,7 +121,7 @@ class Trainer:
             self._events.dispatcher if self._events else Dispatcher(),
             self._gain_scale(),
             refit,
-            explain_roots=is_own and iteration == 0,
+            explain_roots=forced is None and iteration == 0,
             forced=forced,
         )
         built = self._boosting.add_round(inputs)
@@ -231,13 +234,6 @@ class Trainer:
         if objective.refits_leaves:
             return pairs, partial(objective.refit_leaves, np.array(margin), self._task)
         return pairs, None
-
-    def _refuse_huge_values(self, pairs: Held, is_built_in: bool) -> None:
-        if is_built_in:
-            check = partial(refuse_huge_input, self.state.objective, self._task)
-            self._task.remember("no huge input", check)
-        if self.model.n_rounds == 0:
-            refuse_huge_row(np.asarray(pairs), self._collective)
 
     def _gain_scale(self) -> GainScale:
         objective, n_outputs = self.state.objective, self.model.n_outputs

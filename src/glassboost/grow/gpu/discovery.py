@@ -50,7 +50,8 @@ def choose(wanted: str, found: list[Description], reasons: dict[str, str]) -> De
         fitting.sort(key=lambda each: bool(each.lacks))
     if (number or 0) >= len(fitting):
         listed = "; ".join(f"{each.name} ({each.title})" for each in found)
-        causes = [f"The devices are: {listed}."] * bool(found) + list(reasons.values())
+        causes = [f"The devices are: {listed}."] if found else []
+        causes += reasons.values()
         raise GlassboostError(f"device={wanted!r} was not found. {' '.join(causes)}")
     chosen = fitting[number or 0]
     if chosen.lacks:
