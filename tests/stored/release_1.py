@@ -105,10 +105,23 @@ def write_pickled_matrices(folder):
     Path(folder, "matrices.pkl").write_bytes(pickle.dumps({name: matrix(name) for name in RUNS}))
 
 
+def huge_label_matrix():
+    X, y = table()
+    return gb.DMatrix(X, np.where(np.arange(N_ROWS) == 7, 1e15, y), enable_categorical=True)
+
+
+def write_huge_label(folder):
+    """Sampling by gradient takes a second fixed-point scale, which the first rules never refine."""
+    params = SMALL | {"base_score": 0, "subsample": 0.5, "sampling_method": "gradient_based"}
+    recorder = gb.Recorder(Path(folder, "trace-huge-label"))
+    gb.train(params, huge_label_matrix(), 2, callbacks=[recorder])
+
+
 def write(folder):
     from glassboost.cli import main
 
     write_watched(folder)
+    write_huge_label(folder)
     write_pickled_matrices(folder)
     os.chdir(folder)
     expected, held_out = {}, table(1000)[0]

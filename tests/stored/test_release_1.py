@@ -12,7 +12,15 @@ import glassboost as gb
 from glassboost.cli import main
 from glassboost.trace import tables
 from tests.data.naive import cells
-from tests.stored.release_1 import FIXTURES, RUNS, STORED_ARRAYS, matrix, spreadsheet, table
+from tests.stored.release_1 import (
+    FIXTURES,
+    RUNS,
+    STORED_ARRAYS,
+    huge_label_matrix,
+    matrix,
+    spreadsheet,
+    table,
+)
 from tests.trace.runs import assert_same_bits
 
 EXPECTED = json.loads((FIXTURES / "predictions.json").read_text())
@@ -40,6 +48,14 @@ def test_a_trace_recomputes_every_round(name):
         best = trace.get("split_candidates", *place)[node["feature"]]
         assert (best["gain"], best["default_left"]) == (node["gain"], node["default_left"])
         assert_array_equal(best["threshold"], np.float32(node["threshold"]))
+
+
+def test_a_trace_sampled_by_gradient_beside_a_huge_label_recomputes_its_sums():
+    trace = gb.open_trace(FIXTURES / "trace-huge-label", huge_label_matrix())
+    for node in trace.nodes.to_pylist():
+        if node["left"] >= 0:
+            candidates = trace.get("split_candidates", node["iteration"], 0, node["node"])
+            assert candidates["gain"][node["feature"]] == node["gain"]
 
 
 def test_recomputed_arrays_are_those_that_were_stored():

@@ -82,8 +82,9 @@ class HistBuilder:
             forced = ForcedSplits(inputs.forced.trees[trees.start : trees.stop], cuts, params)
         outputs = np.array(trees) // params.num_parallel_tree
         gradients = self._sampler.sample(
-            inputs.pairs, scales, outputs, self._n_tree_outputs, params, iteration, trees
-        )
+            inputs.pairs, scales, outputs, self._n_tree_outputs, params, iteration, trees,
+            refine=self._rules_version > 1,
+        )  # fmt: skip
         if self._n_tree_outputs > 1:
             gradients = replace(gradients, factors=inputs.gain_scale.factors)
         columns = Columns(params, cuts.n_features, self._feature_weights, iteration, trees)

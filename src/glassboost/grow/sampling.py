@@ -52,6 +52,7 @@ class RowSampler:
         params: Params,
         iteration: int,
         trees: Sequence[int],
+        refine: bool = True,
     ) -> Gradients:
         """Return what `trees` are fitted to. Each reads `n_outputs` planes from its own on."""
         processor, tree_planes = self._processor, planes[:, None] + np.arange(n_outputs)
@@ -73,7 +74,7 @@ class RowSampler:
             importance = processor.importance(pairs, range(plane, plane + n_outputs), fitted, tree)
             threshold = self._threshold(importance, params.subsample)
             importance.subsample(keys[tree], self._first_row, threshold, weighted)
-        scales = self.scales(weighted, iteration).reshape(len(trees), n_outputs, 2)
+        scales = self.scales(weighted, iteration, refine).reshape(len(trees), n_outputs, 2)
         return Gradients(weighted, np.arange(len(trees)) * n_outputs, scales, fitted)
 
     def _threshold(self, importance: Importance, share: float) -> float:
