@@ -1,4 +1,4 @@
-"""Features as bin numbers, in the layouts that the grower reads."""
+"""Features as bin numbers, in the layouts that the trainer reads."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ from glassboost.data.sketch import cuts_of
 from glassboost.data.spool import Spool
 from glassboost.foundation.arrays import Bools, Longs
 
-# Large enough to hide the cost of a page in the grower, and small enough to hold a few at once.
+# Large enough to hide the cost of a page in the trainer, and small enough to hold a few at once.
 PAGE_BYTES = 32 * 2**20
 # With fewer of its cells present, a dense table's bins are smaller in the sparse layout.
 _SPARSE_SHARE = 0.25

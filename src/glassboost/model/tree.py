@@ -1,11 +1,13 @@
 """One decision tree, as arrays indexed by node id."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from glassboost.foundation.arrays import Bools, Floats, Ints
+from glassboost.foundation.arrays import Bools, Floats, Ints, Longs
+
+_BY_NODE = ("feature", "threshold", "default_left", "gain", "value", "base_weight", "cover")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,3 +58,16 @@ class Tree:
         parent = np.full(self.n_nodes, -1, np.int32)
         parent[self.left[splits]] = parent[self.right[splits]] = splits
         return parent
+
+    def with_nodes(self, order: Longs) -> "Tree":
+        """Return the tree renumbered in `order`, which lists every node that is not pruned."""
+        new_id = np.full(self.n_nodes + 1, -1, np.int32)  # The last entry keeps a leaf's -1.
+        new_id[order] = np.arange(len(order))
+        return replace(
+            self,
+            left=new_id[self.left[order]],
+            right=new_id[self.right[order]],
+            categories={int(new_id[node]): codes for node, codes in self.categories.items()},
+            pruned=(),
+            **{name: getattr(self, name)[order] for name in _BY_NODE},
+        )

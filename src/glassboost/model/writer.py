@@ -112,14 +112,4 @@ def _renumbered(tree: Tree) -> Tree:
     for node in order:
         if tree.left[node] >= 0:
             order += [tree.left[node], tree.right[node]]
-    new_id = np.full(tree.n_nodes + 1, -1, np.int32)  # The last entry maps a leaf's -1 to itself.
-    new_id[order] = np.arange(len(order))
-    names = ("feature", "threshold", "default_left", "gain", "value", "base_weight", "cover")
-    return replace(
-        tree,
-        left=new_id[tree.left[order]],
-        right=new_id[tree.right[order]],
-        categories={int(new_id[node]): codes for node, codes in tree.categories.items()},
-        pruned=(),
-        **{name: getattr(tree, name)[order] for name in names},
-    )
+    return tree.with_nodes(np.array(order))

@@ -96,7 +96,7 @@ class Objective(ABC):
         position : (rows,), each row's leaf
         fitted : (rows,), the rows that the tree was fitted on; a node with none gets NaN
         """
-        raise NotImplementedError(f"{self.name} keeps the leaves that the grower gives it.")
+        raise TypeError(f"{self.name} does not refit leaves: they keep their Newton steps.")
 
     @abstractmethod
     def _check_labels(self, task: Task) -> None:

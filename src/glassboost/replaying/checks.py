@@ -91,7 +91,7 @@ def compare_round(
     cover, value, base_weight = (joined(trees, name) for name in ("cover", "value", "base_weight"))
     is_leaf = left < 0
 
-    # The grower chose each fixed-point scale from the largest gradient or hessian of any row.
+    # The trainer chose each fixed-point scale from the largest gradient or hessian of any row.
     # Invert that choice to get the largest magnitude approximately.
     largest = 2.0 ** (62 - int(n_rows[0]).bit_length()) / scales
     slack = tolerance.of_sum * np.abs(sums) + tolerance.per_row * n_rows[:, None, None] * largest

@@ -12,11 +12,9 @@ from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
 from glassboost.replaying.columns import joint_schema
 
-_BY_NODE = ("feature", "threshold", "default_left", "gain", "value", "base_weight", "cover")
-
 
 def replayable(model: Model, schema: Schema) -> Model:
-    """Return the model with its nodes numbered as the grower's, and the data's `schema` added."""
+    """Return the model with its nodes numbered as the trainer's, and the data's `schema` added."""
     if not model.trees:
         raise GlassboostError("The model has no trees, so there is nothing to replay.")
     width, n_parallel = model.trees[0].n_outputs, model.num_parallel_tree
@@ -40,16 +38,7 @@ def _compacted(tree: Tree) -> Tree:
         return tree
     splits = splits[np.argsort(tree.left[splits])]
     old = np.concatenate([[0], np.column_stack([tree.left[splits], tree.right[splits]]).ravel()])
-    new = np.full(tree.n_nodes + 1, -1, np.int32)  # The last entry maps the id -1 to itself.
-    new[old] = np.arange(len(old))
-    return replace(
-        tree,
-        left=new[tree.left[old]],
-        right=new[tree.right[old]],
-        categories={int(new[node]): codes for node, codes in tree.categories.items()},
-        pruned=(),
-        **{name: getattr(tree, name)[old] for name in _BY_NODE},
-    )
+    return tree.with_nodes(old)
 
 
 def trees_of(model: Model, iteration: int) -> list[Tree]:

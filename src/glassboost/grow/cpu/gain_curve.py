@@ -7,7 +7,7 @@ import numpy as np
 from glassboost.foundation.arrays import Bools, Doubles, Floats, Ints, Longs
 from glassboost.foundation.fixed_point import scale_for
 from glassboost.foundation.kernel import kernel
-from glassboost.grow.cpu.gains import NO_KEY, clipped_gains, gain_of, plain_gains, vector_gains
+from glassboost.grow.cpu.gains import NO_KEY, candidate_gains, gain_of
 from glassboost.grow.rules import UNBOUNDED, Limits, Rules, free_weight
 
 _NO_LIMITS = Limits(0.0, -UNBOUNDED, UNBOUNDED, 0)
@@ -92,11 +92,6 @@ def _gains(
     out: Doubles,
 ) -> None:
     """Write each candidate's gain, or NaN if it is refused. `keys` and `scores` are scratch."""
-    if len(total) > 1:
-        vector_gains(left, total, scales, limits, rules, keys, scores)
-    elif rules.is_monotone or rules.max_delta_step > 0:
-        clipped_gains(left, total, scales, limits, rules, keys)
-    else:
-        plain_gains(left, total, scales, limits, rules, keys)
+    candidate_gains(left, total, scales, limits, rules, keys, scores)
     for i in range(len(keys)):
         out[i] = np.nan if keys[i] == NO_KEY else gain_of(keys[i])

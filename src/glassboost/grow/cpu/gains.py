@@ -120,3 +120,22 @@ def vector_gains(
             keys[i] |= parts
     for i in range(len(keys)):
         keys[i] = _key(np.float32(scores[0, i] + scores[1, i] - before), keys[i] != 0)
+
+
+@inline
+def candidate_gains(
+    left: Longs,
+    total: Longs,
+    scales: Doubles,
+    limits: Limits,
+    rules: Rules,
+    keys: Ints,
+    scores: Doubles,
+) -> None:
+    """Use the formula that the tree and the rules call for. `scores` is scratch."""
+    if len(total) > 1:
+        vector_gains(left, total, scales, limits, rules, keys, scores)
+    elif rules.is_monotone or rules.max_delta_step > 0:
+        clipped_gains(left, total, scales, limits, rules, keys)
+    else:
+        plain_gains(left, total, scales, limits, rules, keys)

@@ -23,7 +23,7 @@ from glassboost.foundation.intrinsics import bits_of_float, signed, unsigned
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.team import Team, task_range, team_kernel
 from glassboost.grow import rules as verdicts
-from glassboost.grow.cpu.gains import NO_KEY, clipped_gains, gain_of, plain_gains, vector_gains
+from glassboost.grow.cpu.gains import NO_KEY, candidate_gains, gain_of
 from glassboost.grow.nodes import LEFT, MISSING, SPLIT, Candidates, Nodes
 from glassboost.grow.rules import UNBOUNDED, Limits, Rules, free_weight
 
@@ -191,12 +191,7 @@ def _best_key(
     total: Longs, scales: Doubles, limits: Limits, rules: Rules, count: int, scratch: _Scratch
 ) -> np.int32:
     keys = scratch.keys[:count]
-    if len(total) > 1:
-        vector_gains(scratch.left, total, scales, limits, rules, keys, scratch.scores)
-    elif rules.is_monotone or rules.max_delta_step > 0:
-        clipped_gains(scratch.left, total, scales, limits, rules, keys)
-    else:
-        plain_gains(scratch.left, total, scales, limits, rules, keys)
+    candidate_gains(scratch.left, total, scales, limits, rules, keys, scratch.scores)
     best = NO_KEY
     for i in range(len(keys)):
         best = max(best, keys[i])

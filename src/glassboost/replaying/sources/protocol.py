@@ -85,7 +85,7 @@ class Adapter(Protocol):
         """Complete `settings` with the library's defaults. What the model holds overrides them."""
 
     def rules_version(self, model: Model) -> int:
-        """Return the version of the grower's rules that is nearest to the model's trainer's."""
+        """Return the version of our rules that is nearest to those that trained the model."""
 
     def infer_from_splits(
         self, model: Model, given: GivenParams, data: DMatrix, cuts: Cuts

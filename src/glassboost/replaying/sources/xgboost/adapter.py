@@ -76,7 +76,7 @@ class XGBoostAdapter:
         if formulas_in(release_of(held["formulas"]), held["objective"]) != model.formulas:
             held.pop("max_delta_step", None)  # Poisson's default, which depends on the formulas.
         if held.get("multi_strategy") == "multi_output_tree":
-            held["monotone_constraints"] = ()  # Our grower cannot bound vector leaves.
+            held["monotone_constraints"] = ()  # Our trainer cannot bound vector leaves.
         return resolve(settings | held, model.schema)
 
     def other_release(self, params: Params) -> OtherRelease | None:
