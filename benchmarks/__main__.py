@@ -4,12 +4,15 @@ import argparse
 import importlib
 import sys
 
-TABLES = ("speed", "starting", "watching", "memory", "accuracy", "report", "cluster", "others")
+TABLES = (
+    "everyday", "speed", "starting", "watching", "memory", "accuracy", "report", "cluster",
+    "others",
+)  # fmt: skip
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("table", nargs="?", choices=TABLES)
-    parser.add_argument("works", nargs="*", help="for speed and others: only these works")
+    parser.add_argument("works", nargs="*", help="for everyday, speed and others: only these works")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     for table in [arguments.table] if arguments.table else TABLES:

@@ -45,6 +45,28 @@ def sparse_table(n_rows, n_features, skewed):
     return X, (z - np.median(z) + rng.logistic(size=n_rows) > 0).astype(np.float32)
 
 
+def ranking_table(n_rows, query_rows):
+    """Return the features, five grades of relevance, and each row's query."""
+    X, y = dense_table(n_rows)
+    grades = np.digitize(2 * y + X[:, 4] + 0.5 * X[:, 16], [0, 1.5, 2.5, 3.5])
+    return X, grades, np.arange(n_rows) // query_rows
+
+
+def small_frame(n_rows, first_row=0):
+    """13 columns of the adult set. Seven are categorical, and three of those have gaps."""
+    work = real_work("adult", 0)
+    rows = slice(first_row, first_row + n_rows)
+    return work.X.drop(columns="education").iloc[rows], work.y[rows]
+
+
+def flights_frame(n_rows):
+    """Nine columns of a sample of the flights set. Three are categorical."""
+    work = real_work("flights", 0)
+    numeric = ["month", "day", "dep_time", "sched_dep_time", "dep_delay", "distance"]
+    rows = np.random.default_rng(0).choice(len(work.y), n_rows, replace=False)
+    return work.X[[*numeric, "carrier", "origin", "dest"]].iloc[rows], work.y[rows]
+
+
 def real_work(name, rounds, **shape):
     from tests.datasets import real_set
 
