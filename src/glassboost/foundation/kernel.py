@@ -26,6 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _setup_lock = threading.Lock()
+_steps: list[Any] = []  # Their machine code lasts as long as they do.
 
 
 def inline(function: Function) -> Function:
@@ -59,8 +60,20 @@ def cached_kernel(function: FunctionType, core: FunctionType) -> Callable[..., A
     return call
 
 
-def _cached_dispatcher(function: FunctionType, core: FunctionType) -> Any:
-    dispatcher = numba.njit(**_OPTIONS)(function)
+def step_address(function: FunctionType, signature: Any) -> int:
+    """Compile `function`, or load it, and return the address of its entry point for C."""
+    options = {"no_cfunc_wrapper": False, "no_cpython_wrapper": True}
+    with _setup_lock:
+        _steps.append(dispatcher := _cached_dispatcher(function, function, str(signature), options))
+    dispatcher.compile(signature)
+    compiled = dispatcher.overloads[signature.args]
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
+
+
+def _cached_dispatcher(
+    function: FunctionType, core: FunctionType, layout: str = "", options: Any = None
+) -> Any:
+    dispatcher = numba.njit(**_OPTIONS | (options or {}))(function)
     compile_signature = dispatcher.compile
 
     def compile_aloud(signature: Any) -> Any:
@@ -69,7 +82,7 @@ def _cached_dispatcher(function: FunctionType, core: FunctionType) -> Any:
 
     dispatcher.compile = compile_aloud
     root = numba.config.CACHE_DIR or AppDirs("glassboost", appauthor=False).user_cache_dir
-    folder = Path(root, f"{core.__name__}-{_fingerprint(function, core)}")
+    folder = Path(root, f"{core.__name__}-{_fingerprint(layout, function, core)}")
     usual_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -89,9 +102,9 @@ def _cached_dispatcher(function: FunctionType, core: FunctionType) -> Any:
     return dispatcher
 
 
-def _fingerprint(*functions: FunctionType) -> str:
+def _fingerprint(layout: str, *functions: FunctionType) -> str:
     """Hash all that a kernel compiles in. Numba alone misses a change in another file."""
-    digest = hashlib.sha256(_source(__file__))
+    digest = hashlib.sha256(_source(__file__) + layout.encode())
     for function in dict.fromkeys(functions):
         for part in _ingredients(function, set()):
             digest.update(part)
