@@ -6,7 +6,7 @@ so an event that nobody wants costs nothing.
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.packed_records import PackedRecords
 
 # In the order of their first delivery.
 RUN_KEYWORDS = (
@@ -67,6 +68,7 @@ CANDIDATE = np.dtype([*_SPLIT_FIELDS, ("rejected_by", "U16")])
 RANKED_CANDIDATE = np.dtype([("node", "i4"), ("place", "i4"), *CANDIDATE.descr])
 
 
+@cache
 def node_dtype(n_tree_outputs: int) -> np.dtype[Any]:
     """The record of `node` and `tree`. Sums and values are vectors only in a vector tree.
 
@@ -132,6 +134,8 @@ class Listener:
 
     # Set this to False if no array is used after `handle` returns. That saves a copy.
     keeps_arrays = True
+    # Set this to True to be sent `PackedRecords` where the trainer has them, in place of records.
+    takes_packed_records = False
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
         return True
@@ -265,9 +269,14 @@ class Dispatcher:
         array = build()
         if borrowed and any(listener.keeps_arrays for listener in listeners):
             array = array.copy()
-        event = Event(keyword, read_only(array), iteration, tree, node, depth, dataset, self._rank)
+        place = iteration, tree, node, depth, dataset, self._rank
+        event = None
         for listener in listeners:
-            listener.handle(event)
+            if listener.takes_packed_records and isinstance(array, PackedRecords):
+                listener.handle(Event(keyword, array, *place))
+            else:
+                event = event or Event(keyword, read_only(_unpacked(array)), *place)
+                listener.handle(event)
 
     def start(self, run: Run) -> None:
         for listener in self._listeners:
@@ -294,11 +303,15 @@ class Dispatcher:
     def _listeners_for(
         self, keyword: str, iteration: int | None, depth: int | None
     ) -> list[Listener]:
-        return [
-            listener
-            for listener in self._listeners
-            if listener.wants(keyword, iteration) and (depth is None or listener.wants_depth(depth))
-        ]
+        listeners = []
+        for each in self._listeners:
+            if each.wants(keyword, iteration) and (depth is None or each.wants_depth(depth)):
+                listeners.append(each)
+        return listeners
+
+
+def _unpacked(array: Any) -> Any:
+    return array.unpacked() if isinstance(array, PackedRecords) else array
 
 
 def read_only(array: Any) -> Any:
@@ -309,5 +322,5 @@ def read_only(array: Any) -> Any:
         array.data, array.indices, array.indptr = parts
         return array
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

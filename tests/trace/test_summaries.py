@@ -4,7 +4,8 @@ from numpy.testing import assert_allclose
 
 from glassboost.data.fingerprint import spread_sample
 from glassboost.foundation.hashing import hash_of
-from glassboost.trace.summaries import PERCENTS, Summarizer
+from glassboost.foundation.record_types import PERCENTS
+from glassboost.trace.summaries import Summarizer
 from tests.workers import on_workers
 
 
@@ -25,6 +26,37 @@ def test_a_summary_equals_numpys(scale):
     assert (found["min"], found["max"]) == (values.min(), values.max())
     assert (found["n_negative"], found["n_non_finite"]) == ((values < 0).sum(), 0)
     assert (found["percentiles"] == np.percentile(values, PERCENTS, method="lower")).all()
+
+
+def awkward_values():
+    normal = np.random.default_rng(0).normal(size=3000)
+    with_specials = np.concatenate([normal, [np.nan, -np.nan, np.inf, -np.inf] * 200])
+    yield from (normal, normal[:1], normal[:2], normal**9, -np.abs(normal), normal.round())
+    yield from (normal * 0, normal * 1e-44, 1 + normal * 1e-7, np.sign(normal) * 3.4e38)
+    yield from (np.append(normal, 1e38), with_specials, np.append(normal, [np.inf] * 100))
+
+
+@pytest.mark.parametrize("values", list(awkward_values()))
+def test_percentiles_are_those_of_a_sort(values):
+    values = values.astype(np.float32)
+    (found,) = Summarizer(hash_of(np.arange(len(values)))).summarize("loss", values)
+
+    # -0.0 comes before 0.0, and NaN last.
+    ascending = values[np.lexsort((~np.signbit(values), values))]
+    expected = ascending[(len(values) - 1) * PERCENTS // 100]
+    assert repr(found["percentiles"].tolist()) == repr(expected.tolist())
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_the_correlation_with_the_label_is_numpys(n_classes):
+    keys, values = quantity(1000)
+    label = values.argmax(axis=1).astype(np.float32)
+    summarizer = Summarizer(keys)
+    summarizer.relate_to_label(label[:, None], n_classes)
+    (found,) = summarizer.summarize("gradient", values)
+
+    each = [np.corrcoef(values[:, k], label == k if n_classes else label)[0, 1] for k in range(3)]
+    assert found["label_correlation"] == np.float32(np.mean(each))
 
 
 def test_the_digest_is_the_one_that_the_format_specifies():

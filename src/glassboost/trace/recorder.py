@@ -17,7 +17,9 @@ from glassboost.trace.destination import Destination, LockedFolder
 from glassboost.trace.manifest_checks import LEVELS, ORIGINS, PROVENANCES
 from glassboost.trace.privacy.redactor import Redactor
 from glassboost.trace.worker_rows import gather_rows
-from glassboost.trace.writer import Batch, Writer
+from glassboost.trace.writer import Batch, ModelProgress, Writer
+
+_ALWAYS_WANTED = (tabulator.KEYWORDS | {"intercept"}) - {"loss", "worst_rows"}
 
 
 class Recorder(Listener):
@@ -30,6 +32,7 @@ class Recorder(Listener):
     """
 
     keeps_arrays = False
+    takes_packed_records = True
     # Extra files to store in the trace, by name. They are written when the run starts.
     attachments: Mapping[str, bytes] = MappingProxyType({})
 
@@ -86,13 +89,13 @@ class Recorder(Listener):
         self._current.put(Batch(tables={name: rows}))
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
+        if keyword in _ALWAYS_WANTED:
+            return True
         if keyword == "worst_rows":
             return self.level != "private"
-        return (
-            self._current.tabulator.wants(keyword, iteration)
-            or keyword == "intercept"
-            or self._stores(keyword, iteration)
-        )
+        if keyword == "loss" and self._current.tabulator.wants_loss(iteration or 0):
+            return True
+        return keyword in self.keywords and self._stores(keyword, iteration)
 
     def claim(self) -> Destination:
         """Lock the folder for one run. On a cluster, the client calls this."""
@@ -115,7 +118,10 @@ class Recorder(Listener):
         self._current.tabulator.reconfigure(params)
 
     def handle(self, event: Event) -> None:
-        self._current.handle(event, self._stores(event.keyword, event.iteration))
+        recording = self._current
+        recording.tabulate(event)
+        if event.keyword in self.keywords and self._stores(event.keyword, event.iteration):
+            recording.store_whole(event)
 
     def end_round(self, iteration: int) -> None:
         self._current.end_round(iteration)
@@ -131,10 +137,9 @@ class Recorder(Listener):
         return self._recording
 
     def _stores(self, keyword: str, iteration: int | None) -> bool:
-        return (
-            keyword in self.keywords
-            and keyword not in tables.ALWAYS_KEPT
-            and (iteration is None or self.iterations is None or iteration in self.iterations)
+        """Whether the whole array of one of `keywords` is stored."""
+        return keyword not in tables.ALWAYS_KEPT and (
+            iteration is None or self.iterations is None or iteration in self.iterations
         )
 
 
@@ -154,36 +159,39 @@ class _Recording:
         if self._writer is not None:
             self._writer.put(batch)
 
-    def handle(self, event: Event, store_whole: bool) -> None:
-        keyword = event.keyword
-        if keyword not in self._descriptions and (store_whole or keyword in tables.TABLE_OF):
-            self._descriptions[keyword] = stored_arrays.describe(event.array)
-            self.put(Batch(manifest={"keywords": dict(self._descriptions)}))
-        if keyword == "intercept":
+    def tabulate(self, event: Event) -> None:
+        keyword, iteration = event.keyword, event.iteration
+        if keyword in tables.TABLE_OF and keyword not in self._descriptions:
+            self._describe(event)
+        if iteration is not None:
+            if keyword != "loss" or self.tabulator.wants_loss(iteration):
+                self._rows_of_round += self.tabulator.rows_of_round(event)
+        elif keyword == "intercept":
             self.put(Batch(manifest={"intercept": event.array.tolist()}))
-        if self.tabulator.wants(keyword, event.iteration):
-            rows = self.tabulator.rows_of(event)
-            if event.iteration is not None:
-                self._rows_of_round += rows
-            elif self._rows_of_data is None:
+        elif keyword in tabulator.KEYWORDS:
+            rows = self.tabulator.rows_of_data(event)
+            if self._rows_of_data is None:
                 self.put(Batch(rows))
             else:
                 self._rows_of_data += rows
                 if keyword == "quantile_sketch":
                     self.put(Batch(self._rows_of_data))
                     self._rows_of_data = None
-        if store_whole:
-            event = gather_rows(event, self._run.collective)
-            for piece in stored_arrays.pieces_of(event, self._rows_seen[keyword]):
-                self.put(Batch(pieces=[piece]))
-            if keyword == "input":  # It comes a page at a time.
-                self._rows_seen[keyword] += event.array.shape[0]
+
+    def store_whole(self, event: Event) -> None:
+        if event.keyword not in self._descriptions:
+            self._describe(event)
+        event = gather_rows(event, self._run.collective)
+        for piece in stored_arrays.pieces_of(event, self._rows_seen[event.keyword]):
+            self.put(Batch(pieces=[piece]))
+        if event.keyword == "input":  # It comes a page at a time.
+            self._rows_seen["input"] += event.array.shape[0]
 
     def end_round(self, iteration: int) -> None:
         rows, self._rows_of_round = self._rows_of_round, []
         rows.append(self.tabulator.end_round(iteration))
         progress = {"n_iterations": iteration + 1 - self._run.first_iteration}
-        self.put(Batch(rows, manifest=progress, model=self._run.model.copy()))
+        self.put(Batch(rows, manifest=progress, model=ModelProgress.of(self._run.model)))
 
     def finish(self, error: BaseException | None) -> None:
         if self._writer is None:
@@ -195,9 +203,14 @@ class _Recording:
         # Keep the summaries of an unfinished round, as they may show why it failed.
         last_rows = [rows for rows in self._rows_of_round if rows.table == "summaries"]
         last_rows += self._rows_of_data or ()
-        self._writer.close(Batch(last_rows, manifest=ending, model=self._run.model), error)
+        model = ModelProgress.of(self._run.model)
+        self._writer.close(Batch(last_rows, manifest=ending, model=model), error)
         if error is None:
             self._writer.raise_any_failure()
+
+    def _describe(self, event: Event) -> None:
+        self._descriptions[event.keyword] = stored_arrays.describe(event.array)
+        self.put(Batch(manifest={"keywords": dict(self._descriptions)}))
 
 
 def _check_choice(name: str, value: object, known: tuple[str, ...]) -> None:

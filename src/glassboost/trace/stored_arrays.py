@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from glassboost.data.schema import Schema
 from glassboost.events import Event
+from glassboost.foundation.packed_records import PackedRecords
 from glassboost.trace import tables
 
 # Keeps Arrow's 32-bit offsets, and the memory that reading one part takes, far from their limits.
@@ -33,6 +34,8 @@ class Piece:
 
 def describe(array: Any) -> dict[str, Any]:
     """Return the manifest entry that `array_of` needs to read this keyword's arrays back."""
+    if isinstance(array, PackedRecords):
+        array = np.empty(0, array.dtype)
     return {
         "dtype": tables.describe_dtype(array.dtype),
         "row_shape": list(array.shape[1:]) if array.ndim else None,
@@ -57,17 +60,16 @@ def build_part(
     keyword, lengths = pieces[0].keyword, [piece.array.shape[0] for piece in pieces]
     named = [name for name, value in pieces[0].place.items() if value is not None]
     named += ["dataset"] if keyword == "output" and "dataset" not in named else []
-    places = [{name: piece.place[name] for name in named} for piece in pieces]
+    places = [[piece.place[name] for name in named] for piece in pieces]
     stops = np.cumsum(lengths)
     shifts = stops - lengths - [piece.first_row for piece in pieces]
-    columns = tables.place_columns(places, lengths)
+    columns = tables.place_columns(named, places, lengths)
     columns["row"] = pa.array(np.arange(stops[-1]) - np.repeat(shifts, lengths))
     columns |= _value_columns([piece.array for piece in pieces], schema)
-    spans = np.array(
-        [(keyword, number, stop - n, stop) for stop, n in zip(stops, lengths, strict=True)],
-        tables.ARRAY_PIECE,
-    )
-    index = [tables.Rows("array_index", p.place, spans[i : i + 1]) for i, p in enumerate(pieces)]
+    index = [
+        tables.Rows("array_index", (*piece.place.values(),), [(keyword, number, stop - n, stop)])
+        for piece, stop, n in zip(pieces, stops, lengths, strict=True)
+    ]
     return pa.table(columns), index
 
 

@@ -1,49 +1,47 @@
 """Digests and summaries of per-row quantities, none of which depends on the order of the rows."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from glassboost.data.fingerprint import spread_sample, wrapping_allreduce
-from glassboost.data.quantiles import keys_of, values_of
-from glassboost.foundation.arrays import Array, Doubles, Floats, Hashes, Ints, Records
+from glassboost.data.fingerprint import spread_sample
+from glassboost.events import read_only
+from glassboost.foundation.arrays import Array, Doubles, Floats, Hashes, Ints, Longs, Records
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.fixed_point import exact_sum
-from glassboost.foundation.hashing import combine, hash_of
+from glassboost.foundation.hashing import combine
 from glassboost.foundation.intrinsics import unsigned
-from glassboost.foundation.kernel import kernel
-from glassboost.foundation.record_types import PERCENTS, SUMMARY
-from glassboost.foundation.sorting import sort_keys
-from glassboost.foundation.team import Team
-from glassboost.trace.tallies import tags_by_node, tally
+from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.record_types import SUMMARY
+from glassboost.trace import tallies
+from glassboost.trace.percentiles import find_percentiles, float_of_rank, percentile_scratch
+from glassboost.trace.tallies import Tallier
 
 _SAMPLE_ROWS = 2048
 
 
 class Summarizer:
-    """Summarises per-row quantities. A row's *tag*, 32 bits of its key, identifies it."""
+    """Summarises per-row quantities. Statistics that are not sums come from a sample of rows."""
 
     def __init__(
         self, row_keys: Hashes, n_threads: int = 1, collective: Collective = ALONE
     ) -> None:
-        self._team, self.collective = Team(n_threads), collective
+        self.collective = collective
         self.n_rows = int(collective.allreduce(np.array([len(row_keys)]))[0])
-        self._tags = (row_keys >> np.uint64(32)).astype(np.uint32)
         self._sample = spread_sample(row_keys, max(self.n_rows // _SAMPLE_ROWS, 1))
-        self._all_rows = wrapping_allreduce(
-            self._tags.sum(dtype=np.uint64, keepdims=True), collective
-        )
-        self._scales: dict[str, float] = {}
-        self._label: Doubles | None = None
+        self._tallier = Tallier(row_keys, self._sample, n_threads, collective)
+        self._all_rows = self._tallier.tags_of(np.ones(len(row_keys), bool))
+        self._scales: dict[tuple[str, ...], Doubles] = {}
+        self._scratch = percentile_scratch(0)
+        self._label: Doubles = np.empty((0, 0))
         self._weight: Doubles | None = None
-        self._samples: dict[str, Doubles] = {}
-        self._samples_before: dict[str, Doubles] = {}
+        self._samples: dict[str, Floats] = {}
+        self._samples_before: dict[str, Floats] = {}
 
     def relate_to_label(self, label: Floats, n_classes: int) -> None:
         sampled = self._sampled(label)
-        self._label = _standardized(sampled == np.arange(n_classes) if n_classes > 1 else sampled)
+        columns = _standardized(sampled == np.arange(n_classes) if n_classes > 1 else sampled)
+        self._label = np.ascontiguousarray(columns)
 
     def relate_to_weight(self, weight: Floats) -> None:
         sampled = self._sampled(weight[:, None])[:, 0]
@@ -52,36 +50,50 @@ class Summarizer:
 
     def summarize(self, quantity: str, values: Array) -> Records:
         """Return one SUMMARY of `values`, (rows,) or (rows, outputs), over all of its cells."""
-        with np.errstate(over="ignore"):  # A loss beyond float32 is counted as not finite.
-            values = (values if values.ndim == 2 else values[:, None]).astype("f4", copy=False)
-        return self.summarize_together((quantity,), values[:, :, None])
+        if values.dtype != np.float32:
+            with np.errstate(over="ignore"):  # A loss beyond float32 is counted as not finite.
+                values = values.astype(np.float32)
+        cells = values[:, :, None] if values.ndim == 2 else values[:, None, None]
+        return self.summarize_together((quantity,), cells)
 
-    def summarize_together(self, quantities: Sequence[str], values: Floats) -> Records:
+    def summarize_together(self, quantities: tuple[str, ...], values: Floats) -> Records:
         """Return a SUMMARY of each quantity in (rows, outputs, quantities), from one pass."""
+        if quantities not in self._scales:
+            self._scales[quantities] = np.ones(len(quantities))
+        scales, n_cells = self._scales[quantities], self.n_rows * values.shape[1]
+        out = np.empty(len(quantities), SUMMARY)
         # The scale of the sums follows from the largest value, which the same pass finds.
         # Last round's scale is nearly always right.
-        guesses = [self._scales.get(quantity, 1.0) for quantity in quantities]
-        sums, ranges = tally(values, self._tags, guesses, self._team, self.collective)
-        scales = [self._scale_for(max(map(abs, ends)), values.shape[1]) for ends in ranges]
-        self._scales.update(zip(quantities, scales, strict=True))
-        if scales != guesses:
-            sums, ranges = tally(values, self._tags, scales, self._team, self.collective)
-        parts = zip(quantities, values.transpose(2, 0, 1), sums, ranges, strict=True)
-        return np.array([self._summary(*part) for part in parts], SUMMARY)
+        parts, sampled = self._tallier.tally(values, scales)
+        while not _add_up(parts, n_cells, min(62 - n_cells.bit_length(), 50), scales, out):
+            parts, sampled = self._tallier.tally(values, scales)
+
+        if self._scratch.shape[1] < sampled.size // len(quantities):
+            self._scratch = percentile_scratch(sampled[0].size)
+        _describe_samples(sampled, self._label, self._scratch, out)
+        out["quantity"] = quantities
+        if self._weight is not None:
+            out["weight_response"] = [_response(sample, self._weight) for sample in sampled]
+        for place, quantity in enumerate(quantities):
+            self._samples[quantity] = sampled[place].ravel()
+        return out
 
     def end_round(self) -> float:
         """Return the gradients' change in the last step, divided by what the hessians predicted.
 
         It is near 1 if the hessian is the gradient's derivative, and NaN in a run's first round.
         """
-        before, now = self._samples_before, self._samples
-        self._samples_before, self._samples = now, {}
-        if not {"prediction", "gradient", "hessian"} <= before.keys() & now.keys():
+        both = self._samples_before, self._samples
+        self._samples_before, self._samples = self._samples, {}
+        names = "prediction", "gradient", "hessian"
+        samples = tuple([each[name] for each in both for name in names if name in each])
+        if len(samples) < 6:
             return math.nan
+        terms = np.empty((2, len(samples[0])))
+        _curvature_terms(samples, terms)
         with np.errstate(all="ignore"):
-            step = now["prediction"] - before["prediction"]
-            predicted = (step * step * (now["hessian"] + before["hessian"])).sum() / 2
-            return float((step * (now["gradient"] - before["gradient"])).sum() / predicted)
+            sums = np.add.reduce(terms, axis=1)
+            return float(sums[0] / (sums[1] / 2))
 
     def scatter(self, gradient: Floats, hessian: Floats) -> tuple[float, float]:
         """Return the expected gain of a split on pure noise, and the gain of one leaf per row.
@@ -102,53 +114,16 @@ class Summarizer:
 
     def sample_digest(self, sample: Array) -> tuple[int, int]:
         """Return the count and the digest of the rows where bool `sample` (rows,) is true."""
-        count = int(self.collective.allreduce(np.array([np.count_nonzero(sample)]))[0])
-        if count == self.n_rows:
-            return count, int(self._all_rows[0])
-        return count, int(self.sums_by_leaf(sample.astype(np.int32), 2)[1])
+        if self.collective.size == 1 and np.count_nonzero(sample) == self.n_rows:
+            return self._all_rows
+        return self._tallier.tags_of(sample)
 
     def sums_by_leaf(self, position: Ints, n_nodes: int) -> Hashes:
         """Return (nodes,): the sum of the tags of the rows that end in each node."""
-        return tags_by_node(position, n_nodes, self._tags, self._team, self.collective)
-
-    def _summary(
-        self, quantity: str, values: Floats, sums: list[int], ends: list[float]
-    ) -> tuple[Any, ...]:
-        (low, high), scale = ends, self._scales[quantity]
-        digest, total, total_abs, n_negative = sums
-        n_cells = self.n_rows * values.shape[1]
-        means, n_non_finite = (total / scale / n_cells, total_abs / scale / n_cells), 0
-        if not (math.isfinite(low) and math.isfinite(high)):
-            counts = self.collective.allreduce(np.array([np.count_nonzero(~np.isfinite(values))]))
-            means, n_non_finite = (math.nan, math.nan), counts[0]
-
-        sample = self._samples[quantity] = self._sampled(values)
-        # NaN of either sign sorts last.
-        sort_keys(keys := keys_of(np.where(sample == sample, sample, np.nan).astype("f4").ravel()))
-        percentiles = values_of(keys[(sample.size - 1) * PERCENTS // 100])
-        with np.errstate(all="ignore"):
-            relations = self._label_correlation(sample), self._weight_response(sample)
-        exact = digest % 2**64, *means, low, high, n_negative, n_non_finite
-        return quantity, *exact, percentiles, *relations
-
-    def _scale_for(self, largest: float, n_outputs: int) -> float:
-        exponent = -(-math.frexp(largest)[1] // 4) * 4  # Coarse, so that it seldom changes.
-        return 2.0 ** (min(62 - (self.n_rows * n_outputs).bit_length(), 50) - exponent)
+        return self._tallier.tags_by_node(position, n_nodes)
 
     def _sampled(self, values: Array) -> Doubles:
         return np.concatenate(self.collective.allgather(values[self._sample]), dtype=np.float64)
-
-    def _label_correlation(self, sample: Doubles) -> float:
-        if self._label is None or self._label.shape[1] not in (1, sample.shape[1]):
-            return math.nan
-        return float((_standardized(sample) * self._label).sum() / sample.size)
-
-    def _weight_response(self, sample: Doubles) -> float:
-        """Regress magnitude on weight, each over its mean: 1 if proportional, 0 if unrelated."""
-        if self._weight is None:
-            return math.nan
-        size = np.abs(sample).sum(axis=1)
-        return float((size * self._weight).sum() / size.mean() / np.square(self._weight).sum())
 
 
 def position_digest(sums_by_leaf: Hashes) -> int:
@@ -156,16 +131,16 @@ def position_digest(sums_by_leaf: Hashes) -> int:
 
 
 def columns_digest(columns: Ints) -> int:
-    return int(hash_of(columns).sum())
+    return int(_hash_columns(read_only(np.ascontiguousarray(columns, np.int32))))
 
 
-def row_digests(nodes: Records, sums_by_leaf: Hashes) -> Array:
+def row_digests(parents: Ints, sums_by_leaf: Hashes) -> Array:
     """Return uint32 (nodes,): a digest of the rows that reach each node.
 
     The sums are hashed and truncated. Otherwise parent minus child would reveal the sibling's.
     """
-    out = np.zeros(len(nodes), np.uint64)
-    _hash_subtrees(nodes["parent"].copy(), sums_by_leaf, out)
+    out = np.zeros(len(parents), np.uint64)
+    _hash_subtrees(parents.copy(), sums_by_leaf, out)
     return out.astype(np.uint32)
 
 
@@ -173,6 +148,89 @@ def _standardized(columns: Array) -> Doubles:
     """Scale each column to mean 0 and variance 1. A constant column becomes 0."""
     centred = columns - columns.sum(axis=0) / len(columns)
     return centred / np.sqrt(np.square(centred).sum(axis=0) / len(columns) + 1e-300)
+
+
+def _response(sample: Floats, weight: Doubles) -> float:
+    """Regress magnitude on weight, each over its mean: 1 if proportional, 0 if unrelated."""
+    with np.errstate(all="ignore"):
+        size = np.abs(sample, dtype=np.float64).sum(axis=1)
+        return float((size * weight).sum() / size.mean() / np.square(weight).sum())
+
+
+@kernel
+def _add_up(parts: Longs, n_cells: int, n_bits: int, scales: Doubles, out: Records) -> bool:
+    """Write the statistics of all rows. Correct `scales`, and return whether they were right.
+
+    n_bits : how many bits a scaled value may have
+    """
+    were_right = True
+    for quantity in range(len(out)):
+        summary, whole, scale = out[quantity], parts[0, quantity], scales[quantity]
+        for part in range(1, len(parts)):
+            more = parts[part, quantity]
+            for place in range(tallies.LOW):
+                whole[place] = unsigned(whole[place]) + unsigned(more[place])
+            whole[tallies.LOW] = min(whole[tallies.LOW], more[tallies.LOW])
+            whole[tallies.HIGH] = max(whole[tallies.HIGH], more[tallies.HIGH])
+        low, high = float_of_rank(whole[tallies.LOW]), float_of_rank(whole[tallies.HIGH])
+        summary["digest"], summary["min"], summary["max"] = whole[tallies.DIGEST], low, high
+        summary["n_negative"] = whole[tallies.N_NEGATIVE]
+        summary["n_non_finite"] = whole[tallies.N_NON_FINITE]
+        summary["mean"] = summary["mean_abs"] = np.nan
+        if not whole[tallies.N_NON_FINITE]:
+            summary["mean"] = whole[tallies.TOTAL] / scale / n_cells
+            summary["mean_abs"] = whole[tallies.TOTAL_ABS] / scale / n_cells
+            exponent = math.frexp(np.float64(max(abs(low), abs(high))))[1]
+            # In steps of four bits, so that it seldom changes.
+            scales[quantity] = math.ldexp(1.0, n_bits + -exponent // 4 * 4)
+            were_right &= scales[quantity] == scale
+    return were_right
+
+
+@kernel
+def _describe_samples(sampled: Floats, label: Doubles, scratch: Ints, out: Records) -> None:
+    """Write the statistics of `sampled` (quantities, rows, outputs). `label` is standardised."""
+    for quantity in range(len(out)):
+        summary, sample = out[quantity], sampled[quantity]
+        cells = sample.reshape(sample.size)
+        find_percentiles(cells, summary["min"], summary["max"], scratch, summary["percentiles"])
+        summary["label_correlation"] = summary["weight_response"] = np.nan
+        if label.shape[1] == 1 or label.shape[1] == sample.shape[1]:
+            summary["label_correlation"] = _mean_correlation(sample, label)
+
+
+@inline
+def _mean_correlation(sample: Floats, label: Doubles) -> float:
+    (n_rows, n_outputs), total = sample.shape, 0.0
+    for output in range(n_outputs):
+        mean = squares = products = 0.0
+        for row in range(n_rows):
+            mean += sample[row, output]
+        mean /= n_rows
+        for row in range(n_rows):
+            centred = sample[row, output] - mean
+            squares += centred * centred
+            products += centred * label[row, unsigned(min(output, label.shape[1] - 1))]
+        total += products / math.sqrt(squares / n_rows + 1e-300)
+    return total / sample.size
+
+
+@kernel
+def _curvature_terms(samples: tuple[Floats, ...], out: Doubles) -> None:
+    """Write each cell's step times its gradient's change, and times twice the predicted change."""
+    margin_before, grad_before, hess_before, margin, grad, hess = samples
+    for i in range(len(margin)):
+        step = np.float64(margin[i]) - margin_before[i]
+        out[0, i] = step * (np.float64(grad[i]) - grad_before[i])
+        out[1, i] = step * step * (np.float64(hess[i]) + hess_before[i])
+
+
+@kernel
+def _hash_columns(columns: Ints) -> np.uint64:
+    total = unsigned(0)
+    for i in range(len(columns)):
+        total += combine(0, columns[i])
+    return total
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The layout of a trace's tables, and conversion between NumPy records and Arrow."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from glassboost import events
 from glassboost.data.schema import Schema
 from glassboost.foundation import record_types
 from glassboost.foundation.arrays import Array, Records
+from glassboost.foundation.packed_records import PackedRecords, joined_records
 
 CUT = np.dtype([("feature", "i4"), ("cut", "f4"), ("share_below", "f8")])
 ROUND = np.dtype(
@@ -84,36 +85,43 @@ _OBJECT_TYPES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Rows:
-    """Some rows of a table, kept as NumPy until they are written: Arrow is slow on small pieces.
+    """Some rows of a table, kept as they are until written: Arrow is slow on small pieces.
 
-    place : the coordinates that these rows share, such as `iteration` and `tree`
+    place : the values of the table's coordinates, which these rows share
+    records : a list holds tuples of the table's dtype
     """
 
     table: str
-    place: Mapping[str, Any]
-    records: Records
-    extra: Mapping[str, Array] = field(default_factory=dict)
+    place: tuple[Any, ...]
+    records: Records | PackedRecords | list[tuple[Any, ...]]
+    row_digest: Array | None = None
 
 
 def build_table(pieces: Sequence[Rows], schema: Schema) -> pa.Table:
     """Join pieces of one table."""
-    first = pieces[0]
-    records = np.concatenate([piece.records for piece in pieces], dtype=first.records.dtype)
-    columns = place_columns(
-        [piece.place for piece in pieces], [len(piece.records) for piece in pieces]
-    )
-    columns |= record_columns(records, schema)
-    for name in first.extra:
-        columns[name] = pa.array(np.concatenate([piece.extra[name] for piece in pieces]))
-    return pa.table(columns)
+    coordinates, dtype = LAYOUTS[pieces[0].table]
+    parts: list[Any] = [piece.records for piece in pieces]
+    if isinstance(parts[0], PackedRecords):
+        columns = _packed_columns(PackedRecords.joined(parts), schema)
+        parts = [part.numbers for part in parts]
+    elif isinstance(parts[0], list):
+        columns = record_columns(np.array([row for part in parts for row in part], dtype), schema)
+    else:
+        columns = record_columns(joined_records(parts), schema)
+    if pieces[0].row_digest is not None:
+        digests: list[Any] = [piece.row_digest for piece in pieces]
+        columns["row_digest"] = value_column(np.concatenate(digests))
+    places = place_columns(coordinates, [piece.place for piece in pieces], list(map(len, parts)))
+    return pa.table(places | columns)
 
 
 def empty_table(name: str, schema: Schema) -> pa.Table:
     coordinates, dtype = LAYOUTS[name]
-    extra = {"row_digest": np.zeros(0, np.uint32)} if name == "nodes" else {}
-    return build_table([Rows(name, dict.fromkeys(coordinates), np.zeros(0, dtype), extra)], schema)
+    digests = np.zeros(0, np.uint32) if name == "nodes" else None
+    rows = Rows(name, (None,) * len(coordinates), np.zeros(0, dtype), digests)
+    return build_table([rows], schema)
 
 
 @cache
@@ -133,13 +141,14 @@ def column_types(name: str) -> dict[str, pa.DataType]:
     return types | ({"row_digest": pa.uint32()} if name == "nodes" else {})
 
 
-def place_columns(places: Sequence[Mapping[str, Any]], lengths: Sequence[int]) -> dict[str, Any]:
+def place_columns(
+    names: Sequence[str], places: Sequence[Sequence[Any]], lengths: Sequence[int]
+) -> dict[str, Any]:
+    """Return a column for each coordinate, in which each place is repeated by its length."""
     owner = pa.array(np.repeat(np.arange(len(places), dtype=np.int32), lengths))
     return {
-        name: pa.array(
-            [place[name] for place in places], pa.string() if name == "dataset" else pa.int32()
-        ).take(owner)
-        for name in places[0]
+        name: pa.array(values, pa.string() if name == "dataset" else pa.int32()).take(owner)
+        for name, values in zip(names, zip(*places, strict=True), strict=True)
     }
 
 
@@ -158,6 +167,30 @@ def record_columns(records: Records, schema: Schema) -> dict[str, Any]:
         if name == "feature":
             columns["feature_name"] = _feature_names(np.ascontiguousarray(values), schema)
     return columns
+
+
+def _packed_columns(packed: PackedRecords, schema: Schema) -> dict[str, Any]:
+    """Return what `record_columns` gives for the unpacked records."""
+    columns = {}
+    for name, values in packed.fields():
+        if name == "categories":
+            columns[name] = _category_lists(packed)
+        elif packed.dtype[name].kind == "U":
+            columns[name] = pa.array(packed.words, pa.string()).take(value_column(values))
+        else:
+            columns[name] = value_column(values)
+        if name == "feature":
+            columns["feature_name"] = _feature_names(np.ascontiguousarray(values), schema)
+    return columns
+
+
+def _category_lists(packed: PackedRecords) -> pa.Array:
+    counts = packed.numbers["categories"]
+    features = np.repeat(packed.numbers["feature"].astype(np.int64), counts)
+    keys = pa.array(features << 32 | packed.codes).dictionary_encode()
+    names = [str(packed.category(*divmod(key, 2**32))) for key in keys.dictionary.to_pylist()]
+    offsets = np.concatenate([[0], counts.cumsum()]).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, pa.array(names, pa.string()).take(keys.indices))
 
 
 def value_column(values: Array) -> pa.Array:

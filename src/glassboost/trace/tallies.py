@@ -1,11 +1,8 @@
 """Exact sums and extremes over all rows: the recorder's only work for each row and round."""
 
-from typing import Any
-
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from glassboost.data.fingerprint import floats_of_ranks, rank_of, wrapping_allreduce
+from glassboost.data.fingerprint import rank_of, wrapping_allreduce
 from glassboost.events import read_only
 from glassboost.foundation.arrays import Array, Doubles, Floats, Hashes, Ints, Longs
 from glassboost.foundation.collective import Collective
@@ -17,50 +14,71 @@ from glassboost.foundation.intrinsics import (
     signed,
     unsigned,
 )
-from glassboost.foundation.kernel import inline
+from glassboost.foundation.kernel import inline, kernel
 from glassboost.foundation.team import Team, task_range, team_kernel
 
+# What is tallied of a quantity: sums, then the ranks of its extremes.
+DIGEST, TOTAL, TOTAL_ABS, N_NEGATIVE, N_NON_FINITE, LOW, HIGH = range(7)
+
 _MIN_TASK_CELLS = 25_000
-_ROWS_PER_TILE = 128
+_ROWS_PER_TILE = 512
 # Threads write this far apart. Within a page, a CPU's prefetcher would take the other's lines.
 _PAGE_BYTES = 4096
-_NOTHING_TALLIED = np.array([0, 0, 0, 0, 2**31 - 1, -(2**31)])
 # Adding this to a double below 2^51 leaves the nearest integer in the low bits of the sum.
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 
 
-def tally(
-    values: Floats, tags: Array, scales: list[float], team: Team, collective: Collective
-) -> tuple[list[Any], list[Any]]:
-    """Return each quantity's four sums (see `_tally_tile`), and its lowest and highest value.
+class Tallier:
+    """Makes the passes over all rows. A row's *tag*, 32 bits of its key, identifies it.
 
-    values : (rows, outputs, quantities), in any layout
+    sample : the rows whose values `tally` also returns
     """
-    if any(stride < 0 or stride % 4 for stride in values.strides):
-        values = values.copy()
-    steps = tuple(stride // 4 for stride in values.strides)
-    span = sum((n - 1) * step for n, step in zip(values.shape, steps, strict=True)) + 1
-    flat = as_strided(values, (span if values.size else 0,), (4,), writeable=False)
 
-    n_tasks = team.n_tasks(values.size, _MIN_TASK_CELLS, 4)
-    parts = np.full((n_tasks, len(scales), 6), _NOTHING_TALLIED)
-    tiles = np.empty((team.size, _ROWS_PER_TILE + _PAGE_BYTES // 4), np.float32)
-    _tally(team, n_tasks, flat, steps, values.shape[1], tags, np.array(scales), tiles, parts)
-    sums = collective.allreduce(parts[:, :, :4].sum(axis=0))
-    extremes = collective.allreduce((parts[:, :, 4:] * (-1, 1)).max(axis=0), "max")
-    return sums.tolist(), floats_of_ranks((extremes * (-1, 1)).astype(np.int32)).tolist()
+    def __init__(
+        self, row_keys: Hashes, sample: Longs, n_threads: int, collective: Collective
+    ) -> None:
+        self._tags = (row_keys >> np.uint64(32)).astype(np.uint32)
+        self._sample, self._team, self._collective = sample, Team(n_threads), collective
+        self._tiles = np.empty((n_threads, _ROWS_PER_TILE + _PAGE_BYTES // 4), np.float32)
 
+    def tally(self, values: Floats, scales: Doubles) -> tuple[Longs, Floats]:
+        """Return the tallies (parts, quantities, 7), and the sample (quantities, rows, outputs).
 
-def tags_by_node(
-    position: Ints, n_nodes: int, tags: Array, team: Team, collective: Collective
-) -> Hashes:
-    """Return (nodes,): the sum of the tags of the rows that end in each node."""
-    position = read_only(np.ascontiguousarray(position, np.int32))
-    n_tasks = team.n_tasks(len(position), _MIN_TASK_CELLS, 2)
-    parts = np.zeros((n_tasks, n_nodes + _PAGE_BYTES // 8), np.uint64)
-    _add_tags(team, n_tasks, position, tags, parts)
-    return wrapping_allreduce(parts[:, :n_nodes].sum(axis=0), collective)
+        values : (rows, outputs, quantities), in any layout
+        scales : (quantities,), what the values are multiplied by before they are added
+        """
+        flat = values.ravel("K")
+        if flat.base is None:  # It had to be copied.
+            flat = (values := np.ascontiguousarray(values)).ravel()
+        flat.setflags(write=False)
+        n_tasks = self._team.n_tasks(values.size, _MIN_TASK_CELLS, 4)
+        parts = np.empty((n_tasks, len(scales), HIGH + 1), np.int64)
+        sampled = np.empty((len(scales), len(self._sample), values.shape[1]), np.float32)
+        _tally(
+            self._team, n_tasks, flat, values.strides, self._tags, self._sample, scales,
+            self._tiles, parts, sampled,
+        )  # fmt: skip
+        if self._collective.size > 1:
+            parts = np.concatenate(self._collective.allgather(parts))
+            by_row = np.concatenate(self._collective.allgather(sampled.swapaxes(0, 1).copy()))
+            sampled = by_row.swapaxes(0, 1).copy()
+        return parts, sampled
+
+    def tags_of(self, chosen: Array) -> tuple[int, int]:
+        """Return the count of the rows where bool `chosen` (rows,) is true, and their tags' sum."""
+        sums = np.empty(2, np.uint64)
+        _add_chosen_tags(read_only(np.ascontiguousarray(chosen, bool)), self._tags, sums)
+        count, total = wrapping_allreduce(sums, self._collective).tolist()
+        return count, total
+
+    def tags_by_node(self, position: Ints, n_nodes: int) -> Hashes:
+        """Return (nodes,): the sum of the tags of the rows that end in each node."""
+        position = read_only(np.ascontiguousarray(position, np.int32))
+        n_tasks = self._team.n_tasks(len(position), _MIN_TASK_CELLS, 2)
+        parts = np.zeros((n_tasks, n_nodes + _PAGE_BYTES // 8), np.uint64)
+        _add_tags(self._team, n_tasks, position, self._tags, parts)
+        return wrapping_allreduce(np.add.reduce(parts[:, :n_nodes]), self._collective)
 
 
 @inline
@@ -77,11 +95,12 @@ def _consecutive(values: Floats, step: int, tile: Floats) -> None:
 
 @inline
 def _tally_tile(values: Floats, tags: Array, salt: np.uint32, scale: float, out: Longs) -> None:
-    """Add to digest, sum, sum of magnitudes, count of negatives, lowest rank and highest rank."""
     # A loop's widest type sets how many values go in a vector, so the narrow work stands apart.
-    n_negative, low, high = np.int32(0), np.int32(out[4]), np.int32(out[5])
+    n_negative = n_non_finite = np.int32(0)
+    low, high = np.int32(out[LOW]), np.int32(out[HIGH])
     for i in range(len(tags)):
         n_negative = np.int32(n_negative + (values[i] < 0))
+        n_non_finite = np.int32(n_non_finite + (not abs(values[i]) < np.float32(np.inf)))
         low, high = min(low, rank_of(values[i])), max(high, rank_of(values[i]))
     digest = unsigned(0)
     total = total_abs = unsigned(-len(tags)) * unsigned(_ROUNDER_BITS)
@@ -93,9 +112,10 @@ def _tally_tile(values: Floats, tags: Array, salt: np.uint32, scale: float, out:
         scaled = np.float64(values[i]) * scale
         total += unsigned(bits_of_double(scaled + _ROUNDER))
         total_abs += unsigned(bits_of_double(abs(scaled) + _ROUNDER))
-    for place, amount in enumerate((digest, total, total_abs, unsigned(n_negative))):
-        out[place] = signed(unsigned(out[place]) + amount)
-    out[4], out[5] = low, high
+    sums = digest, total, total_abs, unsigned(n_negative), unsigned(n_non_finite)
+    for place in range(LOW):
+        out[place] = signed(unsigned(out[place]) + sums[place])
+    out[LOW], out[HIGH] = low, high
 
 
 @team_kernel
@@ -103,31 +123,53 @@ def _tally(
     task: int,
     seat: int,
     flat: Floats,
-    steps: tuple[int, int, int],
-    n_outputs: int,
+    strides: tuple[int, int, int],
     tags: Array,
+    sample: Longs,
     scales: Doubles,
     tiles: Floats,
     out: Longs,
+    sampled: Floats,
 ) -> None:
-    """steps : how far apart a row's, an output's and a quantity's values lie in `flat`
+    """strides : how many bytes apart a row's, an output's and a quantity's values lie in `flat`
     tiles : scratch, so that the main loops read consecutive values
-    out : (tasks, quantities, 6)
     """
+    row_step, output_step, quantity_step = strides[0] // 4, strides[1] // 4, strides[2] // 4
+    for quantity in range(len(scales)):
+        for place in range(LOW):
+            out[task, quantity, place] = 0
+        out[task, quantity, LOW], out[task, quantity, HIGH] = 2**31 - 1, -(2**31)
+
     first, last = task_range(task, len(out), len(tags))
     for start in range(first, last, _ROWS_PER_TILE):
         tile_tags = tags[start : min(start + _ROWS_PER_TILE, last)]
-        for output in range(n_outputs):
+        for output in range(sampled.shape[2]):
             salt = np.uint32(output * 0x85EBCA6B)
             for quantity in range(len(scales)):
-                values = flat[start * steps[0] + output * steps[1] + quantity * steps[2] :]
+                values = flat[start * row_step + output * output_step + quantity * quantity_step :]
                 for row in range(2 * _ROWS_PER_TILE, 3 * _ROWS_PER_TILE, 8):  # The tile after next.
-                    prefetch(values, row * steps[0])
+                    prefetch(values, row * row_step)
                     prefetch(tile_tags, row)
-                if steps[0] != 1:
-                    _consecutive(values, steps[0], tiles[seat, : len(tile_tags)])
+                if row_step != 1:
+                    _consecutive(values, row_step, tiles[seat, : len(tile_tags)])
                     values = tiles[seat]
                 _tally_tile(values, tile_tags, salt, scales[quantity], out[task, quantity])
+
+    first, last = task_range(task, len(out), len(sample))
+    for quantity in range(len(scales)):
+        for output in range(sampled.shape[2]):
+            offset = output * output_step + quantity * quantity_step
+            for i in range(unsigned(first), unsigned(last)):
+                sampled[quantity, i, output] = flat[unsigned(sample[i] * row_step + offset)]
+
+
+@kernel
+def _add_chosen_tags(chosen: Array, tags: Array, out: Hashes) -> None:
+    count = total = unsigned(0)
+    for row in range(len(tags)):
+        count += unsigned(chosen[row])
+        total += unsigned(tags[row] * np.uint32(chosen[row]))
+    out[0], out[1] = count, total
 
 
 @team_kernel

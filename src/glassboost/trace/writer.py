@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -30,7 +30,18 @@ _MAX_WAITING_BYTES = 32 << 20
 _MODEL_TIME_SHARE = 0.01
 
 
-@dataclass(frozen=True, eq=False)
+class ModelProgress(NamedTuple):
+    """How far a growing model had come. A copy in each round would take longer the more it has."""
+
+    n_rounds: int
+    attributes: dict[str, str]
+
+    @classmethod
+    def of(cls, model: Model) -> "ModelProgress":
+        return cls(model.n_rounds, dict(model.attributes))
+
+
+@dataclass(slots=True, eq=False)
 class Batch:
     """Changes that are written together or not at all. `manifest` holds the changed entries."""
 
@@ -38,7 +49,7 @@ class Batch:
     pieces: Sequence[Piece] = ()
     tables: Mapping[str, pa.Table] = field(default_factory=dict)
     manifest: Mapping[str, Any] = field(default_factory=dict)
-    model: Model | None = None
+    model: ModelProgress | None = None
 
 
 class Writer:
@@ -57,12 +68,12 @@ class Writer:
         redactor: Redactor | None = None,
     ) -> None:
         self._path, self._redactor = path, redactor
-        self._attributes: Mapping[str, str] = {}
+        self._model, self._progress = model, ModelProgress.of(model)
+        self._saved_progress = self._progress
         self._manifest: dict[str, Any] = manifest | {"parts": {}, "checksums": {}}
         self._schema: Schema = model.schema
         self._waiting: deque[Batch] = deque()
         self._waiting_bytes = 0
-        self._unsaved_model: Model | None = None
         self._model_due = 0.0
         self._failure: BaseException | None = None
         self._flushing, self._closing = threading.Lock(), threading.Event()
@@ -86,7 +97,8 @@ class Writer:
     def put(self, batch: Batch) -> None:
         """Queue `batch`, and raise if writing has failed."""
         self._waiting.append(batch)
-        self._waiting_bytes += sum(piece.n_bytes for piece in batch.pieces)
+        for piece in batch.pieces:
+            self._waiting_bytes += piece.n_bytes
         if self._waiting_bytes > _MAX_WAITING_BYTES:
             self._waiting_bytes = 0
             self._flush()
@@ -145,9 +157,7 @@ class Writer:
         manifest = dict(self._manifest)
         for batch in batches:
             manifest |= batch.manifest
-            if batch.model is not None:
-                self._attributes = batch.model.attributes
-                self._unsaved_model = batch.model if self._redactor is None else None
+            self._progress = batch.model or self._progress
         n_parts = manifest["parts"] = dict(manifest["parts"])
         checksums = manifest["checksums"] = dict(manifest["checksums"])
         contents = {}
@@ -155,17 +165,25 @@ class Writer:
             path, content = folder.encode_part(name, n_parts.get(name, 0), table)
             contents[path], n_parts[name] = content, n_parts.get(name, 0) + 1
             checksums[name] = folder.extend_checksum(checksums.get(name, 0), path)
-        if self._unsaved_model is not None and time.monotonic() >= self._model_due:
-            began = time.thread_time()
-            contents[folder.MODEL] = files.dumps(self._unsaved_model, "json")
-            self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE
-            self._unsaved_model = None
+        is_unsaved = self._redactor is None and self._progress is not self._saved_progress
+        if is_unsaved and time.monotonic() >= self._model_due:
+            contents[folder.MODEL] = self._encoded_model()
         self._destination.publish(contents | {folder.MANIFEST: self._encoded(manifest)})
         self._manifest = manifest
 
+    def _encoded_model(self) -> bytes:
+        began = time.thread_time()
+        # Training only appends to the model, so its earlier rounds can be read on this thread.
+        model = self._model.select_rounds(range(self._progress.n_rounds))
+        model.attributes = self._progress.attributes
+        content = files.dumps(model, "json")
+        self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE
+        self._saved_progress = self._progress
+        return content
+
     def _encoded(self, manifest: Mapping[str, Any]) -> bytes:
         if self._redactor is not None:
-            manifest = self._redactor.manifest(manifest, self._attributes)
+            manifest = self._redactor.manifest(manifest, self._progress.attributes)
         return manifest_bytes(manifest)
 
     def _build_tables(self, batches: Sequence[Batch]) -> dict[str, pa.Table]:

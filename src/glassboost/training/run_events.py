@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,22 +64,25 @@ class RunEvents:
 
     def round_begins(self, held_margin: Held, held_pairs: Held, task: Task | None) -> None:
         """`task` is None where the caller brought the gradients, which have no loss."""
-        emit = partial(self.dispatcher.emit, iteration=self._state.model.n_rounds)
-        margin, pairs = (
-            cache(lambda: np.asarray(held_margin)),
-            cache(lambda: np.asarray(held_pairs)),
-        )
-        emit("prediction", margin, borrowed=True)
-        if task is not None:
-            emit("loss", lambda: self._state.objective.loss(margin(), task))
-        emit("gradient", lambda: pairs()[:, :, 0].T, borrowed=True)
-        emit("hessian", lambda: pairs()[:, :, 1].T, borrowed=True)
-        emit("gradient_pair", lambda: pairs().view(GRADIENT_PAIR)[:, :, 0].T, borrowed=True)
+        wants, emit = self.dispatcher.wants, self.dispatcher.emit
+        now = self._state.model.n_rounds
+        # Each array is fetched from the device once, and only if it is needed.
+        if wants("prediction", now) or (task is not None and wants("loss", now)):
+            margin = np.asarray(held_margin)
+            emit("prediction", margin.view, now, borrowed=True)
+            if task is not None:
+                emit("loss", lambda: self._state.objective.loss(margin, task), now)
+        if wants("gradient_pair", now) or wants("gradient", now) or wants("hessian", now):
+            pairs = np.asarray(held_pairs)
+            emit("gradient", lambda: pairs[:, :, 0].T, now, borrowed=True)
+            emit("hessian", lambda: pairs[:, :, 1].T, now, borrowed=True)
+            emit("gradient_pair", lambda: pairs.view(GRADIENT_PAIR)[:, :, 0].T, now, borrowed=True)
 
     def round_ends(self, scores: Mapping[str, Mapping[str, float]]) -> None:
         iteration = self._state.model.n_rounds - 1
-        for data, name in [(self._dtrain, None), *self._evals]:
-            self.dispatcher.emit("output", partial(self._output, data), iteration, dataset=name)
+        if self.dispatcher.wants("output", iteration):
+            for data, name in [(self._dtrain, None), *self._evals]:
+                self.dispatcher.emit("output", partial(self._output, data), iteration, dataset=name)
         for name, values in scores.items():
             records = partial(np.array, list(values.items()), METRIC)
             self.dispatcher.emit("metric", records, iteration, dataset=name)
