@@ -3,8 +3,11 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from glassboost.foundation.atomic_writes import replacing
 from glassboost.foundation.errors import GlassboostError
@@ -75,7 +78,9 @@ def _read(data: bytes, supplied: Mapping[str, Any], source: str) -> Model:
 
 
 def _parse_json(data: bytes) -> Any:
-    try:
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(data)
+    try:  # XGBoost also writes NaN and Infinity, which are not JSON and which orjson refuses.
         return json.loads(data)
     except RecursionError:
         raise GlassboostError("its JSON is nested too deeply") from None

@@ -32,14 +32,13 @@ from glassboost.foundation.xgboost_releases import (
 )
 from glassboost.model.category_names import read_category_names
 from glassboost.model.ensemble import Model
-from glassboost.model.fields import Fields
+from glassboost.model.fields import Fields, TableFields
 from glassboost.model.training_facts import read_facts
-from glassboost.model.tree_reader import MAX_INDEX, read_tree
+from glassboost.model.tree_reader import MAX_INDEX, read_trees
 
 MAX_OUTPUTS = 2**20
 # A count beyond this must be confirmed by the file's trees.
 _MAX_DECLARED = 2**17
-_MAX_CATEGORY_BITS = 2**32  # Prediction keeps a bit for each code up to a split's largest.
 _TREE_STATISTICS = {"cover": "sum_hessian", "gain": "loss_changes", "base_weight": "base_weights"}
 
 
@@ -68,10 +67,11 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
     )
     if facts := read_facts(model.attributes, schema.n_columns):
         model.schema = replace(schema, missing=facts.rules)
-    _read_trees(model, contents, weights)
+    tables = contents.tables("trees")
+    _read_trees(model, contents, tables, weights)
     _read_rounds(model, contents, Fields(dict(supplied)))
     _check_declared_sizes(model, sizes)
-    model.lacks = _lacks(model, contents) | ({"categories"} if unnamed else set())
+    model.lacks = _lacks(model, contents, tables) | ({"categories"} if unnamed else set())
     if unnamed:
         warn(
             "category-names-lost",
@@ -144,31 +144,32 @@ def _schema(learner: Fields, contents: Fields, version: Version | None) -> tuple
     return schema, [repr(schema.name(column)) for column in lost]
 
 
-def _read_trees(model: Model, contents: Fields, dart: Fields | None) -> None:
-    entries = contents.children("trees")
+def _read_trees(
+    model: Model, contents: Fields, tables: list[TableFields], dart: Fields | None
+) -> None:
+    n_entries = sum(map(len, tables))
     n_trees = contents.child("gbtree_model_param").count("num_trees", MAX_INDEX)
-    if len(entries) != n_trees:
-        raise contents.error("trees", f"has {len(entries)} entries, but num_trees is {n_trees}")
-    ids = [entry.count("id", n_trees - 1, default=index) for index, entry in enumerate(entries)]
-    by_id = dict(zip(ids, entries, strict=True))
-    if len(by_id) < n_trees:
+    if n_entries != n_trees:
+        raise contents.error("trees", f"has {n_entries} entries, but num_trees is {n_trees}")
+    ids: list[int] = []
+    for table in tables:
+        places = range(len(ids), len(ids) + len(table))
+        ids += table.counts("id", n_trees - 1) if "id" in table else places
+    if len(set(ids)) < n_trees:
         raise contents.error("trees", "has two trees with one id")
     weights = np.ones(n_trees, np.float32)
     if dart is not None and len(dart.floats("weight_drop")):
         weights = dart.floats("weight_drop", n_trees)
         if not np.isfinite(weights).all():
             raise dart.error("weight_drop", "has a weight that is not finite")
-    model.trees = [
-        read_tree(by_id[index], model.schema.n_columns, model.n_outputs, weight)
-        for index, weight in enumerate(weights.tolist())
-    ]
-    model.tree_outputs = contents.integers("tree_info", n_trees).tolist()
-    for index, (tree, output) in enumerate(zip(model.trees, model.tree_outputs, strict=True)):
-        if not 0 <= output <= model.n_outputs - tree.n_outputs:
-            raise contents.error("tree_info", f"gives tree {index} an output that is out of range")
-    sets = (codes for tree in model.trees for codes in tree.categories.values())
-    if sum(int(codes[-1]) for codes in sets) > _MAX_CATEGORY_BITS:
-        raise contents.error("trees", "has too many splits on very large category codes")
+    trees = read_trees(tables, model.schema.n_columns, model.n_outputs, weights[ids])
+    model.trees = [trees[place] for place in np.argsort(ids).tolist()]
+    outputs = contents.integers("tree_info", n_trees)
+    widths = np.array([tree.n_outputs for tree in model.trees], np.int64)
+    if (stray := (outputs < 0) | (outputs > model.n_outputs - widths)).any():
+        fault = f"gives tree {stray.argmax()} an output that is out of range"
+        raise contents.error("tree_info", fault)
+    model.tree_outputs = outputs.tolist()
 
 
 def _read_rounds(model: Model, contents: Fields, supplied: Fields) -> None:
@@ -208,9 +209,8 @@ def _leading_run(outputs: Longs) -> int:
     return int(np.argmax(outputs != 0)) if outputs.any() else 1
 
 
-def _lacks(model: Model, contents: Fields) -> frozenset[str]:
-    entries = contents.get("trees")
-    lacks = {name for name, key in _TREE_STATISTICS.items() if any(key not in t for t in entries)}
+def _lacks(model: Model, contents: Fields, tables: list[TableFields]) -> frozenset[str]:
+    lacks = {name for name, key in _TREE_STATISTICS.items() if any(key not in t for t in tables)}
     # Saving a model that lacks its statistics writes zeros in their place.
     if split_trees := [tree for tree in model.trees if tree.left[0] >= 0]:
         for name in ("cover", "gain"):
