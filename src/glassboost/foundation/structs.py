@@ -25,7 +25,8 @@ from numba.extending import intrinsic, models, register_model
 from numba.np.numpy_support import as_dtype
 from numpy.typing import DTypeLike
 
-from glassboost.foundation.kernel import step_address
+from glassboost.foundation.compiler.machine_code import StepCode
+from glassboost.foundation.compiler.signatures import layout_of
 
 _WORD = ir.IntType(64)
 _SCALARS = {int: ("q", types.int64), bool: ("q", types.boolean), float: ("d", types.float64)}
@@ -140,9 +141,9 @@ class Step:
         first, *rest = (function.__annotations__[n] for n in inspect.signature(function).parameters)
         others = [types.int64 if kind is int else kind.numba_type for kind in rest]
         self.signatures = {
-            kind: types.int64(kind.numba_type, *others)
-            for kind in typing.get_args(first) or [first]
+            kind: (kind.numba_type, *others) for kind in typing.get_args(first) or [first]
         }
+        self._code = StepCode(function, list(self.signatures.values()))
         self._prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (1 + len(rest)))
         self._compiled: dict[type, tuple[int, Callable[..., int]]] = {}
 
@@ -157,7 +158,7 @@ class Step:
         return BoundStep(compiled[0], target)
 
     def _compile(self, kind: type) -> tuple[int, Callable[..., int]]:
-        address = step_address(self.function, self.signatures[kind])
+        address = self._code.address(self.signatures[kind])
         self._compiled[kind] = address, self._prototype(address)
         return self._compiled[kind]
 
@@ -179,7 +180,7 @@ class StructType(types.Type):
 
     def __init__(self, cls: type[Struct]) -> None:
         self.cls = cls
-        layout = ", ".join(f"{name}: {field.kind}" for name, field in cls.fields.items())
+        layout = ", ".join(f"{name}: {layout_of(field.kind)}" for name, field in cls.fields.items())
         super().__init__(f"{cls.__name__}({layout})")
 
     @property
