@@ -26,8 +26,8 @@ from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList, EvalsLog, EvaluationMonitor
 from glassboost.training.environment import environment_listeners, unrecorded
 from glassboost.training.evaluation import CustomMetric
-from glassboost.training.learner import CustomObjective
 from glassboost.training.loop import run_rounds
+from glassboost.training.trainer import CustomObjective
 
 
 @dataclass(frozen=True)

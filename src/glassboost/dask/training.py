@@ -25,7 +25,7 @@ from glassboost.training.arguments import WrongTypeError
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import EvalsLog
 from glassboost.training.evaluation import CustomMetric
-from glassboost.training.learner import CustomObjective
+from glassboost.training.trainer import CustomObjective
 
 # One rank's rows of one matrix, by field.
 Pieces = dict[str, list[Piece]]

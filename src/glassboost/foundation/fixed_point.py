@@ -11,6 +11,7 @@ import numpy as np
 
 from glassboost.foundation.arrays import Array, Doubles, Longs
 from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.intrinsics import bits_of_double, double_of_bits
 from glassboost.foundation.kernel import kernel
 
 # A scale is coarse if it leaves a typical term fewer bits than this.
@@ -38,30 +39,56 @@ def finest_scale(values: Array, scale: float, collective: Collective = ALONE) ->
 
 def to_fixed(values: Array, collective: Collective = ALONE) -> tuple[Longs, float]:
     """Return finite `values` as integers that may all be added up, and the scale that was used."""
-    scale = float(scale_for(*_extent(values, collective)))
+    terms = _as_terms(values)
+    scale = _plain_scale(*_extent(terms, collective))
     tally = np.array([np.count_nonzero(values), np.frexp(values)[1].sum(dtype=np.int64)])
     if is_coarse(scale, *collective.allreduce(tally)):
         scale = finest_scale(values, scale, collective)
-    return (values.astype(np.float64) * scale).astype(np.int64), scale
+    return (terms * scale).astype(np.int64).reshape(values.shape), scale
 
 
 def exact_sum(values: Array, collective: Collective = ALONE) -> float:
     """Add all cells of `values` on all workers. Any order or sharding gives the same bits."""
-    terms = np.require(values, np.float64, ["C", "W"]).ravel()
+    terms = _as_terms(values)
     largest, n_terms = _extent(terms, collective)
     if not math.isfinite(largest):
         seen = [np.isnan(terms).any(), np.isposinf(terms).any(), np.isneginf(terms).any()]
         seen_anywhere = collective.allreduce(np.array(seen, np.int64)) > 0
         return sum(np.array([np.nan, np.inf, -np.inf])[seen_anywhere].tolist())
-    scale = float(scale_for(largest, n_terms))
-    return int(collective.allreduce(np.array([scaled_sum(terms, scale)]))[0]) / scale
+    scale = _plain_scale(largest, n_terms)
+    total = scaled_sum(terms, scale)
+    if collective.size > 1:
+        total = collective.allreduce(np.array([total]))[0]
+    return int(total) / scale
 
 
-def _extent(values: Array, collective: Collective) -> tuple[float, int]:
-    largest = np.array([np.maximum(values.max(initial=0), -values.min(initial=0))], np.float64)
-    largest[np.isnan(largest)] = np.inf
-    n_terms = collective.allreduce(np.array([values.size]))
-    return float(collective.allreduce(largest, "max")[0]), int(n_terms[0])
+def _as_terms(values: Array) -> Doubles:
+    """Return the cells as the one kind of array that the kernels are compiled for."""
+    terms = np.asarray(values, np.float64).ravel()
+    return terms if terms.flags.writeable else terms.copy()
+
+
+def _plain_scale(largest: float, n_terms: int) -> float:
+    """`scale_for`, for one Python number."""
+    return math.ldexp(1.0, min(62 - n_terms.bit_length() - math.frexp(largest)[1], 1000))
+
+
+def _extent(terms: Doubles, collective: Collective) -> tuple[float, int]:
+    """Return the largest magnitude on any worker, with NaN as infinity, and the count of terms."""
+    largest, n_terms = _largest_magnitude(terms), len(terms)
+    if collective.size > 1:
+        n_terms = int(collective.allreduce(np.array([n_terms]))[0])
+        largest = float(collective.allreduce(np.array([largest]), "max")[0])
+    return largest, n_terms
+
+
+@kernel
+def _largest_magnitude(terms: Doubles) -> float:
+    # As integers, magnitudes keep their order, NaN lies above all, and the loop vectorises.
+    largest = 0
+    for i in range(len(terms)):
+        largest = max(largest, bits_of_double(terms[i]) & (2**63 - 1))
+    return double_of_bits(min(largest, bits_of_double(np.inf)))
 
 
 @kernel

@@ -118,6 +118,20 @@ def scalar_log(x: Any) -> Any:
 
 
 @inline
+def scalar_log32(x: Any) -> Any:
+    """Return ln x of a float32, rounded once."""
+    return np.float32(scalar_log(np.float64(x)))
+
+
+@inline
+def scalar_log1p(x: Any) -> Any:
+    """Return ln(1 + x) as a float64, accurate for small x too."""
+    rounded = 1.0 + np.float64(x)
+    lost = (np.float64(x) - (rounded - 1.0)) / rounded
+    return scalar_log(rounded) + (lost if abs(lost) < np.inf else 0.0)
+
+
+@inline
 def scalar_softplus(x: Any) -> Any:
     """Return ln(1 + e^x) of a float64, without overflow or cancellation."""
     small = scalar_exp(-abs(x))
@@ -144,6 +158,12 @@ def _exp32_each(values: Floats, out: Floats) -> None:
 def _log_each(values: Doubles, out: Doubles) -> None:
     for i in range(len(values)):
         out[i] = scalar_log(values[i])
+
+
+@kernel
+def _log1p_each(values: Doubles, out: Doubles) -> None:
+    for i in range(len(values)):
+        out[i] = scalar_log1p(values[i])
 
 
 def _apply(each: Callable[[Any, Any], None], values: ArrayLike, dtype: type) -> Array:
@@ -173,11 +193,7 @@ def log(values: ArrayLike) -> Array:
 
 def log1p(values: ArrayLike) -> Array:
     """Return ln(1 + x), accurate for small x too."""
-    x = np.asarray(values, np.float64)
-    rounded = 1 + x
-    with np.errstate(all="ignore"):
-        lost = (x - (rounded - 1)) / rounded
-    return _round_like(log(rounded) + np.where(np.isfinite(lost), lost, 0), values)
+    return _round_like(_apply(_log1p_each, values, np.float64), values)
 
 
 def erfc(values: ArrayLike) -> Array:

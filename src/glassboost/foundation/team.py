@@ -80,7 +80,10 @@ def team_kernel(task: Callable[..., None]) -> Callable[..., None]:
     the team's size, by which they find scratch arrays of their own.
     """
     names = globals() | {"_addresses": task_addresses(subroutine(task))}
-    launch = cached_kernel(FunctionType(_launch.__code__, names), cast(FunctionType, task))
+    own_launch = FunctionType(_launch.__code__, names)
+    # Machine code is found by name, and two tasks may take the same arguments.
+    own_launch.__qualname__ = f"{task.__module__}.{task.__qualname__}.launch"
+    launch = cached_kernel(own_launch, cast(FunctionType, task))
 
     @functools.wraps(task)
     def run(team: Team, n_tasks: int, *arguments: Any) -> None:

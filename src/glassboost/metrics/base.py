@@ -1,15 +1,14 @@
 """The base class of the metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.arrays import Doubles, Floats
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params
-from glassboost.objectives.task import Task, run_chunks
+from glassboost.objectives.task import Task
 
 
 class Metric(ABC):
@@ -43,20 +42,6 @@ def ratio(numerator: float, denominator: float) -> float:
     return numerator / denominator if denominator else np.nan
 
 
-def weighted_mean(
-    terms_of: Callable[[slice], Array], task: Task, n_columns: int, row_width: int | None = None
-) -> float:
-    """Average `terms_of(rows)`, of shape (rows, n_columns), over the cells of all workers.
-
-    `row_width` is the number of cells that `terms_of` reads in a row, if not `n_columns`.
-    """
-    weight, terms = task.weight, np.empty((task.n_rows, n_columns))
-
-    def fill(rows: slice) -> None:
-        terms[rows] = terms_of(rows)
-        if weight is not None:
-            terms[rows] *= weight[rows, None]
-            terms[rows][weight[rows] == 0] = 0  # Even where the term is infinite.
-
-    run_chunks(fill, task.n_rows, task.n_threads, row_width or n_columns)
+def mean_of(terms: Doubles, task: Task, n_columns: int) -> float:
+    """Average weighted `terms`, `n_columns` for each row, over all workers."""
     return ratio(task.total(terms), task.total_weight * n_columns)

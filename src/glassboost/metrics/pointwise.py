@@ -1,19 +1,32 @@
 """Metrics that are a weighted mean over cells. Terms are float32, as in XGBoost."""
 
 import math
-from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.arrays import Doubles, Floats
 from glassboost.foundation.errors import GlassboostError
-from glassboost.foundation.kernel import kernel
+from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.kernel import inline
 from glassboost.foundation.params import Params
-from glassboost.foundation.portable_math import lgamma, log, log1p, scalar_log
-from glassboost.metrics.base import Metric, weighted_mean
+from glassboost.foundation.portable_math import lgamma, scalar_exp32, scalar_log1p, scalar_log32
+from glassboost.foundation.team import task_range, team_kernel
+from glassboost.metrics.base import Metric, mean_of
+from glassboost.objectives.formulas import (
+    CELLS_A_TASK,
+    NO_WEIGHT,
+    ONE,
+    TWO,
+    ZERO,
+    Loop,
+    kernel_weight,
+    metric_formula,
+    weight_at,
+    weighted_term,
+)
 from glassboost.objectives.links import EPSILON
-from glassboost.objectives.log_linear import power_term, variance_power
-from glassboost.objectives.multiclass import own_class
+from glassboost.objectives.log_linear import variance_power
 from glassboost.objectives.quantile import pinball, quantile_levels
 from glassboost.objectives.regression import huber_slope
 from glassboost.objectives.task import Task, read_only
@@ -23,23 +36,47 @@ _LEAST = np.float32(1e-16)
 
 
 class CellMean(Metric):
-    @abstractmethod
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        """Return each cell's term. All three arrays are (rows, K)."""
+    """Subclasses give a `@metric_formula`."""
+
+    _write_terms: Loop
+
+    def _labels(self, task: Task) -> Floats:
+        """Return the label (rows, K) of each prediction."""
+        return task.label
+
+    def _constants(self, task: Task) -> Floats:
+        """Return what else the formula needs for each cell, if anything."""
+        return NO_WEIGHT
 
     def __call__(self, prediction: Floats, task: Task) -> float:
-        label = task.label
-        task.require_shape(prediction, label.shape[1], self.name)
-        return weighted_mean(
-            lambda rows: self._terms(prediction[rows], label[rows]), task, label.shape[1]
-        )
+        label = self._labels(task)
+        n_columns, terms = label.shape[1], np.empty(label.size)
+        task.require_shape(prediction, n_columns, self.name)
+        weight = task.remember(("cell weights", n_columns), _cell_weights, task, n_columns)
+        cells = read_only(prediction).ravel(), label.ravel(), weight, self._constants(task)
+        self._write_terms(task.team, *cells, terms)
+        return mean_of(terms, task, n_columns)
+
+
+def _cell_weights(task: Task, n_columns: int) -> Floats:
+    if task.weight is None or n_columns == 1:
+        return kernel_weight(task.weight)
+    return read_only(np.repeat(task.weight, n_columns))
+
+
+def _in_each_cell(constant: np.float32, task: Task) -> Floats:
+    key = "constant", constant.tobytes()
+    return task.remember(key, lambda: read_only(np.full(task.label.size, constant)))
 
 
 class RootMeanSquaredError(CellMean):
     family = "rmse"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        return np.square(label - prediction, dtype=np.float64)
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, _: Any) -> Any:
+        error = np.float64(label - prediction)
+        return error * error
 
     def __call__(self, prediction: Floats, task: Task) -> float:
         return math.sqrt(super().__call__(prediction, task))
@@ -48,49 +85,56 @@ class RootMeanSquaredError(CellMean):
 class RootMeanSquaredLogError(RootMeanSquaredError):
     family = "rmsle"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        return super()._terms(log1p(prediction), log1p(label))
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, _: Any) -> Any:
+        error = np.float64(np.float32(scalar_log1p(label)) - np.float32(scalar_log1p(prediction)))
+        return error * error
 
 
 class MeanAbsoluteError(CellMean):
     family = "mae"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        return np.abs(label - prediction)
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, _: Any) -> Any:
+        return abs(label - prediction)
 
 
 class MeanAbsolutePercentageError(CellMean):
     family = "mape"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        return np.abs((label - prediction) / label)
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, _: Any) -> Any:
+        return abs((label - prediction) / label)
 
 
 class MeanPseudoHuberError(CellMean):
     family = "mphe"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        slope = huber_slope(self.params)
-        return slope * slope * (np.sqrt(1 + np.square((label - prediction) / slope)) - 1)
+    def _constants(self, task: Task) -> Floats:
+        return _in_each_cell(huber_slope(self.params), task)
+
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, slope: Any) -> Any:
+        scaled = (label - prediction) / slope
+        return slope * slope * (np.sqrt(ONE + scaled * scaled) - ONE)
 
 
 class LogLoss(CellMean):
     family = "logloss"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        terms = np.empty(label.size, np.float32)
-        _log_losses(read_only(prediction).reshape(-1), label.reshape(-1), terms)
-        return terms.reshape(label.shape)
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, _: Any) -> Any:
+        return -label * _floored_log(prediction) - (ONE - label) * _floored_log(ONE - prediction)
 
 
-@kernel
-def _log_losses(prediction: Floats, label: Floats, out: Floats) -> None:
-    one = np.float32(1)
-    for i in range(len(label)):
-        p, q = prediction[i], one - prediction[i]
-        log_p = np.float32(scalar_log(np.float64(_LEAST if p < _LEAST else p)))
-        log_q = np.float32(scalar_log(np.float64(_LEAST if q < _LEAST else q)))
-        out[i] = -label[i] * log_p - (one - label[i]) * log_q
+@inline
+def _floored_log(value: Any) -> Any:
+    return scalar_log32(_LEAST if value < _LEAST else value)
 
 
 class Error(CellMean):
@@ -102,45 +146,50 @@ class Error(CellMean):
         self._threshold = np.float32(0.5 if argument is None else self._number(argument))
         self.name = "error" if self._threshold == 0.5 else f"error@{self._threshold:g}"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        above = prediction > self._threshold
-        return above * (1 - label) + ~above * label
+    def _constants(self, task: Task) -> Floats:
+        return _in_each_cell(self._threshold, task)
+
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, threshold: Any) -> Any:
+        return ONE - label if prediction > threshold else label
 
 
-class PoissonLikelihood(Metric):
+class PoissonLikelihood(CellMean):
     family = "poisson-nloglik"
 
-    def __call__(self, prediction: Floats, task: Task) -> float:
-        label = task.label
-        task.require_shape(prediction, label.shape[1], self.name)
+    def _constants(self, task: Task) -> Floats:
+        def log_factorials() -> Floats:
+            task.require_labels(task.label >= 0, self.name, "of 0 or more")
+            return read_only(lgamma(task.label + 1).ravel())
 
-        def log_factorials() -> Array:
-            task.require_labels(label >= 0, self.name, "of 0 or more")
-            return lgamma(label + 1)
+        return task.remember("log factorials", log_factorials)
 
-        constant = task.remember("log factorials", log_factorials)
-
-        def terms(rows: slice) -> Array:
-            rate = np.maximum(prediction[rows], _LEAST)
-            return constant[rows] + rate - log(rate) * label[rows]
-
-        return weighted_mean(terms, task, label.shape[1])
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, log_factorial: Any) -> Any:
+        rate = _LEAST if prediction < _LEAST else prediction
+        return log_factorial + rate - scalar_log32(rate) * label
 
 
 class GammaLikelihood(CellMean):
     family = "gamma-nloglik"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        mean = np.maximum(prediction, EPSILON)
-        return label / mean + log(mean)
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, _: Any) -> Any:
+        mean = EPSILON if prediction < EPSILON else prediction
+        return label / mean + scalar_log32(mean)
 
 
 class GammaDeviance(CellMean):
     family = "gamma-deviance"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, _: Any) -> Any:
         mean, label = prediction + EPSILON, label + EPSILON
-        return 2 * (log(mean / label) + label / mean - 1)
+        return TWO * (scalar_log32(mean / label) + label / mean - ONE)
 
 
 class TweedieLikelihood(CellMean):
@@ -150,32 +199,50 @@ class TweedieLikelihood(CellMean):
     def __init__(self, params: Params, argument: str | None = None) -> None:
         super().__init__(params, argument)
         power = params.tweedie_variance_power if argument is None else self._number(argument)
-        self._power = float(variance_power(power))
-        self.name = f"{self.family}@{self._power:g}"
+        self._power = variance_power(power)
+        self.name = f"{self.family}@{float(self._power):g}"
 
-    def _terms(self, prediction: Floats, label: Floats) -> Array:
-        margin = log(prediction)
-        return power_term(margin, 2 - self._power) - label * power_term(margin, 1 - self._power)
+    def _constants(self, task: Task) -> Floats:
+        return _in_each_cell(self._power, task)
+
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, power: Any) -> Any:
+        margin = scalar_log32(prediction)
+        return _power_term(margin, TWO - power) - label * _power_term(margin, ONE - power)
 
 
-class Pinball(Metric):
+@inline
+def _power_term(margin: Any, exponent: Any) -> Any:
+    """Return an integral of e^(exponent * margin), which at exponent 0 is the margin itself."""
+    return scalar_exp32(exponent * margin) / exponent if exponent else margin
+
+
+class Pinball(CellMean):
     family = "quantile"
 
-    def __call__(self, prediction: Floats, task: Task) -> float:
-        levels, label = quantile_levels(self.params, self.name), task.label
+    def _labels(self, task: Task) -> Floats:
+        return task.remember(("pinball", self.params.quantile_alpha), self._by_cell, task)[0]
+
+    def _constants(self, task: Task) -> Floats:
+        return task.remember(("pinball", self.params.quantile_alpha), self._by_cell, task)[1]
+
+    def _by_cell(self, task: Task) -> tuple[Floats, Floats]:
+        levels = quantile_levels(self.params, self.name)
         if len(levels) > 1:
             task.require_one_label(self.name)
-        n_columns = len(levels) * label.shape[1]
-        task.require_shape(prediction, n_columns, self.name)
-        return weighted_mean(
-            lambda rows: pinball(label[rows] - prediction[rows], levels), task, n_columns
-        )
+        label = np.repeat(task.label, len(levels), axis=1)
+        return read_only(label), read_only(np.tile(levels, task.label.size))
+
+    @staticmethod
+    @metric_formula
+    def _write_terms(prediction: Any, label: Any, level: Any) -> Any:
+        return pinball(label - prediction, level)
 
 
 class ClassMean(Metric):
-    @abstractmethod
-    def _terms(self, probability: Floats, label: Floats) -> Array:
-        """Return each row's term (rows,), given `probability` (rows, K) and `label` (rows,)."""
+    # A team kernel of each row's weighted term.
+    _write_terms: Loop
 
     def __call__(self, prediction: Floats, task: Task) -> float:
         n_classes = prediction.shape[1]
@@ -186,21 +253,59 @@ class ClassMean(Metric):
             )
         task.require_shape(prediction, n_classes, self.name)
         task.require_classes(n_classes, self.name)
-        label = task.label_columns[0]
-        return weighted_mean(
-            lambda rows: self._terms(prediction[rows], label[rows])[:, None], task, 1, n_classes
-        )
+        n_tasks, terms = task.team.n_tasks(prediction.size, CELLS_A_TASK, 2), np.empty(task.n_rows)
+        rows = read_only(prediction), task.label_columns[0], kernel_weight(task.weight)
+        self._write_terms(task.team, n_tasks, n_tasks, *rows, terms)
+        return mean_of(terms, task, 1)
 
 
 class MulticlassLogLoss(ClassMean):
     family = "mlogloss"
 
-    def _terms(self, probability: Floats, label: Floats) -> Array:
-        return -log(np.maximum(own_class(probability, label), _LEAST))
+    @staticmethod
+    @team_kernel
+    def _write_terms(
+        task: int,
+        _seat: int,
+        n_tasks: int,
+        probability: Floats,
+        label: Floats,
+        weight: Floats,
+        out: Doubles,
+    ) -> None:
+        start, stop = task_range(task, n_tasks, len(out))
+        for row in range(unsigned(start), unsigned(stop)):
+            out[row] = probability[row, unsigned(label[row])]
+        for row in range(unsigned(start), unsigned(stop)):  # Apart, so that it vectorises.
+            out[row] = weighted_term(-_floored_log(np.float32(out[row])), weight_at(weight, row))
 
 
 class MulticlassError(ClassMean):
     family = "merror"
 
-    def _terms(self, probability: Floats, label: Floats) -> Array:
-        return probability.argmax(axis=1) != label
+    @staticmethod
+    @team_kernel
+    def _write_terms(
+        task: int,
+        _seat: int,
+        n_tasks: int,
+        probability: Floats,
+        label: Floats,
+        weight: Floats,
+        out: Doubles,
+    ) -> None:
+        start, stop = task_range(task, n_tasks, len(out))
+        for row in range(unsigned(start), unsigned(stop)):
+            is_wrong = _first_highest(probability[row]) != label[row]
+            out[row] = weighted_term(ONE if is_wrong else ZERO, weight_at(weight, row))
+
+
+@inline
+def _first_highest(values: Floats) -> int:
+    """As in `np.argmax`, NaN is the highest."""
+    best, highest = 0, values[0]
+    for k in range(len(values)):
+        if values[k] != values[k]:
+            return k
+        best, highest = (k, values[k]) if values[k] > highest else (best, highest)
+    return best

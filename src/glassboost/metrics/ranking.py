@@ -8,8 +8,9 @@ import numpy as np
 from glassboost.foundation.arrays import Doubles, Floats, Longs
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params
+from glassboost.foundation.team import task_range, team_kernel
 from glassboost.metrics.base import Metric, ratio
-from glassboost.objectives.queries import DEFAULT_DEPTH, Queries, queries_of
+from glassboost.objectives.queries import ALL_RANKS, DEFAULT_DEPTH, Queries, queries_of
 from glassboost.objectives.task import Task
 
 
@@ -39,7 +40,7 @@ class QueryMean(Metric):
         queries = queries_of(task, self.name)
         task.require_shape(prediction, 1, self.name)
         scores = self._weighted_scores(queries, queries.order_by(prediction[:, 0]))
-        return ratio(task.total(scores), task.total(queries.weight))
+        return ratio(task.total(scores), task.remember("query weight", task.total, queries.weight))
 
 
 class NDCG(QueryMean):
@@ -49,12 +50,12 @@ class NDCG(QueryMean):
         super().__init__(params, argument)
         # As the default metric of sampled pairs, and only then, XGBoost scores whole queries.
         if argument is None and not params.eval_metric and params.lambdarank_pair_method == "mean":
-            self._depth = 2**32
+            self._depth = ALL_RANKS
 
     def _weighted_scores(self, queries: Queries, order: Longs) -> Doubles:
         exponential = self.params.ndcg_exp_gain
         ideal = queries.ideal_gain(exponential, self._depth, self.name)
-        gain = queries.discounted_gain(queries.gains(exponential, self.name), order, self._depth)
+        gain = queries.totals(queries.gains(exponential, self.name), order, self._depth, True)
         # XGBoost leaves the weight off a query without a relevant row.
         scores = np.full(queries.count, self._empty_score)
         return np.divide(gain * queries.weight, ideal, out=scores, where=ideal > 0)
@@ -73,20 +74,37 @@ class MeanAveragePrecision(QueryMean):
     family = "map"
 
     def _weighted_scores(self, queries: Queries, order: Longs) -> Doubles:
-        queries.require_binary(self.name)
-        relevant = queries.label[order].astype(np.int64)
-        running = np.concatenate([[0], np.cumsum(relevant)])
-        hits = running[1:] - running[queries.start[queries.query]]
-        precision = queries.totals(relevant * hits / (queries.rank + 1), self._depth)
-        reachable = np.minimum(np.diff(running[queries.start]), self._depth)
+        relevance, precision = queries.relevance(self.name), np.empty(queries.count)
+        queries.run(_add_precisions, 1, queries.start, relevance, order, self._depth, precision)
+        reachable = np.minimum(queries.n_relevant(self.name), self._depth)
         scores = np.full(queries.count, self._empty_score)
         return np.divide(precision, reachable, out=scores, where=reachable > 0) * queries.weight
+
+
+@team_kernel
+def _add_precisions(
+    task: int,
+    _seat: int,
+    n_tasks: int,
+    start: Longs,
+    relevance: Doubles,
+    order: Longs,
+    depth: int,
+    out: Doubles,
+) -> None:
+    """Add the precision at each relevant row among a query's first `depth`."""
+    for query in range(*task_range(task, n_tasks, len(out))):
+        total = hits = 0.0
+        for rank in range(min(start[query + 1] - start[query], depth)):
+            relevant = relevance[order[start[query] + rank]]
+            hits += relevant
+            total += relevant * hits / (rank + 1)
+        out[query] = total
 
 
 class Precision(QueryMean):
     family = "pre"
 
     def _weighted_scores(self, queries: Queries, order: Longs) -> Doubles:
-        queries.require_binary(self.name)
-        hits = queries.totals(queries.label[order], self._depth)
+        hits = queries.totals(queries.relevance(self.name), order, self._depth)
         return hits / np.clip(queries.size, 1, self._depth) * queries.weight

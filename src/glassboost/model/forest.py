@@ -12,7 +12,6 @@ goes to the second child, and then one more for all other values.
 """
 
 import threading
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -21,6 +20,8 @@ import numpy as np
 from glassboost.data.blocks import Block, SparseBlock
 from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs, Records
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.intrinsics import bits_of_float, float_of_bits
+from glassboost.foundation.kernel import inline, kernel
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
 
@@ -39,9 +40,18 @@ TREE = np.dtype(
     align=True,
 )
 
+# What the kernels return in place of a count.
+_STRAY, _CYCLE = -1, -2
+_FAULTS = {
+    _STRAY: "A tree names a node, feature or output that the model lacks.",
+    _CYCLE: "A tree has a cycle.",
+}
+
 
 class FlatForest(NamedTuple):
     """All but `trees`, `bits` and `values` are indexed by a node's place in the forest.
+
+    The arrays have spare room at their ends, for more trees. What a tree has filled never changes.
 
     values : each tree's (nodes, width) leaf values, with dart's weight applied
     ids : the node's id in its own tree
@@ -54,6 +64,18 @@ class FlatForest(NamedTuple):
     values: Floats
     ids: Ints
     cover: Floats
+
+    def with_room(self, n_trees: int, n_nodes: int, n_bytes: int, n_values: int) -> "FlatForest":
+        lengths = (n_trees, n_nodes, n_nodes, n_bytes, n_values, n_nodes, n_nodes)
+        return FlatForest(*map(_at_least, self, lengths))
+
+
+def _at_least(array: Array, length: int) -> Array:
+    if length <= len(array):
+        return array
+    longer = np.zeros(max(length, 2 * len(array)), array.dtype)
+    longer[: len(array)] = array
+    return longer
 
 
 class Forest:
@@ -73,9 +95,9 @@ class Forest:
         self.slots = np.zeros(self.n_columns + 1 if sparse else 0, np.int32)
         self.columns = np.array([self.n_columns], np.int64)
         kinds = (TREE, NODE, CODE_SET, np.uint8, np.float32, np.int32, np.float32)
-        self._stores = [_Store(kind) for kind in kinds]
-        self._stores[3].append(np.zeros(1, np.uint8))  # The empty set of numeric nodes and leaves.
-        self.flat = FlatForest(*(store.filled for store in self._stores))
+        self.flat = FlatForest(*(np.zeros(1, kind) for kind in kinds))
+        # The nodes, bytes and values in use. Byte 0 is the empty set of numeric nodes and leaves.
+        self._used = 0, 1, 0
         self._lock = threading.Lock()
 
     def agrees_with(self, model: Model, tree_range: range) -> bool:
@@ -88,25 +110,55 @@ class Forest:
 
     def catch_up(self, model: Model, n_trees: int) -> None:
         with self._lock:
-            new = slice(len(self.sources), n_trees)
-            trees, outputs = model.trees[new], model.tree_outputs[new]
-            if not trees:
-                return
-            part = _flatten(trees, outputs, self.flat, self.n_columns, self.n_outputs)
+            first, used = len(self.sources), self._used
+            trees, outputs = model.trees[first:n_trees], model.tree_outputs[first:n_trees]
+            for index, (tree, output) in enumerate(zip(trees, outputs, strict=True), first):
+                used = self._add(tree, output, index, *used)
             if len(self.slots):
-                self._number_columns(part.nodes)
-            for store, array in zip(self._stores, part, strict=True):
-                store.append(array)
-            self.flat = FlatForest(*(store.filled for store in self._stores))
+                self._number_columns(self.flat.nodes["column"][self._used[0] : used[0]])
+            self._used = used
             self.outputs += outputs
             self.sources += trees  # Last, since other threads take it to mean that all is ready.
 
-    def _number_columns(self, nodes: Records) -> None:
-        columns = np.unique(nodes["column"])
-        new = columns[self.slots[columns] == 0]
-        self.slots[new] = len(self.columns) + np.arange(len(new))
-        self.columns = np.concatenate([self.columns, new])
-        nodes["column"] = self.slots[nodes["column"]]
+    def _add(
+        self, tree: Tree, output: int, index: int, root: int, first_byte: int, first_value: int
+    ) -> tuple[int, int, int]:
+        """Lay out a tree after the nodes, bytes and values in use, and return their new counts."""
+        flat, value, as_array = self.flat, tree.weighted_value, np.ascontiguousarray
+        n_nodes, n_values, width = root + len(tree.left), first_value + value.size, value.shape[1]
+        if index >= len(flat.trees) or n_nodes > len(flat.nodes) or n_values > len(flat.values):
+            flat = self.flat = flat.with_room(index + 1, n_nodes, 0, n_values)
+        if not 0 <= output <= self.n_outputs - width:
+            raise GlassboostError(_FAULTS[_STRAY])
+        n_reached = _lay_out(
+            as_array(tree.left, np.int32), as_array(tree.right, np.int32),
+            as_array(tree.feature, np.int32), as_array(tree.threshold, np.float32),
+            as_array(tree.default_left, np.bool_), as_array(value, np.float32),
+            as_array(tree.cover, np.float32), self.n_columns, int(output), index, root, first_value,
+            flat,
+        )  # fmt: skip
+        if n_reached < 0:
+            raise GlassboostError(_FAULTS[n_reached])
+        n_bytes = self._add_sets(tree, index, first_byte) if tree.categories else first_byte
+        return root + n_reached, n_bytes, first_value + n_reached * width
+
+    def _add_sets(self, tree: Tree, index: int, first_byte: int) -> int:
+        sets = list(tree.categories.values())
+        heads = np.array([*tree.categories, *map(len, sets)], np.int64)
+        given = heads, np.concatenate(sets, dtype=np.int32), np.empty(len(tree.left), np.int64)
+        while (n_bytes := _write_sets(*given, index, first_byte, self.flat)) > len(self.flat.bits):
+            self.flat = self.flat.with_room(0, 0, n_bytes, 0)
+        if n_bytes < 0:
+            raise GlassboostError(_FAULTS[n_bytes])
+        return n_bytes
+
+    def _number_columns(self, tested: Array) -> None:
+        """Replace the columns that new nodes test with their numbers."""
+        if len(new := tested[self.slots[tested] == 0]):
+            new = np.unique(new)
+            self.slots[new] = len(self.columns) + np.arange(len(new))
+            self.columns = np.concatenate([self.columns, new])
+        tested[:] = self.slots[tested]
 
 
 _FORESTS: tuple["WeakKeyDictionary[Model, Forest]", ...] = WeakKeyDictionary(), WeakKeyDictionary()
@@ -130,100 +182,97 @@ def forest_for(model: Model, block: Block, tree_range: range) -> Forest:
     return forest
 
 
-class _Store:
-    """An append-only array. Views that it has returned never change."""
-
-    def __init__(self, dtype: Any) -> None:
-        self._room = self.filled = np.empty(0, dtype)
-
-    def append(self, items: Array) -> None:
-        start, stop = len(self.filled), len(self.filled) + len(items)
-        if stop > len(self._room):
-            self._room = np.empty(max(stop, 2 * start), self._room.dtype)
-            self._room[:start] = self.filled
-        self._room[start:stop] = items
-        self.filled = self._room[:stop]
-
-
-def _flatten(
-    trees: Sequence[Tree], outputs: Sequence[int], before: FlatForest, n_columns: int, width: int
-) -> FlatForest:
-    """Lay out `trees`, all at once, to follow those in `before`."""
-
-    def joined(name: str) -> Array:
-        return np.concatenate([getattr(tree, name) for tree in trees])
-
-    sizes = np.array([tree.n_nodes for tree in trees])
-    starts = np.cumsum(sizes) - sizes
-    owner = np.repeat(np.arange(len(trees)), sizes)
-    left, right, feature = joined("left"), joined("right"), joined("feature")
-    is_split, missing_left = left >= 0, joined("default_left").astype(bool)
-    widths = np.array([tree.n_outputs for tree in trees])
-    stray = (np.maximum(left, right) >= sizes[owner]) | (right < 0)
-    stray |= (feature < 0) | (feature >= n_columns)
-    if (stray & is_split).any() or min(outputs) < 0 or (widths + outputs).max() > width:
-        raise GlassboostError("A tree names a node, feature or output that the model lacks.")
-
-    children = np.where(missing_left, [left, right], [right, left]).T + starts[owner, None]
-    order, depths = _breadth_first(starts, children, is_split, owner)
-    place = np.zeros(len(left), np.int64)
-    place[order] = len(before.nodes) + np.arange(len(order))
-    threshold = joined("threshold").astype(np.float32)
-    with np.errstate(over="ignore", under="ignore"):
-        bound = np.where(missing_left, threshold, np.nextafter(-threshold, np.float32(np.inf)))
-    code_sets, bits = _code_sets(trees, starts, missing_left, len(before.bits))
-
-    nodes = np.empty(len(left), NODE)
-    nodes["column"] = np.where(is_split, feature, 0)
-    nodes["first_child"] = place[np.where(is_split, children[:, 0], np.arange(len(left)))]
-    nodes["sign"] = np.where(missing_left, 1, -1)
-    nodes["bound"] = np.where(is_split & (code_sets["n_codes"] == 0), bound, np.nan)
-
-    ids = (order - starts[owner[order]]).astype(np.int32)
-    roots = place[starts] - len(before.nodes)
-    runs = zip(trees, roots.tolist(), [*roots[1:].tolist(), len(ids)], strict=True)
-    values = [tree.weighted_value[ids[start:stop]].ravel() for tree, start, stop in runs]
-    headers = np.empty(len(trees), TREE)
-    headers["root"], headers["depth"] = place[starts], depths
-    headers["n_nodes"] = np.diff(roots, append=len(ids))
-    headers["output"], headers["width"] = outputs, widths
-    headers["first_value"] = np.cumsum([len(before.values), *map(len, values[:-1])])
-    headers["has_categories"] = [bool(tree.categories) for tree in trees]
-    cover = joined("cover")[order]
-    return FlatForest(
-        headers, nodes[order], code_sets[order], bits, np.concatenate(values), ids, cover
-    )
+@kernel
+def _lay_out(
+    left: Ints,
+    right: Ints,
+    feature: Ints,
+    threshold: Floats,
+    default_left: Bools,
+    value: Floats,
+    cover: Floats,
+    n_columns: int,
+    output: int,
+    index: int,
+    root: int,
+    first_value: int,
+    flat: FlatForest,
+) -> int:
+    """Write a tree's reachable nodes from place `root` on, level by level. Return their count."""
+    n_nodes, width, ids = len(left), value.shape[1], flat.ids
+    shortest = min(len(right), len(feature), len(threshold), len(default_left), len(value))
+    if not 0 < n_nodes <= min(shortest, len(cover)):
+        return _STRAY
+    for node in range(n_nodes):
+        has_children = 0 <= right[node] < n_nodes and left[node] < n_nodes
+        if left[node] >= 0 and not (has_children and 0 <= feature[node] < n_columns):
+            return _STRAY
+    ids[root], place, end, level_end, depth = 0, root, root + 1, root + 1, 0
+    while place < end:
+        if place == level_end:
+            level_end, depth = end, depth + 1
+        node, out, code_set = ids[place], flat.nodes[place], flat.code_sets[place]
+        out.column, out.first_child, out.bound = 0, place, np.nan
+        out.sign = 1 if default_left[node] else -1
+        code_set.first_byte, code_set.n_codes, flat.cover[place] = 0, 0, cover[node]
+        for offset in range(width):
+            flat.values[first_value + (place - root) * width + offset] = value[node, offset]
+        if left[node] >= 0:
+            if end + 2 > root + n_nodes:
+                return _CYCLE
+            out.column, out.first_child = feature[node], end
+            out.bound = threshold[node] if default_left[node] else _just_above(-threshold[node])
+            ids[end] = left[node] if default_left[node] else right[node]
+            ids[end + 1] = right[node] if default_left[node] else left[node]
+            end += 2
+        place += 1
+    tree = flat.trees[index]
+    tree.root, tree.n_nodes, tree.depth, tree.output = root, end - root, depth, output
+    tree.width, tree.has_categories, tree.first_value = width, 0, first_value
+    return end - root
 
 
-def _breadth_first(
-    roots: Longs, children: Longs, is_split: Bools, owner: Longs
-) -> tuple[Longs, Longs]:
-    """Return the reachable nodes, by tree and then by level, and each tree's depth."""
-    levels, depths, n_reached = [roots], np.zeros(len(roots), np.int64), len(roots)
-    while len(splits := levels[-1][is_split[levels[-1]]]):
-        depths[owner[splits]] = len(levels)
-        levels.append(children[splits].ravel())
-        n_reached += 2 * len(splits)
-        if n_reached > len(owner):
-            raise GlassboostError("A tree has a cycle.")
-    order = np.concatenate(levels)
-    return order[np.argsort(owner[order], kind="stable")], depths
+@inline
+def _just_above(value: Any) -> Any:
+    """`np.nextafter(value, inf)` of a float32."""
+    bits = bits_of_float(value + np.float32(0))  # The two zeros have one successor.
+    above = float_of_bits(np.uint32(bits - 1 if value < 0 else bits + 1))
+    return above if value < np.inf else value
 
 
-def _code_sets(
-    trees: Sequence[Tree], starts: Longs, missing_left: Bools, first_byte: int
-) -> tuple[Records, Array]:
-    code_sets = np.zeros(len(missing_left), CODE_SET)
-    sets = [codes for tree in trees for codes in tree.categories.values()]
-    if not sets:
-        return code_sets, np.empty(0, np.uint8)
-    nodes = [s + node for s, tree in zip(starts, trees, strict=True) for node in tree.categories]
-    n_codes = np.array([codes.max(initial=0) + 1 for codes in sets], np.int64)
-    n_bytes = n_codes // 8 + 1
-    offsets = np.cumsum(n_bytes) - n_bytes
-    members = np.concatenate(sets) + np.repeat(8 * offsets, [len(codes) for codes in sets])
-    bits = np.zeros(n_bytes.sum(), np.uint8)
-    np.bitwise_or.at(bits, members >> 3, (1 << (members & 7)).astype(np.uint8))
-    bits ^= np.repeat(np.where(missing_left[nodes], 0, 255).astype(np.uint8), n_bytes)
-    code_sets["first_byte"][nodes], code_sets["n_codes"][nodes] = first_byte + offsets, n_codes
-    return code_sets, bits
+@kernel
+def _write_sets(
+    heads: Longs, codes: Ints, places: Longs, index: int, first_byte: int, flat: FlatForest
+) -> int:
+    """Give a tree's categorical nodes those of their sets that fit. Return the bytes needed.
+
+    heads : the id of each set's node, and then each set's length
+    codes : the sets, end to end
+    places : scratch (the tree's nodes,)
+    """
+    tree, n_sets, first_code = flat.trees[index], len(heads) // 2, 0
+    tree.has_categories = 1
+    for node in range(len(places)):
+        places[node] = -1
+    for place in range(tree.root, tree.root + tree.n_nodes):
+        if flat.nodes[place].first_child != place:
+            places[flat.ids[place]] = place
+    for at in range(n_sets):
+        members, lowest, highest = codes[first_code : first_code + heads[n_sets + at]], 0, 0
+        first_code += len(members)
+        for code in members:
+            lowest, highest = min(lowest, code), max(highest, code)
+        if lowest < 0 or not 0 <= heads[at] < len(places):
+            return _STRAY
+        place, end = places[heads[at]], first_byte + (highest + 1) // 8 + 1
+        if place >= 0 and end <= len(flat.bits):
+            node, code_set = flat.nodes[place], flat.code_sets[place]
+            node.bound, code_set.first_byte, code_set.n_codes = np.nan, first_byte, highest + 1
+            for byte in range(first_byte, end):
+                flat.bits[byte] = 0
+            for code in members:
+                flat.bits[first_byte + (code >> 3)] |= 1 << (code & 7)
+            for byte in range(first_byte, end if node.sign < 0 else first_byte):
+                flat.bits[byte] ^= 255
+        first_byte = end
+    return first_byte

@@ -14,10 +14,10 @@ from glassboost.data.blocks import Block, SparseBlock
 from glassboost.foundation.arrays import Array, Floats, Ints, Longs, Records
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.intrinsics import signed, unsigned
-from glassboost.foundation.kernel import inline, kernel, subroutine
-from glassboost.foundation.threads import run_row_blocks
+from glassboost.foundation.kernel import inline, subroutine
+from glassboost.foundation.team import Team, task_range, team_kernel
 from glassboost.model.ensemble import Model
-from glassboost.model.forest import forest_for
+from glassboost.model.forest import FlatForest, forest_for
 
 _TILE_ROWS = 128
 _TILE_CELLS = 2**17  # A tile of wide rows has fewer of them, to stay in the cache.
@@ -27,7 +27,7 @@ _LEVELS_IN_STEP = 8
 _WIDEST_SWEEP = 8
 # Sweeping needs the tile by column. A tree repays the copy of about this many columns.
 _COLUMNS_A_TREE = 8
-_WALKS_WORTH_A_THREAD = 50_000
+_WALKS_WORTH_A_THREAD = 4096
 _NO_MARGIN = np.empty((0, 0), np.float32)
 _NO_LEAVES = np.empty((0, 0), np.int32)
 
@@ -64,66 +64,78 @@ def _read_only(array: Array, dtype: Any) -> Array:
 def _run(
     model: Model, block: Block, tree_range: range, n_threads: int, margin: Floats, leaves: Ints
 ) -> None:
-    forest = forest_for(model, block, tree_range)
-    if not tree_range or not block.n_rows:
+    forest, n_rows, n_trees = forest_for(model, block, tree_range), block.n_rows, len(tree_range)
+    if not n_trees or not n_rows:
         return
-    flat, slots = forest.flat, forest.slots
-    trees = flat.trees[tree_range.start : tree_range.stop]
-    arrays = (trees, flat.nodes, flat.code_sets, flat.bits, flat.values, flat.ids, margin, leaves)
-    cells = _read_only(block.values, np.float32)
-    columns = forest.columns
+    team, columns, cells = Team(n_threads), forest.columns, _read_only(block.values, np.float32)
     stride = len(columns) if isinstance(block, SparseBlock) else block.n_columns
-
-    def walk(start: int, stop: int) -> None:
-        tile_rows = min(stop - start, _TILE_ROWS, max(16, _TILE_CELLS // max(stride, 1)))
-        work = np.empty((2, tile_rows), np.uint32)
-        sweeps = tile_rows >= 32 and stride <= _COLUMNS_A_TREE * len(trees)
-        shared = (np.empty((stride * sweeps, tile_rows), np.float32), *arrays)
-        if isinstance(block, SparseBlock):
-            blank = block.absent_values(columns)
-            tile = np.tile(blank, tile_rows)
-            indptr, indices = (
-                _read_only(block.indptr, np.int64),
-                _read_only(block.indices, np.int32),
-            )
-            _walk_sparse(indptr, indices, cells, slots, tile, blank, start, stop, work, *shared)
-        else:
-            _walk_dense(cells, stride, start, stop, work, *shared)
-
-    min_rows = max(_TILE_ROWS, _WALKS_WORTH_A_THREAD // len(trees))
-    run_row_blocks(walk, block.n_rows, n_threads, min_rows)
+    n_tasks = team.n_tasks(n_rows, max(_TILE_ROWS, _WALKS_WORTH_A_THREAD // n_trees), 1)
+    tile_rows = min(n_rows, _TILE_ROWS, max(16, _TILE_CELLS // (stride or 1)))
+    sweeps = tile_rows >= 32 and stride <= _COLUMNS_A_TREE * n_trees
+    work = np.empty((n_tasks, 2, tile_rows), np.uint32)
+    by_column = np.empty((n_tasks, stride * sweeps, tile_rows), np.float32)
+    walk = (tree_range.start, tree_range.stop, forest.flat, margin, leaves)
+    if isinstance(block, SparseBlock):
+        rows = _read_only(block.indptr, np.int64), _read_only(block.indices, np.int32), cells
+        blank = block.absent_values(columns)
+        tiles = np.empty((n_tasks, tile_rows * stride), np.float32)
+        _walk_sparse(team, n_tasks, *rows, forest.slots, blank, tiles, work, by_column, *walk)
+    else:
+        _walk_dense(team, n_tasks, cells, n_rows, stride, work, by_column, *walk)
 
 
-@kernel
+@team_kernel
 def _walk_dense(
-    cells: Floats, stride: int, start: int, stop: int, work: Array, *arrays: Any
+    task: int,
+    _seat: int,
+    cells: Floats,
+    n_rows: int,
+    stride: int,
+    work: Array,
+    by_column: Floats,
+    first_tree: int,
+    stop_tree: int,
+    flat: FlatForest,
+    margin: Floats,
+    leaves: Ints,
 ) -> None:
-    for first in range(start, stop, work.shape[1]):
-        n_rows = min(work.shape[1], stop - first)
-        _walk_tile(cells[first * stride :], stride, first, n_rows, work, *arrays)
+    start, stop = task_range(task, len(work), n_rows)
+    walk = (work[task], by_column[task], flat.trees[first_tree:stop_tree], flat, margin, leaves)
+    for first in range(start, stop, work.shape[2]):
+        _walk_tile(cells[first * stride :], stride, first, min(work.shape[2], stop - first), *walk)
 
 
-@kernel
+@team_kernel
 def _walk_sparse(
+    task: int,
+    _seat: int,
     indptr: Longs,
     indices: Ints,
     cells: Floats,
     slots: Ints,
-    tile: Floats,
     blank: Floats,
-    start: int,
-    stop: int,
+    tiles: Floats,
     work: Array,
-    *arrays: Any,
+    by_column: Floats,
+    first_tree: int,
+    stop_tree: int,
+    flat: FlatForest,
+    margin: Floats,
+    leaves: Ints,
 ) -> None:
-    """Spread each tile's entries over `tile`, whose rows are `blank` before and after."""
-    stride = len(blank)
-    for first in range(start, stop, work.shape[1]):
-        n_rows = min(work.shape[1], stop - first)
+    """Spread each tile's entries over the task's tile, whose rows are `blank` before and after."""
+    start, stop = task_range(task, len(work), len(indptr) - 1)
+    walk = (work[task], by_column[task], flat.trees[first_tree:stop_tree], flat, margin, leaves)
+    tile, stride = tiles[task], len(blank)
+    for row in range(work.shape[2]):
+        for slot in range(unsigned(stride)):
+            tile[unsigned(row * stride) + slot] = blank[slot]
+    for first in range(start, stop, work.shape[2]):
+        n_rows = min(work.shape[2], stop - first)
         for row in range(n_rows):
             out = tile[row * stride : (row + 1) * stride]
             _spread_row(indptr, indices, cells, slots, first + row, out, blank[:0])
-        _walk_tile(tile, stride, first, n_rows, work, *arrays)
+        _walk_tile(tile, stride, first, n_rows, *walk)
         for row in range(n_rows):
             out = tile[row * stride : (row + 1) * stride]
             _spread_row(indptr, indices, cells, slots, first + row, out, blank)
@@ -164,16 +176,13 @@ def _walk_tile(
     work: Array,
     by_column: Floats,
     trees: Records,
-    nodes: Records,
-    code_sets: Records,
-    bits: Array,
-    values: Floats,
-    ids: Ints,
+    flat: FlatForest,
     margin: Floats,
     leaves: Ints,
 ) -> None:
     """Write the rows' leaf ids to `leaves` or, if that is empty, add their values to `margin`."""
     places, moving = work[0], work[1]
+    _, nodes, code_sets, bits, values, ids, _ = flat
     rows, width = range(unsigned(n_rows)), unsigned(stride)
     for row in rows:
         for column in range(unsigned(len(by_column))):
@@ -184,7 +193,7 @@ def _walk_tile(
             places[row] = tree.root
         if len(by_column) and not tree.has_categories:
             n_swept = _sweep_top(by_column, tree, nodes, places[:n_rows])
-        for _ in range(min(tree.depth, _LEVELS_IN_STEP) - n_swept):
+        for _level in range(min(tree.depth, _LEVELS_IN_STEP) - n_swept):
             if tree.has_categories:
                 for row in rows:
                     node = nodes[places[row]]

@@ -1,19 +1,19 @@
 """Two classes, or a probability, in each label column."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from glassboost.foundation.arrays import Bools, Doubles, Floats
-from glassboost.foundation.kernel import kernel
+from glassboost.foundation.arrays import Bools, Floats
 from glassboost.foundation.portable_math import scalar_sigmoid32, scalar_softplus
 from glassboost.objectives import links
-from glassboost.objectives.base import store_pairs
-from glassboost.objectives.pointwise import Pointwise, kernel_weight, weight_at
+from glassboost.objectives.formulas import ONE, TWO, ZERO, loss_formula, pair_formula
+from glassboost.objectives.pointwise import Pointwise
 from glassboost.objectives.task import Task
 
 # XGBoost's floor: in float32, p (1 - p) is exactly 0 on confident rows.
 MIN_HESSIAN = np.float32(1e-16)
+_TINY = np.finfo(np.float32).tiny
 
 
 class Logistic(Pointwise):
@@ -29,15 +29,17 @@ class Logistic(Pointwise):
     def _allows(self, label: Floats) -> Bools:
         return (label >= 0) & (label <= 1)
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        _logistic_pairs(margin, label, kernel_weight(weight), out.reshape(-1))
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, _: Any) -> Any:
+        p = scalar_sigmoid32(margin)
+        return (p - label) * weight, max(p * (ONE - p), MIN_HESSIAN) * weight
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        losses = np.empty(len(margin))
-        _logistic_losses(margin, label, losses)
-        return losses
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, _: Any) -> Any:
+        # Written so that nothing cancels on a confident row.
+        return scalar_softplus(-abs(margin)) + abs(margin) * (1.0 - label if margin > 0 else label)
 
     def estimate_base_score(self, task: Task) -> Floats:
         base_score = super().estimate_base_score(task)
@@ -60,24 +62,6 @@ class LogitRaw(Logistic):
     link_function = links.Identity()
 
 
-@kernel
-def _logistic_pairs(margin: Floats, label: Floats, weight: Floats, out: Floats) -> None:
-    for row in range(len(margin)):
-        row_weight = weight_at(weight, row)
-        p = scalar_sigmoid32(margin[row])
-        hess = p * (np.float32(1) - p)
-        out[2 * row] = (p - label[row]) * row_weight
-        out[2 * row + 1] = max(hess, MIN_HESSIAN) * row_weight
-
-
-@kernel
-def _logistic_losses(margin: Floats, label: Floats, out: Doubles) -> None:
-    for row in range(len(margin)):
-        m, y = np.float64(margin[row]), np.float64(label[row])
-        # Written so that nothing cancels on a confident row.
-        out[row] = scalar_softplus(-abs(m)) + abs(m) * (1.0 - y if m > 0 else y)
-
-
 class Hinge(Pointwise):
     """max(0, 1 - s * margin), where s is -1 for label 0 and 1 for label 1. Predicts 0 or 1."""
 
@@ -89,16 +73,16 @@ class Hinge(Pointwise):
     def _allows(self, label: Floats) -> Bools:
         return (label == 0) | (label == 1)
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        sign = 2 * label - 1
-        active = sign * margin < 1
-        store_pairs(np.where(active, -sign, 0), np.float32(1), weight, out)
-        out[:, 1] = np.where(active, out[:, 1], np.finfo(np.float32).tiny)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, _: Any) -> Any:
+        sign = TWO * label - ONE
+        return (-sign * weight, weight) if sign * margin < ONE else (ZERO * weight, _TINY)
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        return np.maximum(1 - np.multiply(2 * label - 1, margin, dtype=np.float64), 0)
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, _: Any) -> Any:
+        return np.maximum(1.0 - (2.0 * label - 1.0) * margin, 0.0)
 
     def estimate_base_score(self, task: Task) -> Floats:
         return self.transform(self._newton_step(task))

@@ -1,4 +1,8 @@
-"""The kernel of LambdaMART (Burges, 2010): a logistic loss on pairs of rows within a query."""
+"""The kernels of LambdaMART (Burges, 2010): a logistic loss on pairs of rows within a query.
+
+A query is copied to scratch arrays by rank, from its highest margin down. A row's pairs with all
+rows below it are then computed a vector at a time. They are added one by one, in a fixed order.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,12 +10,17 @@ import numpy as np
 
 from glassboost.foundation.arrays import Doubles, Floats, Longs
 from glassboost.foundation.hashing import combine, to_uniform
-from glassboost.foundation.intrinsics import bits_of_float
-from glassboost.foundation.kernel import inline, kernel, subroutine
+from glassboost.foundation.intrinsics import bits_of_float, signed, unsigned
+from glassboost.foundation.kernel import inline, subroutine
 from glassboost.foundation.portable_math import LN2, scalar_log, scalar_sigmoid32, scalar_softplus
+from glassboost.foundation.team import task_range, team_kernel
 
 # What a pair is worth: 1, or the change in NDCG or in average precision if its rows swap.
 PAIRWISE, NDCG, AVERAGE_PRECISION = range(3)
+# Loops over pairs run on to a multiple of this, since a scalar remainder would cost more.
+LANES = 8
+
+_ONE = unsigned(1)
 
 
 class Rules(NamedTuple):
@@ -21,131 +30,267 @@ class Rules(NamedTuple):
     key: np.uint64  # Of this round's draws.
     scale_by_gap: bool
     normalize: bool
-    wants_loss: bool  # In place of the gradient.
+    weight_factor: np.float32  # Applied after a query's own weight.
 
 
-class Ranked(NamedTuple):
-    """Arrays (rows,) by place, where each query is sorted by descending margin."""
+class Ranking(NamedTuple):
+    """What does not change from round to round."""
+
+    start: Longs  # (queries + 1,)
+    weight: Floats  # (queries,)
+    inverse_ideal: Doubles  # (queries,), one over the ideal discounted gain
+    discount: Doubles  # (largest size + LANES,), by rank
+    label: Floats  # (rows,)
+    gain: Doubles  # (rows,), for NDCG
+    ideal_order: Longs  # (rows,), each query's rows by descending label, for sampled pairs
+
+
+class _Query(NamedTuple):
+    """One query's scratch arrays by rank, which are LANES longer than it."""
 
     margin: Floats
     label: Floats
-    gain: Doubles  # For NDCG.
-    by_label: Longs  # The places of each query by descending label, for sampled pairs.
-    hits: Doubles  # Scratch for average precision: the running sum of label,
-    precision: Doubles  # and of label / (rank + 1).
-    grad: Floats  # The results, which start at zero.
+    grad: Floats  # The results.
     hess: Floats
+    pair_grad: Floats  # The pairs of one upper row, by their lower row.
+    pair_hess: Floats
+    pair_worth: Doubles
     loss: Doubles
+    gain: Doubles  # For NDCG.
+    hits: Doubles  # For average precision: the running sum of label,
+    precision: Doubles  # and of label / (rank + 1).
 
 
-@kernel
-def add_pairs(
-    ranked: Ranked, start: Longs, inverse_ideal: Doubles, discount: Doubles, rules: Rules
-) -> None:
-    """Add up the unweighted pairs of the queries that `start` (queries + 1,) marks out.
-
-    inverse_ideal : (queries,), one over the ideal discounted gain
-    discount : (largest size,), by rank
-    """
-    for query in range(len(start) - 1):
-        first, stop = start[query], start[query + 1]
-        if rules.measure == AVERAGE_PRECISION:
-            _count_hits(ranked, first, stop)
-        pull = _add_query(ranked, first, stop, inverse_ideal[query], discount, rules)
-        if rules.normalize and pull > 0:
-            shrink = 1 / rules.n_pairs if rules.sampled else scalar_log(1 + pull) / LN2 / pull
-            for place in range(first, stop):
-                ranked.grad[place] *= np.float32(shrink)
-                ranked.hess[place] *= np.float32(shrink)
+def scratch_for(n_rows: int, n_tasks: int) -> tuple[Floats, Doubles, Longs]:
+    """Return room for each task's `_Query`, and for each row's rank."""
+    length = n_rows + n_tasks * LANES
+    return np.empty((6, length), np.float32), np.empty((5, length)), np.empty(n_rows, np.int64)
 
 
 @inline
-def _count_hits(ranked: Ranked, first: int, stop: int) -> None:
-    hits = precision = 0.0
-    for place in range(first, stop):
-        hits += ranked.label[place]
-        precision += ranked.label[place] / (place - first + 1.0)
-        ranked.hits[place], ranked.precision[place] = hits, precision
+def _query_at(single: Floats, double: Doubles, at: int) -> _Query:
+    return _Query(
+        single[0, at:], single[1, at:], single[2, at:], single[3, at:], single[4, at:],
+        single[5, at:], double[0, at:], double[1, at:], double[2, at:], double[3, at:],
+        double[4, at:],
+    )  # fmt: skip
 
 
-@inline
-def _add_query(
-    ranked: Ranked, first: int, stop: int, inverse_ideal: float, discount: Doubles, rules: Rules
-) -> float:
-    """Return the sum of the pairs' absolute gradients."""
-    pull = 0.0
-    if not rules.sampled:
-        for upper in range(first, min(stop, first + rules.n_pairs)):
-            for lower in range(upper + 1, stop):
-                if ranked.label[upper] != ranked.label[lower]:
-                    pull += _add_pair(
-                        ranked, upper, lower, first, stop, inverse_ideal, discount, rules
-                    )
-        return pull
-
-    # Draws are keyed by what the query holds and not by where it lies, so queries may be reordered.
-    label, by_label, key = ranked.label, ranked.by_label, rules.key
-    for i in range(first, stop):
-        key = combine(key, bits_of_float(label[by_label[i]]))
-    level_start = level_stop = first  # The run of `by_label` that shares the label of row `i`.
-    for i in range(first, stop):
-        if i == level_stop:
-            level_start, level_stop = i, i + 1
-            while level_stop < stop and label[by_label[level_stop]] == label[by_label[i]]:
-                level_stop += 1
-        n_others = (stop - first) - (level_stop - level_start)
-        for draw in range(rules.n_pairs if n_others else 0):
-            uniform = to_uniform(combine(combine(key, i - first), draw))
-            j = first + int(uniform * n_others)
-            j += level_stop - level_start if j >= level_start else 0
-            upper, lower = min(by_label[i], by_label[j]), max(by_label[i], by_label[j])
-            pull += _add_pair(ranked, upper, lower, first, stop, inverse_ideal, discount, rules)
-    return pull
-
-
-@inline
-def _add_pair(
-    ranked: Ranked,
-    upper: int,
-    lower: int,
-    first: int,
-    stop: int,
-    inverse_ideal: float,
-    discount: Doubles,
+@team_kernel
+def write_pairs(
+    task: int,
+    _seat: int,
+    n_tasks: int,
+    ranking: Ranking,
     rules: Rules,
-) -> Any:
-    """Add the pair of places `upper` < `lower`, whose labels differ. Return its pull."""
-    worth = 1.0
-    if rules.measure == NDCG:
-        drop = discount[upper - first] - discount[lower - first]
-        worth = abs((ranked.gain[upper] - ranked.gain[lower]) * drop) * inverse_ideal
-    elif rules.measure == AVERAGE_PRECISION:
-        at_upper = (ranked.hits[upper] + 1 - ranked.label[upper]) / (upper - first + 1)
-        at_lower = ranked.hits[lower] / (lower - first + 1)
-        between = ranked.precision[lower - 1] - ranked.precision[upper]
-        worth = abs(at_upper - at_lower + between) / ranked.hits[stop - 1]
+    margin: Floats,
+    order: Longs,
+    scratch: tuple[Floats, Doubles, Longs],
+    out: Floats,
+) -> None:
+    """Write each row's weighted gradient and hessian to `out` (rows, 2).
 
-    in_order = ranked.label[upper] > ranked.label[lower]
-    better, worse = (upper, lower) if in_order else (lower, upper)
-    lead = ranked.margin[better] - ranked.margin[worse]
-    if rules.wants_loss:
-        half = _half_pair_loss(np.float64(lead)) * worth
-        ranked.loss[better] += half
-        ranked.loss[worse] += half
-        return 0.0
+    order : (rows,), each query's rows by descending `margin` (rows,)
+    """
+    first, stop = task_range(task, n_tasks, len(ranking.weight))
+    query = _query_at(scratch[0], scratch[1], ranking.start[first] + task * LANES)
+    for index in range(first, stop):
+        rows = order[ranking.start[index] : ranking.start[index + 1]]
+        if not len(rows):
+            continue
+        _arrange(query, rows, margin, ranking, rules.measure)
+        scales = rules.scale_by_gap and query.margin[0] != query.margin[len(rows) - 1]
+        if rules.sampled:
+            pull = _add_sampled_pairs(query, rows, scratch[2], ranking, index, rules, scales, False)
+        else:
+            pull = _add_top_pairs(query, len(rows), ranking, index, rules, scales)
+        shrink = np.float32(1)
+        if rules.normalize and pull > 0:
+            shrink = np.float32(
+                1 / rules.n_pairs if rules.sampled else scalar_log(1 + pull) / LN2 / pull
+            )
+        for rank in range(unsigned(len(rows))):
+            row, weight = unsigned(rows[rank]), ranking.weight[index]
+            out[row, 0] = query.grad[rank] * shrink * weight * rules.weight_factor
+            out[row, 1] = query.hess[rank] * shrink * weight * rules.weight_factor
 
-    if rules.scale_by_gap and ranked.margin[first] != ranked.margin[stop - 1]:
-        worth /= np.float64(abs(lead)) + 0.01
-    p = np.float64(scalar_sigmoid32(lead))
-    grad = np.float32((1 - p) * worth)
-    hess = np.float32(max(p * (1 - p), 1e-16) * worth * 2)
-    ranked.grad[better] -= grad
-    ranked.grad[worse] += grad
-    ranked.hess[better] += hess
-    ranked.hess[worse] += hess
-    return 2 * np.float64(grad)
+
+@team_kernel
+def write_losses(
+    task: int,
+    _seat: int,
+    n_tasks: int,
+    ranking: Ranking,
+    rules: Rules,
+    margin: Floats,
+    order: Longs,
+    scratch: tuple[Floats, Doubles, Longs],
+    out: Doubles,
+) -> None:
+    """Like `write_pairs`, for each row's weighted loss (rows,)."""
+    first, stop = task_range(task, n_tasks, len(ranking.weight))
+    query = _query_at(scratch[0], scratch[1], ranking.start[first] + task * LANES)
+    for index in range(first, stop):
+        rows = order[ranking.start[index] : ranking.start[index + 1]]
+        _arrange(query, rows, margin, ranking, rules.measure)
+        if rules.sampled:
+            _add_sampled_pairs(query, rows, scratch[2], ranking, index, rules, False, True)
+        else:
+            _add_top_losses(query, len(rows), ranking, index, rules)
+        for rank in range(unsigned(len(rows))):
+            out[rows[rank]] = query.loss[rank] * ranking.weight[index] * rules.weight_factor
 
 
 @subroutine
-def _half_pair_loss(lead: Any) -> Any:
-    return 0.5 * scalar_softplus(-lead)
+def _arrange(query: _Query, rows: Longs, margin: Floats, ranking: Ranking, measure: int) -> None:
+    hits = precision = 0.0
+    for rank in range(unsigned(len(rows) + LANES if len(rows) else 0)):
+        # The last row fills the spare lanes, as stale values there could be slow subnormals.
+        row = unsigned(rows[min(rank, unsigned(len(rows) - 1))])
+        query.margin[rank], query.label[rank] = margin[row], ranking.label[row]
+        query.grad[rank] = query.hess[rank] = query.loss[rank] = 0
+        if measure == NDCG:
+            query.gain[rank] = ranking.gain[row]
+        elif measure == AVERAGE_PRECISION:
+            hits += ranking.label[row]
+            precision += ranking.label[row] / (rank + 1.0)
+            query.hits[rank], query.precision[rank] = hits, precision
+
+
+@inline
+def _weigh_pairs(
+    query: _Query, size: int, upper: Any, lowers: Any, ranking: Ranking, index: int, measure: int
+) -> None:
+    """Write what the pair of rank `upper` with each rank in `lowers` is worth."""
+    if measure == NDCG:
+        gain, discount = query.gain[upper], ranking.discount[upper]
+        inverse_ideal = ranking.inverse_ideal[index]
+        for lower in lowers:
+            change = (gain - query.gain[lower]) * (discount - ranking.discount[lower])
+            query.pair_worth[lower] = abs(change) * inverse_ideal
+    elif measure == AVERAGE_PRECISION:
+        at_upper = (query.hits[upper] + 1 - query.label[upper]) / (upper + 1.0)
+        above, all_hits = query.precision[upper], query.hits[size - 1]
+        for lower in lowers:
+            at_lower = query.hits[lower] / (signed(lower) + 1.0)
+            between = query.precision[lower - _ONE] - above
+            query.pair_worth[lower] = abs(at_upper - at_lower + between) / all_hits
+    else:
+        for lower in lowers:
+            query.pair_worth[lower] = 1.0
+
+
+@inline
+def _ranks_below(upper: Any, size: int) -> Any:
+    """Return the ranks below `upper`, and as many more as make a multiple of LANES."""
+    count = (size - signed(upper) - 1 + LANES - 1) // LANES * LANES
+    return range(upper + _ONE, upper + _ONE + unsigned(count))
+
+
+@inline
+def _lead(upper_margin: Any, lower_margin: Any, in_order: Any) -> Any:
+    """Return the margin of the row with the higher label, less that of the other."""
+    return upper_margin - lower_margin if in_order else lower_margin - upper_margin
+
+
+@inline
+def _derivatives(lead: Any, worth: Any, scales: bool) -> Any:
+    """Return a pair's gradient for its worse row, and its hessian."""
+    worth = worth / (np.float64(abs(lead)) + 0.01 if scales else 1.0)
+    p = np.float64(scalar_sigmoid32(lead))
+    return np.float32((1 - p) * worth), np.float32(max(p * (1 - p), 1e-16) * worth * 2)
+
+
+@inline
+def _half_loss(lead: Any, worth: Any) -> Any:
+    return 0.5 * scalar_softplus(-np.float64(lead)) * worth
+
+
+@subroutine
+def _add_top_pairs(
+    query: _Query, size: int, ranking: Ranking, index: int, rules: Rules, scales: bool
+) -> float:
+    """Return the sum of the pairs' absolute gradients."""
+    pull, zero = 0.0, np.float32(0)
+    for upper in range(unsigned(min(size, rules.n_pairs))):
+        margin, label = query.margin[upper], query.label[upper]
+        _weigh_pairs(query, size, upper, _ranks_below(upper, size), ranking, index, rules.measure)
+        for lower in _ranks_below(upper, size):
+            in_order, is_pair = label > query.label[lower], label != query.label[lower]
+            lead = _lead(margin, query.margin[lower], in_order)
+            grad, hess = _derivatives(lead, query.pair_worth[lower], scales)
+            query.pair_grad[lower] = (grad if in_order else -grad) if is_pair else zero
+            query.pair_hess[lower] = hess if is_pair else zero
+        upper_grad, upper_hess = query.grad[upper], query.hess[upper]
+        for lower in range(upper + _ONE, unsigned(size)):
+            upper_grad -= query.pair_grad[lower]
+            upper_hess += query.pair_hess[lower]
+            pull += np.float64(abs(query.pair_grad[lower]))
+        for lower in _ranks_below(upper, size):
+            query.grad[lower] += query.pair_grad[lower]
+            query.hess[lower] += query.pair_hess[lower]
+        query.grad[upper], query.hess[upper] = upper_grad, upper_hess
+    return 2 * pull
+
+
+@subroutine
+def _add_top_losses(query: _Query, size: int, ranking: Ranking, index: int, rules: Rules) -> None:
+    for upper in range(unsigned(min(size, rules.n_pairs))):
+        margin, label, halves = query.margin[upper], query.label[upper], query.pair_worth
+        _weigh_pairs(query, size, upper, _ranks_below(upper, size), ranking, index, rules.measure)
+        for lower in _ranks_below(upper, size):
+            lead = _lead(margin, query.margin[lower], label > query.label[lower])
+            half = _half_loss(lead, halves[lower])
+            halves[lower] = half if label != query.label[lower] else 0.0
+        upper_loss = query.loss[upper]
+        for lower in range(upper + _ONE, unsigned(size)):
+            upper_loss += halves[lower]
+            query.loss[lower] += halves[lower]
+        query.loss[upper] = upper_loss
+
+
+@subroutine
+def _add_sampled_pairs(
+    query: _Query,
+    rows: Longs,
+    rank_of: Longs,
+    ranking: Ranking,
+    index: int,
+    rules: Rules,
+    scales: bool,
+    wants_loss: bool,
+) -> float:
+    """Pair each row with rows of other labels. Return the sum of the absolute gradients."""
+    size, label, by_label = len(rows), ranking.label, ranking.ideal_order[ranking.start[index] :]
+    # Draws are keyed by what the query holds and not by where it lies, so queries may be reordered.
+    key, pull = rules.key, 0.0
+    for i in range(size):
+        key, rank_of[rows[i]] = combine(key, bits_of_float(label[by_label[i]])), i
+    level_start = level_stop = 0  # The run of `by_label` that shares the label of row `i`.
+    for i in range(size):
+        if i == level_stop:
+            level_start, level_stop = i, i + 1
+            while level_stop < size and label[by_label[level_stop]] == label[by_label[i]]:
+                level_stop += 1
+        n_others = size - (level_stop - level_start)
+        for draw in range(rules.n_pairs if n_others else 0):
+            j = int(to_uniform(combine(combine(key, i), draw)) * n_others)
+            j += level_stop - level_start if j >= level_start else 0
+            one, other = unsigned(rank_of[by_label[i]]), unsigned(rank_of[by_label[j]])
+            upper, lower = min(one, other), max(one, other)
+            lowers = range(lower, lower + _ONE)
+            _weigh_pairs(query, size, upper, lowers, ranking, index, rules.measure)
+            better, worse = (one, other) if i < j else (other, one)
+            lead, worth = query.margin[better] - query.margin[worse], query.pair_worth[lower]
+            if wants_loss:
+                half = _half_loss(lead, worth)
+                query.loss[better] += half
+                query.loss[worse] += half
+            else:
+                grad, hess = _derivatives(lead, worth, scales)
+                query.grad[better] -= grad
+                query.grad[worse] += grad
+                query.hess[better] += hess
+                query.hess[worse] += hess
+                pull += np.float64(grad)
+    return 2 * pull

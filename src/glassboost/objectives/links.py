@@ -1,13 +1,21 @@
 """Maps between what a model predicts and the margin that its trees add up to."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
 from glassboost.foundation.arrays import Bools, Floats
-from glassboost.foundation.kernel import kernel
-from glassboost.foundation.portable_math import exp, log, log1p, scalar_sigmoid32
-from glassboost.objectives.task import read_only, run_chunks
+from glassboost.foundation.portable_math import (
+    log,
+    log1p,
+    scalar_exp,
+    scalar_exp32,
+    scalar_sigmoid32,
+)
+from glassboost.foundation.team import Team
+from glassboost.objectives.formulas import Loop, link_formula
+from glassboost.objectives.task import read_only
 
 # How near an intercept may come to a value whose margin is infinite. XGBoost's choice.
 EPSILON = np.float32(1e-6)
@@ -15,6 +23,7 @@ EPSILON = np.float32(1e-6)
 
 class Link(ABC):
     domain: str
+    _invert: Loop
 
     @abstractmethod
     def allows(self, prediction: Floats) -> Bools:
@@ -26,14 +35,11 @@ class Link(ABC):
 
     def from_margin(self, margin: Floats, n_threads: int = 1) -> Floats:
         """Return the predictions for margins of any shape, as a new array."""
-        cells = read_only(np.asarray(margin, np.float32)).reshape(-1)
-        out = np.empty(len(cells), np.float32)
-        run_chunks(lambda part: self._invert(cells[part], out[part]), len(cells), n_threads)
-        return out.reshape(margin.shape)
-
-    @abstractmethod
-    def _invert(self, margin: Floats, out: Floats) -> None:
-        """Write the predictions for a flat run of margins."""
+        out = np.empty(margin.shape, np.float32)
+        self._invert(
+            Team(n_threads), read_only(np.asarray(margin, np.float32)).ravel(), out.ravel()
+        )
+        return out
 
 
 class Identity(Link):
@@ -45,8 +51,8 @@ class Identity(Link):
     def to_margin(self, prediction: Floats) -> Floats:
         return prediction.copy()
 
-    def _invert(self, margin: Floats, out: Floats) -> None:
-        out[:] = margin
+    def from_margin(self, margin: Floats, n_threads: int = 1) -> Floats:
+        return np.array(margin, np.float32, order="C")
 
 
 class Logit(Link):
@@ -58,8 +64,10 @@ class Logit(Link):
     def to_margin(self, prediction: Floats) -> Floats:
         return 0 - log(1 / np.clip(prediction, EPSILON, 1 - EPSILON) - 1)
 
-    def _invert(self, margin: Floats, out: Floats) -> None:
-        _sigmoid_each(margin, out)
+    @staticmethod
+    @link_formula
+    def _invert(margin: Any) -> Any:
+        return scalar_sigmoid32(margin)
 
 
 class Log(Link):
@@ -71,8 +79,10 @@ class Log(Link):
     def to_margin(self, prediction: Floats) -> Floats:
         return log(prediction)
 
-    def _invert(self, margin: Floats, out: Floats) -> None:
-        out[:] = exp(margin)
+    @staticmethod
+    @link_formula
+    def _invert(margin: Any) -> Any:
+        return scalar_exp32(margin)
 
 
 class LogOfOnePlus(Link):
@@ -84,12 +94,8 @@ class LogOfOnePlus(Link):
     def to_margin(self, prediction: Floats) -> Floats:
         return log1p(prediction)
 
-    def _invert(self, margin: Floats, out: Floats) -> None:
-        wide = margin.astype(np.float64)
-        out[:] = np.where(np.abs(wide) < 1e-8, wide, exp(wide) - 1)
-
-
-@kernel
-def _sigmoid_each(margin: Floats, out: Floats) -> None:
-    for i in range(len(margin)):
-        out[i] = scalar_sigmoid32(margin[i])
+    @staticmethod
+    @link_formula
+    def _invert(margin: Any) -> Any:
+        wide = np.float64(margin)
+        return wide if abs(wide) < 1e-8 else scalar_exp(wide) - 1.0

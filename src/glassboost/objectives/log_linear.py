@@ -1,13 +1,16 @@
 """Counts and amounts, whose mean is e^margin. Each loss leaves out terms without the margin."""
 
+from typing import Any
+
 import numpy as np
 
-from glassboost.foundation.arrays import Bools, Doubles, Floats
+from glassboost.foundation.arrays import Bools, Floats
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.kernel import inline
 from glassboost.foundation.params import Params
-from glassboost.foundation.portable_math import exp
+from glassboost.foundation.portable_math import scalar_exp, scalar_exp32
 from glassboost.objectives import links
-from glassboost.objectives.base import store_pairs
+from glassboost.objectives.formulas import ONE, TWO, loss_formula, pair_formula
 from glassboost.objectives.pointwise import Pointwise
 from glassboost.objectives.task import Task
 
@@ -33,15 +36,18 @@ class Poisson(LogLinear):
     default_metric = "poisson-nloglik"
     section = "poisson_regression_param"
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        hess = exp(margin + np.float32(self.params.max_delta_step))
-        store_pairs(exp(margin) - label, hess, weight, out)
+    def _constant(self, output: int) -> float:
+        return float(self.params.max_delta_step)
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        wide = margin.astype(np.float64)
-        return exp(wide) - label * wide
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, step: Any) -> Any:
+        return (scalar_exp32(margin) - label) * weight, scalar_exp32(margin + step) * weight
+
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, _: Any) -> Any:
+        return scalar_exp(margin) - label * margin
 
 
 class Gamma(LogLinear):
@@ -55,15 +61,16 @@ class Gamma(LogLinear):
     def _allows(self, label: Floats) -> Bools:
         return label > 0
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        ratio = label / exp(margin)
-        store_pairs(1 - ratio, ratio, weight, out)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, _: Any) -> Any:
+        ratio = label / scalar_exp32(margin)
+        return (ONE - ratio) * weight, ratio * weight
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        wide = margin.astype(np.float64)
-        return label * exp(-wide) + wide
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, _: Any) -> Any:
+        return label * scalar_exp(-margin) + margin
 
 
 class Tweedie(LogLinear):
@@ -79,21 +86,26 @@ class Tweedie(LogLinear):
         self.label_power = 2 - float(self._power)
         self.default_metric = f"tweedie-nloglik@{self._power:g}"
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        low, high = 1 - self._power, 2 - self._power
-        falling, rising = exp(low * margin), exp(high * margin)
-        store_pairs(rising - label * falling, high * rising - label * low * falling, weight, out)
+    def _constant(self, output: int) -> float:
+        return float(self._power)
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        wide, power = margin.astype(np.float64), float(self._power)
-        return power_term(wide, 2 - power) - label * power_term(wide, 1 - power)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, power: Any) -> Any:
+        low, high = ONE - power, TWO - power
+        falling, rising = scalar_exp32(low * margin), scalar_exp32(high * margin)
+        return (rising - label * falling) * weight, (high * rising - label * low * falling) * weight
+
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, power: Any) -> Any:
+        return _power_term(margin, 2.0 - power) - label * _power_term(margin, 1.0 - power)
 
 
-def power_term(margin: Doubles, exponent: float) -> Doubles:
+@inline
+def _power_term(margin: Any, exponent: Any) -> Any:
     """Return an integral of e^(exponent * margin), which at exponent 0 is the margin itself."""
-    return exp(exponent * margin) / exponent if exponent else margin
+    return scalar_exp(exponent * margin) / exponent if exponent else margin
 
 
 def variance_power(power: float) -> np.float32:

@@ -1,6 +1,6 @@
 """One of `num_class` classes in each row."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -8,25 +8,23 @@ from glassboost.data.meta import Meta
 from glassboost.foundation.arrays import Doubles, Floats, Longs
 from glassboost.foundation.errors import GlassboostError, listing, warn
 from glassboost.foundation.fixed_point import to_fixed
-from glassboost.foundation.kernel import kernel
+from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.kernel import inline, subroutine
 from glassboost.foundation.params import Params
-from glassboost.foundation.portable_math import log, scalar_exp32
+from glassboost.foundation.portable_math import log, scalar_exp32, scalar_log
+from glassboost.foundation.team import Team, task_range, team_kernel
 from glassboost.objectives.base import Objective
 from glassboost.objectives.binary import MIN_HESSIAN
+from glassboost.objectives.formulas import CELLS_A_TASK, ONE, Loop, kernel_weight, weight_at
 from glassboost.objectives.links import EPSILON
-from glassboost.objectives.pointwise import kernel_weight, weight_at
-from glassboost.objectives.task import Task, read_only, run_chunks, weighted
+from glassboost.objectives.task import Task, read_only, run_chunks
 
 # For gradients, XGBoost takes the larger of this and a row's top margin from each margin.
 _LEAST_GRADIENT_SHIFT = np.finfo(np.float32).tiny
 # That would give 0 / 0 on a row of very low margins, so below this we use the top one regardless.
 _VERY_LOW_MARGIN = np.float32(-50)
-
-
-class _Exponentials(NamedTuple):
-    terms: Floats  # (K, rows): e^(margin - shift), a class at a time so that loops vectorise
-    shift: Floats  # (rows,)
-    total: Doubles  # (rows,): the sum of the terms
+# Rows are taken in tiles that stay in the nearest cache.
+_TILE_ROWS = 128
 
 
 class Softprob(Objective):
@@ -52,27 +50,14 @@ class Softprob(Objective):
 
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
         self._check_buffers(margin, task, out)
-        label, weight = task.label_columns[0], kernel_weight(task.weight)
-        flat = np.reshape(out, (len(out), -1))
-
-        def fill(rows: slice) -> None:
-            terms, _, total = _exponentials(margin[rows], _LEAST_GRADIENT_SHIFT)
-            divisor = total.astype(np.float32)
-            _softmax_pairs(terms, divisor, label[rows], weight[rows], rows.start, flat)
-
-        run_chunks(fill, task.n_rows, task.n_threads, len(out))
+        truth = task.label_columns[0], kernel_weight(task.weight)
+        _run_on_tiles(_write_pairs, task.team, margin, *truth, out.reshape(len(out), -1))
 
     def loss(self, margin: Floats, task: Task) -> Doubles:
         self._check_buffers(margin, task)
         task.require_classes(self.params.num_class, self.name)
-        label, weight, losses = task.label_columns[0], task.weight, np.empty(task.n_rows)
-
-        def fill(rows: slice) -> None:
-            _, shift, total = _exponentials(margin[rows])
-            gap = np.subtract(shift, own_class(margin[rows], label[rows]), dtype=np.float64)
-            losses[rows] = weighted(log(total) + gap, None if weight is None else weight[rows])
-
-        run_chunks(fill, task.n_rows, task.n_threads, margin.shape[1])
+        truth, losses = (task.label_columns[0], kernel_weight(task.weight)), np.empty(task.n_rows)
+        _run_on_tiles(_write_losses, task.team, margin, *truth, losses)
         return losses
 
     def transform(self, margin: Floats, n_threads: int = 1) -> Floats:
@@ -80,12 +65,7 @@ class Softprob(Objective):
 
     def metric_input(self, margin: Floats, n_threads: int = 1) -> Floats:
         probabilities = np.empty(margin.shape, np.float32)
-
-        def fill(rows: slice) -> None:
-            terms, _, total = _exponentials(margin[rows])
-            np.divide(terms, total.astype(np.float32), out=probabilities[rows].T)
-
-        run_chunks(fill, len(margin), n_threads, margin.shape[1])
+        _run_on_tiles(_write_probabilities, Team(n_threads), margin, probabilities)
         return probabilities
 
     def _class_weights(self, task: Task) -> tuple[Longs, float]:
@@ -128,52 +108,126 @@ class Softmax(Softprob):
         return classes
 
 
-def own_class(scores: Floats, label: Floats) -> Floats:
-    """Return the cell of each row of `scores` (rows, K) that its `label` (rows,) points at."""
-    return scores.take(np.arange(0, scores.size, scores.shape[1]) + label.astype(np.intp))
+def _run_on_tiles(loop: Loop, team: Team, margin: Floats, *others: Any) -> None:
+    n_tasks = team.n_tasks(margin.size, CELLS_A_TASK, 4)
+    n_rows = min(_TILE_ROWS, len(margin) // n_tasks + 1)
+    terms = np.empty((team.size, margin.shape[1] + 1, n_rows), np.float32)
+    totals = np.empty((team.size, n_rows))
+    loop(team, n_tasks, n_tasks, read_only(margin), terms, totals, *others)
 
 
-def _exponentials(margin: Floats, least_shift: float | np.floating = -np.inf) -> _Exponentials:
-    n_rows, n_classes = margin.shape
-    result = _Exponentials(
-        np.empty((n_classes, n_rows), np.float32),
-        np.full(n_rows, -np.inf, np.float32),
-        np.zeros(n_rows),
-    )
-    _exponentiate(read_only(margin), np.float32(least_shift), *result)
-    return result
-
-
-@kernel
+@subroutine
 def _exponentiate(
-    margin: Floats, least_shift: np.float32, terms: Floats, shift: Floats, total: Doubles
+    margin: Floats, first: int, n_rows: int, least_shift: np.float32, terms: Floats, total: Doubles
 ) -> None:
-    n_rows, n_classes = margin.shape
-    for k in range(n_classes):
-        for row in range(n_rows):
-            terms[k, row] = margin[row, k]
-        for row in range(n_rows):
+    """Exponentiate `n_rows` rows of `margin` from `first` on.
+
+    terms : (K + 1, tile rows), gets e^(margin - shift), a class at a time so that loops
+        vectorise, and last the shift
+    total : (tile rows,), gets the sum of the terms
+    """
+    classes, rows, shift = range(unsigned(margin.shape[1])), range(unsigned(n_rows)), terms[-1]
+    for row in rows:
+        shift[row], total[row] = -np.inf, 0.0
+    for k in classes:
+        for row in rows:
+            terms[k, row] = margin[unsigned(first) + row, k]
+        for row in rows:
             shift[row] = max(terms[k, row], shift[row])
-    for row in range(n_rows):
+    for row in rows:
         shift[row] = max(shift[row], least_shift) if shift[row] > _VERY_LOW_MARGIN else shift[row]
-    for k in range(n_classes):
-        for row in range(n_rows):
+    for k in classes:
+        for row in rows:
             term = scalar_exp32(terms[k, row] - shift[row])
             terms[k, row] = term
             total[row] += term
 
 
-@kernel
-def _softmax_pairs(
-    terms: Floats, total: Floats, label: Floats, weight: Floats, first_row: int, out: Floats
+@inline
+def _probability(terms: Floats, total: Doubles, k: int, row: int) -> Any:
+    return terms[k, row] / np.float32(total[row])
+
+
+@team_kernel
+def _write_pairs(
+    task: int,
+    seat: int,
+    n_tasks: int,
+    margin: Floats,
+    all_terms: Floats,
+    totals: Doubles,
+    label: Floats,
+    weight: Floats,
+    out: Floats,
 ) -> None:
-    """Write the pairs of the rows from `first_row` on to `out` (K, all rows * 2)."""
-    one = np.float32(1)
-    for k in range(len(terms)):
-        pairs = out[k, 2 * first_row :]
-        for row in range(len(label)):
-            row_weight = weight_at(weight, row)
-            p = terms[k, row] / total[row]
-            pairs[2 * row] = (p - one if label[row] == np.float32(k) else p) * row_weight
-            # Twice the true second derivative, as in XGBoost: all classes step at once.
-            pairs[2 * row + 1] = max((p + p) * (one - p) * row_weight, MIN_HESSIAN)
+    """`out` is (K, rows * 2)."""
+    (start, stop), terms, total = (
+        task_range(task, n_tasks, len(margin)),
+        all_terms[seat],
+        totals[seat],
+    )
+    for first in range(start, stop, len(total)):
+        n_rows = min(len(total), stop - first)
+        _exponentiate(margin, first, n_rows, _LEAST_GRADIENT_SHIFT, terms, total)
+        for k in range(unsigned(len(out))):
+            for i in range(unsigned(n_rows)):
+                row, p = unsigned(first) + i, _probability(terms, total, k, i)
+                row_weight = weight_at(weight, row)
+                out[k, row + row] = (p - ONE if label[row] == np.float32(k) else p) * row_weight
+                # Twice the true second derivative, as in XGBoost: all classes step at once.
+                hess = (p + p) * (ONE - p) * row_weight
+                out[k, row + row + unsigned(1)] = max(hess, MIN_HESSIAN)
+
+
+@team_kernel
+def _write_losses(
+    task: int,
+    seat: int,
+    n_tasks: int,
+    margin: Floats,
+    all_terms: Floats,
+    totals: Doubles,
+    label: Floats,
+    weight: Floats,
+    out: Doubles,
+) -> None:
+    (start, stop), terms, total = (
+        task_range(task, n_tasks, len(margin)),
+        all_terms[seat],
+        totals[seat],
+    )
+    for first in range(start, stop, len(total)):
+        n_rows = min(len(total), stop - first)
+        _exponentiate(margin, first, n_rows, np.float32(-np.inf), terms, total)
+        for i in range(unsigned(n_rows)):
+            total[i] = scalar_log(total[i])
+        for i in range(unsigned(n_rows)):
+            row = unsigned(first) + i
+            gap = np.float64(terms[-1, i]) - np.float64(margin[row, unsigned(label[row])])
+            out[row] = (total[i] + gap) * weight_at(weight, row)
+
+
+@team_kernel
+def _write_probabilities(
+    task: int,
+    seat: int,
+    n_tasks: int,
+    margin: Floats,
+    all_terms: Floats,
+    totals: Doubles,
+    out: Floats,
+) -> None:
+    (start, stop), terms, total = (
+        task_range(task, n_tasks, len(margin)),
+        all_terms[seat],
+        totals[seat],
+    )
+    classes = range(unsigned(margin.shape[1]))
+    for first in range(start, stop, len(total)):
+        n_rows = min(len(total), stop - first)
+        _exponentiate(margin, first, n_rows, np.float32(-np.inf), terms, total)
+        for k in classes:
+            for i in range(unsigned(n_rows)):
+                terms[k, i] = _probability(terms, total, k, i)
+            for i in range(unsigned(n_rows)):
+                out[unsigned(first) + i, k] = terms[k, i]

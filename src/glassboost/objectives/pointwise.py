@@ -1,75 +1,52 @@
 """Objectives in which each output of each row has a loss of its own."""
 
-from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from glassboost.foundation.arrays import Bools, Doubles, Floats
 from glassboost.foundation.errors import warn
-from glassboost.foundation.kernel import inline
 from glassboost.objectives.base import Objective
-from glassboost.objectives.task import Task, read_only, run_chunks, weighted
-
-# What a kernel gets for unweighted rows, in place of an array of ones to read.
-_NO_WEIGHT = read_only(np.empty(0, np.float32))
-
-
-def kernel_weight(weight: Floats | None) -> Floats:
-    return _NO_WEIGHT if weight is None else weight
-
-
-@inline
-def weight_at(weight: Floats, row: int) -> Any:
-    # LLVM lifts this test out of the loop, and vectorises both sides.
-    return weight[row] if len(weight) else np.float32(1)
+from glassboost.objectives.formulas import Loop, kernel_weight
+from glassboost.objectives.task import Task, read_only, weighted
 
 
 class Pointwise(Objective):
-    """Subclasses give the formulas for a run of rows of one output, as flat float32 arrays."""
+    """Subclasses give a `@pair_formula` and a `@loss_formula` for one output of one row."""
 
     label_domain: ClassVar[str] = "that are finite"
     # The warning for a label that never varies.
     constant_label_code: ClassVar[str] = "no-signal"
+    _write_pairs: Loop
+    _write_losses: Loop
 
-    @abstractmethod
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        """Write the weighted gradient and hessian to `out` (rows, 2)."""
-
-    @abstractmethod
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        """Return the unweighted losses, as a new array."""
+    def _constant(self, output: int) -> float:
+        """Return the parameter that the formulas are given, if they need one."""
+        return 0.0
 
     def _allows(self, label: Floats) -> Bools:
         return np.isfinite(label)
 
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
         self._check_buffers(margin, task, out)
-        columns = self.columns(task)
-
-        def fill(rows: slice) -> None:
-            for output, (label, weight) in enumerate(columns):
-                part = None if weight is None else weight[rows]
-                column = read_only(margin[rows, output])
-                self._write_pairs(column, label[rows], part, output, out[output, rows])
-
-        run_chunks(fill, task.n_rows, task.n_threads, len(columns))
+        for output, (label, weight) in enumerate(self.columns(task)):
+            given = read_only(margin[:, output]), label, kernel_weight(weight)
+            self._write_pairs(task.team, *given, self._constant(output), out[output].ravel())
 
     def loss(self, margin: Floats, task: Task) -> Doubles:
         self._check_buffers(margin, task)
-        columns, total = self.columns(task), np.empty(task.n_rows)
-
-        def fill(rows: slice) -> None:
-            for output, (label, weight) in enumerate(columns):
-                losses = self._losses(read_only(margin[rows, output]), label[rows], output)
-                if weight is not None:
-                    losses *= weight[rows]
-                total[rows] = total[rows] + losses if output else losses
-
-        run_chunks(fill, task.n_rows, task.n_threads, len(columns))
+        total = self._losses(margin[:, 0], task, 0)
+        for output in range(1, margin.shape[1]):
+            with np.errstate(all="ignore"):  # As in a kernel, an overflow shows in the result.
+                total += self._losses(margin[:, output], task, output)
         return total
+
+    def _losses(self, margin: Floats, task: Task, output: int) -> Doubles:
+        """Return the weighted losses (rows,) of one output, given its `margin` (rows,)."""
+        (label, weight), losses = self.columns(task)[output], np.empty(task.n_rows)
+        given = read_only(margin), label, kernel_weight(weight)
+        self._write_losses(task.team, *given, self._constant(output), losses)
+        return losses
 
     def estimate_base_score(self, task: Task) -> Floats:
         if self._scales_positives:
@@ -83,18 +60,8 @@ class Pointwise(Objective):
     def columns(self, task: Task) -> list[tuple[Floats, Floats | None]]:
         """Return the label and the weight of each output."""
         self._refuse_classes()
-        if not self._scales_positives:
-            return [(label, task.weight) for label in task.label_columns]
-        factor = np.float32(self.params.scale_pos_weight)
-
-        def scale() -> list[tuple[Floats, Floats | None]]:
-            weight = task.weight_or_ones()
-            return [
-                (label, read_only(np.where(label == 1, weight * factor, weight)))
-                for label in task.label_columns
-            ]
-
-        return task.remember(("scale_pos_weight", factor), scale)
+        factor = self.params.scale_pos_weight if self._scales_positives else 1.0
+        return task.remember(("columns", factor), _columns, task, factor)
 
     def _mean_label(self, task: Task) -> Floats:
         means = []
@@ -112,12 +79,11 @@ class Pointwise(Objective):
         """
         step = self._newton_step(task)
         base_score = self.link_function.from_margin(step)
-        for output, (label, weight) in enumerate(self.columns(task)):
-            with np.errstate(all="ignore"):
-                before, after = (
-                    task.total(weighted(self._losses(margin, label, output), weight))
-                    for margin in (read_only(np.full_like(label, m)) for m in (0, step[output]))
-                )
+        for output in range(len(step)):
+            before, after = (
+                task.total(self._losses(np.full(task.n_rows, margin, np.float32), task, output))
+                for margin in (0, step[output])
+            )
             if not after <= before:
                 base_score[output] = minimiser[output]
         return base_score
@@ -143,3 +109,13 @@ class Pointwise(Objective):
                 f"Every label{where} is {value:g}{rounded}, so the model can only learn to "
                 f"predict that value.{others}",
             )
+
+
+def _columns(task: Task, positive_factor: float) -> list[tuple[Floats, Floats | None]]:
+    if positive_factor == 1:
+        return [(label, task.weight) for label in task.label_columns]
+    weight, factor = task.weight_or_ones(), np.float32(positive_factor)
+    return [
+        (label, read_only(np.where(label == 1, weight * factor, weight)))
+        for label in task.label_columns
+    ]

@@ -1,15 +1,17 @@
 """Absolute and quantile error. Their hessians are constant, so leaves are refitted as quantiles."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
 from glassboost.data.meta import Meta
-from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Ints, Longs
+from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.fixed_point import to_fixed
+from glassboost.foundation.kernel import inline
 from glassboost.foundation.params import Params
-from glassboost.objectives.base import store_pairs
+from glassboost.objectives.formulas import ONE, ZERO, loss_formula, pair_formula
 from glassboost.objectives.ordering import from_sortable, pack, sortable, stable_order
 from glassboost.objectives.pointwise import Pointwise
 from glassboost.objectives.task import Task
@@ -47,13 +49,17 @@ class AbsoluteError(_Refitted):
     def _level(self, output: int) -> float:
         return 0.5
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        store_pairs(np.sign(margin - label), np.float32(1), weight, out)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, _: Any) -> Any:
+        error = margin - label
+        sign = ONE if error > 0 else -ONE if error < 0 else abs(error)  # Keeps 0 and NaN.
+        return sign * weight, weight
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        return np.abs(np.subtract(margin, label, dtype=np.float64))
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, _: Any) -> Any:
+        return abs(margin - label)
 
     def estimate_base_score(self, task: Task) -> Floats:
         # XGBoost's round trip through a weighted total can move the last bit. That bit sets the
@@ -97,17 +103,23 @@ class QuantileError(_Refitted):
         task.require_one_label(self.name)
         super()._check_labels(task)
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        store_pairs((margin >= label) - self._levels[output], np.float32(1), weight, out)
+    def _constant(self, output: int) -> float:
+        return self._level(output)
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        return pinball(np.subtract(label, margin, dtype=np.float64), self._level(output))
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, level: Any) -> Any:
+        return ((ONE if margin >= label else ZERO) - level) * weight, weight
+
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, level: Any) -> Any:
+        return pinball(label - margin, level)
 
 
-def pinball(residual: Array, level: Array | float) -> Array:
-    return np.maximum(level * residual, (level - 1) * residual)
+@inline
+def pinball(residual: Any, level: Any) -> Any:
+    return np.maximum(level * residual, (level - ONE) * residual)
 
 
 def quantile_levels(params: Params, user: str) -> Floats:

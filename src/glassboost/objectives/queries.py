@@ -1,22 +1,27 @@
 """A task's rows as ranked queries: what ranking losses and ranking metrics share."""
 
-from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from glassboost.foundation.arrays import Array, Doubles, Floats, Longs
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.intrinsics import unsigned
 from glassboost.foundation.portable_math import LN2, log
-from glassboost.objectives.ordering import descending_order
-from glassboost.objectives.task import Task, read_only, run_chunks
+from glassboost.foundation.team import task_range, team_kernel
+from glassboost.objectives.formulas import CELLS_A_TASK, Loop
+from glassboost.objectives.lambdarank import LANES
+from glassboost.objectives.ordering import N_COUNTERS, sort_descending
+from glassboost.objectives.task import Task, read_only
 
 # XGBoost's default for both the depth of `topk` pairs and the cut-off of a bare metric.
 DEFAULT_DEPTH = 32
+ALL_RANKS = 2**32
 
 
 def queries_of(task: Task, user: str) -> "Queries":
-    return task.remember("queries", lambda: Queries(task, user))
+    return task.remember("queries", Queries, task, user)
 
 
 class Queries:
@@ -25,8 +30,6 @@ class Queries:
     A *place* is a row's position once each query is sorted; places and rows span the same range.
 
     start : (queries + 1,), where each query starts
-    query : (rows,), the query of each row or place
-    rank : (rows,), each place's rank in its query, from 0
     """
 
     def __init__(self, task: Task, user: str) -> None:
@@ -44,29 +47,24 @@ class Queries:
         self.count = len(self.size)
         if self.start[0] != 0 or self.start[-1] != task.n_rows or (self.size < 0).any():
             raise GlassboostError(f"The query groups do not divide up the {task.n_rows} rows.")
-        self.query = np.repeat(np.arange(self.count, dtype=np.int32), self.size)
-
-    @cached_property
-    def rank(self) -> Longs:
-        return np.arange(len(self.query)) - self.start[self.query]
 
     @cached_property
     def weight(self) -> Floats:
         """(queries,)"""
         weight = self._task.meta.weight
         if weight is None:
-            return np.ones(self.count, np.float32)
+            return read_only(np.ones(self.count, np.float32))
         if len(weight) != self.count:
             raise GlassboostError(
                 f"{self._user} needs one weight for each query, not each row, but there are "
                 f"{len(weight)} weights for {self.count} queries."
             )
-        return weight
+        return read_only(weight)
 
     @cached_property
     def discount(self) -> Doubles:
-        """(largest size,): 1 / log2(rank + 2)."""
-        return read_only(LN2 / log(np.arange(self.size.max(initial=0)) + 2.0))
+        """(largest size + LANES,): 1 / log2(rank + 2)."""
+        return read_only(LN2 / log(np.arange(self.size.max(initial=0) + LANES) + 2.0))
 
     @cached_property
     def ideal_order(self) -> Longs:
@@ -75,29 +73,27 @@ class Queries:
 
     def order_by(self, score: Floats) -> Longs:
         """Return the row at each place, by descending `score` (rows,). Ties keep row order."""
-        order = np.empty(len(score), np.int64)
-
-        def sort(first: int, stop: int) -> None:
-            rows = slice(self.start[first], self.start[stop])
-            order[rows] = descending_order(score[rows], self.query[rows]) + rows.start
-
-        self.run(sort)
+        order, spare = np.empty((2, len(score)), np.int64)
+        counters = np.empty((self._task.team.size, N_COUNTERS), np.uint32)
+        self.run(_sort_queries, 4, self.start, read_only(score), order, spare, counters)
         return order
 
-    def run(self, job: Callable[[int, int], None], cost: int = 1) -> None:
-        """Run `job(first, stop)` on threads, over runs of queries. A row is worth `cost` cells."""
+    def n_tasks(self, cost: int) -> int:
+        """Return how many tasks share the queries, for work of `cost` cells a row."""
+        return min(self._task.team.n_tasks(self._task.n_rows * cost, CELLS_A_TASK), self.count or 1)
 
-        def run_queries_that_start_in(rows: slice) -> None:
-            first, stop = np.searchsorted(self.start[:-1], [rows.start, rows.stop])
-            job(int(first), int(stop))
+    def run(self, kernel: Loop, cost: int, *arguments: Any) -> None:
+        """Run the team kernel `kernel(task, seat, n_tasks, *arguments)` over the queries."""
+        n_tasks = self.n_tasks(cost)
+        kernel(self._task.team, n_tasks, n_tasks, *arguments)
 
-        run_chunks(run_queries_that_start_in, len(self.query), self._task.n_threads, cost)
-
-    def totals(self, values: Array, depth: int | None = None) -> Doubles:
-        """Add `values` (rows,) over each query's first `depth` places, in the order of places."""
-        if depth is not None:
-            values = values * (self.rank < depth)
-        return np.bincount(self.query, values, self.count).astype(np.float64)
+    def totals(
+        self, values: Doubles, order: Longs, depth: int, discounted: bool = False
+    ) -> Doubles:
+        """Add `values` (rows,) over each query's first `depth` rows in `order`, one by one."""
+        totals, discount = np.empty(self.count), self.discount[: None if discounted else 0]
+        self.run(_add_top, 1, self.start, values, read_only(order), discount, depth, totals)
+        return totals
 
     def gains(self, exponential: bool, user: str) -> Doubles:
         """Return each row's gain: 2^label - 1, or else the label."""
@@ -114,16 +110,59 @@ class Queries:
 
         return self._task.remember(("gains", exponential), compute)
 
-    def discounted_gain(self, gains: Doubles, order: Longs, depth: int | None) -> Doubles:
-        return self.totals(gains[order] * self.discount[self.rank], depth)
-
-    def ideal_gain(self, exponential: bool, depth: int | None, user: str) -> Doubles:
+    def ideal_gain(self, exponential: bool, depth: int, user: str) -> Doubles:
         """Return the highest DCG (queries,) that any order reaches within `depth`."""
         return self._task.remember(
             ("ideal gain", exponential, depth),
-            lambda: self.discounted_gain(self.gains(exponential, user), self.ideal_order, depth),
+            lambda: self.totals(self.gains(exponential, user), self.ideal_order, depth, True),
         )
 
-    def require_binary(self, user: str) -> None:
-        label = self._task.label
-        self._task.require_labels((label == 0) | (label == 1), user, "that are 0 or 1")
+    def relevance(self, user: str) -> Doubles:
+        """Return the labels (rows,), which must be 0 or 1."""
+
+        def compute() -> Doubles:
+            label = self._task.label
+            self._task.require_labels((label == 0) | (label == 1), user, "that are 0 or 1")
+            return read_only(self.label.astype(np.float64))
+
+        return self._task.remember("relevance", compute)
+
+    def n_relevant(self, user: str) -> Doubles:
+        """(queries,)"""
+        everything = self.relevance(user), self.ideal_order, ALL_RANKS
+        return self._task.remember("relevant rows", self.totals, *everything)
+
+
+@team_kernel
+def _sort_queries(
+    task: int,
+    seat: int,
+    n_tasks: int,
+    start: Longs,
+    score: Floats,
+    order: Longs,
+    spare: Longs,
+    counters: Array,
+) -> None:
+    for query in range(*task_range(task, n_tasks, len(start) - 1)):
+        first, stop = start[query], start[query + 1]
+        sort_descending(score, first, order[first:stop], spare[first:stop], counters[seat])
+
+
+@team_kernel
+def _add_top(
+    task: int,
+    _seat: int,
+    n_tasks: int,
+    start: Longs,
+    values: Doubles,
+    order: Longs,
+    discount: Doubles,
+    depth: int,
+    out: Doubles,
+) -> None:
+    for query in range(*task_range(task, n_tasks, len(out))):
+        total, rows = 0.0, order[start[query] : start[query + 1]]
+        for rank in range(unsigned(min(len(rows), depth))):
+            total += values[unsigned(rows[rank])] * (discount[rank] if len(discount) else 1.0)
+        out[query] = total

@@ -6,14 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from glassboost.data.meta import Meta
-from glassboost.foundation.arrays import Array, Doubles, Floats, Longs
+from glassboost.foundation.arrays import Array, Doubles, Floats
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.hashing import hash_of
 from glassboost.foundation.params import Params
 from glassboost.objectives import lambdarank
 from glassboost.objectives.base import Objective
 from glassboost.objectives.block import block_of
-from glassboost.objectives.queries import DEFAULT_DEPTH, Queries, queries_of
+from glassboost.objectives.formulas import Loop
+from glassboost.objectives.queries import ALL_RANKS, DEFAULT_DEPTH, queries_of
 from glassboost.objectives.task import Task, read_only
 
 # Keeps these draws apart from the other uses of the seed.
@@ -55,75 +56,48 @@ class RankPairwise(Objective):
 
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
         self._check_buffers(margin, task, out)
-        order, ranked = self._add_pairs(margin, task, iteration, wants_loss=False)
-        for column, values in enumerate((ranked.grad, ranked.hess)):
-            out[0, :, column][order] = self._weighted(values, task)
+        self._run(lambdarank.write_pairs, margin, task, iteration, out[0])
 
     def loss(self, margin: Floats, task: Task) -> Doubles:
         self._check_buffers(margin, task)
-        order, ranked = self._add_pairs(margin, task, 0, wants_loss=True)
         losses = np.empty(task.n_rows)
-        losses[order] = self._weighted(ranked.loss, task)
+        self._run(lambdarank.write_losses, margin, task, 0, losses)
         return losses
 
-    def _add_pairs(
-        self, margin: Floats, task: Task, iteration: int, wants_loss: bool
-    ) -> tuple[Longs, lambdarank.Ranked]:
-        queries = queries_of(task, self.name)
-        order = queries.order_by(margin[:, 0])
-        ranked = self._arrange(margin[:, 0], queries, order)
-        inverse_ideal = self._inverse_ideal_gain(queries)
+    def _run(self, kernel: Loop, margin: Floats, task: Task, iteration: int, out: Array) -> None:
+        queries, params, score = queries_of(task, self.name), self.params, read_only(margin[:, 0])
+        key = "ranking", self.measure, self._sampled, self._n_pairs, params.ndcg_exp_gain
+        ranking = task.remember(key, self._ranking, task)
         rules = lambdarank.Rules(
             self.measure,
             self._sampled,
             int(self._n_pairs),
-            np.uint64(hash_of(self.params.seed, _PAIR_STREAM, iteration)),
-            bool(self.params.lambdarank_score_normalization),
-            bool(self.params.lambdarank_normalization),
-            wants_loss,
+            np.uint64(hash_of(params.seed, _PAIR_STREAM, iteration) if self._sampled else 0),
+            bool(params.lambdarank_score_normalization),
+            bool(params.lambdarank_normalization),
+            task.remember("inverse mean query weight", self._inverse_mean_weight, task),
         )
-        discount = queries.discount
+        cost = 4 * min(self._n_pairs, DEFAULT_DEPTH)
+        scratch = lambdarank.scratch_for(task.n_rows, queries.n_tasks(cost))
+        queries.run(kernel, cost, ranking, rules, score, queries.order_by(score), scratch, out)
 
-        def add(first: int, stop: int) -> None:
-            start = queries.start[first : stop + 1]
-            lambdarank.add_pairs(ranked, start, inverse_ideal[first:stop], discount, rules)
-
-        queries.run(add, cost=min(self._n_pairs, DEFAULT_DEPTH))
-        return order, ranked
-
-    def _arrange(self, margin: Floats, queries: Queries, order: Longs) -> lambdarank.Ranked:
-        n_rows, gain, by_label = len(order), np.empty(0), np.empty(0, np.int64)
+    def _ranking(self, task: Task) -> lambdarank.Ranking:
+        queries, exponential = queries_of(task, self.name), self.params.ndcg_exp_gain
+        gain, inverse_ideal = read_only(np.empty(0)), np.zeros(queries.count)
         if self.measure == lambdarank.NDCG:
-            gain = queries.gains(self.params.ndcg_exp_gain, self.name)[order]
-        if self._sampled:
-            place = np.empty_like(order)
-            place[order] = np.arange(n_rows)
-            by_label = place[queries.ideal_order]
-        hits, precision, loss = np.zeros((3, n_rows))
-        grad, hess = np.zeros((2, n_rows), np.float32)
-        label = queries.label[order]
-        return lambdarank.Ranked(
-            margin[order], label, gain, by_label, hits, precision, grad, hess, loss
+            depth = ALL_RANKS if self._sampled else self._n_pairs
+            gain = queries.gains(exponential, self.name)
+            ideal = queries.ideal_gain(exponential, depth, self.name)
+            np.divide(1, ideal, out=inverse_ideal, where=ideal > 0)
+        by_query = queries.start, queries.weight, inverse_ideal
+        return lambdarank.Ranking(
+            *by_query, queries.discount, queries.label, gain, queries.ideal_order
         )
 
-    def _inverse_ideal_gain(self, queries: Queries) -> Doubles:
-        inverse = np.zeros(queries.count)
-        if self.measure == lambdarank.NDCG:
-            depth = None if self._sampled else self._n_pairs
-            ideal = queries.ideal_gain(self.params.ndcg_exp_gain, depth, self.name)
-            np.divide(1, ideal, out=inverse, where=ideal > 0)
-        return read_only(inverse)
-
-    def _weighted(self, values: Array, task: Task) -> Array:
-        """Scale `values` (rows,) by their query's weight over the mean weight of all queries."""
+    def _inverse_mean_weight(self, task: Task) -> np.float32:
         queries = queries_of(task, self.name)
-
-        def inverse_mean() -> np.float32:
-            count = task.collective.allreduce(np.array([queries.count]))[0]
-            return np.float32(count / (task.total(queries.weight) or np.inf))
-
-        factor = task.remember("inverse mean query weight", inverse_mean)
-        return values * task.weight_or_ones() * factor
+        count = task.collective.allreduce(np.array([queries.count]))[0]
+        return np.float32(count / (task.total(queries.weight) or np.inf))
 
     def _check_labels(self, task: Task) -> None:
         if self.params.lambdarank_unbiased:
@@ -137,12 +111,13 @@ class RankPairwise(Objective):
         if self.measure == lambdarank.NDCG:
             queries.gains(self.params.ndcg_exp_gain, self.name)
         if self.measure == lambdarank.AVERAGE_PRECISION:
-            queries.require_binary(self.name)
+            queries.relevance(self.name)
 
     def _warn_of_useless_labels(self, task: Task) -> None:
         queries = queries_of(task, self.name)
-        differs = queries.label != queries.label[queries.start[queries.query]]
-        if not task.anywhere((differs & (queries.weight > 0)[queries.query]).any()):
+        query = np.repeat(np.arange(queries.count), queries.size)
+        differs = queries.label != queries.label[queries.start[query]]
+        if not task.anywhere((differs & (queries.weight > 0)[query]).any()):
             warn(
                 "no-ranking-pairs",
                 "No query holds two different labels, so there are no pairs to learn from. "

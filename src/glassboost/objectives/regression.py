@@ -1,16 +1,21 @@
 """Regression on the label's own scale."""
 
+from typing import Any
+
 import numpy as np
 
-from glassboost.foundation.arrays import Bools, Doubles, Floats
+from glassboost.foundation.arrays import Bools, Floats
 from glassboost.foundation.errors import GlassboostError
-from glassboost.foundation.kernel import kernel
 from glassboost.foundation.params import Params
-from glassboost.foundation.portable_math import exp, log1p
+from glassboost.foundation.portable_math import exp, log1p, scalar_log1p
 from glassboost.objectives import links
-from glassboost.objectives.base import store_pairs
-from glassboost.objectives.pointwise import Pointwise, kernel_weight, weight_at
+from glassboost.objectives.formulas import ONE, loss_formula, pair_formula
+from glassboost.objectives.pointwise import Pointwise
 from glassboost.objectives.task import Task
+
+_MIN_LOG_MARGIN = np.float32(-1 + 1e-6)
+# The squared log error's true second derivative turns negative far above the label.
+_MIN_LOG_HESSIAN = np.float32(1e-6)
 
 
 class SquaredError(Pointwise):
@@ -21,24 +26,15 @@ class SquaredError(Pointwise):
     default_metric = "rmse"
     section = "reg_loss_param"
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        _squared_error_pairs(margin, label, kernel_weight(weight), out.reshape(-1))
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, _: Any) -> Any:
+        return (margin - label) * weight, weight
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        losses: Doubles = np.subtract(margin, label, dtype=np.float64)
-        losses *= losses
-        losses *= 0.5
-        return losses
-
-
-@kernel
-def _squared_error_pairs(margin: Floats, label: Floats, weight: Floats, out: Floats) -> None:
-    for row in range(len(margin)):
-        row_weight = weight_at(weight, row)
-        out[2 * row] = (margin[row] - label[row]) * row_weight
-        out[2 * row + 1] = row_weight
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, _: Any) -> Any:
+        return (margin - label) * (margin - label) * 0.5
 
 
 class SquaredLogError(Pointwise):
@@ -48,24 +44,24 @@ class SquaredLogError(Pointwise):
     gains_follow_labels = True
     default_metric = "rmsle"
     label_domain = "above -1"
-    min_margin = np.float32(-1 + 1e-6)
-    # The true second derivative turns negative where the margin is far above the label.
-    min_hessian = np.float32(1e-6)
 
     def _allows(self, label: Floats) -> Bools:
         return label > -1
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        margin = np.maximum(margin, self.min_margin)
-        gap = log1p(margin) - log1p(label)
-        hess = ((1 - gap) / np.square(margin + 1, dtype=np.float64)).astype(np.float32)
-        store_pairs(gap / (margin + 1), np.maximum(hess, self.min_hessian), weight, out)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, _: Any) -> Any:
+        margin = np.maximum(margin, _MIN_LOG_MARGIN)
+        gap = np.float32(scalar_log1p(margin)) - np.float32(scalar_log1p(label))
+        wide = np.float64(margin + ONE)
+        hess = np.maximum(np.float32((ONE - gap) / (wide * wide)), _MIN_LOG_HESSIAN)
+        return gap / (margin + ONE) * weight, hess * weight
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        wide = np.maximum(margin, self.min_margin, dtype=np.float64)
-        return 0.5 * np.square(log1p(wide) - log1p(label.astype(np.float64)))
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, _: Any) -> Any:
+        gap = scalar_log1p(np.maximum(margin, _MIN_LOG_MARGIN)) - scalar_log1p(label)
+        return 0.5 * (gap * gap)
 
     def estimate_base_score(self, task: Task) -> Floats:
         return self._newton_unless_worse(task, _mean_of_logs(task))
@@ -83,13 +79,16 @@ class SquaredLog1pError(Pointwise):
     def _allows(self, label: Floats) -> Bools:
         return label > -1
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        store_pairs(margin - log1p(label), 1, weight, out)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, _: Any) -> Any:
+        return (margin - np.float32(scalar_log1p(label))) * weight, weight
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        return 0.5 * np.square(margin - log1p(label.astype(np.float64)))
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, _: Any) -> Any:
+        gap = margin - scalar_log1p(label)
+        return 0.5 * (gap * gap)
 
     def estimate_base_score(self, task: Task) -> Floats:
         return _mean_of_logs(task)
@@ -113,18 +112,22 @@ class PseudoHuber(Pointwise):
         super().__init__(params)
         self._slope_squared = huber_slope(params) * huber_slope(params)
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        error = margin - label
-        square = error * error
-        root = np.sqrt(1 + square / self._slope_squared)
-        hess = self._slope_squared / ((self._slope_squared + square) * root)
-        store_pairs(error / root, hess, weight, out)
+    def _constant(self, output: int) -> float:
+        return float(self._slope_squared)
 
-    def _losses(self, margin: Floats, label: Floats, output: int) -> Doubles:
-        square = np.square(np.subtract(margin, label, dtype=np.float64))
-        return square / (np.sqrt(1 + square / self._slope_squared) + 1)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, slope_squared: Any) -> Any:
+        error = margin - label
+        root = np.sqrt(ONE + error * error / slope_squared)
+        hess = slope_squared / ((slope_squared + error * error) * root)
+        return error / root * weight, hess * weight
+
+    @staticmethod
+    @loss_formula
+    def _write_losses(margin: Any, label: Any, slope_squared: Any) -> Any:
+        square = (margin - label) * (margin - label)
+        return square / (np.sqrt(1.0 + square / slope_squared) + 1.0)
 
     def estimate_base_score(self, task: Task) -> Floats:
         # XGBoost's one Newton step lands far outside the labels unless they lie near zero.

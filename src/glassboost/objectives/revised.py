@@ -3,12 +3,16 @@
 Each keeps the loss, the link and the intercept of the objective that it revises.
 """
 
+from typing import Any
+
 import numpy as np
 
 from glassboost.foundation.arrays import Doubles, Floats
-from glassboost.foundation.portable_math import exp
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.portable_math import exp, scalar_exp32
 from glassboost.objectives.base import Objective, store_pairs
 from glassboost.objectives.binary import MIN_HESSIAN
+from glassboost.objectives.formulas import ONE, THREE, TWO, pair_formula
 from glassboost.objectives.log_linear import Gamma, Poisson, Tweedie
 from glassboost.objectives.multiclass import Softmax, Softprob
 from glassboost.objectives.quantile import AbsoluteError, QuantileError
@@ -64,42 +68,40 @@ def _residuals(margin: Floats, label: Floats, task: Task) -> tuple[Doubles, floa
 class BoundedPseudoHuber(PseudoHuber):
     """The hessian is the gradient over the error, so a step ends at a weighted mean of labels."""
 
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, slope_squared: Any) -> Any:
         error = margin - label
-        root = np.sqrt(1 + error * error / self._slope_squared)
-        store_pairs(error / root, 1 / root, weight, out)
+        root = np.sqrt(ONE + error * error / slope_squared)
+        return error / root * weight, ONE / root * weight
 
 
 class BoundedPoisson(Poisson):
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        _store_bounded(label, exp(margin), np.float32(1), weight, out)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, _: Any) -> Any:
+        return _bounded_pair(label, scalar_exp32(margin), ONE, weight)
 
 
 class BoundedGamma(Gamma):
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        seen = np.divide(label, exp(margin), dtype=np.float32)
-        _store_bounded(seen, np.ones_like(label), np.float32(2), weight, out)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, _: Any) -> Any:
+        return _bounded_pair(label / scalar_exp32(margin), ONE, TWO, weight)
 
 
 class BoundedTweedie(Tweedie):
-    def _write_pairs(
-        self, margin: Floats, label: Floats, weight: Floats | None, output: int, out: Floats
-    ) -> None:
-        falling, rising = exp((1 - self._power) * margin), exp((2 - self._power) * margin)
-        _store_bounded(label * falling, rising, self._power, weight, out)
+    @staticmethod
+    @pair_formula
+    def _write_pairs(margin: Any, label: Any, weight: Any, power: Any) -> Any:
+        falling, rising = scalar_exp32((ONE - power) * margin), scalar_exp32((TWO - power) * margin)
+        return _bounded_pair(label * falling, rising, power, weight)
 
 
-def _store_bounded(
-    seen: Floats, expected: Floats, power: np.float32, weight: Floats | None, out: Floats
-) -> None:
+@inline
+def _bounded_pair(seen: Any, expected: Any, power: Any, weight: Any) -> Any:
     """The hessian blends the gradient's two terms, which keeps every step within 3 of 0."""
-    store_pairs(expected - seen, (power * seen + (3 - power) * expected) / 3, weight, out)
+    return (expected - seen) * weight, (power * seen + (THREE - power) * expected) / THREE * weight
 
 
 class BoundedSoftprob(Softprob):

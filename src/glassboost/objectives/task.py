@@ -11,6 +11,7 @@ from glassboost.foundation.arrays import Array, Bools, Floats
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.fixed_point import exact_sum
+from glassboost.foundation.team import Team
 from glassboost.foundation.threads import run_tasks
 
 Value = TypeVar("Value")
@@ -36,7 +37,7 @@ def run_chunks(job: Callable[[slice], object], n_rows: int, n_threads: int, widt
 def read_only(array: Array) -> Array:
     """Return a contiguous read-only view, so that a kernel's input always has one signature."""
     view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -49,14 +50,22 @@ class Task:
     def __init__(self, meta: Meta, n_threads: int = 1, collective: Collective = ALONE) -> None:
         self.meta = meta
         self.n_rows = meta.n_rows
-        self.n_threads = n_threads
+        self.team = Team(n_threads)
         self.collective = collective
         self._memory: dict[Hashable, Any] = {}
 
-    def remember(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """Return `compute()`, which runs once for each `key`."""
+    @property
+    def n_threads(self) -> int:
+        return self.team.size
+
+    def use_threads(self, n_threads: int) -> None:
+        if n_threads != self.team.size:
+            self.team = Team(n_threads)
+
+    def remember(self, key: Hashable, compute: Callable[..., Value], *arguments: Any) -> Value:
+        """Return `compute(*arguments)`, which runs once for each `key`."""
         if key not in self._memory:
-            self._memory[key] = compute()
+            self._memory[key] = compute(*arguments)
         value: Value = self._memory[key]
         return value
 

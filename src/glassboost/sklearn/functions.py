@@ -10,7 +10,7 @@ import numpy as np
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError
-from glassboost.training.learner import CustomObjective
+from glassboost.training.trainer import CustomObjective
 
 Function = Callable[..., Any]
 

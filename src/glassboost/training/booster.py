@@ -135,8 +135,8 @@ class Booster:
         """Add one round. Rounds number themselves, so `iteration` does not affect the model."""
         require_matrix(dtrain, "dtrain")
         require_function(fobj, "fobj")
-        with self._learner.manual_round(dtrain, custom_objective=fobj is not None):
-            self._learner.boost(dtrain, fobj)
+        with self._learner.manual_round(dtrain, custom_objective=fobj is not None) as trainer:
+            trainer.add_round(fobj)
 
     def boost(
         self,
@@ -151,8 +151,8 @@ class Booster:
         if fobj is not None and grad is None and hess is None:
             self.update(dtrain, iteration, fobj)
         elif fobj is None and grad is not None and hess is not None:
-            with self._learner.manual_round(dtrain, custom_objective=True):
-                self._learner.trainer(dtrain, custom_objective=True).boost((grad, hess))
+            with self._learner.manual_round(dtrain, custom_objective=True) as trainer:
+                trainer.boost((grad, hess))
         else:
             raise GlassboostError("`boost` takes either both `grad` and `hess`, or `fobj`.")
 

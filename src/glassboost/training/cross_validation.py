@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
-from glassboost.foundation.arrays import Longs
+from glassboost.foundation.arrays import Doubles, Longs
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import RawParams, pairs, parse
 from glassboost.training.arguments import require_count, require_function, require_matrix
@@ -137,9 +137,9 @@ def _run_folds(
             if callbacks.asks_to_stop("before_iteration", folds, epoch):
                 break
             scores = [session.add_round() for session in sessions]
-            for key in scores[0]:
-                values = [each[key] for each in scores]
-                mean, deviation = float(np.mean(values)), float(np.std(values))
+            values = np.array([each[key] for key in scores[0] for each in scores])
+            means, deviations = _mean_and_deviation(values.reshape(-1, len(scores)))
+            for key, mean, deviation in zip(scores[0], means, deviations, strict=True):
                 table.setdefault("-".join([*key, "mean"]), []).append(mean)
                 table.setdefault("-".join([*key, "std"]), []).append(deviation)
                 callbacks.log({key: (mean, deviation)})
@@ -148,6 +148,13 @@ def _run_folds(
                 break
         callbacks.call_with_model("after_training", folds)
     return {name: column[:n_rounds] for name, column in table.items()}
+
+
+def _mean_and_deviation(values: Doubles) -> tuple[list[float], list[float]]:
+    """Return those of each row, as `np.mean` and `np.std` do at many times the cost."""
+    mean = np.add.reduce(values, axis=1, keepdims=True) / values.shape[1]
+    variance = np.add.reduce(np.square(values - mean), axis=1) / values.shape[1]
+    return mean[:, 0].tolist(), np.sqrt(variance).tolist()
 
 
 def _choose_rows(

@@ -58,9 +58,9 @@ class ManualRun:
         return trainer is self._trainer and trainer.is_watched and self._process == os.getpid()
 
     @contextmanager
-    def round(self) -> Iterator[None]:
+    def round(self) -> Iterator[Trainer]:
         with self._ending_on_error():
-            yield
+            yield self._trainer
             self._trainer.end_round({})
 
     def end(self, error: BaseException | None = None) -> None:

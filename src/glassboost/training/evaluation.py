@@ -9,7 +9,7 @@ from glassboost.foundation.arrays import Floats
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params
-from glassboost.metrics import make_metric
+from glassboost.metrics import Metric, make_metric
 from glassboost.objectives import Objective, Task
 from glassboost.training.prediction import squeezed
 
@@ -25,19 +25,23 @@ class Evaluator:
     def __init__(self, collective: Collective) -> None:
         self._collective = collective
         self._tasks: WeakKeyDictionary[DMatrix, Task] = WeakKeyDictionary()
+        self._params: Params | None = None
+        self._metrics: list[Metric] = []
 
     def built_in(
         self, params: Params, objective: Objective, data: DMatrix, margin: Floats, n_threads: int
     ) -> dict[str, float]:
-        names = metric_names(params, objective)
-        if not names:
+        if params is not self._params:
+            self._metrics = [make_metric(name, params) for name in metric_names(params, objective)]
+            self._params = params
+        if not self._metrics:
             return {}
         task = self._tasks.get(data)
         if task is None or task.meta is not data.meta:
             task = self._tasks[data] = Task(data.meta, n_threads, self._collective)
+        task.use_threads(n_threads)
         predictions = objective.metric_input(margin, n_threads)
-        metrics = [make_metric(name, params) for name in names]
-        return {metric.name: float(metric(predictions, task)) for metric in metrics}
+        return {metric.name: float(metric(predictions, task)) for metric in self._metrics}
 
 
 def metric_names(params: Params, objective: Objective) -> tuple[str, ...]:

@@ -34,7 +34,7 @@ from glassboost.training.evaluation import (
 from glassboost.training.first_model import check_vector_leaves
 from glassboost.training.prediction import Predictor, chosen_rounds
 from glassboost.training.state import ModelState
-from glassboost.training.trainer import CustomObjective, Trainer
+from glassboost.training.trainer import Trainer
 
 _OF_ONE_MODEL = ("base_score", "boost_from_average", "num_target", "num_feature")
 
@@ -98,7 +98,8 @@ class Learner:
             make_metric(name, params)  # A misspelt name fails now, even with nothing to score.
         if self.blank:
             self._shape_placeholder(params)
-        if params_of_block(block) != params_of_block(self.model.objective):
+        stored = self.model.objective
+        if block != stored and params_of_block(block) != params_of_block(stored):
             self.model.objective = block
             if self._trainer is None:
                 self._state = None  # Cached margins start from the old objective's intercept.
@@ -150,30 +151,28 @@ class Learner:
         self._trainer, self._state = trainer, trainer.state
         return trainer
 
-    def boost(self, dtrain: DMatrix, objective: CustomObjective | None) -> None:
-        trainer = self.trainer(dtrain, objective is not None)
-        trainer.boost(None if objective is None else trainer.custom_gradients(objective))
-
-    def manual_round(self, dtrain: DMatrix, custom_objective: bool) -> AbstractContextManager[None]:
+    def manual_round(
+        self, dtrain: DMatrix, custom_objective: bool
+    ) -> AbstractContextManager[Trainer]:
         """Wrap a round of the user's own loop, so that the environment's listeners see it."""
         trainer = self.trainer(dtrain, custom_objective)
         if self._manual_run and not self._manual_run.continues_with(trainer):
             self.end_manual_run()
         if not trainer.is_watched and (listeners := environment_listeners(self.collective)):
             self._manual_run = ManualRun(self, trainer, listeners)
-        return self._manual_run.round() if self._manual_run else nullcontext()
+        return self._manual_run.round() if self._manual_run else nullcontext(trainer)
 
     def end_manual_run(self) -> None:
         run, self._manual_run = self._manual_run, None
         if run:
             run.end()
 
-    def predictor(self, iteration_range: Any = (0, 0), cached: bool = False) -> Predictor:
+    def predictor(self, iteration_range: Any = (0, 0)) -> Predictor:
         """Only training and evaluation keep margins, so threads may predict side by side."""
         if not self.model.schema.n_columns:
             raise GlassboostError("This booster has no model yet. Train it, or load one.")
         state = self.state()
-        cache = state.margins if self._trainer or (cached and not self.blank) else None
+        cache = state.margins if self._trainer else None
         rounds = chosen_rounds(iteration_range, self.model.n_rounds)
         processor = state.processor_to_predict()
         return Predictor(self.model, state.objective, rounds, state.n_threads, cache, processor)
@@ -188,21 +187,25 @@ class Learner:
 
     def evaluate(self, evals: Evals, metric: CustomMetric | None, on_margin: bool) -> Scores:
         """Score each set. A custom `metric` sees margins if `on_margin`, else predictions."""
+        if not evals:
+            return {}
         self.check_evals(evals)
         self._evaluator = self._evaluator or Evaluator(self.collective)
         scores: Scores = {}
         custom: Scores = {}
         for data, name in evals:
-            predictor, params = self.predictor(cached=True), self.state().params
-            objective = predictor.objective
-            margin, n_threads = predictor.margin(data), predictor.n_threads
+            state = self.state()
+            objective, n_threads = state.objective, state.n_threads
+            self.model.require_complete("predict")
+            margin = self.predictor().margin(data) if self.blank else state.margin(data)
             try:
-                values = self._evaluator.built_in(params, objective, data, margin, n_threads)
+                values = self._evaluator.built_in(state.params, objective, data, margin, n_threads)
             except GlassboostError as error:
                 raise GlassboostError(f"Evaluation set {name!r}: {error}") from None
-            scores |= {(name, key): value for key, value in values.items()}
+            for key, value in values.items():
+                scores[name, key] = value
             if metric is not None:
-                seen = margin if on_margin else objective.transform(margin, n_threads)
+                seen = margin.copy() if on_margin else objective.transform(margin, n_threads)
                 values = custom_scores(metric, seen, data)
                 custom |= {(name, key): value for key, value in values.items()}
         return scores | custom

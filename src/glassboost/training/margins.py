@@ -1,12 +1,15 @@
 """Margins: where they start, and a cache that follows a growing model."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from glassboost.data.blocks import Block
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.meta import Meta
+from glassboost.data.schema import Schema
 from glassboost.data.spread import SpreadMatrix
 from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError
@@ -38,23 +41,34 @@ def add_trees(
     trees: range,
     n_threads: int,
     processor: Processor | None = None,
+    read: Callable[[DMatrix, Schema], Iterable[Block]] = DMatrix.blocks_to_score,
 ) -> None:
     """Add the leaves of `trees` to `margin` (rows, outputs) in place, by default on the CPU."""
     if isinstance(data, SpreadMatrix):  # Margins are cheaper to send than features.
-        add_trees(model, data.own, margin[data.own_rows], trees, n_threads, processor)
+        add_trees(model, data.own, margin[data.own_rows], trees, n_threads, processor, read)
         margin[:] = data.gather(margin[data.own_rows])
         return
     processor, start = processor or CpuProcessor(n_threads), 0
-    for block in data.blocks_to_score(model.schema):
+    for block in read(data, model.schema):
         processor.add_margin(model, block, margin[start : start + block.n_rows], trees)
         start += block.n_rows
 
 
-@dataclass
+@dataclass(slots=True)
 class _Entry:
     base_margin: Floats | None
     margin: Held
     n_trees: int
+    # The matrix's schema and the model's, and the rows as the one reads the other's.
+    reading: tuple[Schema, Schema, list[Block]] | None = None
+
+    def blocks(self, data: DMatrix, schema: Schema) -> Iterable[Block]:
+        """Recode an evaluation set once, and not in every round. Pages are never kept."""
+        if self.n_trees == 0 or data.out_of_core:
+            return data.blocks_to_score(schema)
+        if not (self.reading and self.reading[0] is data.schema and self.reading[1] is schema):
+            self.reading = data.schema, schema, list(data.blocks_to_score(schema))
+        return self.reading[2]
 
 
 class MarginCache:
@@ -66,20 +80,24 @@ class MarginCache:
 
     def margin(self, data: DMatrix, n_threads: int, processor: Processor | None = None) -> Floats:
         """Return (rows, outputs). It may be the cache's own array, which a round will change."""
-        margin = self.take(data, n_threads, processor)
-        self.put(data, margin)
-        return np.asarray(margin)
+        entry = self._entries[data] = self._taken(data, n_threads, processor)
+        return np.asarray(entry.margin)
 
     def take(self, data: DMatrix, n_threads: int, processor: Processor | None = None) -> Held:
         """Remove a margin from the cache, so that an error cannot leave it there half updated."""
-        entry = self._entries.pop(data, None)
-        if entry is None or entry.base_margin is not data.meta.base_margin:
-            entry = _Entry(None, starting_margin(self._model, self._objective, data.meta), 0)
-        if new_trees := range(entry.n_trees, len(self._model.trees)):
-            entry.margin = np.asarray(entry.margin)
-            add_trees(self._model, data, entry.margin, new_trees, n_threads, processor)
-        return entry.margin
+        return self._taken(data, n_threads, processor).margin
 
     def put(self, data: DMatrix, margin: Held) -> None:
         """Store a margin that holds all of the model's trees."""
         self._entries[data] = _Entry(data.meta.base_margin, margin, len(self._model.trees))
+
+    def _taken(self, data: DMatrix, n_threads: int, processor: Processor | None) -> _Entry:
+        model, entry = self._model, self._entries.pop(data, None)
+        if entry is None or entry.base_margin is not data.meta.base_margin:
+            margin = starting_margin(model, self._objective, data.meta)
+            entry = _Entry(data.meta.base_margin, margin, 0)
+        if new_trees := range(entry.n_trees, len(model.trees)):
+            entry.margin = np.asarray(entry.margin)
+            add_trees(model, data, entry.margin, new_trees, n_threads, processor, entry.blocks)
+        entry.n_trees = len(model.trees)
+        return entry

@@ -54,9 +54,10 @@ class TrainingSession:
             # An environment variable must not break a working script, so the rest is a new run.
             self._watching.close()
             self._watch()
-        learner.boost(self._dtrain, self._objective)
+        self._trainer.add_round(self._objective)
         scores = learner.evaluate(self._evals, self._metric, on_margin=is_custom)
-        self._trainer.end_round(by_dataset(scores))
+        if self._trainer.is_watched:
+            self._trainer.end_round(by_dataset(scores))
         return scores
 
     def warn_if_diverged(self) -> None:

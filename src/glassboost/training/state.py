@@ -28,8 +28,11 @@ class ModelState:
         self._is_absence_told = False
 
     def configure(self, params: Params) -> None:
-        """Use `params` from now on. They must keep the model's outputs."""
-        if params == self.params:
+        """Use `params` from now on. They must keep the model's outputs.
+
+        `self.params` stays the same object while the values do, so others may cache by identity.
+        """
+        if params is self.params or params == self.params:
             return
         objective, n_threads = make_objective(params), thread_count(params.nthread)
         if (params.device, n_threads) != (self.params.device, self.n_threads):

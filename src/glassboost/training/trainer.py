@@ -35,6 +35,8 @@ from glassboost.training.stumps import warn_of_stumps
 # (margin, DMatrix) -> (gradient, hessian)
 CustomObjective = Callable[[Floats, DMatrix], tuple[Any, Any]]
 
+_NO_LISTENERS = Dispatcher()
+
 
 class Trainer:
     """Grows `model` in place on `dtrain`, or else a new model that starts from its intercept.
@@ -74,6 +76,7 @@ class Trainer:
         self._refuse_other_outputs()
         self.state.margin(dtrain)
         self._boosting: Boosting = TreeBoosting(self.state, self._hist_builder(max_bin, cuts))
+        self._prepared_for = params
 
     @property
     def model(self) -> Model:
@@ -85,10 +88,18 @@ class Trainer:
 
     def reconfigure(self, params: Params) -> None:
         """Use `params` from the next round on. They must keep the outputs."""
+        if params is self._prepared_for is self.state.params:
+            return
         self.state.configure(params)
         self._boosting.prepare()
+        self._task.use_threads(self.state.n_threads)
+        self._prepared_for = self.state.params
         if self._events:
             self._events.tell_params()
+
+    def add_round(self, objective: CustomObjective | None) -> None:
+        """Add one round, fitted to a user's function or else to the built-in objective."""
+        self.boost(None if objective is None else self.custom_gradients(objective))
 
     def boost(
         self, gradients: tuple[Any, Any] | None = None, forced: ForcedTrees | None = None
@@ -97,15 +108,14 @@ class Trainer:
 
         forced : the round's trees, if they were grown elsewhere. Their events are emitted as usual.
         """
-        state, iteration, processor = self.state, self.model.n_rounds, self.state.processor()
+        state, iteration, processor = self.state, self.state.model.n_rounds, self.state.processor()
         self._follow_labels()
         refuses_huge_values = forced is None and self._rules_version > 1
         if refuses_huge_values and gradients is None:
-            check = partial(refuse_huge_input, state.objective, self._task)
-            self._task.remember("no huge input", check)
+            self._task.remember("no huge input", refuse_huge_input, state.objective, self._task)
         margin = processor.hold(state.margins.take(self.dtrain, state.n_threads, processor))
         if gradients is None:
-            pairs, refit = self._built_in_gradients(margin, forced)
+            pairs, refit = self._built_in_gradients(processor, margin, iteration, forced)
         else:
             pairs, refit = processor.hold(_as_pairs(gradients, iteration, self._pair_shape)), None
         if refuses_huge_values and iteration == 0:
@@ -118,7 +128,7 @@ class Trainer:
             state.params,
             pairs,
             margin,
-            self._events.dispatcher if self._events else Dispatcher(),
+            self._events.dispatcher if self._events else _NO_LISTENERS,
             self._gain_scale(),
             refit,
             explain_roots=forced is None and iteration == 0,
@@ -218,9 +228,9 @@ class Trainer:
         return self.model.n_outputs, self.dtrain.meta.n_rows, 2
 
     def _built_in_gradients(
-        self, margin: Held, forced: ForcedTrees | None
+        self, processor: Processor, margin: Held, iteration: int, forced: ForcedTrees | None
     ) -> tuple[Held, Refit | None]:
-        objective, processor = self.state.objective, self.state.processor()
+        objective = self.state.objective
         if forced and forced.fitted_margin is not None:
             margin = processor.hold(forced.fitted_margin)
         else:
@@ -228,7 +238,7 @@ class Trainer:
         if self._pair_buffer is None or self._pair_buffer[0] is not processor:
             self._pair_buffer = processor, processor.empty(self._pair_shape, np.float32)
         pairs = self._pair_buffer[1]
-        processor.gradient(objective, margin, self._task, self.model.n_rounds, pairs)
+        processor.gradient(objective, margin, self._task, iteration, pairs)
         if (factors := self._gain_scale().pair_factors) is not None:
             pairs = processor.hold(np.asarray(pairs) * factors.astype(np.float32)[:, None, None])
         if objective.refits_leaves:
@@ -236,11 +246,13 @@ class Trainer:
         return pairs, None
 
     def _gain_scale(self) -> GainScale:
-        objective, n_outputs = self.state.objective, self.model.n_outputs
+        key = "gain scale", type(self.state.objective)
+        return self._task.remember(key, self._measure_gain_scale)
+
+    def _measure_gain_scale(self) -> GainScale:
         if self._rules_version == 1:
-            return GainScale.plain(n_outputs)
-        measure = partial(gain_scale_of, objective, self._task, n_outputs)
-        return self._task.remember(("gain scale", type(objective)), measure)
+            return GainScale.plain(self.model.n_outputs)
+        return gain_scale_of(self.state.objective, self._task, self.model.n_outputs)
 
     def _refuse_other_outputs(self) -> None:
         wanted = self.state.objective.n_outputs(self.dtrain.meta)
