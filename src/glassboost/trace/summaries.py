@@ -106,10 +106,9 @@ class Summarizer:
                 grad, hess = (half[:, output].astype(np.float64) for half in (gradient, hessian))
                 total = np.float64(exact_sum(hess, self.collective))
                 # Subtract the root's own step: a split gains only from the remainder.
-                grad -= hess * (exact_sum(grad, self.collective) / total)
-                grad *= grad
+                _square_remainders(exact_sum(grad, self.collective) / total, grad, hess)
                 squares, curvature = squares + exact_sum(grad, self.collective), curvature + total
-                attainable += exact_sum(np.where(hess > 0, grad / hess, 0), self.collective)
+                attainable += exact_sum(hess, self.collective)
             return float(squares / curvature), float(attainable)
 
     def sample_digest(self, sample: Array) -> tuple[int, int]:
@@ -223,6 +222,15 @@ def _curvature_terms(samples: tuple[Floats, ...], out: Doubles) -> None:
         step = np.float64(margin[i]) - margin_before[i]
         out[0, i] = step * (np.float64(grad[i]) - grad_before[i])
         out[1, i] = step * step * (np.float64(hess[i]) + hess_before[i])
+
+
+@kernel
+def _square_remainders(step: float, grad: Doubles, hess: Doubles) -> None:
+    """Turn `grad` into its square after `step`, and `hess` into the gain of a leaf of that row."""
+    for row in range(len(grad)):
+        remainder = grad[row] - hess[row] * step
+        grad[row] = square = remainder * remainder
+        hess[row] = square / hess[row] if hess[row] > 0 else 0.0
 
 
 @kernel
