@@ -6,15 +6,19 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
+
+from glassboost.foundation.threads import run_tasks
 
 Result = TypeVar("Result")
 
 # Keeps the name of a temporary file within 255 bytes.
 _STEM_LETTERS = 56
 _PAUSES = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5)
+# A sync waits for the disk, which serves several in the time of one.
+_SYNCS_AT_ONCE = 4
 
 
 class AtomicWrites:
@@ -28,6 +32,8 @@ class AtomicWrites:
 
     def __init__(self, may_be_open: Container[Path] = ()) -> None:
         self._targets: dict[Path, Path] = {}
+        self._files: list[IO[bytes]] = []
+        self._closing = ExitStack()
         self._may_be_open = may_be_open
         self.blocked: list[Path] = []
 
@@ -36,6 +42,9 @@ class AtomicWrites:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
+            with self._closing:
+                files = self._files if kind is None else []
+                run_tasks(lambda i: os.fsync(files[i].fileno()), len(files), _SYNCS_AT_ONCE)
             for draft, target in list(self._targets.items()) if kind is None else ():
                 self._rename(draft, target)
         finally:
@@ -57,12 +66,11 @@ class AtomicWrites:
         """Yield a new file to write and read. It takes over the permissions of `target`."""
         draft = target.parent / f"{_prefix(target)}{secrets.token_hex(8)}.draft"
         self._targets[draft] = target
-        with draft.open("x+b") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        self._files.append(file := self._closing.enter_context(draft.open("x+b")))
+        if target.exists():
+            shutil.copymode(target, draft)
+        yield file
+        file.flush()
 
 
 @contextmanager

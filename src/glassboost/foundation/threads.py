@@ -92,8 +92,11 @@ class _Pool:
 
     def lend(self, work: Callable[[], None], least_size: int) -> None:
         while self._size < least_size:
+            try:
+                threading.Thread(target=self._serve, name="glassboost", daemon=True).start()
+            except RuntimeError:  # From Python 3.12 on, no thread starts while the process exits.
+                return
             self._size += 1
-            threading.Thread(target=self._serve, name="glassboost", daemon=True).start()
         self._work.put(work)
 
     def _serve(self) -> None:

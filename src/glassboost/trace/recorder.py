@@ -111,7 +111,9 @@ class Recorder(Listener):
             first = manifest.first_manifest(run, self.level) | self._notes
             redactor = Redactor(first) if self.level == "private" else None
             path = self.path.absolute()
-            writer = Writer(path, self.claim, first, run.model, self.attachments, redactor)
+            writer = Writer(
+                path, self.claim, first, run.model, self.attachments, redactor, run.n_threads
+            )
         self._recording = _Recording(run, writer)
 
     def reconfigure(self, params: Mapping[str, Any]) -> None:

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from glassboost.data.schema import Schema
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.threads import run_tasks
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.trace import folder, stored_arrays
@@ -56,6 +58,7 @@ class Writer:
     """Locks a folder, then writes the queued batches to it every few seconds.
 
     With a `redactor`, every table and manifest passes through it, and no model is written.
+    `n_threads` encode the files whenever training waits for them.
     """
 
     def __init__(
@@ -65,9 +68,10 @@ class Writer:
         manifest: dict[str, Any],
         model: Model,
         attachments: Mapping[str, bytes],
-        redactor: Redactor | None = None,
+        redactor: Redactor | None,
+        n_threads: int,
     ) -> None:
-        self._path, self._redactor = path, redactor
+        self._path, self._redactor, self._n_threads = path, redactor, n_threads
         self._model, self._progress = model, ModelProgress.of(model)
         self._saved_progress = self._progress
         self._manifest: dict[str, Any] = manifest | {"parts": {}, "checksums": {}}
@@ -101,7 +105,7 @@ class Writer:
             self._waiting_bytes += piece.n_bytes
         if self._waiting_bytes > _MAX_WAITING_BYTES:
             self._waiting_bytes = 0
-            self._flush()
+            self._flush(self._n_threads)
         self.raise_any_failure()
 
     def close(self, last: Batch, error: BaseException | None) -> None:
@@ -111,7 +115,7 @@ class Writer:
             self._thread.join()
             self._waiting.append(last)
             self._model_due = 0.0
-            self._flush()
+            self._flush(self._n_threads)
             if self._failure is not None:
                 ending = {"state": "failed", "error": type(self._failure).__name__}
                 with suppress(OSError):
@@ -140,38 +144,45 @@ class Writer:
         pause = 0.0
         while not self._closing.wait(max(pause, _SECONDS_BETWEEN_PARTS)):
             began = time.thread_time()
-            self._flush()
+            self._flush(n_threads=1)
             spent = time.thread_time() - began
             pause = min(spent / _PARTS_TIME_SHARE, _MAX_PAUSE_FACTOR * _SECONDS_BETWEEN_PARTS)
 
-    def _flush(self) -> None:
+    def _flush(self, n_threads: int) -> None:
         with self._flushing:
             batches = [self._waiting.popleft() for _ in range(len(self._waiting))]
             if batches and self._failure is None:
                 try:
-                    self._publish(batches)
+                    self._publish(batches, n_threads)
                 except BaseException as error:
                     self._failure = error
 
-    def _publish(self, batches: Sequence[Batch]) -> None:
+    def _publish(self, batches: Sequence[Batch], n_threads: int) -> None:
         manifest = dict(self._manifest)
         for batch in batches:
             manifest |= batch.manifest
             self._progress = batch.model or self._progress
         n_parts = manifest["parts"] = dict(manifest["parts"])
         checksums = manifest["checksums"] = dict(manifest["checksums"])
-        contents = {}
-        for name, table in self._build_tables(batches).items():
-            path, content = folder.encode_part(name, n_parts.get(name, 0), table)
-            contents[path], n_parts[name] = content, n_parts.get(name, 0) + 1
-            checksums[name] = folder.extend_checksum(checksums.get(name, 0), path)
+        tables = self._build_tables(batches)
+        jobs: dict[str, Callable[[], tuple[str, bytes]]] = {}
         is_unsaved = self._redactor is None and self._progress is not self._saved_progress
         if is_unsaved and time.monotonic() >= self._model_due:
-            contents[folder.MODEL] = self._encoded_model()
+            jobs[folder.MODEL] = self._encode_model
+        for name in sorted(tables, key=lambda name: -len(tables[name])):  # The slowest first.
+            jobs[name] = partial(folder.encode_part, name, n_parts.get(name, 0), tables[name])
+        calls = list(jobs.values())
+        encoded = dict(
+            zip(jobs, run_tasks(lambda i: calls[i](), len(calls), n_threads), strict=True)
+        )
+        for name in tables:
+            n_parts[name] = n_parts.get(name, 0) + 1
+            checksums[name] = folder.extend_checksum(checksums.get(name, 0), encoded[name][0])
+        contents = dict(reversed(encoded.values()))  # The model follows the parts.
         self._destination.publish(contents | {folder.MANIFEST: self._encoded(manifest)})
         self._manifest = manifest
 
-    def _encoded_model(self) -> bytes:
+    def _encode_model(self) -> tuple[str, bytes]:
         began = time.thread_time()
         # Training only appends to the model, so its earlier rounds can be read on this thread.
         model = self._model.select_rounds(range(self._progress.n_rounds))
@@ -179,7 +190,7 @@ class Writer:
         content = files.dumps(model, "json")
         self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE
         self._saved_progress = self._progress
-        return content
+        return folder.MODEL, content
 
     def _encoded(self, manifest: Mapping[str, Any]) -> bytes:
         if self._redactor is not None:
