@@ -7,12 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glassboost as gb
-from glassboost.events import Dispatcher
 from glassboost.foundation.collective import ALONE
 from glassboost.foundation.params import resolve
-from glassboost.grow.columns import Columns
-from glassboost.grow.loop import Growth
-from glassboost.grow.probes import Probes
+from glassboost.grow.backend import Gradients
+from glassboost.grow.loop import Attention, Growth
 from glassboost.grow.processors import open_processor
 from glassboost.grow.rules import ADMITTED, Rules
 from glassboost.grow.sampling import RowSampler
@@ -34,10 +32,13 @@ class Bench:
         hess = np.random.default_rng(1).uniform(-0.1, 2, N_ROWS)
         self.pairs = np.stack([score.mean() - score, hess], axis=1).astype(np.float32)[None]
         data = gb.DMatrix(container(X))
-        self.schema, self.params = data.schema, resolve(raw, data.schema)
+        self.params = resolve(raw, data.schema)
         binned = data.binned(32, 1, ALONE, data.schema)
         self.cuts, self.processor = binned.cuts, open_processor(device, 1)
         self.backend = self.processor.backend(binned, 1, 1)
+        self.growth = Growth(self.backend, ALONE, most_trees=2)
+        self.growth.configure(self.params, None, is_forced=False)
+        self.growth.nodes.rules = Rules.of(self.params)
         edges = np.split(self.cuts.values, self.cuts.offsets[1:-1])
         self.codes = [
             np.where(np.isnan(column), -1, np.searchsorted(own[:-1], column, "right"))
@@ -47,8 +48,8 @@ class Bench:
     def sample(self, iteration=0, n_trees=1):
         sampler = RowSampler(N_ROWS, self.processor, ALONE)
         pairs, planes = self.processor.hold(self.pairs), np.zeros(n_trees, np.int64)
-        scales = sampler.scales(pairs, iteration)
-        return sampler.sample(pairs, scales, planes, 1, self.params, iteration, range(n_trees))
+        whole = Gradients(pairs, planes, sampler.scales(pairs, iteration)[planes, None], None)
+        return sampler.sample(whole, self.params, iteration, range(n_trees))
 
     def grow(self):
         """Grow a tree, and keep each evaluated node's histogram as the loop had it."""
@@ -58,16 +59,14 @@ class Bench:
         everyone = np.ones(N_ROWS, bool)
         self.fitted = everyone if gradients.fitted is None else np.asarray(gradients.fitted)[0]
 
-        def evaluated(nodes, batch, candidates, backend):
-            found = backend.read_histograms(nodes.table["buffer"][batch])
-            self.histograms |= zip(batch.tolist(), found[:, 0], strict=True)
+        def inspect():
+            slots = self.backend.batch.evaluated
+            found = self.backend.read_histograms(slots)
+            self.histograms |= zip(slots.tolist(), found[:, 0], strict=True)
 
-        probes = Probes(Dispatcher(), self.params, self.schema, 0, [0], False)
-        probes.evaluated = evaluated
-        columns = Columns(self.params, self.cuts.n_features, None, 0, [0])
-        rules = Rules.of(self.params)
-        parts = (self.backend, ALONE, self.params, rules, self.cuts, gradients, columns, probes)
-        self.nodes = Growth(*parts).run()
+        self.growth.attend(Attention(inspects=True))
+        self.trees = self.growth.run(gradients, inspect)
+        self.nodes = self.trees.nodes
         assert self.nodes.size > 10
         return self
 
@@ -110,7 +109,7 @@ def test_sampling_keeps_its_share_repeats_for_a_seed_and_differs_by_tree(bench, 
         own = bench(subsample=0.3, sampling_method=method, seed=seed)
         gradients = own.sample(iteration, n_trees=2)
         masks = np.asarray(gradients.fitted)
-        assert_array_equal(own.backend.start(gradients), masks.sum(axis=1))
+        assert_array_equal(own.growth.run(gradients).nodes.table["n_rows"][:2], masks.sum(axis=1))
         return masks
 
     masks = np.concatenate([draw(1, 0), draw(1, 1), draw(2, 0)])
@@ -158,13 +157,15 @@ def test_the_chosen_gain_equals_a_brute_force_searchs(grown):
 
 
 def test_every_row_gets_the_value_of_its_leaf_fitted_or_not(grown):
-    nodes = grown.nodes
+    nodes, trees = grown.nodes, grown.trees
     slots = np.arange(nodes.size)
     leaves = slots[(nodes.ids(slots) >= 0) & (nodes.table["left_id"][slots] < 0)]
-    expected = sum(slot * grown.members(slot) for slot in leaves)
-    assert_array_equal(grown.backend.positions(0, leaves, leaves.astype(np.int32)), expected)
+    expected = sum(
+        i * grown.members(slot) for i, slot in zip(nodes.ids(leaves), leaves, strict=True)
+    )
+    assert_array_equal(grown.backend.positions(trees, 0), expected)
 
     margin = grown.processor.hold(np.ones((N_ROWS, 2), np.float32))
-    values = leaves[:, None].astype(np.float32)
-    grown.backend.add_leaves(nodes, leaves, values, np.array([1]), margin)
+    trees.values[:, 0], trees.outputs = np.arange(trees.size), np.array([1])
+    grown.backend.add_leaves(trees, margin)
     assert_array_equal(np.asarray(margin).T, [np.ones(N_ROWS), 1 + expected])

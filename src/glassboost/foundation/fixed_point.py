@@ -15,7 +15,7 @@ from glassboost.foundation.intrinsics import bits_of_double, double_of_bits
 from glassboost.foundation.kernel import kernel
 
 # A scale is coarse if it leaves a typical term fewer bits than this.
-_FEWEST_BITS = 12
+FEWEST_BITS = 12
 
 
 def scale_for(largest: Array | float, n_terms: int) -> Doubles:
@@ -26,7 +26,7 @@ def scale_for(largest: Array | float, n_terms: int) -> Doubles:
 
 def is_coarse(scale: Array | float, n_nonzero: Array, exponent_sum: Array) -> Array:
     """Judge by the terms that are not 0: their count, and the sum of their `frexp` exponents."""
-    return exponent_sum < (_FEWEST_BITS + 1 - np.frexp(scale)[1]) * n_nonzero
+    return exponent_sum < (FEWEST_BITS + 1 - np.frexp(scale)[1]) * n_nonzero
 
 
 def finest_scale(values: Array, scale: float, collective: Collective = ALONE) -> float:

@@ -15,67 +15,16 @@ signed: Any = np.int64
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _TASK = ir.FunctionType(ir.VoidType(), [_I64] * 3)
-_LONGS = ir.VectorType(_I64, 2)
 _PAIR = types.UniTuple(types.int64, 2)
-_FLOATS = ir.VectorType(ir.FloatType(), 2)
-_DOUBLES = ir.VectorType(ir.DoubleType(), 2)
 
 
-def _address(
+def item_address(
     context: Any, builder: Any, signature: Any, arguments: Any, kind: Any = None, at: int = 0
 ) -> Any:
     """Point to item `arguments[at + 1]` of the array `arguments[at]`, seen as items of `kind`."""
     start = context.make_array(signature.args[at])(context, builder, arguments[at]).data
     start = start if kind is None else builder.bitcast(start, kind.as_pointer())
     return builder.gep(start, [arguments[at + 1]])
-
-
-def _vector(builder: Any, kind: Any, pair: Any) -> Any:
-    vector = ir.Constant(kind, ir.Undefined)
-    for half in range(2):
-        vector = builder.insert_element(vector, builder.extract_value(pair, half), _I32(half))
-    return vector
-
-
-def _halves(context: Any, builder: Any, vector: Any) -> Any:
-    halves = [builder.extract_element(vector, _I32(half)) for half in range(2)]
-    return context.make_tuple(builder, _PAIR, halves)
-
-
-@intrinsic
-def fixed_pair(_: Any, pairs: Any, row: Any, scales: Any) -> Any:
-    """Return `int(pairs[row] * scales)` of a contiguous float32 (rows, 2), both halves at once."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, _FLOATS)
-        pair = builder.fpext(builder.load(address, align=4), _DOUBLES)
-        fixed = builder.fptosi(builder.fmul(pair, _vector(builder, _DOUBLES, arguments[2])), _LONGS)
-        return _halves(context, builder, fixed)
-
-    return _PAIR(pairs, types.int64, scales), generate
-
-
-@intrinsic
-def read_pair(_: Any, pairs: Any, row: Any) -> Any:
-    """Return `pairs[row]` of a contiguous int64 (rows, 2) in one instruction."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, _LONGS)
-        return _halves(context, builder, builder.load(address, align=8))
-
-    return _PAIR(pairs, types.int64), generate
-
-
-@intrinsic
-def add_pair(_: Any, slots: Any, first: Any, offset: Any, pair: Any) -> Any:
-    """Add to `slots[first + offset]` of a contiguous int64 (slots, 2) in one instruction."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        slot = builder.gep(_address(context, builder, signature, arguments, _LONGS), [arguments[2]])
-        total = builder.add(builder.load(slot, align=8), _vector(builder, _LONGS, arguments[3]))
-        builder.store(total, slot, align=8)
-
-    return types.void(slots, types.int64, types.int64, pair), generate
 
 
 @intrinsic
@@ -87,7 +36,7 @@ def copy_every_other(_: Any, source: Any, first: Any, out: Any, place: Any) -> A
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def vector_at(at: int, width: int) -> Any:
-            address = _address(context, builder, signature, arguments, at=at)
+            address = item_address(context, builder, signature, arguments, at=at)
             return builder.bitcast(address, ir.VectorType(ir.FloatType(), width).as_pointer())
 
         both = builder.load(vector_at(0, 16), align=4)
@@ -102,7 +51,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to load cell `offset` of a contiguous array into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments)
+        address = item_address(context, builder, signature, arguments)
         cell = builder.bitcast(address, ir.IntType(8).as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [cell.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -114,7 +63,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def atomic_read(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        cell = _address(context, builder, signature, arguments)
+        cell = item_address(context, builder, signature, arguments)
         return builder.load_atomic(cell, "acquire", 8, typ=_I64)
 
     return types.int64(array, types.int64), generate
@@ -124,7 +73,7 @@ def _atomic_change(operation: str) -> Callable[[Any, int, int], int]:
     @intrinsic
     def change(_: Any, array: Any, index: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            cell = _address(context, builder, signature, arguments)
+            cell = item_address(context, builder, signature, arguments)
             return builder.atomic_rmw(operation, cell, arguments[2], "seq_cst")
 
         return types.int64(array, types.int64, types.int64), generate

@@ -32,11 +32,15 @@ _WORD = ir.IntType(64)
 _SCALARS = {int: ("q", types.int64), bool: ("q", types.boolean), float: ("d", types.float64)}
 
 
-class Hook(NamedTuple):
-    """A step with its first argument. Compiled code runs it with `call`. None sets both to 0."""
+if typing.TYPE_CHECKING:
+    Hook = Any  # Python sets such a field to `step.on(struct)` or None.
+else:
 
-    function: int
-    target: int
+    class Hook(NamedTuple):
+        """A step with its first argument. Compiled code runs it with `call`. Unset, it is zeros."""
+
+        function: int
+        target: int
 
 
 @dataclass(frozen=True)

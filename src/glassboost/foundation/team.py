@@ -27,6 +27,7 @@ from glassboost.foundation.intrinsics import (
     task_addresses,
 )
 from glassboost.foundation.kernel import cached_kernel, inline, kernel, subroutine
+from glassboost.foundation.structs import Hook, call
 from glassboost.foundation.threads import pool, usable_cpus
 
 # The board's cells. From _SEATS on, each says whether a helper has that seat. The caller's is 0.
@@ -93,6 +94,12 @@ def team_kernel(task: Callable[..., None]) -> Callable[..., None]:
 
 
 @inline
+def count_tasks(n_threads: int, cost: int, least: int, per_thread: int) -> int:
+    """Do what `Team.n_tasks` does."""
+    return max(1, min(cost // least, n_threads * per_thread if n_threads > 1 else 1))
+
+
+@inline
 def task_range(task: int, n_tasks: int, length: int) -> tuple[int, int]:
     """Return the start and stop of one task's share of `length` things."""
     return length * task // n_tasks, length * (task + 1) // n_tasks
@@ -102,7 +109,22 @@ _addresses: Any = None  # Each team kernel has a copy of `_launch`, which sees i
 
 
 def _launch(board: Longs, n_tasks: int, *arguments: Any) -> None:
-    board[_FUNCTION], board[_ARGUMENTS] = _addresses(arguments)
+    function, packed = _addresses(arguments)
+    _post(board, function, packed, n_tasks)
+
+
+@inline
+def share_out(board: Longs, task: Hook, n_tasks: int) -> None:
+    """From compiled code, run the step `task(struct, index, seat)` for each index."""
+    if n_tasks == 1:
+        call(task, 0, 0)
+    else:
+        _post(board, task.function, task.target, n_tasks)
+
+
+@inline
+def _post(board: Longs, function: int, arguments: int, n_tasks: int) -> None:
+    board[_FUNCTION], board[_ARGUMENTS] = function, arguments
     board[_FIRST], board[_LAST], board[_UNFINISHED] = 0, n_tasks - 1, n_tasks
     atomic_write(board, _UNTAKEN, n_tasks)
     while atomic_read(board, _UNFINISHED):
@@ -129,6 +151,6 @@ def _serve(board: Longs, seat: int, calls: Longs, calls_before: int) -> None:
         if _take_task(board, seat):
             idle_turns = 0
         else:
-            idle_turns += 1
+            idle_turns += not atomic_read(board, _UNFINISHED)  # More will follow a long task.
             _give_way()
     atomic_write(board, _SEATS + seat, 0)

@@ -5,18 +5,18 @@ It makes the `Backend` that the grow loop drives. The CPU and the GPU each imple
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.blocks import Block
-from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Hashes, Ints, Longs
-from glassboost.grow.nodes import Candidates, Nodes
-from glassboost.grow.rules import Rules
+from glassboost.foundation.arrays import Doubles, Floats, Hashes, Ints, Longs
+from glassboost.foundation.params import Params
+from glassboost.foundation.structs import BoundStep
+from glassboost.grow.batch import Batch
+from glassboost.grow.grown_trees import GrownTrees
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, Task
 
@@ -28,8 +28,7 @@ Held: TypeAlias = Any
 HESSIAN_SHARE = 0.1
 
 
-@dataclass(frozen=True, eq=False)
-class Gradients:
+class Gradients(NamedTuple):
     """What a group of trees is fitted to.
 
     pairs : (planes, rows, 2), gradients and hessians
@@ -45,7 +44,7 @@ class Gradients:
     fitted: Held | None
     factors: Doubles | None = None
 
-    @cached_property
+    @property
     def search_scales(self) -> Doubles:
         if self.factors is None:
             return self.scales
@@ -53,56 +52,49 @@ class Gradients:
 
 
 class Backend(Protocol):
-    """Holds one worker's rows, which nodes they are in, and `n_buffers` histograms.
+    """Holds one worker's rows, which nodes they are in, and `batch.n_buffers` histograms.
 
-    A histogram is int64 (tree outputs, slots + 1, 2), laid out by `Cuts.slot_offsets`. Its last
-    slot holds the sum over all of the node's rows. Each `batch` is an array of node slots.
+    Its methods work on the nodes that `batch` names. To the outside a histogram is int64 (tree
+    outputs, slots + 1, 2), laid out by `Cuts.slot_offsets`, with the sum over all of the node's
+    rows in its last slot.
     """
 
-    n_buffers: int
+    batch: Batch
 
-    def start(self, gradients: Gradients) -> Longs:
-        """Put every row in each root. Return the roots' counts of fitted rows."""
+    def configure(self, params: Params, is_alone: bool) -> Sequence[BoundStep] | None:
+        """Return compiled steps for `partition`, `build_histograms` and `evaluate`, if it has any.
 
-    def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
-        """Move each node's rows to its children. Return the counts of fitted rows, (nodes, 2)."""
-
-    def build_histograms(self, nodes: Nodes, batch: Longs) -> None:
-        """Sum each node's fitted rows into its buffer."""
-
-    def subtract(self, buffers: Longs, taken: Longs) -> None:
-        """Take each histogram in `taken` from its counterpart in `buffers`."""
-
-    def read_histograms(self, buffers: Longs) -> Longs: ...
-
-    def read_totals(self, buffers: Longs) -> Longs:
-        """Return only each histogram's last slot, (buffers, tree outputs, 2)."""
-
-    def write_histograms(self, buffers: Longs, histograms: Longs) -> None: ...
-
-    def evaluate(
-        self,
-        nodes: Nodes,
-        batch: Longs,
-        rules: Rules,
-        monotone: Longs,
-        vetoes: Array | None,
-        explain: bool,
-    ) -> Candidates:
-        """Find each feature's best split.
-
-        vetoes : uint8 (nodes, features), the verdict on a feature that the node may not use
-        explain : also find the best refused split of each feature that has no admitted one.
-            Without it, a back end may return only each node's best feature.
+        is_alone : nothing has to happen between the steps, such as an allreduce
         """
 
-    def add_leaves(
-        self, nodes: Nodes, leaves: Longs, values: Floats, outputs: Longs, margin: Held
-    ) -> None:
-        """Add each leaf's `values` to its rows' margins, from its tree's place in `outputs` on."""
+    def reserve(self, n_slots: int) -> None:
+        """Make room for this many nodes."""
 
-    def positions(self, tree: int, leaves: Longs, ids: Ints) -> Ints:
-        """Return each row's leaf, given the slots and ids of one tree's leaves."""
+    def start(self, gradients: Gradients) -> None:
+        """Put every row in each root, and note the roots' counts of fitted rows."""
+
+    def partition(self) -> None:
+        """Move each parent's rows to its children, and note their counts of fitted rows."""
+
+    def build_histograms(self) -> None:
+        """Sum the fitted rows of `batch.summed`. After this, the roots have their sums."""
+
+    def read_summed(self) -> Longs:
+        """Return the histograms that have just been built."""
+
+    def write_summed(self, histograms: Longs) -> None: ...
+
+    def evaluate(self) -> None:
+        """Get the siblings' histograms by subtraction, and fill `batch.candidates`."""
+
+    def read_histograms(self, slots: Longs) -> Longs:
+        """Return those of nodes that have just been evaluated with `batch.keeps_histograms`."""
+
+    def add_leaves(self, grown: GrownTrees, margin: Held) -> None:
+        """Add each leaf's values to its rows' margins."""
+
+    def positions(self, grown: GrownTrees, tree: int) -> Ints:
+        """Return the id of each row's leaf."""
 
 
 class Importance(Protocol):
@@ -141,8 +133,8 @@ class Processor(Protocol):
         """Do what `Objective.gradient` does."""
 
     def magnitudes(self, pairs: Held) -> Longs:
-        """Return (3, planes, 2): the bits of the largest magnitudes, among which NaN is first;
-        the count of values that are not 0; and the sum of the values' exponent fields.
+        """Return (parts of the rows, 3, planes, 2): the bits of the largest magnitudes, among which
+        NaN is first; the count of values that are not 0; and the sum of their exponent fields.
         """
 
     def eligible(self, pairs: Held, planes: Longs, n_checked: int) -> Held:

@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from glassboost.foundation.arrays import Longs
-from glassboost.grow.nodes import Nodes
+from glassboost.data.cuts import Cuts
+from glassboost.foundation.arrays import Longs, Record
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.structs import Struct, array
+from glassboost.grow.batch import Batch
 
 # For all histograms that are held at once. Beyond it, some are dropped and summed again.
 HISTOGRAM_BUDGET_BYTES = 512 * 2**20
@@ -11,40 +14,43 @@ HISTOGRAM_BUDGET_BYTES = 512 * 2**20
 MIN_BUFFERS = 2
 # More would only be address space: few levels have this many nodes.
 MAX_BUFFERS = 4096
+# On the CPU: two sums, a bin number, and a share of the flat histograms that rows are added to.
+_BYTES_A_SLOT = 24
 
 
-def buffers_within_budget(histogram_bytes: int) -> int:
-    return min(max(HISTOGRAM_BUDGET_BYTES // histogram_bytes, MIN_BUFFERS), MAX_BUFFERS)
+def buffers_within_budget(cuts: Cuts, n_outputs: int) -> int:
+    """The count is the same on every device, so that unlike workers make the same batches."""
+    size = _BYTES_A_SLOT * n_outputs * (int(cuts.slot_offsets[-1]) + 1)
+    return min(max(HISTOGRAM_BUDGET_BYTES // size, MIN_BUFFERS), MAX_BUFFERS)
 
 
-class Buffers:
+class Buffers(Struct):
     """Hands out the buffer that was freed last, which is the likeliest to be in the cache."""
 
-    def __init__(self, nodes: Nodes, n_buffers: int) -> None:
-        self._nodes = nodes
-        self._n_buffers = n_buffers
-        self._n_touched = 0
-        self._freed: list[int] = []
+    n_touched: int
+    n_freed: int
+    freed: Longs = array(np.int64)
 
-    def assign(self, slots: Longs, keep: Longs) -> None:
-        """Give each of `slots` a buffer, if need be that of the newest node outside `keep`."""
-        short = len(slots) - len(self._freed)
-        fresh = min(max(short, 0), self._n_buffers - self._n_touched)
-        self._freed[:0] = range(self._n_touched, self._n_touched + fresh)
-        self._n_touched += fresh
-        if short > fresh:
-            holders = np.flatnonzero(self._nodes.table["buffer"][: self._nodes.size] >= 0)
-            self.release(np.setdiff1d(holders, keep)[fresh - short :])
-        first = len(self._freed) - len(slots)
-        self._nodes.table["buffer"][slots] = self._freed[first:]
-        del self._freed[first:]
 
-    def hand_down(self, parents: Longs, heirs: Longs) -> None:
-        buffers = self._nodes.table["buffer"]
-        buffers[heirs] = buffers[parents]
-        buffers[parents] = -1
+@inline
+def release(buffers: Buffers, node: Record) -> None:
+    if node.buffer >= 0:
+        buffers.freed[buffers.n_freed] = node.buffer
+        buffers.n_freed += 1
+        node.buffer = -1
 
-    def release(self, slots: Longs) -> None:
-        buffers = self._nodes.table["buffer"]
-        self._freed += [buffer for buffer in buffers[slots].tolist() if buffer >= 0]
-        buffers[slots] = -1
+
+@inline
+def assign_to_summed(buffers: Buffers, batch: Batch) -> None:
+    """If too few are free, the newest nodes before this batch lose theirs."""
+    table, holder = batch.nodes.table, batch.first
+    for job in range(batch.n_summed):
+        while not buffers.n_freed and buffers.n_touched == len(buffers.freed):
+            holder -= 1
+            release(buffers, table[holder])
+        if buffers.n_freed:
+            buffers.n_freed -= 1
+            table[batch.summed[job]].buffer = buffers.freed[buffers.n_freed]
+        else:
+            table[batch.summed[job]].buffer = buffers.n_touched
+            buffers.n_touched += 1

@@ -10,7 +10,7 @@ from glassboost.foundation.arrays import Bools, Floats, Ints, Records
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Held
 from glassboost.grow.gain_scale import GainScale
-from glassboost.grow.grown_trees import GrownTrees
+from glassboost.grow.grown_trees import Measured
 from glassboost.model.tree import Tree
 
 # A trace names the rules that its trees were grown by, so that they can be grown again. Version 1
@@ -66,13 +66,7 @@ class BuiltRound(NamedTuple):
     trees: list[Tree]
     outputs: list[int]
     unsplit_roots: list[Records]
-    measured: list[GrownTrees]
-
-    @classmethod
-    def joined(cls, parts: Sequence["BuiltRound"]) -> "BuiltRound":
-        return cls(
-            *([item for part in field for item in part] for field in zip(*parts, strict=True))
-        )
+    measured: list[Measured]
 
 
 class TreeBuilder(Protocol):

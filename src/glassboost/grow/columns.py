@@ -1,77 +1,163 @@
 """Which features a node may split on: column sampling and interaction constraints."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from glassboost.foundation import portable_math
-from glassboost.foundation.arrays import Array, Floats, Longs
-from glassboost.foundation.hashing import hash_of, uniform_of
+from glassboost.data.blocks import offsets_of
+from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Ints, Longs
+from glassboost.foundation.hashing import combine, to_uniform
+from glassboost.foundation.intrinsics import bits_of_double
+from glassboost.foundation.kernel import inline, subroutine
 from glassboost.foundation.params import Params
-from glassboost.grow.draws import Draw
-from glassboost.grow.nodes import Nodes
+from glassboost.foundation.portable_math import scalar_log
+from glassboost.foundation.sorting import nth_largest
+from glassboost.foundation.structs import Struct, array, step
+from glassboost.grow.batch import Batch
+from glassboost.grow.draws import Draw, draw_key
 from glassboost.grow.rules import ADMITTED, COLUMN_SAMPLE, CONSTRAINT
 
+_TREE, _LEVEL, _NODE = map(int, (Draw.TREE_COLUMNS, Draw.LEVEL_COLUMNS, Draw.NODE_COLUMNS))
 
-class Columns:
-    """The column draws of a group of trees. Levels draw from trees, and nodes from levels."""
+
+class Columns(Struct):
+    """The column draws of a group of trees. Levels draw from trees, and nodes from levels.
+
+    first_tree : the number within the round of the group's first tree
+    fractions : by `Draw`
+    weights : by feature, or empty
+    group_starts, group_features : the groups of features that may interact
+    """
+
+    batch: Batch
+    seed: int
+    iteration: int
+    first_tree: int
+    fractions: Doubles = array(np.float64)
+    weights: Floats = array(np.float32)
+    group_starts: Longs = array(np.int64)
+    group_features: Longs = array(np.int64)
+    tickets: Longs = array(np.int64, 2)
+    of_level: Bools = array(bool)
+    of_node: Bools = array(bool)
+    is_above: Bools = array(bool)
 
     def __init__(
-        self,
-        params: Params,
-        n_features: int,
-        weights: Floats | None,
-        iteration: int,
-        trees: Sequence[int],
+        self, batch: Batch, params: Params, weights: Floats | None, most_trees: int
     ) -> None:
-        self._params, self._n_features, self._weights = params, n_features, weights
-        self._iteration, self._trees = iteration, trees
-        self._of_level: dict[tuple[int, int], Longs] = {}
-        self._groups = [set(group) for group in params.interaction_constraints]
-        fractions = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
-        self._samples = min(fractions) < 1
+        n_features = batch.nodes.cuts.n_features
+        groups = [sorted(set(group)) for group in params.interaction_constraints]
+        fractions = np.ones(max(Draw) + 1)
+        fractions[_TREE], fractions[_LEVEL] = params.colsample_bytree, params.colsample_bylevel
+        fractions[_NODE] = params.colsample_bynode
+        super().__init__(
+            batch=batch,
+            seed=params.seed,
+            fractions=fractions,
+            weights=np.maximum(np.empty(0, "f4") if weights is None else weights, np.float32(1e-6)),
+            group_starts=offsets_of(np.array([len(group) for group in groups], np.int64)),
+            group_features=np.array([feature for group in groups for feature in group], np.int64),
+            tickets=np.empty((2, n_features), np.int64),
+            **{name: np.empty(n_features, bool) for name in ("of_level", "of_node", "is_above")},
+        )
+        self.samples, self._samples_trees = fractions.min() < 1, params.colsample_bytree < 1
+        self.has_vetoes = bool(self.samples or groups)
+        batch.drawn = np.empty((most_trees * self._samples_trees, n_features), bool)
+        batch.vetoes = np.empty((len(batch.summed) * self.has_vetoes, n_features), np.uint8)
 
-    def of_tree(self, tree: int) -> Longs:
-        every = np.arange(self._n_features)
-        return self._draw(every, self._params.colsample_bytree, Draw.TREE_COLUMNS, tree, 0)
+    @staticmethod
+    def settings(params: Params) -> tuple[object, ...]:
+        """Return all that the draws and constraints depend on."""
+        shares = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
+        return params.seed, shares, params.interaction_constraints
 
-    def vetoes(self, nodes: Nodes, batch: Longs) -> Array | None:
-        """Return uint8 (nodes, features): why a feature is out. None if all are always in."""
-        if not self._samples and not self._groups:
-            return None
-        vetoes = np.full((len(batch), self._n_features), COLUMN_SAMPLE, np.uint8)
-        places = nodes.table[["tree", "depth", "path"]][batch].tolist()
-        for row, slot, (tree, depth, path) in zip(vetoes, batch, places, strict=True):
-            level = self._level(tree, depth)
-            drawn = self._draw(level, self._params.colsample_bynode, Draw.NODE_COLUMNS, tree, path)
-            if self._groups and depth:
-                row[drawn] = CONSTRAINT
-                drawn = np.intersect1d(drawn, self._companions(nodes, slot), assume_unique=True)
-            row[drawn] = ADMITTED
-        return vetoes
+    def start(self, iteration: int, trees: range) -> None:
+        if self.samples:
+            _draw_for_trees(self, iteration, trees.start, len(trees))
 
-    def _level(self, tree: int, depth: int) -> Longs:
-        if (tree, depth) not in self._of_level:
-            self._of_level[tree, depth] = self._draw(
-                self.of_tree(tree), self._params.colsample_bylevel, Draw.LEVEL_COLUMNS, tree, depth
-            )
-        return self._of_level[tree, depth]
+    def of_tree(self, tree: int) -> Ints:
+        if self._samples_trees:
+            return np.flatnonzero(self.batch.drawn[tree]).astype(np.int32)
+        return np.arange(len(self.of_level), dtype=np.int32)
 
-    def _companions(self, nodes: Nodes, slot: int) -> list[int]:
-        """The features above a node, and every group that holds them all."""
-        above = set()
-        while (slot := nodes.table["parent"][slot]) >= 0:
-            above.add(int(nodes.splits["feature"][slot]))
-        return list(above.union(*[group for group in self._groups if above <= group]))
 
-    def _draw(self, features: Longs, fraction: float, draw: Draw, tree: int, place: int) -> Longs:
-        if fraction >= 1:
-            return features
-        count = max(1, int(np.float32(fraction) * np.float32(len(features))))
-        key = hash_of(self._params.seed, draw, self._iteration, self._trees[tree], place)
-        tickets = uniform_of(key, features)
-        if self._weights is not None:
-            # Efraimidis and Spirakis: the largest log(u) / weight are a weighted sample.
-            weights = np.maximum(self._weights[features], np.float32(1e-6))
-            tickets = portable_math.log(tickets) / weights
-        return np.sort(features[np.argsort(-tickets, kind="stable")[:count]])
+@subroutine
+def _thin(columns: Columns, chosen: Bools, draw: int, tree: int, place: np.uint64) -> None:
+    """Keep a share of the `chosen` features: those with the highest tickets, and the first."""
+    if columns.fractions[draw] >= 1:
+        return
+    key = draw_key(columns.seed, draw, columns.iteration, columns.first_tree + tree)
+    key = combine(0, combine(key, place))
+    tickets, ranked, n_chosen = columns.tickets[0], columns.tickets[1], 0
+    for feature in range(len(chosen)):
+        if chosen[feature]:
+            ticket = to_uniform(combine(key, feature))
+            if len(columns.weights):
+                # Efraimidis and Spirakis: the largest log(u) / weight are a weighted sample.
+                ticket = scalar_log(ticket) / columns.weights[feature]
+            bits = bits_of_double(ticket)
+            tickets[feature] = ranked[n_chosen] = bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+            n_chosen += 1
+    n_tied = max(1, int(np.float32(columns.fractions[draw]) * np.float32(n_chosen)))
+    lowest = nth_largest(ranked[:n_chosen], n_tied)
+    for i in range(n_chosen):
+        n_tied -= ranked[i] > lowest
+    for feature in range(len(chosen)):
+        if chosen[feature] and tickets[feature] <= lowest:
+            chosen[feature] = tickets[feature] == lowest and n_tied > 0
+            n_tied -= chosen[feature]
+
+
+@step
+def _draw_for_trees(columns: Columns, iteration: int, first_tree: int, n_trees: int) -> int:
+    columns.iteration, columns.first_tree = iteration, first_tree
+    for tree in range(min(n_trees, len(columns.batch.drawn))):
+        drawn = columns.batch.drawn[tree]
+        for feature in range(len(drawn)):
+            drawn[feature] = True
+        _thin(columns, drawn, _TREE, tree, np.uint64(0))
+    return 0
+
+
+@inline
+def _constrain(columns: Columns, slot: int, vetoes: Array) -> None:
+    """Allow only the features above a node, and those of every group that holds them all."""
+    nodes, is_above, n_above = columns.batch.nodes, columns.is_above, 0
+    for feature in range(len(vetoes)):
+        is_above[feature] = False
+    for _ in range(nodes.table[slot].depth):
+        slot = nodes.table[slot].parent
+        n_above += not is_above[nodes.splits[slot].feature]
+        is_above[nodes.splits[slot].feature] = True
+    for feature in range(len(vetoes)):
+        if vetoes[feature] == ADMITTED and not is_above[feature]:
+            vetoes[feature] = CONSTRAINT
+    for group in range(len(columns.group_starts) - 1):
+        members = columns.group_features[
+            columns.group_starts[group] : columns.group_starts[group + 1]
+        ]
+        n_held = 0
+        for feature in members:
+            n_held += is_above[feature]
+        for feature in members:
+            if n_held == n_above and vetoes[feature] == CONSTRAINT:
+                vetoes[feature] = ADMITTED
+
+
+@step
+def write_vetoes(columns: Columns) -> int:
+    batch, of_level, of_node = columns.batch, columns.of_level, columns.of_node
+    level = (-1, -1)
+    for slot in range(batch.first, batch.stop):
+        node, vetoes = batch.nodes.table[slot], batch.vetoes[slot - batch.first]
+        if level != (node.tree, node.depth):
+            level = (node.tree, node.depth)
+            for feature in range(len(vetoes)):
+                of_level[feature] = batch.drawn[node.tree, feature] if len(batch.drawn) else True
+            _thin(columns, of_level, _LEVEL, node.tree, np.uint64(node.depth))
+        for feature in range(len(vetoes)):
+            of_node[feature] = of_level[feature]
+        _thin(columns, of_node, _NODE, node.tree, node.path)
+        for feature in range(len(vetoes)):
+            vetoes[feature] = ADMITTED if of_node[feature] else COLUMN_SAMPLE
+        if node.depth and len(columns.group_starts) > 1:
+            _constrain(columns, slot, vetoes)
+    return 0

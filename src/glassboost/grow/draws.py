@@ -1,6 +1,10 @@
 """What the tree builder draws random numbers for. Each purpose has a stream of its own."""
 
 from enum import IntEnum
+from typing import Any
+
+from glassboost.foundation.hashing import combine
+from glassboost.foundation.kernel import inline
 
 
 class Draw(IntEnum):
@@ -10,3 +14,9 @@ class Draw(IntEnum):
     TREE_COLUMNS = 2
     LEVEL_COLUMNS = 3
     NODE_COLUMNS = 4
+
+
+@inline
+def draw_key(seed: int, draw: int, iteration: int, tree: int) -> Any:
+    """Return what `hash_of` does for these four."""
+    return combine(combine(combine(combine(0, seed), draw), iteration), tree)

@@ -11,12 +11,12 @@ import numpy as np
 
 from glassboost.data.blocks import offsets_of
 from glassboost.data.cuts import Cuts
-from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Longs, Records
+from glassboost.foundation.arrays import Bools, Doubles, Floats, Longs, Records
 from glassboost.foundation.kernel import inline, kernel
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend
-from glassboost.grow.grown_trees import GrownTrees
-from glassboost.grow.nodes import LEFT, MISSING, Candidates, Nodes
+from glassboost.grow.grown_trees import GrownTrees, number_nodes
+from glassboost.grow.nodes import LEFT, MISSING, Nodes
 from glassboost.grow.rules import (
     ADMITTED,
     UNKNOWN,
@@ -50,13 +50,9 @@ class ForcedSplits:
         )
         self._bin = cuts.n_cuts_up_to(self._feature, thresholds) - 1
 
-    def left_ids(self, nodes: Nodes, slots: Longs) -> Array:
-        return self._left[self._places(nodes, slots)]
-
-    def replace_choices(
-        self, nodes: Nodes, batch: Longs, candidates: Candidates, backend: Backend
-    ) -> None:
-        """Replace each node's choice, and its feature's candidate, by what the model did."""
+    def replace_choices(self, backend: Backend) -> None:
+        """Replace each evaluated node's choice, and its candidate, by what the model did."""
+        nodes, batch = backend.batch.nodes, backend.batch.evaluated
         places, splits = self._places(nodes, batch), nodes.splits
         is_split = self._left[places] >= 0
         stopped = batch[~is_split & (splits["verdict"][batch] == ADMITTED)]
@@ -68,30 +64,33 @@ class ForcedSplits:
         features = splits["feature"][slots] = self._feature[places]
         splits["bin"][slots], splits["verdict"][slots] = self._bin[places], ADMITTED
         splits["default_left"][slots] = self._default_left[places]
+        nodes.table["left_id"][slots] = self._left[places]
+        candidates = backend.batch.candidates
         for at in np.flatnonzero(self._cuts.is_categorical[features]).tolist():
             slot, feature, tree = int(slots[at]), features[at], nodes.table["tree"][slots[at]]
             codes = self.trees[tree].categories[places[at] - self._starts[tree]]
             codes = codes[codes < self._cuts.offsets[feature + 1] - self._cuts.offsets[feature]]
             nodes.set_right_codes(slot, codes)
-            candidates.orders[indices[at], candidates.order_offsets[feature] :][: len(codes)] = (
-                codes
-            )
+            start = candidates.order_offsets[feature]
+            candidates.orders[indices[at], start : start + len(codes)] = codes
         _measure(
-            backend.read_histograms(nodes.table["buffer"][slots]), nodes.routes(slots), slots,
+            backend.read_histograms(slots), nodes.routes(slots), slots,
             nodes.table, nodes.scales, self._cuts.slot_offsets, self._rules,
             splits, nodes.split_sums,
         )  # fmt: skip
-        candidates.splits[indices, candidates.column(features)] = splits[slots]
-        candidates.sums[indices, candidates.column(features)] = nodes.split_sums[slots]
+        candidates.splits[indices, features] = splits[slots]
+        candidates.sums[indices, features] = nodes.split_sums[slots]
 
-    def restore_stump_steps(self, grown: GrownTrees, eta: np.float32) -> None:
+    def restore_stump_steps(self, grown: GrownTrees) -> None:
         """Some trainers give a root its step even if it is lighter than `min_child_weight`."""
         stumps = grown.starts[:-1][np.diff(grown.starts) == 1]
         stepped = stumps[self.values()[stumps].any(axis=1) & ~grown.values[stumps].any(axis=1)]
         if len(stepped):
-            unlimited = self._rules._replace(min_child_weight=0.0)
-            grown.weights[stepped] = grown.nodes.weights(grown.slots[stepped], unlimited)
-            grown.values[stepped] = grown.weights[stepped] * eta
+            rules, weights, values = grown.nodes.rules, grown.weights.copy(), grown.values.copy()
+            grown.nodes.rules = rules._replace(min_child_weight=0.0)
+            number_nodes(grown)
+            weights[stepped], values[stepped] = grown.weights[stepped], grown.values[stepped]
+            grown.nodes.rules, grown.weights[:], grown.values[:] = rules, weights, values
 
     def values(self) -> Floats:
         """Return the model's leaf values, (nodes, tree outputs)."""

@@ -1,106 +1,123 @@
 """Grown nodes, put in the order of their ids and given their values."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from glassboost.foundation.arrays import Doubles, Floats, Longs, Records
-from glassboost.foundation.errors import GlassboostError
-from glassboost.grow.nodes import Nodes
-from glassboost.grow.rules import Rules
-from glassboost.model.tree import Tree
+from glassboost.foundation.structs import Struct, array, step
+from glassboost.grow.nodes import Nodes, id_of
+from glassboost.grow.rules import free_weight
 
 
-@dataclass(eq=False)
-class GrownTrees:
-    """The kept nodes of a group of trees: tree after tree, and by id within each.
+class Measured(NamedTuple):
+    """A copy of the properties of `GrownTrees` that have these names."""
 
-    starts : (trees + 1,), where each tree starts in the other arrays
-    weights, values : (nodes, tree outputs), before and after `eta`
-    """
-
-    nodes: Nodes
-    slots: Longs
-    starts: Longs
+    table: Records
+    splits: Records
+    sums: Doubles
+    scales: Doubles
     weights: Floats
     values: Floats
 
-    @classmethod
-    def of(cls, nodes: Nodes, rules: Rules, eta: np.float32) -> "GrownTrees":
-        ids = nodes.ids(np.arange(nodes.size))
-        kept = np.flatnonzero(ids >= 0)
-        trees = nodes.table["tree"][kept]
-        starts = np.zeros(nodes.n_trees + 1, np.int64)
-        np.cumsum(np.bincount(trees), out=starts[1:])
-        slots = np.empty_like(kept)
-        slots[starts[trees] + ids[kept]] = kept
 
-        exact = nodes.weights(slots, rules)
-        with np.errstate(over="ignore"):  # `trees` refuses an infinite leaf.
-            weights = exact.astype(np.float32)
-            values = weights * eta
-            if exact.shape[1] > 1:  # XGBoost rounds only once in the children of a vector tree.
-                below_root = slots >= nodes.n_trees
-                values[below_root] = exact[below_root] * eta
-        return cls(nodes, slots, starts, weights, values)
+class GrownTrees(Struct):
+    """The kept nodes of a group of trees: tree after tree, and by id within each.
 
-    @cached_property
+    The fields have room to spare, and the next group overwrites them. The properties cut them to
+    the `size` nodes.
+
+    starts : (trees + 1,), where each tree starts in the other arrays
+    weights, values : (nodes, tree outputs), before and after `eta`
+    outputs : (trees,), the first of the model's outputs that each tree adds to
+    """
+
+    nodes: Nodes
+    size: int
+    eta: float
+    outputs: Longs = array(np.int64)
+    tree_starts: Longs = array(np.int64)
+    node_slots: Longs = array(np.int64)
+    node_weights: Floats = array(np.float32, 2)
+    node_values: Floats = array(np.float32, 2)
+
+    def __init__(self, nodes: Nodes, most_trees: int) -> None:
+        super().__init__(nodes=nodes, tree_starts=np.empty(most_trees + 1, np.int64))
+
+    def reserve(self, n_slots: int) -> None:
+        self.node_slots = np.empty(n_slots, np.int64)
+        shape = (2, n_slots, self.nodes.sums.shape[1])
+        self.node_weights, self.node_values = np.empty(shape, np.float32)
+
+    @property
+    def starts(self) -> Longs:
+        return self.tree_starts[: self.nodes.n_trees + 1]
+
+    @property
+    def slots(self) -> Longs:
+        return self.node_slots[: self.size]
+
+    @property
+    def weights(self) -> Floats:
+        return self.node_weights[: self.size]
+
+    @property
+    def values(self) -> Floats:
+        return self.node_values[: self.size]
+
+    @property
     def table(self) -> Records:
-        return self.nodes.table[self.slots]
+        return self.nodes.table.take(self.slots)
 
-    @cached_property
+    @property
     def splits(self) -> Records:
-        return self.nodes.splits[self.slots]
+        return self.nodes.splits.take(self.slots)
 
-    @cached_property
+    @property
     def scales(self) -> Doubles:
-        return self.nodes.scales[self.table["tree"]]
+        return self.nodes.scales[self.nodes.table["tree"][self.slots]]
 
-    @cached_property
+    @property
     def sums(self) -> Doubles:
         return self.nodes.sums[self.slots] / self.scales
 
     def span(self, tree: int) -> slice:
-        return slice(self.starts[tree], self.starts[tree + 1])
+        return slice(self.tree_starts[tree], self.tree_starts[tree + 1])
 
     def leaves(self, span: slice = slice(None)) -> Longs:
         """Return the leaves' places within `span`, which for one tree's span are their ids."""
-        return np.flatnonzero(self.table["left_id"][span] < 0)
+        return np.flatnonzero(self.nodes.table["left_id"][self.slots[span]] < 0)
 
-    def trees(self, eta: np.float32) -> list[Tree]:
-        is_split = self.table["left_id"] >= 0
-        if not np.isfinite(self.values[~is_split]).all():  # No model file could hold it.
-            raise GlassboostError(
-                "A new leaf's value is too large for float32. The margins have exploded: lower "
-                "`eta`, set `max_delta_step`, or rescale the labels and weights."
-            )
-        splits = np.zeros_like(self.splits)
-        splits[is_split] = self.splits[is_split]
-        left = self.table["left_id"].astype(np.int32)
-        # XGBoost's `base_weights` hold `eta` at a leaf, unless that is a scalar tree's root.
-        is_scalar_root = (self.table["parent"] < 0) & (self.weights.shape[1] == 1)
-        arrays: dict[str, Any] = {
-            "left": left,
-            "right": left + is_split,
-            "feature": splits["feature"].copy(),
-            "threshold": np.where(is_split, self.nodes.thresholds_of(splits), 0),
-            "default_left": splits["default_left"].copy(),
-            "gain": splits["gain"].copy(),
-            "value": np.where(is_split[:, None], 0, self.values),
-            "base_weight": np.where(
-                (is_split | is_scalar_root)[:, None], self.weights, self.weights * eta
-            ),
-            # Added in order: NumPy's own sum has another order on another CPU.
-            "cover": np.cumsum(self.sums[:, :, 1], axis=1)[:, -1].astype(np.float32),
-        }
-        is_categorical = is_split & self.nodes.cuts.is_categorical[splits["feature"]]
-        trees = []
-        for span in map(self.span, range(self.nodes.n_trees)):
-            categories = {
-                node: self.nodes.right_codes(self.slots[span.start + node])
-                for node in np.flatnonzero(is_categorical[span]).tolist()
-            }
-            trees.append(Tree(**{k: v[span] for k, v in arrays.items()}, categories=categories))
-        return trees
+    def measured(self) -> Measured:
+        return Measured(*(getattr(self, name).copy() for name in Measured._fields))
+
+
+@step
+def number_nodes(grown: GrownTrees) -> int:
+    nodes, starts = grown.nodes, grown.tree_starts
+    for tree in range(nodes.n_trees + 1):
+        starts[tree] = 0
+    for slot in range(nodes.size):
+        starts[nodes.table[slot].tree + 1] += id_of(nodes, slot) >= 0
+    for tree in range(nodes.n_trees):
+        starts[tree + 1] += starts[tree]
+    grown.size = starts[nodes.n_trees]
+
+    rules, n_outputs = nodes.rules, nodes.sums.shape[1]
+    for slot in range(nodes.size):
+        node, node_id = nodes.table[slot], id_of(nodes, slot)
+        if node_id < 0:
+            continue
+        at = starts[node.tree] + node_id
+        grown.node_slots[at] = slot
+        for output in range(n_outputs):
+            grad = nodes.sums[slot, output, 0] / nodes.scales[node.tree, output, 0]
+            hess = nodes.sums[slot, output, 1] / nodes.scales[node.tree, output, 1]
+            weight = free_weight(grad, hess, rules.min_child_weight, rules)
+            weight = min(max(weight, node.lower), node.upper)
+            grown.node_weights[at, output] = weight
+            if n_outputs > 1 and node_id:  # XGBoost rounds only once in a vector tree's children.
+                grown.node_values[at, output] = weight * grown.eta
+            else:
+                grown.node_values[at, output] = np.float32(weight) * np.float32(grown.eta)
+    return 0

@@ -1,29 +1,46 @@
 """The `hist` tree builder: one round's trees, from histograms of its gradients."""
 
-from dataclasses import replace
-from functools import cache
+from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.schema import Schema
-from glassboost.foundation.arrays import Bools, Doubles, Floats, Ints
+from glassboost.foundation.arrays import Bools, Doubles, Floats, Longs
 from glassboost.foundation.collective import Collective
-from glassboost.grow.backend import Processor
+from glassboost.foundation.params import Params
+from glassboost.grow.backend import Gradients, Processor
 from glassboost.grow.builder import BuiltRound, Refit, RoundInputs
-from glassboost.grow.columns import Columns
 from glassboost.grow.forced_splits import ForcedSplits, without_sampling
+from glassboost.grow.gain_scale import GainScale
 from glassboost.grow.grown_trees import GrownTrees
-from glassboost.grow.loop import Growth, batch_limit
-from glassboost.grow.probes import Probes, follows_nodes
+from glassboost.grow.loop import EVERY_DEPTH, Attention, Growth
+from glassboost.grow.probes import Probes, attention_of
 from glassboost.grow.records import node_records
 from glassboost.grow.rules import Rules
 from glassboost.grow.sampling import RowSampler
+from glassboost.grow.tree_store import TreeStore
 
-# Trees grow side by side while they hold no more rows than this together. That shares Python's
-# cost for a batch among them, which matters only while their kernels are short.
+# Trees grow side by side while they hold no more rows than this together. That gives each step
+# more to share among threads, and shares the cost of a message or a launch among the trees.
 _ROWS_SIDE_BY_SIDE = 2**20
+_UNWATCHED = Attention()
+
+
+class _Group(NamedTuple):
+    """Trees that grow side by side.
+
+    trees : their numbers within the round
+    outputs : (trees,), the first of the model's outputs that each adds to
+    planes : (trees, tree outputs), all of those outputs
+    """
+
+    trees: range
+    outputs: Longs
+    planes: Longs
+    rules: Rules
 
 
 class HistBuilder:
@@ -46,106 +63,126 @@ class HistBuilder:
     ) -> None:
         self.binned, self._schema = binned, schema
         self._feature_weights, self._n_tree_outputs = feature_weights, n_tree_outputs
-        self._collective, self._rules_version = collective, rules_version
+        self._rules_version = rules_version
         self._sampler = RowSampler(binned.n_rows, processor, collective)
         self._backend = processor.backend(binned, n_tree_outputs, n_outputs)
         most_rows = int(collective.allreduce(np.array([binned.n_rows]), "max")[0])
         # Wide levels of many trees would crowd each other's histograms out of the buffers.
-        room = min(_ROWS_SIDE_BY_SIDE // max(most_rows, 1), batch_limit(self._backend) // 32)
+        room = min(_ROWS_SIDE_BY_SIDE // max(most_rows, 1), len(self._backend.batch.parents) // 32)
         self._side_by_side = max(1, room)
+        self._growth = Growth(self._backend, collective, self._side_by_side, rules_version > 1)
+        self._store = TreeStore(self._growth.grown)
+        self._planned_for: tuple[object, ...] = ()
 
     def build(self, inputs: RoundInputs) -> BuiltRound:
-        if inputs.forced:
-            inputs = replace(inputs, params=without_sampling(inputs.params))
-        floors = inputs.gain_scale.floors
-        if self._n_tree_outputs > 1:
-            floors = floors.max(keepdims=True)
+        is_forced, attention = inputs.forced is not None, _UNWATCHED
+        if inputs.dispatcher:
+            draws = not is_forced and _samples_columns(inputs.params)
+            attention = attention_of(inputs.dispatcher, inputs.iteration, draws)
+        # An observer of nodes sees them tree after tree.
+        plan = (inputs.params, inputs.gain_scale, is_forced, attention.inspects)
+        if plan != self._planned_for:
+            self._plan(*plan)
+            self._planned_for = plan
+        if is_forced:
+            attention = attention._replace(explained_depth=EVERY_DEPTH, inspects=True)
+        elif inputs.explain_roots and not attention.explained_depth:
+            attention = attention._replace(explained_depth=1)
+        self._growth.attend(attention)
+
         # Forced trees do not depend on the sums, so those may as well be exact.
-        refine = self._rules_version > 1 or inputs.forced is not None
+        refine = self._rules_version > 1 or is_forced
         scales = self._sampler.scales(inputs.pairs, inputs.iteration, refine)
-        step = 1 if follows_nodes(inputs.dispatcher, inputs.iteration) else self._side_by_side
-        groups, stop = [], 0
+        built = BuiltRound([], [], [], [])
+        for group in self._groups:
+            self._grow_group(inputs, group, scales, built)
+        return built
+
+    def _plan(self, params: Params, scale: GainScale, is_forced: bool, one_by_one: bool) -> None:
+        self._params = params = without_sampling(params) if is_forced else params
+        self._growth.configure(params, self._feature_weights, is_forced)
+        floors = scale.floors.max(keepdims=True) if self._n_tree_outputs > 1 else scale.floors
+        self._groups, stop, step = [], 0, 1 if one_by_one else self._side_by_side
         for floor, alike in groupby(floors.tolist()):
-            start, stop = stop, stop + len(list(alike)) * inputs.params.num_parallel_tree
-            rules = Rules.of(inputs.params, floor)
+            start, stop = stop, stop + len(list(alike)) * params.num_parallel_tree
+            rules = Rules.of(params, floor)
             for first in range(start, stop, step):
                 trees = range(first, min(first + step, stop))
-                groups.append(self._grow_group(inputs, trees, scales, rules))
-        return BuiltRound.joined(groups)
+                outputs = np.arange(trees.start, trees.stop) // params.num_parallel_tree
+                planes = outputs[:, None] + np.arange(self._n_tree_outputs)
+                self._groups.append(_Group(trees, outputs, planes, rules))
 
     def _grow_group(
-        self, inputs: RoundInputs, trees: range, scales: Doubles, rules: Rules
-    ) -> BuiltRound:
-        params, iteration, cuts = inputs.params, inputs.iteration, self.binned.cuts
-        forced = None
-        if inputs.forced:
-            forced = ForcedSplits(inputs.forced.trees[trees.start : trees.stop], cuts, params)
-        outputs = np.array(trees) // params.num_parallel_tree
+        self, inputs: RoundInputs, group: _Group, scales: Doubles, built: BuiltRound
+    ) -> None:
+        """Add the group's trees to `built`, and their leaves to the margin."""
+        params, iteration, trees = self._params, inputs.iteration, group.trees
+        growth, backend = self._growth, self._backend
+        gradients = Gradients(inputs.pairs, group.outputs, scales.take(group.planes, 0), None)
         gradients = self._sampler.sample(
-            inputs.pairs, scales, outputs, self._n_tree_outputs, params, iteration, trees,
-            refine=self._rules_version > 1,
-        )  # fmt: skip
-        if self._n_tree_outputs > 1:
-            gradients = replace(gradients, factors=inputs.gain_scale.factors)
-        columns = Columns(params, cuts.n_features, self._feature_weights, iteration, trees)
-        probes = Probes(
-            inputs.dispatcher, params, self._schema, iteration, trees, inputs.explain_roots
+            gradients, params, iteration, trees, self._rules_version > 1
         )
-        masks = cache(lambda: np.asarray(gradients.fitted))
+        if self._n_tree_outputs > 1:
+            gradients = gradients._replace(factors=inputs.gain_scale.factors)
+        growth.nodes.rules, growth.grown.outputs = group.rules, group.outputs
+        growth.columns.start(iteration, trees)
+        forced = probes = None
+        if inputs.forced:
+            own = inputs.forced.trees[trees.start : trees.stop]
+            forced = ForcedSplits(own, self.binned.cuts, params)
+        if inputs.dispatcher:
+            probes = Probes(
+                inputs.dispatcher, params, self._schema, iteration, trees, growth, backend
+            )
+            probes.tree_begins(0, partial(self._fitted, gradients))
 
-        def fitted(tree: int) -> Bools:
-            return np.ones(self.binned.n_rows, bool) if gradients.fitted is None else masks()[tree]
+        def inspect() -> None:
+            if forced:
+                forced.replace_choices(backend)
+            if probes:
+                probes.batch_evaluated()
 
-        probes.tree_begins(0, fitted, columns)
-        growth = Growth(
-            self._backend, self._collective, params, rules, cuts, gradients, columns, probes,
-            forced, is_open_ended=self._rules_version > 1,
-        )  # fmt: skip
-        eta = np.float32(params.eta) / np.float32(params.num_parallel_tree)
-        grown = GrownTrees.of(growth.run(), rules, eta)
+        grown = growth.run(gradients, inspect)
         if inputs.refit:
-            for tree, output in enumerate(outputs.tolist()):
-                self._refit(grown, tree, output, fitted(tree), inputs.refit, eta)
-
+            self._refit(grown, gradients, inputs.refit)
         if forced:
             if inputs.forced and inputs.forced.steps_light_roots:
-                forced.restore_stump_steps(grown, eta)
-            new_trees, measured, added = forced.trees, [grown], forced.weighted_values()
-            grown = replace(grown, values=forced.values())
+                forced.restore_stump_steps(grown)
+            built.trees.extend(forced.trees)
+            built.measured.append(grown.measured())
+            grown.values[:] = forced.weighted_values()
+            backend.add_leaves(grown, inputs.margin)
+            grown.values[:] = forced.values()
         else:
-            new_trees, measured, added = grown.trees(eta), [], grown.values
-        leaves = grown.leaves()
-        self._backend.add_leaves(
-            grown.nodes, grown.slots[leaves], added[leaves], outputs, inputs.margin
-        )
-        if inputs.dispatcher:
-            tree_ends = probes.finisher(grown, lambda tree: self._positions(grown, tree))
+            built.trees.extend(self._store.trees(len(trees)))
+            backend.add_leaves(grown, inputs.margin)
+        built.outputs.extend(group.outputs.tolist())
+        if probes:
+            tree_ends = probes.finisher(grown)
             for tree in range(len(trees)):
                 if tree:  # Late, so that each tree's events stay together.
-                    probes.tree_begins(tree, fitted, columns)
+                    probes.tree_begins(tree, partial(self._fitted, gradients))
                 tree_ends(tree)
-        are_stumps = inputs.explain_roots and len(grown.slots) == len(trees)
-        roots = list(node_records(grown, params, self._schema)) if are_stumps else []
-        return BuiltRound(new_trees, outputs.tolist(), roots, measured)
+        if inputs.explain_roots and grown.size == len(trees):
+            built.unsplit_roots.extend(node_records(grown, params, self._schema))
 
-    def _positions(self, grown: GrownTrees, tree: int) -> Ints:
-        span = grown.span(tree)
-        ids = grown.leaves(span)
-        return self._backend.positions(tree, grown.slots[span][ids], ids.astype(np.int32))
+    def _fitted(self, gradients: Gradients, tree: int) -> Bools:
+        if gradients.fitted is None:
+            return np.ones(self.binned.n_rows, bool)
+        return np.asarray(gradients.fitted)[tree]
 
-    def _refit(
-        self,
-        grown: GrownTrees,
-        tree: int,
-        output: int,
-        fitted: Bools,
-        refit: Refit,
-        eta: np.float32,
-    ) -> None:
-        span, positions = grown.span(tree), self._positions(grown, tree)
-        table, values = grown.table[span], grown.values[span]
-        for column in range(self._n_tree_outputs):
-            weights = refit(output + column, positions, fitted, len(table))
-            # Without the clip, a refitted model would break its monotone constraints.
-            refitted = np.clip(weights, table["lower"], table["upper"]) * eta
-            values[:, column] = np.where(np.isnan(weights), values[:, column], refitted)
+    def _refit(self, grown: GrownTrees, gradients: Gradients, refit: Refit) -> None:
+        for tree, output in enumerate(grown.outputs.tolist()):
+            span, positions = grown.span(tree), self._backend.positions(grown, tree)
+            table, values = grown.nodes.table.take(grown.slots[span]), grown.values[span]
+            for column in range(self._n_tree_outputs):
+                weights = refit(
+                    output + column, positions, self._fitted(gradients, tree), len(table)
+                )
+                # Without the clip, a refitted model would break its monotone constraints.
+                refitted = np.clip(weights, table["lower"], table["upper"]) * np.float32(grown.eta)
+                values[:, column] = np.where(np.isnan(weights), values[:, column], refitted)
+
+
+def _samples_columns(params: Params) -> bool:
+    return min(params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode) < 1

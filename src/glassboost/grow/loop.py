@@ -1,115 +1,132 @@
-"""The grow loop: a batch of nodes goes through partition, histogram, subtraction and evaluation."""
+"""Sets the compiled driver up, and does the stages that it leaves to Python."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.data.cuts import Cuts
-from glassboost.foundation.arrays import Longs
+from glassboost.foundation.arrays import Floats, Longs
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
+from glassboost.grow import driver as stages
 from glassboost.grow.backend import Backend, Gradients
 from glassboost.grow.buffers import Buffers
-from glassboost.grow.columns import Columns
-from glassboost.grow.forced_splits import ForcedSplits
-from glassboost.grow.missing_splits import keep_present_values_together
-from glassboost.grow.nodes import Nodes
-from glassboost.grow.probes import Probes
-from glassboost.grow.queue import Depthwise, make_queue
-from glassboost.grow.rules import ADMITTED, Rules
+from glassboost.grow.choice import Choice, choose_splits
+from glassboost.grow.columns import Columns, write_vetoes
+from glassboost.grow.driver import Driver, advance
+from glassboost.grow.grown_trees import GrownTrees, number_nodes
+from glassboost.grow.queue import NO_LEAF_LIMIT, SHARE_AHEAD, Queue, next_by_depth, next_by_gain
+from glassboost.grow.shortlist import N_BEST_CANDIDATES, Shortlist, note_batch
+
+EVERY_DEPTH = 2**31
 
 
-def batch_limit(backend: Backend) -> int:
-    """A batch's children take at most half of the buffers. Nodes in the queue keep the rest."""
-    return max(1, backend.n_buffers // 4)
+class Attention(NamedTuple):
+    """What is wanted of the nodes besides the trees. None of it changes them.
+
+    explained_depth : see `Batch`
+    ranks, notes_draws : see `Shortlist`
+    inspects : stop after each batch, whose nodes must then have their ids
+    """
+
+    explained_depth: int = 0
+    ranks: bool = False
+    notes_draws: bool = False
+    inspects: bool = False
 
 
 class Growth:
-    """Grows the shapes of a group of trees, side by side."""
+    """Grows the shapes of one group of trees after another. A group's trees grow side by side.
+
+    is_open_ended : see `Nodes`
+    """
 
     def __init__(
-        self,
-        backend: Backend,
-        collective: Collective,
-        params: Params,
-        rules: Rules,
-        cuts: Cuts,
-        gradients: Gradients,
-        columns: Columns,
-        probes: Probes,
-        forced: ForcedSplits | None = None,
-        is_open_ended: bool = True,
+        self, backend: Backend, collective: Collective, most_trees: int, is_open_ended: bool = True
     ) -> None:
-        self._backend, self._collective, self._params = backend, collective, params
-        self._gradients, self._columns, self._probes = gradients, columns, probes
-        self._rules = rules
-        self._monotone = np.zeros(cuts.n_features, np.int64)
-        self._monotone[: len(params.monotone_constraints)] = params.monotone_constraints
-        self.nodes = Nodes(gradients.scales, cuts, is_open_ended)
-        self._buffers = Buffers(self.nodes, backend.n_buffers)
-        self._forced = forced
-        self._queue = (
-            Depthwise(self.nodes, forced.left_ids)
-            if forced
-            else make_queue(self.nodes, params, look_ahead=not probes.follow_nodes)
+        self._backend, self._collective, self._most_trees = backend, collective, most_trees
+        self.batch, self.nodes = batch, nodes = backend.batch, backend.batch.nodes
+        nodes.is_open_ended = is_open_ended
+        nodes.thresholds = nodes.cuts.open_thresholds if is_open_ended else nodes.cuts.thresholds
+        self._choice, self._queue = Choice(batch), Queue(batch, most_trees)
+        self.grown, self.shortlist = GrownTrees(nodes, most_trees), Shortlist(self._choice)
+        self._driver = Driver(
+            batch=batch,
+            buffers=Buffers(freed=np.empty(batch.n_buffers, np.int64)),
+            codes_a_node=len(self._choice.marks) * (1 + N_BEST_CANDIDATES),
+            choose=choose_splits.on(self._choice),
+            finish=number_nodes.on(self.grown),
         )
+        self._attention: Attention | None = None
+        self._column_settings: tuple[object, ...] = ()
+        self._make_room(most_trees)
 
-    def run(self) -> Nodes:
-        self._plant_roots()
-        self._evaluate(self.nodes.roots)
-        while len(batch := self._queue.pop(batch_limit(self._backend))):
-            children = self._partition(batch)
-            if self._params.max_depth:
-                is_last = self.nodes.table["depth"][batch] + 1 == self._params.max_depth
-                self._buffers.release(batch[is_last])
-                batch, children = batch[~is_last], children[~is_last]
-            if len(batch):
-                self._sum_children(batch, children)
-                self._evaluate(children.ravel())
-        return self.nodes
+    def configure(self, params: Params, feature_weights: Floats | None, is_forced: bool) -> None:
+        driver, batch, monotone = self._driver, self.batch, self.nodes.monotone
+        batch.max_depth, monotone[:] = params.max_depth, 0
+        monotone[: len(params.monotone_constraints)] = params.monotone_constraints
+        self.grown.eta = float(np.float32(params.eta) / np.float32(params.num_parallel_tree))
+        self._queue.update(max_leaves=params.max_leaves or NO_LEAF_LIMIT, is_forced=is_forced)
+        is_by_gain = params.grow_policy == "lossguide" and not is_forced
+        driver.next_parents = (next_by_gain if is_by_gain else next_by_depth).on(self._queue)
+        settings = Columns.settings(params)
+        if settings != self._column_settings:
+            self.columns = Columns(batch, params, feature_weights, self._most_trees)
+            self._column_settings = settings
+            driver.veto = write_vetoes.on(self.columns) if self.columns.has_vetoes else None
+        steps = self._backend.configure(params, is_alone=self._collective.size == 1)
+        driver.partition, driver.sum_rows, driver.search = steps or (None, None, None)
 
-    def _plant_roots(self) -> None:
-        roots, table = self.nodes.roots, self.nodes.table
-        table["n_rows"][roots] = self._collective.allreduce(self._backend.start(self._gradients))
-        self._buffers.assign(roots, keep=roots)
-        self._sum_rows(roots)
-        self.nodes.sums[roots] = self._backend.read_totals(table["buffer"][roots])
+    def attend(self, attention: Attention) -> None:
+        if attention != self._attention:
+            self._attention = attention
+            self.batch.explained_depth = attention.explained_depth
+            self.batch.keeps_histograms = attention.inspects
+            self._queue.share_ahead = 0.0 if attention.inspects else SHARE_AHEAD
+            self.shortlist.update(ranks=attention.ranks, notes_draws=attention.notes_draws)
+            is_noted = attention.ranks or attention.notes_draws
+            self._driver.note = note_batch.on(self.shortlist) if is_noted else None
 
-    def _partition(self, batch: Longs) -> Longs:
-        children = self.nodes.open(batch, self._rules, self._monotone)
-        counts = self._backend.partition(self.nodes, batch, self.nodes.routes(batch))
-        self.nodes.table["n_rows"][children] = self._collective.allreduce(counts)
-        return children
-
-    def _sum_children(self, parents: Longs, children: Longs) -> None:
-        """Sum the smaller child's rows. The sibling's histogram is the parent's minus that."""
-        buffers, counts = self.nodes.table["buffer"], self.nodes.table["n_rows"][children]
-        right_is_smaller = counts[:, 1] < counts[:, 0]
-        smaller, larger = children[:, 0] + right_is_smaller, children[:, 1] - right_is_smaller
-        inherits = buffers[parents] >= 0
-        self._buffers.hand_down(parents, larger)
-        summed = np.concatenate([smaller, larger[~inherits]])
-        self._buffers.assign(summed, keep=larger)
-        self._sum_rows(summed)
-        self._backend.subtract(buffers[larger[inherits]], buffers[smaller[inherits]])
-
-    def _sum_rows(self, batch: Longs) -> None:
-        self._backend.build_histograms(self.nodes, batch)
+    def run(self, gradients: Gradients, inspect: Callable[[], None] | None = None) -> GrownTrees:
+        """inspect : is called when a batch has been evaluated, if the attention asks for that"""
+        backend, batch, nodes, driver = self._backend, self.batch, self.nodes, self._driver
+        nodes.scales, nodes.n_trees = gradients.scales, len(gradients.planes)
+        backend.start(gradients)
         if self._collective.size > 1:
-            buffers = self.nodes.table["buffer"][batch]
-            local = self._backend.read_histograms(buffers)
-            self._backend.write_histograms(buffers, self._collective.allreduce(local))
+            self._count_all_rows(nodes.roots)
+        stage = advance(driver, stages.PLANT)
+        while stage != stages.FINISHED:
+            if stage == stages.MAKE_ROOM:
+                self._make_room(2 * batch.n_parents)
+            elif stage == stages.PARTITION:
+                backend.partition()
+                self._count_all_rows(np.arange(batch.first, nodes.size))
+            elif stage == stages.SUM:
+                self._sum_rows()
+            elif stage == stages.SEARCH:
+                backend.evaluate()
+            elif inspect:
+                inspect()
+            stage = advance(driver, stage + 1)
+        return self.grown
 
-    def _evaluate(self, batch: Longs) -> None:
-        vetoes = self._columns.vetoes(self.nodes, batch)
-        explain = self._probes.want_refusals(self.nodes, batch)
-        candidates = self._backend.evaluate(
-            self.nodes, batch, self._rules, self._monotone, vetoes, explain
-        )
-        if self.nodes.is_open_ended:
-            keep_present_values_together(self.nodes, batch, candidates)
-        self.nodes.choose(batch, candidates)
-        if self._forced:
-            self._forced.replace_choices(self.nodes, batch, candidates, self._backend)
-        self._probes.evaluated(self.nodes, batch, candidates, self._backend)
-        admitted = self.nodes.splits["verdict"][batch] == ADMITTED
-        self._buffers.release(batch[~admitted])
-        self._queue.push(batch[admitted])
+    def _count_all_rows(self, slots: Longs) -> None:
+        n_rows = self.nodes.table["n_rows"]
+        n_rows[slots] = self._collective.allreduce(n_rows[slots])
+
+    def _sum_rows(self) -> None:
+        self._backend.build_histograms()
+        if self._collective.size > 1:
+            histograms = self._collective.allreduce(self._backend.read_summed())
+            self._backend.write_summed(histograms)
+            if self.batch.first == 0:
+                self.nodes.sums[: len(histograms)] = histograms[:, :, -1]
+
+    def _make_room(self, n_new: int) -> None:
+        nodes = self.nodes
+        # The next group's roots are evaluated before the driver looks at the room.
+        nodes.reserve_codes((n_new + self._most_trees) * self._driver.codes_a_node)
+        if nodes.size + n_new > len(nodes.table):
+            n_slots = max(2 * (nodes.size + n_new), 128 * self._most_trees)
+            for holder in (nodes, self._queue, self.grown, self.shortlist, self._backend):
+                holder.reserve(n_slots)

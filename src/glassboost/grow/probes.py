@@ -1,6 +1,5 @@
 """The points at which growing trees can be watched. Each does nothing unless someone wants it."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
@@ -8,21 +7,27 @@ import numpy as np
 
 from glassboost.data.schema import Schema
 from glassboost.events import CANDIDATE, Dispatcher
-from glassboost.foundation.arrays import Bools, Doubles, Ints, Longs, Records
+from glassboost.foundation.arrays import Bools, Doubles, Longs, Records
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend
-from glassboost.grow.columns import Columns
 from glassboost.grow.grown_trees import GrownTrees
-from glassboost.grow.nodes import LEFT, Candidates, Nodes
+from glassboost.grow.loop import EVERY_DEPTH, Attention, Growth
+from glassboost.grow.nodes import LEFT
 from glassboost.grow.records import candidate_records, node_records
-from glassboost.grow.rules import COLUMN_SAMPLE
-from glassboost.grow.shortlist import Shortlist
+
+_OF_EVALUATION = ("histogram", "split_candidates")
 
 
-def follows_nodes(dispatcher: Dispatcher, iteration: int) -> bool:
-    """Whether nodes must be evaluated tree after tree, and only once they have their ids."""
-    return dispatcher.wants("histogram", iteration) or dispatcher.wants(
-        "split_candidates", iteration
+def attention_of(dispatcher: Dispatcher, iteration: int, samples_columns: bool) -> Attention:
+    """Return what the listeners need of the driver in one round."""
+    wants = partial(dispatcher.wants, iteration=iteration)
+    ranks, wants_candidates = wants("best_candidates"), wants("split_candidates")
+    wants_nodes = wants("tree") or wants("node")
+    return Attention(
+        EVERY_DEPTH if ranks or wants_nodes or wants_candidates else 0,
+        ranks,
+        notes_draws=wants_nodes and samples_columns,
+        inspects=wants_candidates or wants("histogram"),
     )
 
 
@@ -36,53 +41,29 @@ class Probes:
         schema: Schema,
         iteration: int,
         trees: Sequence[int],
-        explain_roots: bool,
+        growth: Growth,
+        backend: Backend,
     ) -> None:
         self._dispatcher, self._params, self._schema = dispatcher, params, schema
-        self._iteration, self._trees, self._explain_roots = iteration, trees, explain_roots
-        self.follow_nodes = follows_nodes(dispatcher, iteration)
-        self._ranks = dispatcher.wants("best_candidates", iteration)
-        self._explains_all = self._ranks or dispatcher.wants("tree", iteration)
-        self._shortlist = Shortlist()
-        shares = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
-        self._notes_draws = min(shares) < 1 and any(
-            dispatcher.wants(keyword, iteration) for keyword in ("node", "tree")
-        )
-        self._undrawn: dict[int, tuple[int, int]] = {}
+        self._iteration, self._trees = iteration, trees
+        self._growth, self._backend = growth, backend
 
-    def want_refusals(self, nodes: Nodes, batch: Longs) -> bool:
-        if self._explains_all or (self._explain_roots and batch[0] < nodes.n_trees):
-            return True
-        return bool(self._dispatcher) and any(
-            self._dispatcher.wants(keyword, self._iteration, depth)
-            for depth in set(nodes.table["depth"][batch].tolist())
-            for keyword in ("node", "split_candidates")
-        )
-
-    def tree_begins(self, tree: int, fitted: Callable[[int], Bools], columns: Columns) -> None:
+    def tree_begins(self, tree: int, fitted: Callable[[int], Bools]) -> None:
         where = (self._iteration, self._trees[tree])
         self._dispatcher.emit("sample", lambda: fitted(tree), *where)
-        self._dispatcher.emit("columns", lambda: columns.of_tree(tree).astype(np.int32), *where)
+        self._dispatcher.emit("columns", lambda: self._growth.columns.of_tree(tree), *where)
 
-    def evaluated(
-        self, nodes: Nodes, batch: Longs, candidates: Candidates, backend: Backend
-    ) -> None:
-        if self._notes_draws:
-            for slot, verdicts in zip(batch.tolist(), candidates.splits["verdict"], strict=False):
-                features = np.flatnonzero(verdicts == COLUMN_SAMPLE).astype("<i4")
-                self._undrawn[slot] = len(features), zlib.crc32(features.tobytes())
-        if self._ranks:
-            self._shortlist.note(nodes, batch, candidates)
-        if self.follow_nodes:
-            for index, node in enumerate(nodes.ids(batch).tolist()):
-                self._node_evaluated(nodes, batch, index, node, candidates, backend)
+    def batch_evaluated(self) -> None:
+        if not any(self._dispatcher.wants(keyword, self._iteration) for keyword in _OF_EVALUATION):
+            return
+        slots = self._growth.batch.evaluated
+        for index, node in enumerate(self._growth.nodes.ids(slots).tolist()):
+            self._node_evaluated(index, slots[index : index + 1], node)
 
-    def finisher(
-        self, grown: GrownTrees, positions: Callable[[int], Ints]
-    ) -> Callable[[int], None]:
+    def finisher(self, grown: GrownTrees) -> Callable[[int], None]:
         """Return what emits a finished tree's events. The trees share the work behind them."""
         records = cache(lambda: self._node_records(grown))
-        ranked = cache(lambda: self._shortlist.by_tree(grown.nodes, self._schema))
+        ranked = cache(lambda: self._growth.shortlist.by_tree(grown, self._schema))
         emit = self._dispatcher.emit
 
         def record(at: int) -> Records:
@@ -95,36 +76,28 @@ class Probes:
                     emit("node", partial(record, span.start + node), *where, node, depth)
             emit("tree", lambda: records()[span], *where)
             emit("best_candidates", lambda: ranked()[tree], *where)
-            emit("position", lambda: positions(tree), *where)
+            emit("position", lambda: self._backend.positions(grown, tree), *where)
 
         return tree_ends
 
     def _node_records(self, grown: GrownTrees) -> Records:
         records = node_records(grown, self._params, self._schema)
-        if self._undrawn:
-            draws = [self._undrawn.get(slot, (0, 0)) for slot in grown.slots.tolist()]
-            records["n_undrawn"], records["undrawn_digest"] = np.array(draws).T
+        if (shortlist := self._growth.shortlist).notes_draws:
+            records["n_undrawn"], records["undrawn_digest"] = shortlist.undrawn[grown.slots].T
         return records
 
-    def _node_evaluated(
-        self,
-        nodes: Nodes,
-        batch: Longs,
-        index: int,
-        node: int,
-        candidates: Candidates,
-        backend: Backend,
-    ) -> None:
-        tree, depth, buffer = nodes.table[["tree", "depth", "buffer"]][batch[index]].tolist()
+    def _node_evaluated(self, index: int, slot: Longs, node: int) -> None:
+        nodes, candidates = self._growth.nodes, self._growth.batch.candidates
+        tree, depth = nodes.table[["tree", "depth"]][slot[0]].tolist()
 
         def histogram() -> Doubles:
-            slots = backend.read_histograms(np.array([buffer]))[0, :, :-1].transpose(1, 0, 2)
+            slots = self._backend.read_histograms(slot)[0, :, :-1].transpose(1, 0, 2)
             return np.delete(slots, nodes.cuts.slot_offsets[1:] - 1, axis=0) / nodes.scales[tree]
 
         def split_candidates() -> Records:
             splits, left_sums = candidates.splits[index], candidates.sums[index, :, LEFT]
             records = candidate_records(
-                CANDIDATE, nodes, np.full(len(splits), batch[index]), splits, left_sums,
+                CANDIDATE, nodes, slot.repeat(len(splits)), splits, left_sums,
                 partial(candidates.right_codes, index), self._schema,
             )  # fmt: skip
             records["feature"] = np.arange(len(splits))

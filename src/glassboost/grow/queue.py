@@ -1,132 +1,180 @@
 """The order in which nodes are split, which is all that the growth policies differ in.
 
-A queue *keeps* a split by giving its children their ids.
+A queue's step takes the batch's evaluated nodes, lists the next parents, and returns their count.
+It *keeps* a split by giving the children their ids.
 """
-
-import heapq
-import sys
-from collections import deque
-from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Longs
-from glassboost.foundation.params import Params
+from glassboost.foundation.arrays import Longs
+from glassboost.foundation.intrinsics import bits_of_float, signed, unsigned
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.sorting import nth_largest
+from glassboost.foundation.structs import Struct, array, step
+from glassboost.grow.batch import Batch
 from glassboost.grow.nodes import Nodes
 from glassboost.grow.rules import ADMITTED
 
-
-class Queue(Protocol):
-    def push(self, slots: Longs) -> None:
-        """Offer evaluated nodes whose best split is admitted."""
-
-    def pop(self, limit: int) -> Longs:
-        """Return up to `limit` nodes to open next. None means that the trees are finished."""
+# The share of the remaining splits to open early. More wastes work; less makes more batches.
+SHARE_AHEAD = 0.3
+NO_LEAF_LIMIT = 2**31
 
 
-def make_queue(nodes: Nodes, params: Params, look_ahead: bool) -> Queue:
-    budget = _SplitBudget(nodes, params.max_leaves)
-    if params.grow_policy == "lossguide":
-        return _Lossguide(nodes, budget, look_ahead)
-    return Depthwise(nodes, budget.spend_each)
-
-
-class _SplitBudget:
-    """Counts each tree's ids, and the splits that `max_leaves` still allows."""
-
-    def __init__(self, nodes: Nodes, max_leaves: int) -> None:
-        self.splits_left = [max_leaves - 1 if max_leaves else sys.maxsize] * nodes.n_trees
-        self._next_id = [1] * nodes.n_trees
-
-    def spend(self, tree: int) -> int:
-        """Return the left child's id for one more split, or -1 if the tree is full."""
-        if not self.splits_left[tree]:
-            return -1
-        self.splits_left[tree] -= 1
-        self._next_id[tree] += 2
-        return self._next_id[tree] - 2
-
-    def spend_each(self, nodes: Nodes, slots: Longs) -> Array:
-        return np.array([self.spend(tree) for tree in nodes.table["tree"][slots].tolist()])
-
-
-class Depthwise:
-    """First in, first out. `left_ids` numbers the left children; -1 keeps a node a leaf."""
-
-    def __init__(self, nodes: Nodes, left_ids: Callable[[Nodes, Longs], Array]) -> None:
-        self._nodes, self._left_ids = nodes, left_ids
-        self._waiting: deque[Longs] = deque()
-
-    def push(self, slots: Longs) -> None:
-        left_ids = self._left_ids(self._nodes, slots)
-        self._nodes.table["left_id"][slots] = left_ids
-        kept = slots[left_ids >= 0]
-        if len(kept):
-            self._waiting.append(kept)
-
-    def pop(self, limit: int) -> Longs:
-        if not self._waiting:
-            return np.empty(0, np.int64)
-        slots = self._waiting.popleft()
-        if len(slots) > limit:
-            self._waiting.appendleft(slots[limit:])
-        return slots[:limit]
-
-
-class _Lossguide:
-    """The greatest gain first, and the lower id on a tie.
-
-    One node at a time would cost a round of Python and thread hand-offs for each. So, looking
-    ahead, nodes that are likely to get their turn are opened early and kept when it comes. Those
-    that never get it stay leaves, so the tree is the same.
+class Queue(Struct):
+    """is_forced : the ids are those of a finished model, and are already in place
+    share_ahead : see `next_by_gain`
+    n_splits : (trees,), how many each has kept
+    cursor : for `next_by_depth`, the first slot that has not had its turn
+    heaps, slots_by_id : (trees, slots), for `next_by_gain`, as are the arrays below them
+    due : (trees,), the kept split whose children are not on the heap yet, or -1
     """
 
-    # The share of the remaining splits to open early. More wastes work; less makes more batches.
-    _SHARE_AHEAD = 0.3
+    batch: Batch
+    max_leaves: int
+    is_forced: bool
+    share_ahead: float
+    cursor: int
+    n_splits: Longs = array(np.int64)
+    heaps: Longs = array(np.int64, 2)
+    slots_by_id: Longs = array(np.int64, 2)
+    heap_sizes: Longs = array(np.int64)
+    due: Longs = array(np.int64)
+    keys: Longs = array(np.int64)
 
-    def __init__(self, nodes: Nodes, budget: _SplitBudget, look_ahead: bool) -> None:
-        self._nodes, self._budget, self._look_ahead = nodes, budget, look_ahead
-        self._heaps: list[list[tuple[float, int, int]]] = [[] for _ in nodes.roots]
-        self._gains: dict[int, float] = {}
-        # Kept splits whose children are not on the heap yet.
-        self._last_kept: dict[int, int] = {}
+    def __init__(self, batch: Batch, most_trees: int) -> None:
+        by_tree = {
+            name: np.empty(most_trees, np.int64) for name in ("n_splits", "heap_sizes", "due")
+        }
+        heaps = np.empty((most_trees, 0), np.int64)
+        super().__init__(batch=batch, heaps=heaps, slots_by_id=heaps, **by_tree)
 
-    def push(self, slots: Longs) -> None:
-        gains = self._nodes.splits["gain"][slots]
-        self._gains.update(zip(slots.tolist(), gains.tolist(), strict=True))
-        for root in slots[slots < self._nodes.n_trees].tolist():
-            self._heaps[root].append((-self._gains[root], 0, root))
+    def reserve(self, n_slots: int) -> None:
+        for name in ("heaps", "slots_by_id"):
+            old, new = getattr(self, name), np.empty((len(self.due), n_slots), np.int64)
+            new[:, : old.shape[1]] = old
+            setattr(self, name, new)
+        self.keys = np.empty(n_slots, np.int64)
 
-    def pop(self, limit: int) -> Longs:
-        due = {tree: self._advance(tree) for tree in range(self._nodes.n_trees)}
-        self._last_kept = {tree: slot for tree, slot in due.items() if slot >= 0}
-        batch = list(self._last_kept.values())
-        if self._look_ahead:
-            for tree in self._last_kept:
-                batch += self._likely_next(tree)
-        return np.array(batch[:limit], np.int64)
 
-    def _advance(self, tree: int) -> int:
-        """Keep splits in turn, up to one that is not open yet. Return its slot, or -1."""
-        lefts, left_ids = self._nodes.table["left"], self._nodes.table["left_id"]
-        heap, slot = self._heaps[tree], self._last_kept.get(tree, -1)
-        while True:
-            for side in range(2 if slot >= 0 else 0):
-                child = int(lefts[slot]) + side
-                if child in self._gains:
-                    heapq.heappush(heap, (-self._gains[child], int(left_ids[slot]) + side, child))
-            if not heap or not self._budget.splits_left[tree]:
-                return -1
-            slot = heapq.heappop(heap)[2]
-            left_ids[slot] = self._budget.spend(tree)
-            if lefts[slot] < 0:
-                return slot
+@inline
+def _splits_left(queue: Queue, tree: int) -> int:
+    return queue.max_leaves - 1 - queue.n_splits[tree]
 
-    def _likely_next(self, tree: int) -> list[int]:
-        table, splits = self._nodes.table[: self._nodes.size], self._nodes.splits
-        admitted = splits["verdict"][: len(table)] == ADMITTED
-        waiting = np.flatnonzero(admitted & (table["tree"] == tree) & (table["left_id"] < 0))
-        count = min(int(self._budget.splits_left[tree] * self._SHARE_AHEAD), len(waiting))
-        best = waiting[np.argsort(-splits["gain"][waiting], kind="stable")[:count]]
-        return best[table["left"][best] < 0].tolist()
+
+@inline
+def _keep(queue: Queue, slot: int) -> None:
+    node = queue.batch.nodes.table[slot]
+    node.left_id = 2 * queue.n_splits[node.tree] + 1
+    queue.n_splits[node.tree] += 1
+
+
+@step
+def next_by_depth(queue: Queue) -> int:
+    """First in, first out, which is the order of the slots."""
+    batch, nodes, count = queue.batch, queue.batch.nodes, 0
+    for slot in range(batch.first, batch.stop):
+        if slot < nodes.n_trees:
+            queue.n_splits[slot] = queue.cursor = 0
+        is_admitted = nodes.splits[slot].verdict == ADMITTED
+        if is_admitted and not queue.is_forced and _splits_left(queue, nodes.table[slot].tree):
+            _keep(queue, slot)
+    while queue.cursor < nodes.size and count < len(batch.parents):
+        batch.parents[count] = queue.cursor
+        count += nodes.table[queue.cursor].left_id >= 0
+        queue.cursor += 1
+    return count
+
+
+@inline
+def _priority(nodes: Nodes, slot: int, number: int) -> int:
+    """The greater gain first, and then the lower `number`. An admitted gain is positive."""
+    return (signed(bits_of_float(nodes.splits[slot].gain)) << 32) - number
+
+
+@inline
+def _push(queue: Queue, tree: int, slot: int, node_id: int) -> None:
+    if queue.batch.nodes.splits[slot].verdict != ADMITTED:
+        return
+    heap, at = queue.heaps[tree], queue.heap_sizes[tree]
+    key = _priority(queue.batch.nodes, slot, node_id)
+    while at and heap[unsigned((at - 1) >> 1)] < key:
+        heap[at], at = heap[unsigned((at - 1) >> 1)], (at - 1) >> 1
+    heap[at], queue.slots_by_id[tree, node_id] = key, slot
+    queue.heap_sizes[tree] += 1
+
+
+@inline
+def _pop(queue: Queue, tree: int) -> int:
+    queue.heap_sizes[tree] -= 1
+    heap, size = queue.heaps[tree], queue.heap_sizes[tree]
+    top, last, at = heap[0], heap[size], 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        child += child + 1 < size and heap[child + 1] > heap[child]
+        if heap[child] < last:
+            break
+        heap[at], at = heap[child], child
+    heap[at] = last
+    return queue.slots_by_id[tree, -top & 0xFFFFFFFF]
+
+
+@inline
+def _keep_in_turn(queue: Queue, tree: int) -> int:
+    """Keep splits, up to one that is not open yet. Return its slot, or -1."""
+    table, slot = queue.batch.nodes.table, queue.due[tree]
+    while True:
+        for side in range(2 if slot >= 0 else 0):
+            _push(queue, tree, table[slot].left + side, table[slot].left_id + side)
+        if not queue.heap_sizes[tree] or not _splits_left(queue, tree):
+            return -1
+        slot = _pop(queue, tree)
+        _keep(queue, slot)
+        if table[slot].left < 0:
+            return slot
+
+
+@inline
+def _is_waiting(nodes: Nodes, slot: int, tree: int) -> bool:
+    node = nodes.table[slot]
+    return node.tree == tree and node.left_id < 0 and nodes.splits[slot].verdict == ADMITTED
+
+
+@inline
+def _add_likely_next(queue: Queue, tree: int, count: int) -> int:
+    """Add the best waiting nodes to the `count` parents, and return the new count."""
+    batch, nodes, n_waiting = queue.batch, queue.batch.nodes, 0
+    n_ahead = int(_splits_left(queue, tree) * queue.share_ahead)
+    for slot in range(nodes.size if n_ahead else 0):
+        queue.keys[n_waiting] = _priority(nodes, slot, slot)
+        n_waiting += _is_waiting(nodes, slot, tree)
+    if n_waiting:
+        lowest = nth_largest(queue.keys[:n_waiting], min(n_ahead, n_waiting))
+        for slot in range(nodes.size):
+            is_new = _is_waiting(nodes, slot, tree) and nodes.table[slot].left < 0
+            if is_new and count < len(batch.parents) and _priority(nodes, slot, slot) >= lowest:
+                batch.parents[count] = slot
+                count += 1
+    return count
+
+
+@step
+def next_by_gain(queue: Queue) -> int:
+    """The greatest gain first, and the lower id on a tie.
+
+    One node at a time gives threads and workers too little to share. So nodes that are likely to
+    get their turn are opened early, and kept when it comes. Those that never get it stay leaves,
+    so the tree is the same.
+    """
+    batch, count = queue.batch, 0
+    for tree in range(batch.nodes.n_trees):
+        if batch.first == 0:
+            queue.n_splits[tree], queue.heap_sizes[tree], queue.due[tree] = 0, 0, -1
+            _push(queue, tree, tree, 0)
+        queue.due[tree] = _keep_in_turn(queue, tree)
+        if queue.due[tree] >= 0:
+            batch.parents[count] = queue.due[tree]
+            count += 1
+    for tree in range(batch.nodes.n_trees):
+        if queue.due[tree] >= 0:
+            count = _add_likely_next(queue, tree, count)
+    return count

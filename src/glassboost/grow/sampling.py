@@ -1,20 +1,21 @@
 """Which rows each tree is fitted on, and at what fixed-point scale."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from glassboost.foundation.arrays import Doubles, Floats, Longs
+from glassboost.foundation.arrays import Doubles, Floats, Hashes, Longs
 from glassboost.foundation.collective import Collective, allgather_bytes
 from glassboost.foundation.errors import GlassboostError
-from glassboost.foundation.fixed_point import finest_scale, is_coarse, scale_for
-from glassboost.foundation.hashing import hash_of
+from glassboost.foundation.fixed_point import FEWEST_BITS, finest_scale, scale_for
+from glassboost.foundation.intrinsics import bits_of_double, double_of_bits, float_of_bits
+from glassboost.foundation.kernel import kernel
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Gradients, Held, Importance, Processor
-from glassboost.grow.draws import Draw
+from glassboost.grow.draws import Draw, draw_key
 
 # What float32's exponent field adds to the exponent that `frexp` gives.
 _EXPONENT_BIAS = 126
+_NOT_FINITE = -1
+_ROWS = int(Draw.ROWS)
 
 
 class RowSampler:
@@ -23,53 +24,48 @@ class RowSampler:
     def __init__(self, n_rows: int, processor: Processor, collective: Collective) -> None:
         counts = np.concatenate(collective.allgather(np.array([n_rows])))
         self._first_row, self._n_global_rows = int(counts[: collective.rank].sum()), counts.sum()
+        self._row_bits = int(self._n_global_rows).bit_length()
         self._n_rows, self._processor, self._collective = n_rows, processor, collective
 
     def scales(self, pairs: Held, iteration: int, refine: bool = True) -> Doubles:
         """Return (planes, 2). Pairs that are not finite have no scale, and are refused here."""
-        own_tallies, allreduce = self._processor.magnitudes(pairs), self._collective.allreduce
-        largest = allreduce(own_tallies[0].astype(np.uint32), "max").view(np.float32)
-        if not np.isfinite(largest).all():
+        tallies, allreduce = self._processor.magnitudes(pairs), self._collective.allreduce
+        if self._collective.size > 1:
+            largest = allreduce(tallies[:, :1].max(axis=0).astype(np.uint32), "max")
+            tallies = np.concatenate([largest, allreduce(tallies[:, 1:].sum(axis=0))])[None]
+        scales = np.empty(tallies.shape[2:])
+        n_coarse = _choose_scales(tallies, self._row_bits, scales)
+        if n_coarse == _NOT_FINITE:
             own = self._describe_non_finite(np.asarray(pairs), iteration).encode()
             first = next(filter(None, allgather_bytes(own, self._collective)))
             raise GlassboostError(first.decode())
-        scales = scale_for(largest, self._n_global_rows)
-        n_nonzero, exponent_fields = allreduce(own_tallies[1:])
-        coarse = is_coarse(scales, n_nonzero, exponent_fields - _EXPONENT_BIAS * n_nonzero)
-        if refine and coarse.any():
-            values = np.asarray(pairs)
-            for plane, half in np.argwhere(coarse).tolist():
-                column = values[plane, :, half]
+        if n_coarse:
+            coarse, scales = np.argwhere(scales < 0).tolist(), np.abs(scales)
+            for plane, half in coarse if refine else ():
+                column = np.asarray(pairs)[plane, :, half]
                 scales[plane, half] = finest_scale(column, scales[plane, half], self._collective)
         return scales
 
     def sample(
-        self,
-        pairs: Held,
-        scales: Doubles,
-        planes: Longs,
-        n_outputs: int,
-        params: Params,
-        iteration: int,
-        trees: Sequence[int],
-        refine: bool = True,
+        self, whole: Gradients, params: Params, iteration: int, trees: range, refine: bool = True
     ) -> Gradients:
-        """Return what `trees` are fitted to. Each reads `n_outputs` planes from its own on."""
-        processor, tree_planes = self._processor, planes[:, None] + np.arange(n_outputs)
+        """Return what `trees` are fitted to, given the gradients of all rows."""
         if params.subsample == 1 and params.negative_hessian == "keep":
-            return Gradients(pairs, planes, scales[tree_planes], None)
-
+            return whole
+        processor, n_outputs = self._processor, whole.scales.shape[1]
+        pairs, planes, scales = whole[:3]
         n_checked = n_outputs if params.negative_hessian == "drop" else 0
         fitted = processor.eligible(pairs, planes, n_checked)
         if params.subsample == 1:
-            return Gradients(pairs, planes, scales[tree_planes], fitted)
+            return Gradients(pairs, planes, scales, fitted)
 
-        keys = hash_of(params.seed, Draw.ROWS, iteration, trees)
+        keys = np.empty(len(trees), np.uint64)
+        _row_keys(params.seed, iteration, trees.start, keys)
         if params.sampling_method == "uniform":
             processor.subsample(keys, self._first_row, params.subsample, fitted)
-            return Gradients(pairs, planes, scales[tree_planes], fitted)
+            return Gradients(pairs, planes, scales, fitted)
 
-        weighted = processor.empty((tree_planes.size, self._n_rows, 2), np.float32)
+        weighted = processor.empty((len(trees) * n_outputs, self._n_rows, 2), np.float32)
         for tree, plane in enumerate(planes.tolist()):
             importance = processor.importance(pairs, range(plane, plane + n_outputs), fitted, tree)
             threshold = self._threshold(importance, params.subsample)
@@ -105,3 +101,30 @@ class RowSampler:
             f"{pairs[output, row, half]}. If the objective is built in, the margins have "
             "exploded: lower `eta`, set `max_delta_step`, or rescale the labels and weights."
         )
+
+
+@kernel
+def _choose_scales(tallies: Longs, row_bits: int, scales: Doubles) -> int:
+    """Do what `scale_for` and `is_coarse` do. Count the coarse scales, and make them negative."""
+    n_coarse = 0
+    for plane in range(len(scales)):
+        for half in range(2):
+            bits = n_nonzero = exponent_fields = 0
+            for part in range(len(tallies)):
+                bits = max(bits, tallies[part, 0, plane, half])
+                n_nonzero += tallies[part, 1, plane, half]
+                exponent_fields += tallies[part, 2, plane, half]
+            largest = np.float64(float_of_bits(np.uint32(bits)))
+            if not largest < np.inf:
+                return _NOT_FINITE
+            power = 62 - row_bits - ((bits_of_double(largest) >> 52) - 1022 if bits else 0)
+            is_coarse = exponent_fields < (_EXPONENT_BIAS + FEWEST_BITS - power) * n_nonzero
+            scales[plane, half] = double_of_bits((power + 1023) << 52) * (1 - 2 * is_coarse)
+            n_coarse += is_coarse
+    return n_coarse
+
+
+@kernel
+def _row_keys(seed: int, iteration: int, first_tree: int, keys: Hashes) -> None:
+    for tree in range(len(keys)):
+        keys[tree] = draw_key(seed, _ROWS, iteration, first_tree + tree)

@@ -1,76 +1,120 @@
-"""Each node's best few candidates. They are noted raw, and made records once the trees are done."""
+"""What the driver notes of each node for observers: its best few candidates, and its draw."""
+
+import zlib
 
 import numpy as np
 
 from glassboost.data.schema import Schema
 from glassboost.events import RANKED_CANDIDATE
-from glassboost.foundation.arrays import Ints, Longs, Records
-from glassboost.foundation.kernel import kernel
-from glassboost.grow.nodes import LEFT, Candidates, Nodes
+from glassboost.foundation.arrays import Array, Longs, Records
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.structs import Struct, array, call, step
+from glassboost.grow.choice import Choice
+from glassboost.grow.grown_trees import GrownTrees
+from glassboost.grow.nodes import LEFT, SPLIT, extended
 from glassboost.grow.records import candidate_records
+from glassboost.grow.rules import COLUMN_SAMPLE
 
 N_BEST_CANDIDATES = 3
+_ALL_BITS = 0xFFFFFFFF
+# What each byte does to the register of CRC-32, which zlib shows inverted.
+_CRC_STEPS = np.array([zlib.crc32(bytes([i]), _ALL_BITS) ^ _ALL_BITS for i in range(256)])
 
 
-class Shortlist:
-    def __init__(self) -> None:
-        self._batches: list[Longs] = []
-        self._splits: list[Records] = []
-        self._left_sums: list[Longs] = []
-        self._right_codes: dict[tuple[int, int], Ints] = {}
+class Shortlist(Struct):
+    """The arrays are by slot, and hold something only for a node that was evaluated.
 
-    def note(self, nodes: Nodes, batch: Longs, candidates: Candidates) -> None:
-        shape = (len(batch), N_BEST_CANDIDATES)
-        splits = np.empty(shape, candidates.splits.dtype)
-        left_sums = np.empty((*shape, *nodes.sums.shape[1:]), np.int64)
-        _pick_best(batch, nodes.splits, candidates.splits, candidates.sums, splits, left_sums)
-        self._batches.append(batch)
-        self._splits.append(splits.view(f"V{splits.itemsize}"))  # Raw bytes join much faster.
-        self._left_sums.append(left_sums)
-        if candidates.orders.size:
-            features = splits["feature"]
-            for index, place in np.argwhere(nodes.cuts.is_categorical[features] & (features >= 0)):
-                feature = features[index, place]
-                self._right_codes[batch[index], feature] = candidates.right_codes(index, feature)
+    ranks, notes_draws : which of the two are wanted
+    splits : (slots, places), the node's own split and then the others by gain. An unfilled place
+        has feature -1.
+    left_sums : (slots, places, outputs, 2)
+    code_starts : (slots, places), in `Nodes.codes`
+    undrawn : (slots, 2), how many features column sampling left out, and the CRC-32 of them
+    """
 
-    def by_tree(self, nodes: Nodes, schema: Schema) -> list[Records]:
-        """Return each tree's RANKED_CANDIDATE records, for the nodes that it kept."""
-        slots = np.concatenate(self._batches)
-        splits = np.concatenate(self._splits).view(nodes.splits.dtype)
-        ids, trees = nodes.ids(slots), nodes.table["tree"][slots]
-        order = np.lexsort((ids, trees))
-        order = order[ids[order] >= 0]
-        rows, places = np.nonzero(splits["feature"][order] >= 0)
-        rows = order[rows]
-        listed, left_sums = splits[rows, places], np.concatenate(self._left_sums)[rows, places]
+    choice: Choice
+    ranks: bool
+    notes_draws: bool
+    splits: Records = array(SPLIT, 2)
+    left_sums: Longs = array(np.int64, 4)
+    code_starts: Longs = array(np.int64, 2)
+    undrawn: Longs = array(np.int64, 2)
+
+    def __init__(self, choice: Choice) -> None:
+        shape = (0, N_BEST_CANDIDATES)
+        super().__init__(
+            choice=choice,
+            splits=np.empty(shape, SPLIT),
+            left_sums=np.empty((*shape, *choice.batch.nodes.sums.shape[1:]), np.int64),
+            code_starts=np.empty(shape, np.int64),
+            undrawn=np.empty((0, 2), np.int64),
+        )
+
+    def reserve(self, n_slots: int) -> None:
+        for name in ("splits", "left_sums", "code_starts", "undrawn"):
+            setattr(self, name, extended(getattr(self, name), n_slots))
+
+    def by_tree(self, grown: GrownTrees, schema: Schema) -> list[Records]:
+        """Return each tree's RANKED_CANDIDATE records."""
+        nodes = grown.nodes
+        rows, places = np.nonzero(self.splits["feature"][grown.slots] >= 0)
+        slots = grown.slots[rows]
+        listed, starts = self.splits[slots, places], self.code_starts[slots, places]
         records = candidate_records(
-            RANKED_CANDIDATE, nodes, slots[rows], listed, left_sums,
-            lambda at: self._right_codes[slots[rows[at]], listed["feature"][at]], schema,
+            RANKED_CANDIDATE, nodes, slots, listed, self.left_sums[slots, places],
+            lambda at: nodes.codes[starts[at] : starts[at] + listed["bin"][at]], schema,
         )  # fmt: skip
-        records["node"], records["place"] = ids[rows], places
-        return np.split(records, np.searchsorted(trees[rows], nodes.roots[1:]))
+        records["node"], records["place"] = nodes.ids(slots), places
+        return np.split(records, np.searchsorted(rows, grown.starts[1:-1]))
 
 
-@kernel
-def _pick_best(
-    batch: Longs, chosen: Records, candidates: Records, sums: Longs, out: Records, out_sums: Longs
-) -> None:
-    """List a node's own split first, then the others by gain. An unfilled place has feature -1."""
-    for index in range(len(batch)):
-        own = chosen[batch[index]].feature
-        for place in range(out.shape[1]):
-            best, best_gain = -1, -np.inf
-            for feature in range(candidates.shape[1]):
-                gain = np.inf if feature == own else candidates[index, feature].gain
-                is_free = candidates[index, feature].feature >= 0
-                for earlier in range(place):
-                    is_free &= out[index, earlier].feature != feature
-                if is_free and gain > best_gain:
-                    best, best_gain = feature, gain
-            out[index, place] = candidates[index, max(best, 0)]
-            out[index, place].feature = best
-            for output in range(out_sums.shape[2]):
-                for half in range(2):
-                    out_sums[index, place, output, half] = sums[
-                        index, max(best, 0), LEFT, output, half
-                    ]
+@inline
+def _list_best(shortlist: Shortlist, slot: int, index: int) -> None:
+    nodes, candidates = shortlist.choice.batch.nodes, shortlist.choice.batch.candidates
+    splits, listed, own = (
+        candidates.splits[index],
+        shortlist.splits[slot],
+        nodes.splits[slot].feature,
+    )
+    for place in range(N_BEST_CANDIDATES):
+        best, best_gain = -1, -np.inf
+        for feature in range(len(splits)):
+            gain = np.inf if feature == own else splits[feature].gain
+            is_free = splits[feature].feature >= 0
+            for earlier in range(place):
+                is_free &= listed[earlier].feature != feature
+            if is_free and gain > best_gain:
+                best, best_gain = feature, gain
+        if best < 0:
+            return
+        listed[place] = splits[best]
+        left, kept = candidates.sums[index, best, LEFT], shortlist.left_sums[slot, place]
+        for output in range(len(left)):
+            kept[output, 0], kept[output, 1] = left[output, 0], left[output, 1]
+        if nodes.is_categorical[best]:
+            shortlist.code_starts[slot, place] = call(shortlist.choice.keep_codes, index, best)
+
+
+@inline
+def _note_undrawn(vetoes: Array, out: Longs) -> None:
+    count, register = 0, _ALL_BITS
+    for feature in range(len(vetoes)):
+        if vetoes[feature] == COLUMN_SAMPLE:
+            count += 1
+            for shift in range(0, 32, 8):  # As a little-endian int32.
+                register = _CRC_STEPS[(register ^ (feature >> shift)) & 0xFF] ^ (register >> 8)
+    out[0], out[1] = count, register ^ _ALL_BITS
+
+
+@step
+def note_batch(shortlist: Shortlist) -> int:
+    batch = shortlist.choice.batch
+    for slot in range(batch.first, batch.nodes.size):
+        shortlist.undrawn[slot, 0] = shortlist.undrawn[slot, 1] = 0
+        for place in range(N_BEST_CANDIDATES):
+            shortlist.splits[slot, place].feature = -1
+        if slot < batch.stop and shortlist.ranks:
+            _list_best(shortlist, slot, slot - batch.first)
+        if slot < batch.stop and shortlist.notes_draws:
+            _note_undrawn(batch.vetoes[slot - batch.first], shortlist.undrawn[slot])
+    return 0

@@ -60,7 +60,7 @@ class Session:
         stats = self._compare(built)
         if self._follows_schedule and (new_eta := rescheduled_eta(stats, eta)):
             factor = np.float32(new_eta / eta)
-            rescaled = [replace(grown, values=grown.values * factor) for grown in built.measured]
+            rescaled = [grown._replace(values=grown.values * factor) for grown in built.measured]
             retried = self._compare(built._replace(measured=rescaled))
             if retried.agrees("leaf"):
                 self.change_params({"eta": new_eta})

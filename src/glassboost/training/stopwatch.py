@@ -19,7 +19,6 @@ _PHASES = {
     "start": "partition",
     "partition": "partition",
     "build_histograms": "histograms",
-    "subtract": "subtraction",
     "evaluate": "split search",
     "add_leaves": "margins",
     "add_margin": "margins",
@@ -61,4 +60,6 @@ class _Timed:
         found = getattr(self._target, name)
         if name == "backend":
             return lambda *arguments: _Timed(found(*arguments), self._stopwatch)
+        if name == "configure":  # The driver is to return to Python for each step.
+            return lambda params, is_alone: found(params, is_alone=False)
         return self._stopwatch.phase(_PHASES[name])(found) if name in _PHASES else found

@@ -1,62 +1,168 @@
 """The `Backend` that runs on a team of threads."""
 
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
 from glassboost.data.binned import BinnedMatrix
-from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
+from glassboost.foundation.arrays import Floats, Ints, Longs
+from glassboost.foundation.params import Params
+from glassboost.foundation.structs import BoundStep
 from glassboost.foundation.team import Team
 from glassboost.grow.backend import Gradients
-from glassboost.grow.cpu.histograms import Histograms
-from glassboost.grow.cpu.rows import RowSets
+from glassboost.grow.batch import Batch
+from glassboost.grow.buffers import buffers_within_budget
+from glassboost.grow.cpu import rows
+from glassboost.grow.cpu.evaluation import Evaluation, evaluate_batch
+from glassboost.grow.cpu.histograms import Histograms, sum_page
+from glassboost.grow.cpu.pages import as_struct
+from glassboost.grow.cpu.partition import Partition, partition_page, split_dense, split_sparse
+from glassboost.grow.cpu.rows import Leaves, RowSets
+from glassboost.grow.cpu.runs import Reading, Runs, flatten_runs
 from glassboost.grow.cpu.search import Search
-from glassboost.grow.nodes import Candidates, Nodes
-from glassboost.grow.rules import Rules
+from glassboost.grow.cpu.summing import add_dense, add_sparse
+from glassboost.grow.grown_trees import GrownTrees
+
+# A smaller table gives no step enough to share, so no helper is sent for.
+_CELLS_A_THREAD = 4_000
 
 
 class CpuBackend:
-    def __init__(self, binned: BinnedMatrix, n_tree_outputs: int, n_threads: int) -> None:
-        team = Team(n_threads)
-        self._row_sets = RowSets(binned, team)
-        self._histograms = Histograms(binned, n_tree_outputs, team)
-        self._search = Search(binned.cuts, n_tree_outputs, team)
-        self.n_buffers = self._histograms.n_buffers
+    """batch, first_feature : for a worker whose `binned` has only some of the features"""
 
-    def start(self, gradients: Gradients) -> Longs:
-        self._gradients = gradients
-        return self._row_sets.reset(len(gradients.planes), gradients.fitted)
-
-    def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
-        return self._row_sets.partition(nodes, batch, goes_left)
-
-    def build_histograms(self, nodes: Nodes, batch: Longs) -> None:
-        self._histograms.build(nodes.table, batch, self._row_sets, self._gradients)
-
-    def subtract(self, buffers: Longs, taken: Longs) -> None:
-        self._histograms.subtract(buffers, taken)
-
-    def read_histograms(self, buffers: Longs) -> Longs:
-        return self._histograms.buffers[buffers]
-
-    def read_totals(self, buffers: Longs) -> Longs:
-        return self._histograms.buffers[buffers, :, -1]
-
-    def write_histograms(self, buffers: Longs, histograms: Longs) -> None:
-        self._histograms.buffers[buffers] = histograms
-
-    def evaluate(
+    def __init__(
         self,
-        nodes: Nodes,
-        batch: Longs,
-        rules: Rules,
-        monotone: Longs,
-        vetoes: Array | None,
-        explain: bool,
-    ) -> Candidates:
-        buffers, scales = self._histograms.buffers, self._gradients.search_scales
-        return self._search.run(buffers, nodes, scales, batch, rules, monotone, vetoes, explain)
-
-    def add_leaves(
-        self, nodes: Nodes, leaves: Longs, values: Floats, outputs: Longs, margin: Floats
+        binned: BinnedMatrix,
+        n_tree_outputs: int,
+        n_threads: int,
+        batch: Batch | None = None,
+        first_feature: int = 0,
     ) -> None:
-        self._row_sets.add_leaves(nodes.table, leaves, values, outputs, margin)
+        cuts, self._binned, self._team = binned.cuts, binned, Team(n_threads)
+        self.batch = batch or Batch(
+            cuts, n_tree_outputs, buffers_within_budget(cuts, n_tree_outputs)
+        )
+        self._row_sets = RowSets(self.batch, binned, self._team)
+        self._partition = Partition(self._row_sets)
+        self._histograms = Histograms(self._row_sets, binned)
+        self._runs = Runs(self.batch, cuts.slot_offsets, n_threads)
+        self._search = Search(self._runs, cuts, first_feature, n_threads)
+        self._evaluation = Evaluation(self._histograms, self._search)
+        self._leaves = Leaves(row_sets=self._row_sets)
+        self._leaves.add_shard = rows.add_shard.on(self._leaves)
+        self.batch.candidates = self._search.candidates
+        self._all_fitted = np.empty((1, 0), bool)
+        self._n_helpful = 1 + binned.n_rows * self._histograms.row_cells // _CELLS_A_THREAD
+        self._holds_sums = False
 
-    def positions(self, tree: int, leaves: Longs, ids: Ints) -> Ints:
-        return self._row_sets.positions(tree, leaves, ids)
+    def configure(self, params: Params, is_alone: bool) -> Sequence[BoundStep] | None:
+        is_stepwise = not is_alone or len(self._binned.pages) != 1
+        self._search.configure(params)
+        self._histograms.configure(is_stepwise)
+        self._may_skip = (
+            self._histograms.is_dense and not is_stepwise and params.colsample_bytree < 1
+        )
+        self._histograms.skips_undrawn = False
+        if is_stepwise:
+            return None
+        self._open_page(0)
+        return (
+            partition_page.on(self._partition),
+            sum_page.on(self._histograms),
+            evaluate_batch.on(self._evaluation),
+        )
+
+    def reserve(self, n_slots: int) -> None:
+        self._row_sets.reserve(n_slots)
+
+    def start(self, gradients: Gradients) -> None:
+        row_sets, batch = self._row_sets, self.batch
+        if self._holds_sums:  # An error came between two steps.
+            self._histograms.clear()
+            self._holds_sums = False
+        if self._may_skip:
+            self._histograms.skips_undrawn = not (batch.explained_depth or batch.keeps_histograms)
+        if len(gradients.planes) > len(row_sets.rows):
+            row_sets.reserve_trees(len(gradients.planes))
+            self._all_fitted = np.empty((len(gradients.planes), 0), bool)
+        row_sets.pairs, row_sets.planes = gradients.pairs, gradients.planes
+        row_sets.fitted = self._all_fitted if gradients.fitted is None else gradients.fitted
+        self._runs.scales = gradients.search_scales
+        self._send_for_helpers()
+        rows.plant_roots(row_sets)
+
+    def partition(self) -> None:
+        for _ in self._pages():
+            partition_page(self._partition)
+
+    def build_histograms(self) -> None:
+        self._holds_sums = True
+        for _ in self._pages():
+            sum_page(self._histograms)
+
+    def read_summed(self) -> Longs:
+        flats, offsets = self._summed_flats(), self._histograms.slot_offsets
+        if self._histograms.is_dense:  # Every row is in one slot of feature 0.
+            flats[:, :, -1] = flats[:, :, : offsets[1]].sum(axis=2)
+        return flats.copy()
+
+    def write_summed(self, histograms: Longs) -> None:
+        self._summed_flats()[:] = histograms
+        # Nothing is known of the other workers' rows.
+        self._evaluation.keeps_empty = True
+
+    def evaluate(self) -> None:
+        # The search neither reads nor clears the slots of missing values and of the total.
+        self._summed_flats()[:, :, self._unsearched_slots] = 0
+        self._send_for_helpers()
+        evaluate_batch(self._evaluation)
+        self._holds_sums = False
+
+    def read_histograms(self, slots: Longs) -> Longs:
+        out = np.zeros((len(slots), *self._histograms.flats.shape[1:]), np.int64)
+        flatten_runs(Reading(runs=self._runs, slots=slots, out=out))
+        return out
+
+    def add_leaves(self, grown: GrownTrees, margin: Floats) -> None:
+        leaves = self._leaves
+        leaves.grown, leaves.margin = grown, margin
+        rows.visit_leaves(leaves, False)
+
+    def positions(self, grown: GrownTrees, tree: int) -> Ints:
+        leaves, positions = self._leaves, np.empty(self._binned.n_rows, np.int32)
+        leaves.grown, leaves.tree, leaves.positions = grown, tree, positions
+        leaves.mark_shard = rows.mark_shard.on(leaves)
+        rows.visit_leaves(leaves, True)
+        return positions
+
+    @cached_property
+    def _unsearched_slots(self) -> Longs:
+        return np.append(self._histograms.slot_offsets[1:] - 1, -1)
+
+    def _summed_flats(self) -> Longs:
+        """Between steps every node counts as large, so their histograms lie side by side."""
+        return self._histograms.flats[self._team.size :][: self.batch.n_summed]
+
+    def _send_for_helpers(self) -> None:
+        self._row_sets.board = self._team.board_for(self._n_helpful)
+
+    def _open_page(self, number: int) -> None:
+        shards, page = (
+            self._row_sets.page_shards[number],
+            as_struct(self._binned.pages[number].load()),
+        )
+        split, add = (
+            (split_dense, add_dense) if self._histograms.is_dense else (split_sparse, add_sparse)
+        )
+        self._row_sets.update(first_shard=shards.start, last_shard=shards.stop)
+        self._partition.split_rows, self._histograms.add_rows = split.on(page), add.on(page)
+
+    def _pages(self) -> Iterator[None]:
+        """Open each page in turn, and let go of it. A worker without rows gets one turn."""
+        for number in range(max(len(self._binned.pages), 1)):
+            if self._binned.pages:
+                self._open_page(number)
+            self._send_for_helpers()
+            yield
+            self._partition.split_rows = self._histograms.add_rows = None

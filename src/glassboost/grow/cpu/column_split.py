@@ -7,77 +7,95 @@ stay where they are built. Workers exchange their best splits, and one bit for e
 import numpy as np
 
 from glassboost.data.binned import ColumnShare, DenseBins
-from glassboost.data.blocks import offsets_of
 from glassboost.foundation.arrays import Array, Bools, Longs
-from glassboost.grow.backend import Gradients
+from glassboost.foundation.params import Params
+from glassboost.foundation.structs import Struct, array, step
+from glassboost.grow.batch import Batch
+from glassboost.grow.buffers import buffers_within_budget
 from glassboost.grow.cpu.backend import CpuBackend
-from glassboost.grow.nodes import SPLIT, Candidates, Nodes
-from glassboost.grow.rules import ADMITTED, NO_CANDIDATE, Rules
+from glassboost.grow.cpu.partition import Partition, partition_page, split_by_codes
+from glassboost.grow.nodes import SPLIT, Candidates
+from glassboost.grow.rules import NO_CANDIDATE
+
+
+class _Decisions(Struct):
+    """went_left : (trees, rows), 1 or 0
+    routes : (2,), false and true
+    """
+
+    went_left: Array = array(np.uint8, 2)
+    routes: Bools = array(bool)
+
+
+@step
+def _split_as_decided(
+    decisions: _Decisions,
+    partition: Partition,
+    seat: int,
+    tree: int,
+    _feature: int,
+    start: int,
+    stop: int,
+) -> int:
+    rows, spare = partition.row_sets.rows[tree, start:stop], partition.spare[seat, 0]
+    return split_by_codes(decisions.went_left[tree], 0, decisions.routes, rows, spare)
 
 
 class ColumnSplitBackend(CpuBackend):
     def __init__(self, share: ColumnShare, n_tree_outputs: int, n_threads: int) -> None:
-        super().__init__(share.own, n_tree_outputs, n_threads)
         self._share, self._peers = share, share.peers
-        self._columns = slice(share.first_column, share.first_column + share.own.cuts.n_features)
-        self._order_offsets = offsets_of(np.diff(share.cuts.offsets) * share.cuts.is_categorical)
         # All must form the same batches.
-        self.n_buffers = int(self._peers.allreduce(np.array([self.n_buffers]), "min")[0])
+        n_buffers = np.array([buffers_within_budget(share.own.cuts, n_tree_outputs)])
+        batch = Batch(share.cuts, n_tree_outputs, int(self._peers.allreduce(n_buffers, "min")[0]))
+        super().__init__(share.own, n_tree_outputs, n_threads, batch, share.first_column)
 
-    def start(self, gradients: Gradients) -> Longs:
-        self._n_trees = len(gradients.planes)
-        return super().start(gradients)
+    def configure(self, params: Params, is_alone: bool) -> None:
+        super().configure(params, is_alone=False)
 
-    def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
-        n_rows = self._share.n_rows
-        went_left = np.zeros((self._n_trees, n_rows), bool)
-        features = nodes.splits["feature"][batch] - self._columns.start
+    def partition(self) -> None:
+        nodes, parents, n_rows = self.batch.nodes, self.batch.partitioned, self._share.n_rows
+        went_left, goes_left = np.zeros((nodes.n_trees, n_rows), bool), nodes.routes(parents)
+        features = nodes.splits["feature"][parents] - self._share.first_column
         for index in np.flatnonzero((features >= 0) & (features < self._share.own.cuts.n_features)):
-            tree = nodes.table["tree"][batch[index]]
-            rows = self._row_sets.members(batch[index], tree)
+            tree = nodes.table["tree"][parents[index]]
+            rows = self._row_sets.members(parents[index], tree)
             went_left[tree, rows] = goes_left[index][self._codes(features[index], rows)]
         # Only the owner of a split's feature sets its rows' bits, so their sum is their union.
         bits = self._peers.allreduce(np.packbits(went_left, axis=1))
-        return self._row_sets.partition_by(nodes, batch, np.unpackbits(bits, axis=1, count=n_rows))
+        decisions = _Decisions(
+            went_left=np.unpackbits(bits, axis=1, count=n_rows), routes=np.array([False, True])
+        )
+        for _ in self._pages():
+            self._partition.split_rows = _split_as_decided.on(decisions)
+            partition_page(self._partition)
 
-    def read_histograms(self, buffers: Longs) -> Longs:
-        own = super().read_histograms(buffers)
+    def read_histograms(self, slots: Longs) -> Longs:
+        own = super().read_histograms(slots)
         others = self._peers.allgather(np.moveaxis(own[:, :, :-1], 2, 0))
         return np.concatenate([np.moveaxis(np.concatenate(others), 0, 2), own[:, :, -1:]], axis=2)
 
-    def evaluate(
-        self,
-        nodes: Nodes,
-        batch: Longs,
-        rules: Rules,
-        monotone: Longs,
-        vetoes: Array | None,
-        explain: bool,
-    ) -> Candidates:
-        vetoes = None if vetoes is None else vetoes[:, self._columns].copy()
-        own = super().evaluate(nodes, batch, rules, monotone[self._columns], vetoes, explain)
-        if explain:  # Someone looks at the splits that lost.
-            indices, features = np.indices(own.splits.shape).reshape(2, -1)
-        else:
-            gains = np.where(own.splits["verdict"] == ADMITTED, own.splits["gain"], -np.inf)
-            indices, features = np.arange(len(batch)), gains.argmax(axis=1)
-        sums_shape = own.sums.shape[2:]
-        offer = np.zeros(
-            len(indices), [("place", "i8", 2), ("split", SPLIT), ("sums", "i8", sums_shape)]
-        )
-        offer["place"] = np.column_stack([indices, features + self._columns.start])
-        offer["split"], offer["sums"] = own.splits[indices, features], own.sums[indices, features]
-        offer["split"]["feature"][offer["split"]["feature"] >= 0] += self._columns.start
+    def evaluate(self) -> None:
+        super().evaluate()
+        batch, own = self.batch, self._search.candidates
+        n_nodes = batch.stop - batch.first
+        splits = own.splits[:n_nodes, : own.n_columns]
+        if batch.explains:  # Someone looks at the splits that lost.
+            indices, columns = np.indices(splits.shape).reshape(2, -1)
+            features = columns + self._share.first_column
+        else:  # Any of this worker's features puts its best split in the right order.
+            indices, columns = np.arange(n_nodes), splits["gain"].argmax(axis=1)
+            features = np.full(n_nodes, self._share.first_column)
+        kind = [("place", "i8", 2), ("split", SPLIT), ("sums", "i8", own.sums.shape[2:])]
+        offer = np.zeros(len(indices), kind)
+        offer["place"] = np.column_stack([indices, features])
+        offer["split"], offer["sums"] = splits[indices, columns], own.sums[indices, columns]
         offers = np.concatenate(self._peers.allgather(offer))
 
-        splits = np.zeros((len(batch), self._share.cuts.n_features), SPLIT)
-        splits["feature"], splits["verdict"] = -1, NO_CANDIDATE
-        sums, places = np.zeros((*splits.shape, *sums_shape), np.int64), tuple(offers["place"].T)
-        splits[places], sums[places] = offers["split"], offers["sums"]
-        orders = own.orders
-        if self._order_offsets[-1]:
-            orders = np.concatenate(self._peers.allgather(own.orders.T)).T.copy()
-        return Candidates(splits, sums, orders, self._order_offsets)
+        joined = batch.candidates = Candidates.empty(n_nodes, self._share.cuts, own.sums.shape[3])
+        joined.splits[:], places = (-1, 0, 0, False, NO_CANDIDATE), tuple(offers["place"].T)
+        joined.splits[places], joined.sums[places] = offers["split"], offers["sums"]
+        if joined.orders.size:
+            joined.orders[:] = np.concatenate(self._peers.allgather(own.orders[:n_nodes].T)).T
 
     def _codes(self, feature: int, rows: Array) -> Array:
         """Return the bins of `rows` in one of this worker's own columns."""

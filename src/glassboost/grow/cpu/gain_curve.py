@@ -4,10 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.foundation.arrays import Bools, Doubles, Floats, Ints, Longs
+from glassboost.foundation.arrays import Bools, Doubles, Floats, Longs
 from glassboost.foundation.fixed_point import scale_for
 from glassboost.foundation.kernel import kernel
-from glassboost.grow.cpu.gains import NO_KEY, candidate_gains, gain_of
+from glassboost.grow.cpu.gains import (
+    NO_RANK,
+    PADDING,
+    best_clipped,
+    best_plain,
+    best_vector,
+    gain_of,
+)
 from glassboost.grow.rules import UNBOUNDED, Limits, Rules, free_weight
 
 _NO_LIMITS = Limits(0.0, -UNBOUNDED, UNBOUNDED, 0)
@@ -51,11 +58,11 @@ def gain_curve(
         # The last split separates the missing values, which a constraint may allow only one way.
         chosen[-1] = missing
     left = fixed_total - chosen if is_categorical else chosen  # Listed categories go right.
-    left = np.ascontiguousarray(left.transpose(1, 2, 0))
+    left = np.pad(left.transpose(1, 0, 2), [(0, 0), (0, PADDING), (0, 0)]).copy()
 
     def gains_under(limits: Limits) -> Doubles:
-        gains, keys = np.empty(2 * n_bins), np.empty(2 * n_bins, np.int32)
-        _gains(left, fixed_total, scales, limits, rules, keys, np.empty((2, len(keys))), gains)
+        gains = np.empty(2 * n_bins)
+        _gains(left, fixed_total, scales, limits, rules, np.empty((3, PADDING)), gains)
         return gains.reshape(2, n_bins)
 
     limited: Doubles = np.fmax.reduce(np.where(has_allowed_size, gains_under(limits), np.nan))
@@ -87,11 +94,15 @@ def _gains(
     scales: Doubles,
     limits: Limits,
     rules: Rules,
-    keys: Ints,
     scores: Doubles,
     out: Doubles,
 ) -> None:
-    """Write each candidate's gain, or NaN if it is refused. `keys` and `scores` are scratch."""
-    candidate_gains(left, total, scales, limits, rules, keys, scores)
-    for i in range(len(keys)):
-        out[i] = np.nan if keys[i] == NO_KEY else gain_of(keys[i])
+    """Write each candidate's gain, or NaN if it is refused. `scores` is scratch."""
+    for i in range(len(out)):
+        if len(total) > 1:
+            rank = best_vector(left, i, 1, total, scales, limits, rules, scores)
+        elif rules.is_monotone or rules.max_delta_step > 0:
+            rank = best_clipped(left, i, 1, total, scales, limits, rules)
+        else:
+            rank = best_plain(left, i, 1, total, scales, limits, rules)
+        out[i] = np.nan if rank == NO_RANK else gain_of(rank)

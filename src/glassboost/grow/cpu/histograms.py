@@ -1,8 +1,10 @@
-"""Histograms, and how the work on them is shared out.
+"""Flat histograms, which rows are added to, and how the work on large nodes is shared out.
 
-A batch's rows are laid end to end and cut into a few *parts* for each thread. A part that starts
-inside a node sums into a spare buffer, which is added afterwards. Wide data is cut by feature
-instead, so that the slots which a thread writes to stay in its cache.
+A flat histogram is all zeros at rest: the search clears what it reads. A small node needs none of
+its own, as the thread that searches it sums it first. The rows of the large nodes are laid end to
+end and cut into a few *parts* for each thread. A part that starts inside a node sums into a spare
+histogram, which is added afterwards. Wide data is also cut into blocks of features, so that the
+slots which a thread writes to stay in its cache.
 
 A thread takes all its nodes through a shard before it moves on. Siblings and cousins share cache
 lines and pages of the rows, which a node at a time would fetch from memory once for each.
@@ -13,161 +15,242 @@ import math
 import numpy as np
 
 from glassboost.data.binned import BinnedMatrix, DenseBins
-from glassboost.foundation.arrays import Longs, Record, Records
-from glassboost.foundation.kernel import inline, kernel
-from glassboost.foundation.team import Team, task_range, team_kernel
-from glassboost.grow.backend import Gradients
-from glassboost.grow.buffers import buffers_within_budget
-from glassboost.grow.cpu.rows import FITTED, RowSets
-from glassboost.grow.cpu.summing import PIECE, sum_dense, sum_sparse
+from glassboost.foundation.arrays import Longs, Records
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.pairs import plus, read_pair, write_pair, zero_pair
+from glassboost.foundation.structs import Hook, Struct, array, call, step
+from glassboost.foundation.team import count_tasks, share_out, task_range
+from glassboost.grow.cpu.rows import FITTED, START, STOP, RowSets, count_fitted
 
 # 16 bytes each: a block of features fills at most a quarter of a megabyte.
-_BLOCK_SLOTS = 16_500
+BLOCK_SLOTS = 16_500
 # Below this many cell updates, a task's data takes longer to reach another core than to add.
 _MIN_TASK_CELLS = 30_000
-# More would even out the threads better, but each part may need a spare buffer.
+# More would even out the threads better, but each part may need a spare histogram.
 _PARTS_A_THREAD = 4
 # More slots than this overflow the nearest cache, unless they are filled a few columns at a time.
 _NEAR_SLOTS, _TILE_ROWS = 2048, 4096
-# Coming back to a node fetches its buffer again. A visit sums this many times `node_rows`, or more.
+# Coming back to a node fetches its histogram again. A visit sums this many times `node_rows`.
 _VISIT_COSTS = 8
+_LEAST_LARGE_ROWS = 4096
+
+# The fitted rows of the node in `slot` that lie at `start:stop` in its tree's array go to `flat`.
+# A visit takes `stride` shards.
+_SEGMENT = np.dtype([(name, "i8") for name in ("slot", "flat", "start", "stop", "stride")])
 
 
-class Histograms:
-    """`buffers` is int64 (buffers and spares, outputs, slots + 1, 2)."""
+class Histograms(Struct):
+    """flats : (seats + nodes + spares, outputs, slots + 1, 2)
+    flat_of : for each of `batch.summed`, its place in `flats`, or -1 if it is small
+    large_rows : a node with at least this many rows is large
+    skips_undrawn : whether the features that a tree did not draw are left out
+    add_rows : the page's step, such as `summing.add_dense`
+    row_cells : the updates that a row takes
+    node_rows : what going through a histogram costs, in rows
+    spills : (parts, 2), a node's histogram and the spare that is to be added to it
+    tiles, listed : each seat's scratch
+    """
 
-    def __init__(self, binned: BinnedMatrix, n_outputs: int, team: Team) -> None:
-        self._slot_offsets, self._team = binned.cuts.slot_offsets, team
-        shape = (n_outputs, int(self._slot_offsets[-1]) + 1, 2)
-        self.n_buffers = buffers_within_budget(8 * math.prod(shape))
-        self._max_parts = min(team.size * _PARTS_A_THREAD, 1 + self.n_buffers // 2)
-        self.buffers = np.empty((self.n_buffers + self._max_parts - 1, *shape), np.int64)
-        self._flat = self.buffers.reshape(len(self.buffers), -1)
+    row_sets: RowSets
+    large_rows: int
+    skips_undrawn: bool
+    row_cells: int
+    node_rows: int
+    n_blocks: int
+    n_spills: int
+    n_strips: int
+    add_rows: Hook
+    sum_part: Hook
+    merge_strip: Hook
+    slot_offsets: Longs = array(np.int64)
+    flats: Longs = array(np.int64, 4)
+    flat_of: Longs = array(np.int64)
+    segments: Records = array(_SEGMENT)
+    part_starts: Longs = array(np.int64)
+    spills: Longs = array(np.int64, 2)
+    tiles: Longs = array(np.int64, 3)
+    listed: Longs = array(np.int64, 3)
 
+    def __init__(self, row_sets: RowSets, binned: BinnedMatrix) -> None:
+        batch, n_seats, n_features = row_sets.batch, row_sets.n_threads, binned.cuts.n_features
+        n_slots = int(binned.cuts.slot_offsets[-1]) + 1
+        most_parts = min(n_seats * _PARTS_A_THREAD, 1 + batch.n_buffers // 2)
+        bins = binned.pages[0].load() if binned.pages else None
+        is_dense = bins is None or isinstance(bins, DenseBins)
+        n_blocks, row_cells = math.ceil(min(n_slots / BLOCK_SLOTS, n_features / 16)), n_features
+        if bins is not None and not isinstance(bins, DenseBins):
+            n_blocks, row_cells = 1, 1 + len(bins.slots) // (len(bins.row_ptr) - 1)
         # From disk, reading both layouts would cost more than it saves.
-        by_column = shape[1] > _NEAR_SLOTS and len(binned.pages) == 1
-        self._tiles = np.empty((team.size, _TILE_ROWS * by_column, 2), np.int64)
+        by_column = is_dense and n_slots > _NEAR_SLOTS and len(binned.pages) == 1
+        super().__init__(
+            row_sets=row_sets,
+            row_cells=row_cells,
+            node_rows=1 + n_slots // (2 * row_cells),
+            n_blocks=n_blocks,
+            slot_offsets=binned.cuts.slot_offsets,
+            flat_of=np.empty(len(batch.summed), np.int64),
+            segments=np.empty(len(batch.summed) + most_parts, _SEGMENT),
+            part_starts=np.empty(most_parts + 1, np.int64),
+            spills=np.empty((most_parts, 2), np.int64),
+            tiles=np.empty((n_seats, _TILE_ROWS * by_column, 2), np.int64),
+            listed=np.empty((n_seats, 2, n_features * is_dense + 16), np.int64),
+        )
+        self.is_dense = is_dense
+        self.sum_part, self.merge_strip = _sum_part.on(self), _merge_strip.on(self)
+        self.clear()
 
-        n_features = binned.cuts.n_features
-        n_blocks, self._row_cells = math.ceil(shape[1] / _BLOCK_SLOTS), n_features
-        if binned.pages and not isinstance(bins := binned.pages[0].load(), DenseBins):
-            n_blocks, self._row_cells = 1, 1 + len(bins.slots) // (len(bins.row_ptr) - 1)
-        n_blocks = min(n_blocks, math.ceil(n_features / 16))
-        self._block_edges = n_features * np.arange(n_blocks + 1) // n_blocks
-        # What clearing a buffer costs, in rows.
-        self._node_rows = 1 + shape[1] // (2 * self._row_cells)
+    def clear(self) -> None:
+        """Memory that is never touched costs nothing, and most of this never is."""
+        n_flats = self.row_sets.n_threads + len(self.flat_of) + len(self.spills)
+        n_outputs = self.row_sets.batch.nodes.sums.shape[1]
+        self.flats = np.zeros((n_flats, n_outputs, self.slot_offsets[-1] + 1, 2), np.int64)
 
-    def build(self, table: Records, batch: Longs, row_sets: RowSets, gradients: Gradients) -> None:
-        if not row_sets.rows.shape[1]:
-            self.buffers[table["buffer"][batch]] = 0
-        n_blocks = len(self._block_edges) - 1
-        rows = int(table["n_rows"][batch].sum()) + self._node_rows * len(batch)
-        least_rows = max(_MIN_TASK_CELLS // (self._row_cells * self.buffers.shape[1]), 1)
-        n_tasks = self._team.n_tasks(rows, least_rows, _PARTS_A_THREAD)
-        n_parts = min(math.ceil(n_tasks / n_blocks), self._max_parts)
-        for page, shards in row_sets.pages():
-            pieces = np.empty(len(batch) * (len(shards) + 1) + n_parts, PIECE)
-            part_starts, spills = np.empty(n_parts + 1, np.int64), np.empty((2, n_parts), np.int64)
-            n_spills = _plan(
-                table, batch, row_sets.spans, shards.start, shards.stop, self._node_rows,
-                self.n_buffers, pieces, part_starts, spills,
-            )  # fmt: skip
-            if len(shards) > 1:
-                pieces = pieces.take(pieces["turn"][: part_starts[-1]].argsort(kind="stable"))
-            work = (
-                pieces, part_starts, row_sets.rows, gradients.pairs, page.start, gradients.planes,
-                gradients.scales, self.buffers,
-            )  # fmt: skip
-            if isinstance(bins := page.load(), DenseBins):
-                layout = (
-                    bins.by_row,
-                    bins.by_column,
-                    self._tiles,
-                    self._slot_offsets,
-                    self._block_edges,
-                )
-                sum_dense(self._team, n_parts * n_blocks, *layout, *work)
-            else:
-                sum_sparse(self._team, n_parts, bins.row_ptr, bins.slots, *work)
-            if n_spills:
-                self._combine(spills[0, :n_spills], spills[1, :n_spills], 1)
-
-    def subtract(self, buffers: Longs, taken: Longs) -> None:
-        self._combine(buffers, taken, -1)
-
-    def _combine(self, buffers: Longs, others: Longs, sign: int) -> None:
-        n_tasks = self._team.n_tasks(len(buffers) * self._flat.shape[1], _MIN_TASK_CELLS, 2)
-        _combine(self._team, n_tasks, n_tasks, self._flat, buffers, others, sign)
+    def configure(self, is_stepwise: bool) -> None:
+        """Only dense rows can be summed by the search, a few features at a time."""
+        has_small_nodes = self.is_dense and not is_stepwise
+        self.large_rows = (_LEAST_LARGE_ROWS + 2 * self.flats.shape[2]) * has_small_nodes
 
 
 @inline
-def _note(
-    piece: Record, buffer: int, tree: int, start: int, stop: int, clear: bool, turn: int
+def add_node(
+    histograms: Histograms, seat: int, slot: int, flat: int, first: int, last: int
 ) -> None:
-    piece.buffer, piece.tree, piece.start, piece.stop = buffer, tree, start, stop
-    piece.clear, piece.turn = clear, turn
+    """Add all of a node's rows to one histogram, for the features `first:last`."""
+    row_sets = histograms.row_sets
+    tree = row_sets.batch.nodes.table[slot].tree
+    for shard in range(row_sets.first_shard, row_sets.last_shard):
+        span = row_sets.spans[shard, slot, FITTED]
+        if span[START] < span[STOP]:
+            call(
+                histograms.add_rows,
+                histograms,
+                seat,
+                flat,
+                tree,
+                span[START],
+                span[STOP],
+                first,
+                last,
+            )
 
 
-@kernel
-def _plan(
-    table: Records,
-    batch: Longs,
-    spans: Longs,
-    first_shard: int,
-    last_shard: int,
-    node_rows: int,
-    first_spare: int,
-    pieces: Records,
-    part_starts: Longs,
-    spills: Longs,
-) -> int:
-    """Cut the batch's rows in one page's shards into parts of equal cost. Count the spills.
+@inline
+def _choose_large(histograms: Histograms) -> int:
+    """Give the large nodes their histograms. Return what they cost in this page, in rows."""
+    row_sets, batch = histograms.row_sets, histograms.row_sets.batch
+    flat, cost = row_sets.n_threads, 0
+    for job in range(batch.n_summed):
+        slot, histograms.flat_of[job] = batch.summed[job], -1
+        if batch.nodes.table[slot].n_rows >= histograms.large_rows:
+            histograms.flat_of[job], flat = flat, flat + 1
+            cost += count_fitted(row_sets, slot, row_sets.first_shard, row_sets.last_shard)
+    return cost
 
-    part_starts : out, where each part starts in `pieces`
-    spills : out, (2, parts): buffers, and the spares that are to be added to them
-    """
-    total = node_rows * len(batch)
-    for slot in batch:
-        for shard in range(first_shard, last_shard):
-            total += spans[slot, shard, FITTED, 1] - spans[slot, shard, FITTED, 0]
-    share = total // (len(part_starts) - 1) + 1
-    part = count = done = n_spills = part_starts[0] = 0
-    for slot in batch:
-        buffer, tree = table[slot].buffer, table[slot].tree
+
+@inline
+def _plan_parts(histograms: Histograms, share: int) -> int:
+    """Cut the large nodes into parts of about `share` rows, and return the count of parts."""
+    row_sets, batch = histograms.row_sets, histograms.row_sets.batch
+    first_shard, last_shard = row_sets.first_shard, row_sets.last_shard
+    spare = row_sets.n_threads
+    for job in range(batch.n_summed):
+        spare += histograms.flat_of[job] >= 0
+    part = count = done = histograms.part_starts[0] = histograms.n_spills = 0
+    for job in range(batch.n_summed):
+        slot, flat = batch.summed[job], histograms.flat_of[job]
+        n_rows = count_fitted(row_sets, slot, first_shard, last_shard) if flat >= 0 else 0
+        if not n_rows:
+            continue
         if done >= (part + 1) * share:
             part += 1
-            part_starts[part] = count
-        _note(pieces[count], buffer, tree, 0, 0, first_shard == 0, part * last_shard)
-        count, done = count + 1, done + node_rows
-        visit, done_before_visit = 0, done
+            histograms.part_starts[part] = count
+        segment = histograms.segments[count]
+        segment.slot, segment.flat, segment.start = slot, flat, 0
+        segment.stop = row_sets.rows.shape[1]
+        segment.stride = (
+            1 + _VISIT_COSTS * histograms.node_rows * (last_shard - first_shard) // n_rows
+        )
+        count, node_end = count + 1, done + n_rows
         for shard in range(first_shard, last_shard):
-            start, stop = spans[slot, shard, FITTED, 0], spans[slot, shard, FITTED, 1]
-            if done - done_before_visit >= _VISIT_COSTS * node_rows:
-                visit, done_before_visit = shard, done
-            while start < stop:
-                room, is_new = (part + 1) * share - done, False
-                if room <= 0 and stop - start > 4 * node_rows:  # Worth a spare buffer.
-                    part += 1
-                    buffer, room, is_new = first_spare + n_spills, room + share, True
-                    part_starts[part] = count
-                    spills[0, n_spills], spills[1, n_spills] = table[slot].buffer, buffer
-                    n_spills += 1
-                end = min(stop, start + room) if room > 0 else stop
-                _note(pieces[count], buffer, tree, start, end, is_new, part * last_shard + visit)
-                count, done, start = count + 1, done + end - start, end
-    for later in range(part + 1, len(part_starts)):
-        part_starts[later] = count
-    return n_spills
+            span = row_sets.spans[shard, slot, FITTED]
+            done += span[STOP] - span[START]
+            # What is left of the node must be worth a spare histogram.
+            while (part + 1) * share < min(done, node_end - 2 * histograms.node_rows):
+                part += 1
+                histograms.part_starts[part] = count
+                histograms.segments[count] = histograms.segments[count - 1]
+                segment = histograms.segments[count]
+                segment.start = max(span[STOP] - (done - part * share), span[START])
+                histograms.segments[count - 1].stop, segment.flat = segment.start, spare
+                histograms.spills[histograms.n_spills, 0] = flat
+                histograms.spills[histograms.n_spills, 1] = spare
+                histograms.n_spills += 1
+                count, spare = count + 1, spare + 1
+    histograms.part_starts[part + 1] = count
+    return part + 1
 
 
-@team_kernel
-def _combine(
-    task: int, _seat: int, n_tasks: int, flat: Longs, buffers: Longs, others: Longs, sign: int
-) -> None:
-    """Add `sign` times each of `others` to its counterpart in `buffers`, in one strip of cells."""
-    start, stop = task_range(task, n_tasks, flat.shape[1])
-    flip = sign >> 1  # Few CPUs multiply vectors of int64.
-    for i in range(len(buffers)):
-        whole, part = flat[buffers[i], start:stop], flat[others[i], start:stop]
-        for cell in range(len(whole)):
-            whole[cell] += (part[cell] ^ flip) - flip
+@step
+def sum_page(histograms: Histograms) -> int:
+    """Add the page's rows to the histograms of the batch's large nodes."""
+    row_sets, n_rows = histograms.row_sets, _choose_large(histograms)
+    if not n_rows:
+        return 0
+    n_outputs, n_slots = histograms.flats.shape[1], histograms.flats.shape[2]
+    cells = n_rows * histograms.row_cells * n_outputs
+    n_tasks = count_tasks(row_sets.n_threads, cells, _MIN_TASK_CELLS, _PARTS_A_THREAD)
+    # A part should cost several times what its spare histogram does.
+    n_tasks = min(
+        n_tasks, row_sets.n_threads * (1 + n_rows // (32 * histograms.node_rows * n_tasks))
+    )
+    n_parts = min(-(-n_tasks // histograms.n_blocks), len(histograms.spills))
+    n_parts = _plan_parts(histograms, n_rows // n_parts + 1)
+    share_out(row_sets.board, histograms.sum_part, n_parts * histograms.n_blocks)
+    if histograms.n_spills:
+        cells = histograms.n_spills * n_outputs * n_slots
+        histograms.n_strips = count_tasks(row_sets.n_threads, cells, _MIN_TASK_CELLS // 4, 1)
+        share_out(row_sets.board, histograms.merge_strip, histograms.n_strips)
+    return 0
+
+
+@step
+def _sum_part(histograms: Histograms, task: int, seat: int) -> int:
+    row_sets, table = histograms.row_sets, histograms.row_sets.batch.nodes.table
+    part, block = divmod(task, histograms.n_blocks)
+    first, last = task_range(block, histograms.n_blocks, len(histograms.slot_offsets) - 1)
+    for turn in range(row_sets.first_shard, row_sets.last_shard):
+        for index in range(histograms.part_starts[part], histograms.part_starts[part + 1]):
+            segment = histograms.segments[index]
+            if (turn - row_sets.first_shard) % segment.stride:
+                continue
+            for shard in range(turn, min(turn + segment.stride, row_sets.last_shard)):
+                span, tree = row_sets.spans[shard, segment.slot, FITTED], table[segment.slot].tree
+                start, stop = max(span[START], segment.start), min(span[STOP], segment.stop)
+                if start < stop:
+                    call(
+                        histograms.add_rows,
+                        histograms,
+                        seat,
+                        segment.flat,
+                        tree,
+                        start,
+                        stop,
+                        first,
+                        last,
+                    )
+    return 0
+
+
+@step
+def _merge_strip(histograms: Histograms, strip: int, _seat: int) -> int:
+    """Move the spare histograms' sums to their nodes' own, in one strip of slots."""
+    flats = histograms.flats
+    start, stop = task_range(strip, histograms.n_strips, flats.shape[2])
+    for index in range(histograms.n_spills):
+        for output in range(flats.shape[1]):
+            whole = flats[histograms.spills[index, 0], output, start:stop]
+            spare = flats[histograms.spills[index, 1], output, start:stop]
+            for slot in range(len(whole)):
+                write_pair(whole, slot, plus(read_pair(whole, slot), read_pair(spare, slot)))
+                write_pair(spare, slot, zero_pair())
+    return 0

@@ -1,8 +1,6 @@
 """The `Processor` whose arrays are NumPy's own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,9 +10,7 @@ from glassboost.data.blocks import Block
 from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Hashes, Ints, Longs
 from glassboost.foundation.fixed_point import scaled_sum
 from glassboost.foundation.hashing import combine, to_uniform
-from glassboost.foundation.kernel import kernel
 from glassboost.foundation.team import Team, task_range, team_kernel
-from glassboost.foundation.threads import run_row_blocks
 from glassboost.grow.backend import HESSIAN_SHARE, Held
 from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.grow.cpu.column_split import ColumnSplitBackend
@@ -23,9 +19,9 @@ from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, Task
 
 
-@dataclass(frozen=True)
 class CpuProcessor:
-    n_threads: int
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads, self._team = n_threads, Team(n_threads)
 
     def backend(self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int) -> CpuBackend:
         if isinstance(binned, ColumnShare):
@@ -44,28 +40,23 @@ class CpuProcessor:
         objective.gradient(margin, task, iteration, out)
 
     def magnitudes(self, pairs: Floats) -> Longs:
-        team = Team(self.n_threads)
-        n_tasks = team.n_tasks(pairs.size, 100_000, 2)
+        n_tasks = self._team.n_tasks(pairs.size, 30_000, 2)
         by_task = np.empty((n_tasks, 3, len(pairs), 2), np.int64)
-        _tally_magnitudes(team, n_tasks, pairs.view(np.uint64), by_task)
-        tallies = by_task.sum(axis=0)
-        tallies[0] = by_task[:, 0].max(axis=0)
-        return tallies
+        _tally_magnitudes(self._team, n_tasks, pairs.view(np.uint64), by_task)
+        return by_task
 
     def eligible(self, pairs: Floats, planes: Longs, n_checked: int) -> Bools:
-        fitted = np.ones((len(planes), pairs.shape[1]), bool)
-        for mask, plane in zip(fitted, planes, strict=True):
-            for checked in pairs[plane : plane + n_checked]:
-                mask &= checked[:, 1] >= 0
+        fitted = np.empty((len(planes), pairs.shape[1]), bool)
+        fitted.fill(True)
+        for output in range(n_checked):
+            fitted &= pairs[planes + output, :, 1] >= 0
         return fitted
 
     def subsample(self, keys: Hashes, first_row: int, chance: float, fitted: Bools) -> None:
-        for key, mask in zip(keys, fitted, strict=True):
-            flip = partial(_flip_coins, key, first_row, np.array([chance]), mask)
-            run_row_blocks(flip, len(mask), self.n_threads)
+        _subsample(self._team, keys, first_row, np.array([chance]), fitted)
 
     def importance(self, pairs: Floats, planes: range, fitted: Bools, tree: int) -> "CpuImportance":
-        return CpuImportance(pairs[planes.start : planes.stop], fitted[tree], tree, self.n_threads)
+        return CpuImportance(pairs[planes.start : planes.stop], fitted[tree], tree, self._team)
 
     def add_margin(self, model: Model, block: Block, margin: Floats, trees: range) -> None:
         predict.add_margin(model, block, margin, trees, self.n_threads)
@@ -75,8 +66,8 @@ class CpuProcessor:
 
 
 class CpuImportance:
-    def __init__(self, pairs: Floats, mask: Bools, tree: int, n_threads: int) -> None:
-        self._pairs, self._mask, self._tree, self._n_threads = pairs, mask, tree, n_threads
+    def __init__(self, pairs: Floats, mask: Bools, tree: int, team: Team) -> None:
+        self._pairs, self._mask, self._tree, self._team = pairs, mask, tree, team
         squares = np.zeros(len(mask))
         for plane in pairs.astype(np.float64):
             squares += plane[:, 0] * plane[:, 0] + HESSIAN_SHARE * plane[:, 1] * plane[:, 1]
@@ -91,8 +82,7 @@ class CpuImportance:
 
     def subsample(self, key: np.uint64, first_row: int, threshold: float, weighted: Floats) -> None:
         chances, mask = np.minimum(self._values / threshold, 1.0), self._mask
-        flip = partial(_flip_coins, key, first_row, chances, mask)
-        run_row_blocks(flip, len(mask), self._n_threads)
+        _subsample(self._team, np.array([key]), first_row, chances, mask[None])
         own = weighted[self._tree * len(self._pairs) :][: len(self._pairs)]
         own[:] = self._pairs
         own[:, mask] /= chances[mask, None]
@@ -122,12 +112,26 @@ def _tally_magnitudes(task: int, _seat: int, pairs: Array, out: Array) -> None:
         out[task, 2, plane, 0], out[task, 2, plane, 1] = grad_exponents, hess_exponents
 
 
-@kernel
+def _subsample(team: Team, keys: Hashes, first_row: int, chances: Doubles, masks: Bools) -> None:
+    n_tasks = team.n_tasks(masks.size, 15_000, 2)
+    _flip_coins(team, n_tasks, n_tasks, keys, first_row, chances, masks)
+
+
+@team_kernel
 def _flip_coins(
-    key: np.uint64, first_row: int, chances: Doubles, mask: Bools, start: int, stop: int
+    task: int,
+    _seat: int,
+    n_tasks: int,
+    keys: Hashes,
+    first_row: int,
+    chances: Doubles,
+    masks: Bools,
 ) -> None:
-    """Clear `mask` where a row's draw is not below its chance, or the one chance of all rows."""
-    block, is_shared = mask[start:stop], len(chances) == 1
-    for i in range(len(block)):
-        chance = chances[0] if is_shared else chances[start + i]
-        block[i] &= to_uniform(combine(key, first_row + start + i)) < chance
+    """Clear `masks` where a row's draw is not below its chance, or the one chance of all rows."""
+    start, stop = task_range(task, n_tasks, masks.shape[1])
+    for tree in range(len(keys)):
+        key, block, is_shared = keys[tree], masks[tree, start:stop], len(chances) == 1
+        own, shared = chances[start:], chances[0] if is_shared else 0.0
+        for i in range(len(block)):
+            chance = shared if is_shared else own[i]
+            block[i] &= to_uniform(combine(key, first_row + start + i)) < chance

@@ -11,115 +11,93 @@ in place and stably, so row numbers ascend and memory is read in one direction:
 """
 
 import math
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page
-from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs, Records
+from glassboost.data.binned import BinnedMatrix
+from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
 from glassboost.foundation.intrinsics import prefetch, signed, unsigned
 from glassboost.foundation.kernel import inline
-from glassboost.foundation.team import Team, task_range, team_kernel
-from glassboost.grow.nodes import Nodes, extended
+from glassboost.foundation.structs import Hook, Struct, array, step
+from glassboost.foundation.team import Team, share_out
+from glassboost.grow.batch import Batch
+from glassboost.grow.grown_trees import GrownTrees
 
 FITTED, RIDING = 0, 1
-_MIN_TASK_ROWS = 8_192
+START, STOP, PAGE_START = range(3)
 # A shard's margins and often-used columns stay in the cache while all its nodes are visited.
 _MAX_SHARD_ROWS = 65_536
 _MIN_SHARD_ROWS = 8_192
 
 
-class RowSets:
-    """rows : uint32 (trees, rows), numbered within their page
-    spans : (slots, shards, 2, 2), the start and stop of the FITTED and the RIDING rows
+class RowSets(Struct):
+    """board, n_threads : the team's
+    shards : (shards, 3), the START and STOP of each one's rows, and its PAGE_START
+    first_shard, last_shard : the range of those in the page that is being read
+    rows : (trees, rows), numbered within their page
+    spans : (shards, slots, 2, 2), the start and stop of the FITTED and the RIDING rows
+    pairs, planes, fitted : see `Gradients`. If all rows are fitted, `fitted` has no columns.
+    can_cancel : whether the pairs of some rows could add up to (0, 0), as if there were none
+    root_sums : (shards, trees, outputs, 3), each shard's two sums and its `can_cancel`
     """
 
-    def __init__(self, binned: BinnedMatrix, team: Team) -> None:
-        self._binned, self._team = binned, team
-        self._page_shards: list[range] = []
+    batch: Batch
+    board: Longs = array(np.int64)
+    n_threads: int
+    first_shard: int
+    last_shard: int
+    can_cancel: bool
+    shards: Longs = array(np.int64, 2)
+    rows: Array = array(np.uint32, 2)
+    spans: Longs = array(np.int64, 4)
+    pairs: Floats = array(np.float32, 3)
+    planes: Longs = array(np.int64)
+    fitted: Bools = array(bool, 2)
+    root_sums: Longs = array(np.int64, 4)
+    plant_shard: Hook
+
+    def __init__(self, batch: Batch, binned: BinnedMatrix, team: Team) -> None:
+        super().__init__()
+        self.page_shards: list[range] = []
         shards: list[tuple[int, int, int]] = []
         for page in binned.pages:
             n_rows = page.stop - page.start
             n_tasks = team.n_tasks(n_rows, _MIN_SHARD_ROWS, 1)
             count = n_tasks * math.ceil(n_rows / (n_tasks * _MAX_SHARD_ROWS))
             edges = [page.start + n_rows * i // count for i in range(count + 1)]
-            self._page_shards.append(range(len(shards), len(shards) + count))
+            self.page_shards.append(range(len(shards), len(shards) + count))
             shards += [(edges[i], edges[i + 1], page.start) for i in range(count)]
-        self._shards = np.array(shards, np.int64).reshape(-1, 3)
-        self.rows = np.empty((0, binned.n_rows), np.uint32)
-        self.spans = np.zeros((0, len(shards), 2, 2), np.int64)
-        longest = int((self._shards[:, 1] - self._shards[:, 0]).max(initial=0))
-        self._spare = np.empty((team.size, 2, longest + 1), np.uint32)
+        self.update(
+            batch=batch,
+            n_threads=team.size,
+            shards=np.array(shards, np.int64).reshape(-1, 3),
+            rows=np.empty((0, binned.n_rows), np.uint32),
+            spans=np.empty((len(shards), 0, 2, 2), np.int64),
+        )
+        self.plant_shard = _plant_shard.on(self)
 
-    def pages(self) -> Iterator[tuple[Page, range]]:
-        return zip(self._binned.pages, self._page_shards, strict=True)
+    def reserve(self, n_slots: int) -> None:
+        spans = np.empty((len(self.shards), n_slots, 2, 2), np.int64)
+        spans[:, : self.spans.shape[1]] = self.spans
+        self.spans = spans
 
-    def reset(self, n_trees: int, fitted: Bools | None) -> Longs:
-        if len(self.rows) < n_trees:
-            self.rows = np.empty((n_trees, self._binned.n_rows), np.uint32)
-        self._reserve(n_trees)
-        masks = np.empty((n_trees, 0), bool) if fitted is None else fitted
-        self._over_shards(_fill_roots, masks, self.rows)
-        return self._count_fitted(0, n_trees)
+    def reserve_trees(self, n_trees: int) -> None:
+        self.rows = np.empty((n_trees, self.rows.shape[1]), np.uint32)
+        n_outputs = self.batch.nodes.sums.shape[1]
+        self.root_sums = np.empty((len(self.shards), n_trees, n_outputs, 3), np.int64)
 
     def members(self, slot: int, tree: int) -> Array:
         """Return a node's rows, fitted or riding."""
-        spans = self.spans[slot].reshape(-1, 2).tolist()
+        spans = self.spans[:, slot].reshape(-1, 2).tolist()
         return np.concatenate([self.rows[tree, start:stop] for start, stop in spans])
 
-    def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
-        features = nodes.splits["feature"][batch]
-        return self._partition(nodes, batch, features, goes_left, lambda page: page.load())
 
-    def partition_by(self, nodes: Nodes, batch: Longs, went_left: Array) -> Longs:
-        """Follow decisions, uint8 (trees, rows) of one page, as if each tree's were a feature."""
-        bins, routes = DenseBins(went_left.T, went_left), np.tile([False, True], (len(batch), 1))
-        trees = nodes.table["tree"][batch].astype(np.int32)
-        return self._partition(nodes, batch, trees, routes, lambda _: bins)
-
-    def _partition(
-        self,
-        nodes: Nodes,
-        batch: Longs,
-        features: Array,
-        goes_left: Bools,
-        load: Callable[[Page], Bins],
-    ) -> Longs:
-        self._reserve(nodes.size)
-        n_tasks = self._team.n_tasks(int(nodes.table["n_rows"][batch].sum()), _MIN_TASK_ROWS)
-        jobs = (nodes.table, batch, features, goes_left.view(np.uint8))
-        for page, shards in self.pages():
-            n_chunks = min(math.ceil(n_tasks / len(shards)), len(batch))
-            team = (self._team, len(shards) * n_chunks)
-            work = (shards.start, n_chunks, *jobs, self.rows, self.spans, self._spare)
-            if isinstance(bins := load(page), DenseBins):
-                _partition_dense(*team, bins.by_column, *work)
-            else:
-                cells, offsets = (bins.column_rows, bins.column_bins), self._binned.cuts.offsets
-                _partition_sparse(*team, bins.column_ptr, cells, offsets, *work)
-        return self._count_fitted(nodes.size - 2 * len(batch), nodes.size).reshape(-1, 2)
-
-    def add_leaves(
-        self, table: Records, leaves: Longs, values: Floats, outputs: Longs, margin: Floats
-    ) -> None:
-        trees = table["tree"][leaves]
-        self._over_shards(_add_leaves, self.rows, leaves, trees, values, outputs, margin)
-
-    def positions(self, tree: int, leaves: Longs, ids: Ints) -> Ints:
-        positions = np.empty(self._binned.n_rows, np.int32)
-        self._over_shards(_mark_leaves, self.rows[tree], leaves, ids, positions)
-        return positions
-
-    def _over_shards(self, job: Callable[..., None], *arguments: Array) -> None:
-        job(self._team, len(self._shards), self._shards, self.spans, *arguments)
-
-    def _reserve(self, n_slots: int) -> None:
-        if len(self.spans) < n_slots:
-            self.spans = extended(self.spans, 2 * n_slots)
-
-    def _count_fitted(self, first_slot: int, last_slot: int) -> Longs:
-        spans = self.spans[first_slot:last_slot, :, FITTED]
-        return (spans[:, :, 1] - spans[:, :, 0]).sum(axis=1)
+@inline
+def count_fitted(row_sets: RowSets, slot: int, first_shard: int, last_shard: int) -> int:
+    count, spans = 0, row_sets.spans
+    for shard in range(first_shard, last_shard):
+        count += spans[shard, slot, FITTED, STOP] - spans[shard, slot, FITTED, START]
+    return count
 
 
 @inline
@@ -140,172 +118,103 @@ def _list_rows(fitted: Bools, first: int, out: Array) -> int:
     return n_fitted
 
 
-@team_kernel
-def _fill_roots(
-    shard: int, _seat: int, shards: Longs, spans: Longs, fitted: Bools, rows: Array
-) -> None:
-    """`fitted` is (trees, rows), or (trees, 0) when all rows are."""
-    start, stop, page_start = shards[shard, 0], shards[shard, 1], shards[shard, 2]
-    for tree in range(len(fitted)):
-        middle = start + _list_rows(
-            fitted[tree, start:stop], start - page_start, rows[tree, start:stop]
-        )
-        spans[tree, shard, FITTED, 0], spans[tree, shard, FITTED, 1] = start, middle
-        spans[tree, shard, RIDING, 0], spans[tree, shard, RIDING, 1] = middle, stop
-
-
 @inline
-def _split_rows(codes: Array, first: int, goes_left: Array, rows: Array, spare: Array) -> int:
-    """Put the rows that go left first, with no branch. `codes` starts at row `first`."""
-    n_left = n_right = unsigned(0)
-    for i in range(len(rows)):
-        row = rows[i]
-        is_left = unsigned(goes_left[codes[unsigned(row) - unsigned(first)]])
-        rows[n_left] = spare[n_right] = row
-        n_left += is_left
-        n_right += unsigned(1) - is_left
-    right = rows[n_left:]
-    for i in range(len(right)):
-        right[i] = spare[i]
-    return len(rows) - len(right)
+def _sum_root(pairs: Floats, fitted: Bools, scales: Array, out: Longs) -> None:
+    grad_scale, hess_scale = scales[0], scales[1]
+    grad_sum = hess_sum = can_cancel = 0
+    for i in range(len(pairs)):
+        mask = -signed(fitted[i]) if len(fitted) else -1
+        grad = signed(pairs[i, 0] * grad_scale) & mask
+        hess = signed(pairs[i, 1] * hess_scale) & mask
+        grad_sum, hess_sum = grad_sum + grad, hess_sum + hess
+        can_cancel |= hess < (grad != 0)  # The hessian is negative, or 0 beside a gradient.
+    out[0], out[1], out[2] = grad_sum, hess_sum, can_cancel
 
 
-@inline
-def _hand_down(spans: Longs, left: int, shard: int, lane: int, edges: tuple[int, ...]) -> None:
-    spans[left, shard, lane, 0], spans[left, shard, lane, 1] = edges[0], edges[1]
-    spans[left + 1, shard, lane, 0], spans[left + 1, shard, lane, 1] = edges[1], edges[2]
+@step
+def _plant_shard(row_sets: RowSets, shard: int, _seat: int) -> int:
+    nodes, bounds = row_sets.batch.nodes, row_sets.shards[shard]
+    start, stop = bounds[START], bounds[STOP]
+    for tree in range(nodes.n_trees):
+        fitted, spans = row_sets.fitted[tree, start:stop], row_sets.spans[shard, tree]
+        n_fitted = _list_rows(fitted, start - bounds[PAGE_START], row_sets.rows[tree, start:stop])
+        spans[FITTED, START], spans[FITTED, STOP] = start, start + n_fitted
+        spans[RIDING, START], spans[RIDING, STOP] = start + n_fitted, stop
+        for output in range(nodes.sums.shape[1]):
+            pairs = row_sets.pairs[row_sets.planes[tree] + output, start:stop]
+            out = row_sets.root_sums[shard, tree, output]
+            _sum_root(pairs, fitted, nodes.scales[tree, output], out)
+    return 0
 
 
-@inline
-def _share(task: int, first_shard: int, n_chunks: int, n_nodes: int) -> tuple[int, int, int]:
-    """A task is one shard of a run of the batch's nodes. Return the shard and the run's ends."""
-    shard, chunk = divmod(task, n_chunks)
-    first, last = task_range(chunk, n_chunks, n_nodes)
-    return first_shard + shard, first, last
+@step
+def plant_roots(row_sets: RowSets) -> int:
+    """Put every row in each root, and note the roots' counts and sums."""
+    nodes, n_shards = row_sets.batch.nodes, len(row_sets.shards)
+    share_out(row_sets.board, row_sets.plant_shard, n_shards)
+    row_sets.can_cancel = False
+    for tree in range(nodes.n_trees):
+        nodes.table[tree].n_rows = count_fitted(row_sets, tree, 0, n_shards)
+        for output in range(nodes.sums.shape[1]):
+            grad = hess = 0
+            for shard in range(n_shards):
+                found = row_sets.root_sums[shard, tree, output]
+                grad, hess = grad + found[0], hess + found[1]
+                row_sets.can_cancel |= found[2] != 0
+            nodes.sums[tree, output, 0], nodes.sums[tree, output, 1] = grad, hess
+    return 0
 
 
-@team_kernel
-def _partition_dense(
-    task: int,
-    seat: int,
-    by_column: Array,
-    first_shard: int,
-    n_chunks: int,
-    table: Records,
-    batch: Longs,
-    features: Ints,
-    goes_left: Array,
-    rows: Array,
-    spans: Longs,
-    spare: Array,
-) -> None:
-    shard, first, last = _share(task, first_shard, n_chunks, len(batch))
-    for i in range(first, last):
-        node, codes = table[batch[i]], by_column[features[i]]
-        for lane in range(2):
-            start, stop = spans[batch[i], shard, lane, 0], spans[batch[i], shard, lane, 1]
-            members = rows[node.tree, start:stop]
-            n_left = _split_rows(codes, 0, goes_left[i], members, spare[seat, 0])
-            _hand_down(spans, node.left, shard, lane, (start, start + n_left, stop))
+class Leaves(Struct):
+    """Takes what is in the leaves to their rows.
+
+    margin : (rows, outputs)
+    positions : (rows,), for the leaves of `tree`
+    """
+
+    row_sets: RowSets
+    grown: GrownTrees
+    tree: int
+    margin: Floats = array(np.float32, 2)
+    positions: Ints = array(np.int32)
+    add_shard: Hook
+    mark_shard: Hook
 
 
-@inline
-def _first_from(ascending: Array, low: int, high: int, value: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        is_below = ascending[unsigned(middle)] < value
-        low, high = (middle + 1, high) if is_below else (low, middle)
-    return low
+@step
+def add_shard(leaves: Leaves, shard: int, _seat: int) -> int:
+    row_sets, grown = leaves.row_sets, leaves.grown
+    margin = leaves.margin[row_sets.shards[shard, PAGE_START] :]
+    for place in range(grown.size):
+        slot = grown.node_slots[place]
+        node, spans = grown.nodes.table[slot], row_sets.spans[shard, slot]
+        for column in range(grown.node_values.shape[1] if node.left_id < 0 else 0):
+            value = grown.node_values[place, column]
+            output, rows = unsigned(grown.outputs[node.tree] + column), row_sets.rows[node.tree]
+            for lane in range(2):
+                for i in range(unsigned(spans[lane, START]), unsigned(spans[lane, STOP])):
+                    margin[rows[i], output] += value
+    return 0
 
 
-@inline
-def _spread_column(
-    cell_rows: Array, cell_bins: Array, missing: int, members: Array, codes: Array
-) -> None:
-    """Write each member's code to `codes[row - members[0]]`, by the cheaper of two ways."""
-    first = signed(members[0])
-    low = _first_from(cell_rows, 0, len(cell_rows), first)
-    high = _first_from(cell_rows, low, len(cell_rows), signed(members[-1]) + 1)
-    if high - low < 32 * len(members):
-        for row in members:
-            codes[unsigned(row - first)] = missing
-        for cell in range(low, high):
-            codes[unsigned(cell_rows[unsigned(cell)] - first)] = cell_bins[unsigned(cell)]
-    else:
-        for row in members:
-            low = _first_from(cell_rows, low, high, signed(row))
-            is_present = low < high and cell_rows[low] == row
-            codes[unsigned(row - first)] = cell_bins[low] if is_present else missing
+@step
+def mark_shard(leaves: Leaves, shard: int, _seat: int) -> int:
+    row_sets, grown, bounds = leaves.row_sets, leaves.grown, leaves.row_sets.shards[shard]
+    positions, rows = leaves.positions[bounds[PAGE_START] :], row_sets.rows[leaves.tree]
+    for row in range(bounds[START], bounds[STOP], 16):  # In order, memory is much faster.
+        prefetch(leaves.positions, row)
+    first = grown.tree_starts[leaves.tree]
+    for node_id in range(grown.tree_starts[leaves.tree + 1] - first):
+        slot = grown.node_slots[first + node_id]
+        spans = row_sets.spans[shard, slot]
+        for lane in range(2 if grown.nodes.table[slot].left_id < 0 else 0):
+            for i in range(unsigned(spans[lane, START]), unsigned(spans[lane, STOP])):
+                positions[rows[i]] = node_id
+    return 0
 
 
-@team_kernel
-def _partition_sparse(
-    task: int,
-    seat: int,
-    column_ptr: Longs,
-    cells: tuple[Array, Array],
-    bin_offsets: Longs,
-    first_shard: int,
-    n_chunks: int,
-    table: Records,
-    batch: Longs,
-    features: Ints,
-    goes_left: Array,
-    rows: Array,
-    spans: Longs,
-    spare: Array,
-) -> None:
-    shard, first, last = _share(task, first_shard, n_chunks, len(batch))
-    for i in range(first, last):
-        node, feature, codes = table[batch[i]], features[i], spare[seat, 1]
-        low, high = column_ptr[feature], column_ptr[feature + 1]
-        missing = bin_offsets[feature + 1] - bin_offsets[feature]
-        for lane in range(2):
-            start, stop = spans[batch[i], shard, lane, 0], spans[batch[i], shard, lane, 1]
-            members, n_left = rows[node.tree, start:stop], 0
-            if len(members):
-                _spread_column(cells[0][low:high], cells[1][low:high], missing, members, codes)
-                n_left = _split_rows(codes, members[0], goes_left[i], members, spare[seat, 0])
-            _hand_down(spans, node.left, shard, lane, (start, start + n_left, stop))
-
-
-@team_kernel
-def _add_leaves(
-    shard: int,
-    _seat: int,
-    shards: Longs,
-    spans: Longs,
-    rows: Array,
-    leaves: Longs,
-    trees: Longs,
-    values: Floats,
-    outputs: Longs,
-    margin: Floats,
-) -> None:
-    page_margin = margin[shards[shard, 2] :]
-    for i in range(len(leaves)):
-        for span in spans[leaves[i], shard]:
-            for column in range(values.shape[1]):
-                value, output = values[i, column], unsigned(outputs[trees[i]] + column)
-                for row in rows[trees[i], span[0] : span[1]]:
-                    page_margin[row, output] += value
-
-
-@team_kernel
-def _mark_leaves(
-    shard: int,
-    _seat: int,
-    shards: Longs,
-    spans: Longs,
-    rows: Array,
-    leaves: Longs,
-    ids: Ints,
-    out: Ints,
-) -> None:
-    page_out = out[shards[shard, 2] :]
-    for row in range(shards[shard, 0], shards[shard, 1], 16):  # In order, memory is much faster.
-        prefetch(out, row)
-    for i in range(len(leaves)):
-        for span in spans[leaves[i], shard]:
-            for row in rows[span[0] : span[1]]:
-                page_out[row] = ids[i]
+@step
+def visit_leaves(leaves: Leaves, marks: int) -> int:
+    task = leaves.mark_shard if marks else leaves.add_shard
+    share_out(leaves.row_sets.board, task, len(leaves.row_sets.shards))
+    return 0

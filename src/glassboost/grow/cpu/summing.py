@@ -1,80 +1,74 @@
-"""The loops that add rows to histograms, where most of a round's time goes.
+"""The loops that add rows to flat histograms, where most of a round's time goes.
 
-A task works through a run of `PIECE`s. `rows` and `pairs` are every tree's, and `buffers` is
-int64 (buffers, outputs, slots + 1, 2), whose last slot gets the sum over all rows.
+Each step adds the rows at `start:stop` of a tree's array to `flats[flat]`, for the features
+`first:last`.
 """
 
 from typing import Any
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Doubles, Floats, Longs, Records
-from glassboost.foundation.intrinsics import (
-    add_pair,
-    fixed_pair,
-    prefetch,
-    read_pair,
-    signed,
-    unsigned,
-)
+from glassboost.foundation.arrays import Array, Floats, Longs
+from glassboost.foundation.intrinsics import prefetch, signed, unsigned
 from glassboost.foundation.kernel import inline
-from glassboost.foundation.team import team_kernel
-
-# One buffer is given the rows `start:stop` of a tree, after being cleared if `clear` is set.
-# Pieces take their `turn` in ascending order.
-PIECE = np.dtype([(name, "i8") for name in ("buffer", "tree", "start", "stop", "clear", "turn")])
+from glassboost.foundation.pairs import add_pair, fixed_pair, read_pair, write_pair
+from glassboost.foundation.structs import step
+from glassboost.grow.cpu.histograms import Histograms
+from glassboost.grow.cpu.pages import Dense, Sparse
+from glassboost.grow.cpu.rows import PAGE_START
 
 # Far enough for a row to arrive from memory, near enough for it to stay in the cache.
 _ROWS_AHEAD = 16
-# Going by column pays for a piece that is long, and holds every few rows of its shard.
+# Going by column pays for rows that are many, and are every few rows of their shard.
 _FEWEST_BY_COLUMN, _WIDEST_SPREAD = 256, 5
 
 Scales = tuple[float, float]
 
 
 @inline
-def _clear(slots: Longs) -> None:
-    for slot in range(len(slots)):
-        slots[slot, 0] = slots[slot, 1] = 0
+def _gradients(histograms: Histograms, tree: int, output: int) -> tuple[Floats, Scales]:
+    """Return the pairs from the page's first row on, and their scales."""
+    row_sets = histograms.row_sets
+    first_row = row_sets.shards[row_sets.first_shard, PAGE_START]
+    scales = row_sets.batch.nodes.scales[tree, output]
+    return row_sets.pairs[row_sets.planes[tree] + output, first_row:], (scales[0], scales[1])
 
 
 @inline
 def _fetch_row(
-    rows: Array, i: Any, codes: Array, width: Any, n_read: int, pairs: Floats, scales: Scales
+    rows: Array, i: Any, codes: Array, reach: tuple[int, int], pairs: Floats, scales: Scales
 ) -> tuple[Any, Any]:
-    """Return where `rows[i]` starts in `codes`, and its pair. Send for those of a later row."""
+    """Return the codes and the pair of `rows[i]`. Send for a later row's, within `reach`."""
     ahead = signed(rows[min(i + unsigned(_ROWS_AHEAD), unsigned(len(rows) - 1))])
-    prefetch(codes, ahead * signed(width))
-    prefetch(codes, ahead * signed(width) + n_read - 1)
+    prefetch(codes, ahead * codes.shape[1] + reach[0])
+    prefetch(codes, ahead * codes.shape[1] + reach[1])
     prefetch(pairs, ahead * 2)
     # Converting here, not in a pass of its own, halves what is read for each row.
-    return rows[i] * width, fixed_pair(pairs, rows[i], scales)
-
-
-@inline
-def _add_fetched(fetched: tuple[Any, ...], codes: Array, starts: Longs, out: Longs) -> None:
-    for feature in range(unsigned(len(starts))):
-        start = starts[feature]
-        for row_start, pair in fetched:
-            add_pair(out, start, codes[row_start + feature], pair)
+    return codes[rows[i]], fixed_pair(pairs, rows[i], scales)
 
 
 @inline
 def _add_by_row(
-    codes: Array, width: int, starts: Longs, rows: Array, pairs: Floats, scales: Scales, out: Longs
+    codes: Array, listed: Longs, count: int, rows: Array, pairs: Floats, scales: Scales, out: Longs
 ) -> None:
     """Add the pair of each of `rows` to its slot of each feature. Two rows share each step.
 
-    codes : the first row's, from the first feature on. The next row's lie `width` further.
-    starts : each feature's first slot
+    codes : (rows, features)
+    listed : (2, room), `count` features and their first slots
     """
-    source = (codes, unsigned(width), len(starts), pairs, scales)
+    features, starts = listed[0], listed[1]
+    source = (codes, (features[0], features[count - 1]), pairs, scales)
     for half in range(len(rows) >> 1):
-        one = _fetch_row(rows, unsigned(2 * half), *source)
-        other = _fetch_row(rows, unsigned(2 * half + 1), *source)
-        _add_fetched((one, other), codes, starts, out)
+        one, one_pair = _fetch_row(rows, unsigned(2 * half), *source)
+        other, other_pair = _fetch_row(rows, unsigned(2 * half + 1), *source)
+        for j in range(count):
+            feature, start = unsigned(features[j]), starts[j]
+            add_pair(out, start, one[feature], one_pair)
+            add_pair(out, start, other[feature], other_pair)
     if len(rows) & 1:
-        _add_fetched((_fetch_row(rows, unsigned(len(rows) - 1), *source),), codes, starts, out)
+        row = rows[len(rows) - 1]
+        for j in range(count):
+            add_pair(out, starts[j], codes[row, features[j]], fixed_pair(pairs, row, scales))
 
 
 @inline
@@ -87,26 +81,34 @@ def _add_tile(columns: tuple[Any, ...], rows: Array, tile: Longs, out: Longs) ->
 
 @inline
 def _add_by_column(
-    codes: Array, starts: Longs, rows: Array, pairs: Floats, scales: Scales, tile: Longs, out: Longs
+    codes: Array,
+    listed: Longs,
+    count: int,
+    rows: Array,
+    pairs: Floats,
+    scales: Scales,
+    tile: Longs,
+    out: Longs,
 ) -> None:
     """Do what `_add_by_row` does, four features at a time, whose slots fit the nearest cache.
 
     codes : (features, rows)
     """
+    features, starts = listed[0], listed[1]
     for first in range(0, len(rows), len(tile)):
         some = rows[first : first + len(tile)]
         for i in range(len(some)):
-            tile[i, 0], tile[i, 1] = fixed_pair(pairs, some[i], scales)
-        for j in range(0, len(starts) - 3, 4):
+            write_pair(tile, i, fixed_pair(pairs, some[i], scales))
+        for j in range(0, count - 3, 4):
             four = (
-                (codes[j], starts[j]),
-                (codes[j + 1], starts[j + 1]),
-                (codes[j + 2], starts[j + 2]),
-                (codes[j + 3], starts[j + 3]),
+                (codes[features[j]], starts[j]),
+                (codes[features[j + 1]], starts[j + 1]),
+                (codes[features[j + 2]], starts[j + 2]),
+                (codes[features[j + 3]], starts[j + 3]),
             )
             _add_tile(four, some, tile, out)
-        for j in range(len(starts) & ~3, len(starts)):
-            _add_tile(((codes[j], starts[j]),), some, tile, out)
+        for j in range(count & ~3, count):
+            _add_tile(((codes[features[j]], starts[j]),), some, tile, out)
 
 
 @inline
@@ -114,80 +116,57 @@ def _lie_close(rows: Array) -> bool:
     return len(rows) >= _FEWEST_BY_COLUMN and rows[-1] - rows[0] < _WIDEST_SPREAD * len(rows)
 
 
-@team_kernel
-def sum_dense(
-    task: int,
+@step
+def add_dense(
+    page: Dense,
+    histograms: Histograms,
     seat: int,
-    by_row: Array,
-    by_column: Array,
-    tiles: Longs,
-    offsets: Longs,
-    block_edges: Longs,
-    all_pieces: Records,
-    part_starts: Longs,
-    rows: Array,
-    pairs: Floats,
-    first_row: int,
-    planes: Longs,
-    scales: Doubles,
-    buffers: Longs,
-) -> None:
-    """A task is one block of features of one part. Without room in `tiles`, all goes by row."""
-    part, block = divmod(task, len(block_edges) - 1)
-    first, last = block_edges[block], block_edges[block + 1]
-    pieces = all_pieces[part_starts[part] : part_starts[part + 1]]
-    for index in range(len(pieces)):
-        piece = pieces[index]
-        tree, members = piece.tree, rows[piece.tree, piece.start : piece.stop]
-        is_last = index + 1 == len(pieces) or pieces[index + 1].buffer != piece.buffer
-        for output in range(buffers.shape[1]):
-            out = buffers[piece.buffer, output]
-            if piece.clear:
-                _clear(out[offsets[first] : offsets[last]])
-            plane = pairs[planes[tree] + output, first_row:]
-            scale = (scales[tree, output, 0], scales[tree, output, 1])
-            starts, source = offsets[first:last], (members, plane, scale)
-            if tiles.size and _lie_close(members):
-                _add_by_column(by_column[first:last], starts, *source, tiles[seat], out)
-            else:
-                _add_by_row(by_row[0, first:], by_row.shape[1], starts, *source, out)
-            if is_last and first == 0:  # Every row is in one slot of feature 0.
-                grad = hess = 0
-                for slot in range(offsets[1]):
-                    grad, hess = grad + out[slot, 0], hess + out[slot, 1]
-                out[-1, 0], out[-1, 1] = grad, hess
+    flat: int,
+    tree: int,
+    start: int,
+    stop: int,
+    first: int,
+    last: int,
+) -> int:
+    """Without room in `tiles`, all goes by row."""
+    rows, drawn = histograms.row_sets.rows[tree, start:stop], histograms.row_sets.batch.drawn
+    listed, tile, count = histograms.listed[seat], histograms.tiles[seat], 0
+    for feature in range(first, last):
+        listed[0, count], listed[1, count] = feature, histograms.slot_offsets[feature]
+        count += not histograms.skips_undrawn or drawn[tree, feature]
+    for output in range(histograms.flats.shape[1] if count else 0):
+        (pairs, scales), out = _gradients(histograms, tree, output), histograms.flats[flat, output]
+        if len(tile) and _lie_close(rows):
+            _add_by_column(page.by_column, listed, count, rows, pairs, scales, tile, out)
+        else:
+            _add_by_row(page.by_row, listed, count, rows, pairs, scales, out)
+    return 0
 
 
-@team_kernel
-def sum_sparse(
-    part: int,
+@step
+def add_sparse(
+    page: Sparse,
+    histograms: Histograms,
     _seat: int,
-    row_ptr: Longs,
-    slots: Array,
-    pieces: Records,
-    part_starts: Longs,
-    rows: Array,
-    pairs: Floats,
-    first_row: int,
-    planes: Longs,
-    scales: Doubles,
-    buffers: Longs,
-) -> None:
-    for piece in pieces[part_starts[part] : part_starts[part + 1]]:
-        tree, members = piece.tree, rows[piece.tree, piece.start : piece.stop]
-        for output in range(buffers.shape[1]):
-            out = buffers[piece.buffer, output]
-            if piece.clear:
-                _clear(out)
-            plane = pairs[planes[tree] + output, first_row:]
-            scale = (scales[tree, output, 0], scales[tree, output, 1])
-            for i in range(len(members)):
-                ahead = members[unsigned(min(i + _ROWS_AHEAD // 2, len(members) - 1))]
-                prefetch(slots, row_ptr[ahead])
-                prefetch(slots, row_ptr[ahead] + 16)
-                prefetch(plane, np.int64(ahead) * 2)
-                row = members[i]
-                pair = fixed_pair(plane, row, scale)
-                add_pair(out, 0, len(out) - 1, pair)
-                for cell in range(row_ptr[row], row_ptr[unsigned(row) + unsigned(1)]):
-                    add_pair(out, 0, slots[unsigned(cell)], pair)
+    flat: int,
+    tree: int,
+    start: int,
+    stop: int,
+    _first: int,
+    _last: int,
+) -> int:
+    """This takes all features, and adds the rows' total to the last slot."""
+    rows, row_ptr, slots = histograms.row_sets.rows[tree, start:stop], page.row_ptr, page.slots
+    for output in range(histograms.flats.shape[1]):
+        (pairs, scales), out = _gradients(histograms, tree, output), histograms.flats[flat, output]
+        for i in range(len(rows)):
+            ahead = rows[unsigned(min(i + _ROWS_AHEAD // 2, len(rows) - 1))]
+            prefetch(slots, row_ptr[ahead])
+            prefetch(slots, row_ptr[ahead] + 16)
+            prefetch(pairs, np.int64(ahead) * 2)
+            row = rows[i]
+            pair = fixed_pair(pairs, row, scales)
+            add_pair(out, 0, len(out) - 1, pair)
+            for cell in range(row_ptr[row], row_ptr[unsigned(row) + unsigned(1)]):
+                add_pair(out, 0, slots[unsigned(cell)], pair)
+    return 0

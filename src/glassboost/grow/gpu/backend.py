@@ -2,17 +2,20 @@
 
 import math
 
+import numpy as np
+
 from glassboost.data.binned import BinnedMatrix
-from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
+from glassboost.foundation.arrays import Ints, Longs
+from glassboost.foundation.params import Params
 from glassboost.grow.backend import Gradients, Held
+from glassboost.grow.batch import Batch
 from glassboost.grow.buffers import buffers_within_budget
 from glassboost.grow.gpu.device import Device
 from glassboost.grow.gpu.histograms import Histograms, Source
 from glassboost.grow.gpu.pages import Pages
 from glassboost.grow.gpu.rows import RowSets
 from glassboost.grow.gpu.search import Search
-from glassboost.grow.nodes import Candidates, Nodes
-from glassboost.grow.rules import Rules
+from glassboost.grow.grown_trees import GrownTrees
 
 # Two places in the row list and a mark; then a margin, a pair, a label and a weight.
 _BYTES_A_ROW, _BYTES_AN_OUTPUT = 9, 20
@@ -26,55 +29,67 @@ class GpuBackend:
     ) -> None:
         self._device, cuts = device, binned.cuts
         shape = (n_tree_outputs, int(cuts.slot_offsets[-1]) + 1, 2)
-        # As many as on the CPU, so that workers on unlike devices make the same batches.
-        self.n_buffers = buffers_within_budget(8 * math.prod(shape))
+        n_buffers = buffers_within_budget(cuts, n_tree_outputs)
+        self.batch = Batch(cuts, n_tree_outputs, n_buffers)
         row_bytes = binned.n_rows * (_BYTES_A_ROW + _BYTES_AN_OUTPUT * n_outputs)
-        pages = Pages(device, binned, row_bytes + 8 * math.prod(shape) * self.n_buffers)
+        pages = Pages(device, binned, row_bytes + 8 * math.prod(shape) * n_buffers)
         self._row_sets = RowSets(device, pages, binned.n_rows)
-        self._histograms = Histograms(device, pages, cuts.slot_offsets, (self.n_buffers, *shape))
+        self._histograms = Histograms(device, pages, cuts.slot_offsets, (n_buffers, *shape))
         self._search = Search(device, cuts, pages.slot_offsets)
 
-    def start(self, gradients: Gradients) -> Longs:
+    def configure(self, params: Params, is_alone: bool) -> None:
+        """Python launches each step's kernels."""
+
+    def reserve(self, n_slots: int) -> None:
+        self._row_sets.reserve(n_slots)
+
+    def start(self, gradients: Gradients) -> None:
         arrays = (gradients.pairs, gradients.planes, gradients.scales)
         self._source = Source(*map(self._device.hold, arrays))
         self._search_scales = self._device.hold(gradients.search_scales)
-        return self._row_sets.reset(len(gradients.planes), gradients.fitted)
+        counts = self._row_sets.reset(len(gradients.planes), gradients.fitted)
+        self.batch.nodes.table["n_rows"][: len(counts)] = counts
 
-    def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
-        return self._row_sets.partition(nodes, batch, goes_left)
+    def partition(self) -> None:
+        nodes, parents = self.batch.nodes, self.batch.partitioned
+        counts = self._row_sets.partition(nodes, parents, nodes.routes(parents))
+        nodes.table["n_rows"][nodes.table["left"][parents, None] + (0, 1)] = counts
 
-    def build_histograms(self, nodes: Nodes, batch: Longs) -> None:
-        row_sets = self._row_sets
-        self._histograms.build(nodes.table[batch], row_sets.edges[batch], row_sets, self._source)
+    def build_histograms(self) -> None:
+        batch, row_sets = self.batch, self._row_sets
+        slots = batch.summed[: batch.n_summed]
+        table, edges = batch.nodes.table[slots], row_sets.edges[slots]
+        self._histograms.build(table, edges, row_sets, self._source)
+        if batch.first == 0:
+            batch.nodes.sums[slots] = self._histograms.read_totals(table["buffer"])
 
-    def subtract(self, buffers: Longs, taken: Longs) -> None:
-        self._histograms.subtract(buffers, taken)
+    def read_summed(self) -> Longs:
+        return self._histograms.read(self.batch.summed_buffers)
 
-    def read_histograms(self, buffers: Longs) -> Longs:
-        return self._histograms.read(buffers)
+    def write_summed(self, histograms: Longs) -> None:
+        self._histograms.write(self.batch.summed_buffers, histograms)
 
-    def read_totals(self, buffers: Longs) -> Longs:
-        return self._histograms.read_totals(buffers)
+    def evaluate(self) -> None:
+        batch, nodes = self.batch, self.batch.nodes
+        siblings = batch.siblings[: batch.n_summed]
+        if (inherits := siblings >= 0).any():
+            buffers = nodes.table["buffer"][siblings[inherits]]
+            self._histograms.subtract(buffers, batch.summed_buffers[inherits])
+        table = nodes.table[batch.first : batch.stop]
+        batch.candidates = self._search.run(
+            table, self._histograms.buffers, self._search_scales, nodes.rules, nodes.monotone,
+            batch.vetoes[: len(table)] if len(batch.vetoes) else None, batch.explains,
+        )  # fmt: skip
 
-    def write_histograms(self, buffers: Longs, histograms: Longs) -> None:
-        self._histograms.write(buffers, histograms)
+    def read_histograms(self, slots: Longs) -> Longs:
+        return self._histograms.read(self.batch.nodes.table["buffer"][slots])
 
-    def evaluate(
-        self,
-        nodes: Nodes,
-        batch: Longs,
-        rules: Rules,
-        monotone: Longs,
-        vetoes: Array | None,
-        explain: bool,
-    ) -> Candidates:
-        table, buffers, scales = nodes.table[batch], self._histograms.buffers, self._search_scales
-        return self._search.run(table, buffers, scales, rules, monotone, vetoes, explain)
+    def add_leaves(self, grown: GrownTrees, margin: Held) -> None:
+        leaves = grown.leaves()
+        slots, values = grown.slots[leaves], grown.values[leaves]
+        trees = grown.nodes.table["tree"][slots]
+        self._row_sets.add_leaves(trees, slots, values, grown.outputs, margin)
 
-    def add_leaves(
-        self, nodes: Nodes, leaves: Longs, values: Floats, outputs: Longs, margin: Held
-    ) -> None:
-        self._row_sets.add_leaves(nodes.table["tree"][leaves], leaves, values, outputs, margin)
-
-    def positions(self, tree: int, leaves: Longs, ids: Ints) -> Ints:
-        return self._row_sets.positions(tree, leaves, ids)
+    def positions(self, grown: GrownTrees, tree: int) -> Ints:
+        ids = grown.leaves(span := grown.span(tree))
+        return self._row_sets.positions(tree, grown.slots[span][ids], ids.astype(np.int32))

@@ -45,7 +45,7 @@ class GpuProcessor:
         sums = self._device.hold(np.zeros((n_planes, 2, 2), np.int64))
         n_groups = n_planes * tiles_in(n_rows)
         self._device.launch("tally_magnitudes", n_groups, pairs, n_rows, bits, sums)
-        return np.stack([np.asarray(bits), *np.asarray(sums).transpose(1, 0, 2)])
+        return np.stack([np.asarray(bits), *np.asarray(sums).transpose(1, 0, 2)])[None]
 
     def eligible(self, pairs: Held, planes: Longs, n_checked: int) -> Held:
         n_rows = pairs.shape[1]

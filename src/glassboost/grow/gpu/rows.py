@@ -41,10 +41,13 @@ class RowSets:
         self.edges = np.zeros((0, len(pages.bounds), 2, 2), np.int64)
         self._lefts = np.empty(0, np.int64)
 
+    def reserve(self, n_slots: int) -> None:
+        self.edges = extended(self.edges, n_slots)
+        self._lefts = np.append(self._lefts, np.full(n_slots - len(self._lefts), -1))
+
     def reset(self, n_trees: int, fitted: Held | None) -> Longs:
         if self.rows.shape[1] < n_trees:
             self.rows = self._device.empty((2, n_trees, self._n_rows), np.uint32)
-        self._reserve(n_trees)
         self._lefts[:] = -1
         roots = np.arange(n_trees)
         for page, bounds in enumerate(self._pages.bounds):
@@ -54,7 +57,6 @@ class RowSets:
         return self._count_fitted(roots)
 
     def partition(self, nodes: Nodes, batch: Longs, goes_left: Bools) -> Longs:
-        self._reserve(nodes.size)
         self._lefts[batch] = lefts = nodes.table["left"][batch]
         children, trees, pages = lefts[:, None] + (0, 1), nodes.table["tree"][batch], self._pages
         hold = self._device.hold
@@ -111,11 +113,6 @@ class RowSets:
         for page, (start, _) in enumerate(self._pages.bounds):
             n_tiles, spans = deal_out(self.edges[slots, page], trees[places], places)
             self._device.launch(kernel, n_tiles, spans, len(spans), self.rows, start, *arguments)
-
-    def _reserve(self, n_slots: int) -> None:
-        if len(self.edges) < n_slots:
-            self.edges = extended(self.edges, 2 * n_slots)
-            self._lefts = np.append(self._lefts, np.full(2 * n_slots - len(self._lefts), -1))
 
     def _count_fitted(self, slots: Longs) -> Longs:
         edges = self.edges[slots, :, FITTED]

@@ -80,4 +80,10 @@ def _candidates(records: Any, orders: Buffer, order_offsets: Longs) -> Candidate
     records = np.asarray(records)
     splits = records[:, :, 0].copy().view(SPLIT)[:, :, 0]
     sums = records[:, :, 1:].copy().reshape(*splits.shape, 2, -1, 2)
-    return Candidates(splits, sums, np.asarray(orders), order_offsets)
+    return Candidates(
+        n_columns=splits.shape[1],
+        splits=splits,
+        sums=sums,
+        orders=np.asarray(orders),
+        order_offsets=order_offsets,
+    )
