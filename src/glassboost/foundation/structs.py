@@ -45,20 +45,29 @@ else:
 
 @dataclass(frozen=True)
 class _Field:
-    """`words` packs the field's value at the word `place`."""
+    """`words` packs the field's value at the word `place`. For `last_axes`, see `array`."""
 
     kind: Any
     place: int
     words: struct.Struct
+    last_axes: tuple[int, ...]
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         return as_dtype(self.kind.dtype)
 
 
-def array(dtype: DTypeLike, ndim: int = 1) -> Any:
-    """Declare a field that holds a C-contiguous array."""
-    return types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "C")
+class _Declared(NamedTuple):
+    kind: Any
+    last_axes: tuple[int, ...]
+
+
+def array(dtype: DTypeLike, ndim: int = 1, last_axes: tuple[int, ...] = ()) -> Any:
+    """Declare a field that holds a C-contiguous array.
+
+    last_axes : their lengths, where those are fixed. A loop vectorises only if its stride is known.
+    """
+    return _Declared(types.Array(numba.from_dtype(np.dtype(dtype)), ndim, "C"), last_axes)
 
 
 class Struct:
@@ -76,8 +85,9 @@ class Struct:
     def __init_subclass__(cls) -> None:
         cls.fields = dict(cls.fields)
         for name, annotation in inspect.get_annotations(cls).items():
-            kind, codes = _layout(vars(cls).get(name, annotation))
-            cls.fields[name] = field = _Field(kind, cls._n_words, struct.Struct(codes))
+            declared, last_axes = vars(cls).get(name, _Declared(annotation, ()))
+            kind, codes = _layout(declared)
+            cls.fields[name] = field = _Field(kind, cls._n_words, struct.Struct(codes), last_axes)
             cls._n_words += len(codes)
             if annotation in _SCALARS:
                 setattr(cls, name, property(_reader(field, annotation)))
@@ -126,6 +136,8 @@ def _words(value: Any, field: _Field, name: str) -> tuple[Any, ...]:
     if isinstance(kind, types.Array):
         if value.dtype != field.dtype or value.ndim != kind.ndim or not value.flags.c_contiguous:
             raise TypeError(f"`{name}` takes {kind}, not {numba.typeof(value)}.")
+        if field.last_axes and value.shape[-len(field.last_axes) :] != field.last_axes:
+            raise TypeError(f"`{name}` takes a shape that ends in {field.last_axes}.")
         return value.ctypes.data, *value.shape
     if isinstance(kind, StructType):
         return (value.address,)
@@ -184,7 +196,10 @@ class StructType(types.Type):
 
     def __init__(self, cls: type[Struct]) -> None:
         self.cls = cls
-        layout = ", ".join(f"{name}: {layout_of(field.kind)}" for name, field in cls.fields.items())
+        layout = ", ".join(
+            f"{name}: {layout_of(field.kind)} {field.last_axes}"
+            for name, field in cls.fields.items()
+        )
         super().__init__(f"{cls.__name__}({layout})")
 
     @property
@@ -225,7 +240,8 @@ def _read_field(context: Any, builder: Any, owner: StructType, pointer: Any, nam
     if not isinstance(kind, types.Array):
         return word(0, kind)
     view = context.make_array(kind)(context, builder)
-    shape = [word(1 + axis) for axis in range(kind.ndim)]
+    shape = [word(1 + axis) for axis in range(kind.ndim - len(field.last_axes))]
+    shape += map(_WORD, field.last_axes)
     strides = [_WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))

@@ -58,7 +58,7 @@ class Candidates(Struct):
 
     n_columns: int
     splits: Records = array(SPLIT, 2)
-    sums: Longs = array(np.int64, 5)
+    sums: Longs = array(np.int64, 5, (2,))
     orders: Ints = array(np.int32, 2)
     order_offsets: Longs = array(np.int64)
 
@@ -95,11 +95,11 @@ class Nodes(Struct):
     n_codes: int
     is_open_ended: bool
     rules: Rules
-    scales: Doubles = array(np.float64, 3)
+    scales: Doubles = array(np.float64, 3, (2,))
     table: Records = array(NODE)
-    sums: Longs = array(np.int64, 3)
+    sums: Longs = array(np.int64, 3, (2,))
     splits: Records = array(SPLIT)
-    split_sums: Longs = array(np.int64, 4)
+    split_sums: Longs = array(np.int64, 4, (2,))
     codes: Ints = array(np.int32)
     code_starts: Longs = array(np.int64)
     bin_offsets: Longs = array(np.int64)

@@ -63,12 +63,12 @@ class Histograms(Struct):
     sum_part: Hook
     merge_strip: Hook
     slot_offsets: Longs = array(np.int64)
-    flats: Longs = array(np.int64, 4)
+    flats: Longs = array(np.int64, 4, (2,))
     flat_of: Longs = array(np.int64)
     segments: Records = array(_SEGMENT)
     part_starts: Longs = array(np.int64)
     spills: Longs = array(np.int64, 2)
-    tiles: Longs = array(np.int64, 3)
+    tiles: Longs = array(np.int64, 3, (2,))
     listed: Longs = array(np.int64, 3)
 
     def __init__(self, row_sets: RowSets, binned: BinnedMatrix) -> None:

@@ -47,10 +47,10 @@ class RowSets(Struct):
     first_shard: int
     last_shard: int
     can_cancel: bool
-    shards: Longs = array(np.int64, 2)
+    shards: Longs = array(np.int64, 2, (3,))
     rows: Array = array(np.uint32, 2)
-    spans: Longs = array(np.int64, 4)
-    pairs: Floats = array(np.float32, 3)
+    spans: Longs = array(np.int64, 4, (2, 2))
+    pairs: Floats = array(np.float32, 3, (2,))
     planes: Longs = array(np.int64)
     fitted: Bools = array(bool, 2)
     root_sums: Longs = array(np.int64, 4)

@@ -42,8 +42,8 @@ class Runs(Struct):
     line_cells: int
     slot_offsets: Longs = array(np.int64)
     bins: Array = array(np.uint32)
-    sums: Longs = array(np.int64, 3)
-    scales: Doubles = array(np.float64, 3)
+    sums: Longs = array(np.int64, 3, (2,))
+    scales: Doubles = array(np.float64, 3, (2,))
     scores: Doubles = array(np.float64, 3)
 
     def __init__(self, batch: Batch, slot_offsets: Longs, n_seats: int) -> None:
