@@ -53,6 +53,10 @@ class _Field:
     last_axes: tuple[int, ...]
 
     @cached_property
+    def is_number(self) -> bool:
+        return isinstance(self.kind, types.Number | types.Boolean)
+
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return as_dtype(self.kind.dtype)
 
@@ -103,12 +107,15 @@ class Struct:
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        own, field = self.__dict__, self.fields.get(name)
+        own = self.__dict__
+        if value is not None and own.get(name) is value:
+            return
+        field = self.fields.get(name)
         if field is None:
             own[name] = value
-        elif isinstance(value, int | float | np.generic):
+        elif field.is_number:
             field.words.pack_into(own["_memory"], 8 * field.place, value)
-        elif own.get(name) is not value:
+        else:
             field.words.pack_into(own["_memory"], 8 * field.place, *_words(value, field, name))
             # A struct that held itself would keep its arrays until the garbage collector came.
             own[name] = None if isinstance(value, BoundStep) and value.target is self else value
@@ -231,7 +238,7 @@ def _read_field(context: Any, builder: Any, owner: StructType, pointer: Any, nam
             return builder.icmp_signed("!=", word(index), _WORD(0))
         cell = builder.gep(pointer, [_WORD(field.place + index)])
         value = builder.load(builder.bitcast(cell, context.get_value_type(as_kind).as_pointer()))
-        if not isinstance(kind, types.Number | types.Boolean):  # Only Python changes it.
+        if not field.is_number:  # Only Python changes it.
             value.set_metadata("invariant.load", builder.module.add_metadata([]))
         return value
 

@@ -35,11 +35,13 @@ class _Group(NamedTuple):
     trees : their numbers within the round
     outputs : (trees,), the first of the model's outputs that each adds to
     planes : (trees, tree outputs), all of those outputs
+    scales : (trees, tree outputs, 2), filled in each round
     """
 
     trees: range
     outputs: Longs
     planes: Longs
+    scales: Doubles
     rules: Rules
 
 
@@ -110,7 +112,9 @@ class HistBuilder:
                 trees = range(first, min(first + step, stop))
                 outputs = np.arange(trees.start, trees.stop) // params.num_parallel_tree
                 planes = outputs[:, None] + np.arange(self._n_tree_outputs)
-                self._groups.append(_Group(trees, outputs, planes, rules))
+                self._groups.append(
+                    _Group(trees, outputs, planes, np.empty((*planes.shape, 2)), rules)
+                )
 
     def _grow_group(
         self, inputs: RoundInputs, group: _Group, scales: Doubles, built: BuiltRound
@@ -118,7 +122,8 @@ class HistBuilder:
         """Add the group's trees to `built`, and their leaves to the margin."""
         params, iteration, trees = self._params, inputs.iteration, group.trees
         growth, backend = self._growth, self._backend
-        gradients = Gradients(inputs.pairs, group.outputs, scales.take(group.planes, 0), None)
+        scales.take(group.planes, 0, group.scales, "clip")
+        gradients = Gradients(inputs.pairs, group.outputs, group.scales, None)
         gradients = self._sampler.sample(
             gradients, params, iteration, trees, self._rules_version > 1
         )

@@ -59,7 +59,7 @@ class Growth:
         )
         self._attention: Attention | None = None
         self._column_settings: tuple[object, ...] = ()
-        self._make_room(most_trees)
+        self._make_room(4 * most_trees)
 
     def configure(self, params: Params, feature_weights: Floats | None, is_forced: bool) -> None:
         driver, batch, monotone = self._driver, self.batch, self.nodes.monotone
@@ -127,6 +127,6 @@ class Growth:
         # The next group's roots are evaluated before the driver looks at the room.
         nodes.reserve_codes((n_new + self._most_trees) * self._driver.codes_a_node)
         if nodes.size + n_new > len(nodes.table):
-            n_slots = max(2 * (nodes.size + n_new), 128 * self._most_trees)
+            n_slots = max(2 * (nodes.size + n_new), 256)
             for holder in (nodes, self._queue, self.grown, self.shortlist, self._backend):
                 holder.reserve(n_slots)

@@ -23,6 +23,7 @@ from glassboost.grow.cpu.runs import Reading, Runs, flatten_runs
 from glassboost.grow.cpu.search import Search
 from glassboost.grow.cpu.summing import add_dense, add_sparse
 from glassboost.grow.grown_trees import GrownTrees
+from glassboost.grow.nodes import Candidates
 
 # A smaller table gives no step enough to share, so no helper is sent for.
 _CELLS_A_THREAD = 4_000
@@ -51,15 +52,15 @@ class CpuBackend:
         self._evaluation = Evaluation(self._histograms, self._search)
         self._leaves = Leaves(row_sets=self._row_sets)
         self._leaves.add_shard = rows.add_shard.on(self._leaves)
-        self.batch.candidates = self._search.candidates
-        self._all_fitted = np.empty((1, 0), bool)
         self._n_helpful = 1 + binned.n_rows * self._histograms.row_cells // _CELLS_A_THREAD
-        self._holds_sums = False
+        self._holds_sums, self._layout, self._room_for_trees = False, (-1, False), 0
 
     def configure(self, params: Params, is_alone: bool) -> Sequence[BoundStep] | None:
         is_stepwise = not is_alone or len(self._binned.pages) != 1
         self._search.configure(params)
         self._histograms.configure(is_stepwise)
+        if self._layout != (params.max_depth, is_stepwise):
+            self._layout, self._room_for_trees = (params.max_depth, is_stepwise), 0
         self._may_skip = (
             self._histograms.is_dense and not is_stepwise and params.colsample_bytree < 1
         )
@@ -78,14 +79,11 @@ class CpuBackend:
 
     def start(self, gradients: Gradients) -> None:
         row_sets, batch = self._row_sets, self.batch
-        if self._holds_sums:  # An error came between two steps.
-            self._histograms.clear()
-            self._holds_sums = False
+        # An error between two steps leaves sums behind.
+        if len(gradients.planes) > self._room_for_trees or self._holds_sums:
+            self._allocate(len(gradients.planes))
         if self._may_skip:
             self._histograms.skips_undrawn = not (batch.explained_depth or batch.keeps_histograms)
-        if len(gradients.planes) > len(row_sets.rows):
-            row_sets.reserve_trees(len(gradients.planes))
-            self._all_fitted = np.empty((len(gradients.planes), 0), bool)
         row_sets.pairs, row_sets.planes = gradients.pairs, gradients.planes
         row_sets.fitted = self._all_fitted if gradients.fitted is None else gradients.fitted
         self._runs.scales = gradients.search_scales
@@ -135,6 +133,19 @@ class CpuBackend:
         leaves.mark_shard = rows.mark_shard.on(leaves)
         rows.visit_leaves(leaves, True)
         return positions
+
+    def _allocate(self, n_trees: int) -> None:
+        """Take only what trees of `max_depth` can use, as fresh memory is slow."""
+        batch, depth = self.batch, min(self.batch.max_depth or 31, 31)
+        n_nodes = min(batch.n_buffers, n_trees << (depth - 1))
+        n_evaluated, n_outputs = min(n_nodes, len(batch.summed)), batch.nodes.sums.shape[1]
+        self._row_sets.reserve_trees(n_trees)
+        self._runs.allocate(n_nodes)
+        self._histograms.allocate(n_evaluated, n_trees)
+        candidates = Candidates.empty(n_evaluated, self._binned.cuts, n_outputs)
+        batch.candidates = self._search.candidates = candidates
+        self._all_fitted = np.empty((n_trees, 0), bool)
+        self._holds_sums, self._room_for_trees = False, n_trees
 
     @cached_property
     def _unsearched_slots(self) -> Longs:

@@ -62,7 +62,7 @@ class Evaluation(Struct):
             chunk_starts=np.empty(len(histograms.flat_of) + 1, np.int64),
         )
         self.task = _evaluate_task.on(self)
-        if len(search.runs.sums) > 1:
+        if search.runs.batch.nodes.sums.shape[1] > 1:
             self.drop_empty_bins = drop_empty_bins.on(search.runs)
 
 

@@ -97,18 +97,20 @@ class Histograms(Struct):
         )
         self.is_dense = is_dense
         self.sum_part, self.merge_strip = _sum_part.on(self), _merge_strip.on(self)
-        self.clear()
-
-    def clear(self) -> None:
-        """Memory that is never touched costs nothing, and most of this never is."""
-        n_flats = self.row_sets.n_threads + len(self.flat_of) + len(self.spills)
-        n_outputs = self.row_sets.batch.nodes.sums.shape[1]
-        self.flats = np.zeros((n_flats, n_outputs, self.slot_offsets[-1] + 1, 2), np.int64)
 
     def configure(self, is_stepwise: bool) -> None:
         """Only dense rows can be summed by the search, a few features at a time."""
         has_small_nodes = self.is_dense and not is_stepwise
-        self.large_rows = (_LEAST_LARGE_ROWS + 2 * self.flats.shape[2]) * has_small_nodes
+        self.large_rows = (_LEAST_LARGE_ROWS + 2 * int(self.slot_offsets[-1])) * has_small_nodes
+
+    def allocate(self, n_nodes: int, n_trees: int) -> None:
+        """Make room for a batch that sums `n_nodes`."""
+        row_sets = self.row_sets
+        if self.large_rows:
+            n_nodes = min(n_nodes, n_trees * row_sets.rows.shape[1] // self.large_rows)
+        n_flats = row_sets.n_threads + n_nodes + len(self.spills) * (n_nodes > 0)
+        n_outputs = row_sets.batch.nodes.sums.shape[1]
+        self.flats = np.zeros((n_flats, n_outputs, self.slot_offsets[-1] + 1, 2), np.int64)
 
 
 @inline

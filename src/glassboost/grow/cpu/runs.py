@@ -50,17 +50,18 @@ class Runs(Struct):
         # An odd number of cache lines, so that buffers do not compete for the same cache sets.
         buffer_cells = (int(slot_offsets[-1]) + 15) // 16 * 16 | 16
         line_cells = 2 * int(np.diff(slot_offsets).max()) + 4 * PADDING
-        n_cells = batch.n_buffers * buffer_cells + 4 * n_seats * line_cells
-        n_outputs = batch.nodes.sums.shape[1]
         super().__init__(
             batch=batch,
             buffer_cells=buffer_cells,
             line_cells=line_cells,
             slot_offsets=slot_offsets,
-            bins=np.empty(n_cells + PADDING, np.uint32),
-            sums=np.empty((n_outputs, n_cells + PADDING, 2), np.int64),
             scores=np.empty((n_seats, 3, line_cells), np.float64),
         )
+
+    def allocate(self, n_buffers: int) -> None:
+        n_cells = 4 * len(self.scores) * self.line_cells + n_buffers * self.buffer_cells + PADDING
+        self.bins = np.empty(n_cells, np.uint32)
+        self.sums = np.empty((self.batch.nodes.sums.shape[1], n_cells, 2), np.int64)
 
 
 @inline

@@ -47,7 +47,6 @@ class Search(Struct):
     def __init__(self, runs: Runs, cuts: Cuts, first_feature: int, n_seats: int) -> None:
         super().__init__(
             runs=runs,
-            candidates=Candidates.empty(len(runs.batch.summed), cuts, len(runs.sums)),
             first_feature=first_feature,
             is_categorical=cuts.is_categorical,
         )
@@ -59,7 +58,9 @@ class Search(Struct):
     def configure(self, params: Params) -> None:
         is_clipped = params.monotone_constraints or np.float32(params.max_delta_step) > 0
         scan = _scan_clipped if is_clipped else _scan_plain
-        self.scan = (_scan_vector if len(self.runs.sums) > 1 else scan).on(self.runs)
+        self.scan = (_scan_vector if self.runs.batch.nodes.sums.shape[1] > 1 else scan).on(
+            self.runs
+        )
 
 
 @inline
