@@ -4,7 +4,7 @@ import xgboost as xgb
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from glassboost.data import selection, sketch
+from glassboost.data import blocks, by_column, column_sorting, quantiles, selection, sketch
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
 from glassboost.data.external import ExtMemQuantileDMatrix
 from glassboost.foundation.errors import GlassboostError
@@ -28,7 +28,9 @@ def counter_budget(request, monkeypatch):
 @pytest.mark.parametrize("max_bin", [2, 7, 256, 1000])
 @pytest.mark.parametrize("weights", WEIGHTS)
 @pytest.mark.parametrize("container", [np.asarray, as_csr])
-def test_cuts_are_the_exact_weighted_quantiles(container, weights, max_bin):
+@pytest.mark.parametrize("shortest", [0, 2 * N_ROWS], ids=["our sort", "NumPy's"])
+def test_cuts_are_the_exact_weighted_quantiles(container, weights, max_bin, shortest, monkeypatch):
+    monkeypatch.setattr(column_sorting, "SHORTEST", shortest)
     X, weight = awkward_table(N_ROWS), WEIGHTS[weights]
 
     matrix = QuantileDMatrix(container(X), weight=weight, max_bin=max_bin)
@@ -40,6 +42,49 @@ def test_cuts_are_the_exact_weighted_quantiles(container, weights, max_bin):
         present = column[~np.isnan(column) & (weight > 0)]
         assert (floor < present).all() and (present < last).all()
         assert np.isfinite([floor, last]).all()
+
+
+@pytest.mark.parametrize("max_bin", [2, 7, 40])
+@pytest.mark.parametrize("container", [np.asarray, as_csr])
+def test_cuts_are_exact_where_a_long_column_is_sorted_only_in_part(container, max_bin):
+    rng, n_rows = np.random.default_rng(max_bin), 2800
+    columns = [
+        rng.uniform(-3e38, 3e38, n_rows),
+        rng.uniform(-1e-41, 1e-41, n_rows),
+        np.where(rng.random(n_rows) < 0.3, np.nan, rng.uniform(-2, -1, n_rows)),
+        rng.integers(-500, 500, n_rows),
+        rng.permutation(n_rows) // (n_rows // max_bin),  # Each value has exactly a bin's share.
+        rng.permutation(n_rows) // (n_rows // max_bin - 1),
+    ]
+    X = np.column_stack(columns).astype(np.float32)
+
+    indptr, values = QuantileDMatrix(container(X), max_bin=max_bin).get_quantile_cut()
+
+    for j, column in enumerate(X.T):
+        floor, *inner, last = values[indptr[j] : indptr[j + 1]].tolist()
+        assert inner == naive.inner_cuts(column, np.ones(n_rows), max_bin)
+        assert floor < np.nanmin(column) and np.nanmax(column) < last
+        keys = quantiles.keys_of(column[~np.isnan(column)])
+        kept = column_sorting.sort_columns(keys, np.array([0, len(keys)]), max_bin)
+        assert kept.totals[0] == max_bin + 1
+
+
+@pytest.mark.parametrize("n_threads", [2, 5, 32])
+@pytest.mark.parametrize("container", [np.asarray, as_csr])
+def test_cuts_and_bins_are_the_same_on_any_number_of_threads(container, n_threads, monkeypatch):
+    X = awkward_table(N_ROWS)
+    X[:200] = X[-300:] = np.nan
+    expected = DMatrix(container(X)).binned(16, 1)
+    for module in (by_column, sketch):
+        monkeypatch.setattr(module, "TASK_ENTRIES", 10)
+    monkeypatch.setattr(blocks, "CHUNK_CELLS", 10)
+
+    matrix = DMatrix(container(X), nthread=n_threads)
+    binned = matrix.binned(16, n_threads)
+
+    assert matrix.num_nonmissing() == np.count_nonzero(~np.isnan(X))
+    assert_same_cuts(binned.cuts.to_xgboost(), expected.cuts.to_xgboost())
+    assert_array_equal(naive.unpack(binned), naive.bins(X, binned.cuts))
 
 
 def test_columns_with_few_values_get_xgboosts_cuts():

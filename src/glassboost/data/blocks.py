@@ -8,6 +8,9 @@ import numpy as np
 
 from glassboost.foundation.arrays import Array, Floats, Ints, Longs
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.kernel import kernel
+from glassboost.foundation.threads import run_row_blocks
 
 # NumPy passes over this many cells at a time, so that temporaries stay in the cache.
 CHUNK_CELLS = 2**17
@@ -31,14 +34,17 @@ class DenseBlock:
     def n_bytes(self) -> int:
         return self.values.nbytes
 
-    def count_present(self) -> Longs:
+    def count_present(self, n_threads: int = 1) -> Longs:
         """Return the number of values in each column."""
-        counts = np.full(self.n_columns, self.n_rows, np.int64)
-        step = rows_in_chunk(self.n_columns)
-        for start in range(0, self.n_rows, step):
-            absent = np.isnan(self.values[start : start + step])
+        min_rows = 8 * rows_in_chunk(self.n_columns)
+        return np.sum(run_row_blocks(self._count_rows, self.n_rows, n_threads, min_rows), axis=0)
+
+    def _count_rows(self, start: int, stop: int) -> Longs:
+        counts, step = np.full(self.n_columns, stop - start), rows_in_chunk(self.n_columns)
+        for first in range(start, stop, step):
+            absent = np.isnan(self.values[first : min(first + step, stop)])
             if absent.any():
-                counts -= absent.sum(axis=0)
+                counts -= np.einsum("ij->j", absent.view(np.uint8), dtype=np.int32)
         return counts
 
     def take_rows(self, rows: Array) -> "DenseBlock":
@@ -90,9 +96,16 @@ class SparseBlock:
     def n_bytes(self) -> int:
         return self.indptr.nbytes + self.indices.nbytes + self.values.nbytes
 
-    def count_present(self) -> Longs:
+    def count_present(self, n_threads: int = 1) -> Longs:
         """Return the number of values in each column."""
-        return np.bincount(self.indices, minlength=self.n_columns)
+        n_threads = min(n_threads, len(self.values) // max(CHUNK_CELLS, 4 * self.n_columns))
+        return np.sum(run_row_blocks(self.count_rows, self.n_rows, n_threads, 1), axis=0)
+
+    def count_rows(self, start: int, stop: int) -> Longs:
+        """Return the number of values that these rows have in each column."""
+        counts = np.zeros(self.n_columns, np.int64)
+        _count_indices(self.indices[self.indptr[start] : self.indptr[stop]], counts)
+        return counts
 
     def row_of(self, entry: int) -> int:
         return int(np.searchsorted(self.indptr, entry, "right")) - 1
@@ -169,6 +182,12 @@ class SparseBlock:
 
 
 Block = DenseBlock | SparseBlock
+
+
+@kernel
+def _count_indices(indices: Ints, counts: Longs) -> None:
+    for entry in range(len(indices)):
+        counts[unsigned(indices[entry])] += 1
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:

@@ -171,7 +171,7 @@ class DMatrix(MatrixInfo):
     def _n_present(self) -> Longs:
         counts = np.zeros(self.num_col(), np.int64)
         for block in self._stored_blocks():
-            counts += block.count_present()
+            counts += block.count_present(self._n_threads)
         return counts
 
     @property

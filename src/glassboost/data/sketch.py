@@ -7,32 +7,32 @@ import numpy as np
 
 from glassboost.data import quantiles
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, offsets_of
+from glassboost.data.by_column import TASK_ENTRIES, ColumnOrder, even_runs, transpose_keys
 from glassboost.data.categories import count_codes
+from glassboost.data.column_sorting import sort_columns, sort_dense_columns
 from glassboost.data.cuts import Cuts
 from glassboost.data.limits import MAX_BINS, check_limit
 from glassboost.data.meta import Meta
-from glassboost.data.quantiles import NO_KEY, UNWEIGHTED, BinStarts, Keys, SortedColumns, key_of
+from glassboost.data.quantiles import NO_KEY, UNWEIGHTED, BinStarts, Keys, SortedColumns
 from glassboost.data.schema import Schema
 from glassboost.data.selection import select_bin_starts
 from glassboost.foundation.arrays import Bools, Floats, Longs
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.fixed_point import to_fixed
-from glassboost.foundation.intrinsics import unsigned
-from glassboost.foundation.kernel import kernel
 from glassboost.foundation.sorting import sort_keys
-from glassboost.foundation.threads import run_tasks
+from glassboost.foundation.threads import run_row_blocks, run_tasks
 
 DEFAULT_MAX_BIN = 256
 
 # XGBoost's gap between a column's extremes and its outer cuts.
 _PAD = float(np.float32(1e-5))
 _LARGEST = float(np.finfo(np.float32).max)
-# A thread sorts a strip of columns at a time. Each strip is a pass over the rows, so narrow
-# strips cost time, and wide ones memory.
-_STRIP_CELLS = 2**19
-_MOST_STRIPS = 8
-_TILE_ROWS = 128
+# A large table is sorted in strips of columns. The keys of half of them take the memory that the
+# bins will take later. Sorting with weights takes five times as much.
+_STRIP_CELLS = 2**20
+_MOST_STRIPS = 2
+_MOST_WEIGHTED_STRIPS = 8
 
 
 def cuts_of(
@@ -64,10 +64,9 @@ def cuts_of(
             weighted_blocks, schema.n_columns, max_bin, n_threads, collective, ascending
         )
     elif isinstance(blocks, SparseBlock):
-        columns = quantiles.sort_entries(*quantiles.entries_of(blocks, weight), schema.n_columns)
-        found = quantiles.bin_starts_of(columns, max_bin)
+        found = _sparse_bin_starts(blocks, weight, max_bin, n_threads)
     else:
-        found = _dense_bin_starts(blocks.values, weight, max_bin, n_threads)
+        found = _dense_bin_starts(blocks.values, ~schema.is_categorical, weight, max_bin, n_threads)
     return cuts_at(found, schema.is_categorical).with_code_counts(code_counts)
 
 
@@ -121,7 +120,8 @@ def _fixed_weights(meta: Meta, collective: Collective) -> Longs:
     weight = meta.row_weight()
     if weight is None:
         weight = np.broadcast_to(np.float32(1), meta.n_rows)
-    extremes = np.array([weight.max(initial=0), -weight.min(initial=np.inf)], np.float64)
+    sample = weight[:1] if meta.weight is None else weight
+    extremes = np.array([sample.max(initial=0), -sample.min(initial=np.inf)], np.float64)
     largest, negated_smallest = collective.allreduce(extremes, "max")
     if largest == -negated_smallest > 0:
         return UNWEIGHTED
@@ -129,68 +129,86 @@ def _fixed_weights(meta: Meta, collective: Collective) -> Longs:
     return np.maximum(to_fixed(weight, collective)[0], weight > 0)
 
 
-def _dense_bin_starts(values: Floats, weight: Longs, max_bin: int, n_threads: int) -> BinStarts:
-    n_rows, n_columns = values.shape
-    n_strips = max(1, min(values.size // _STRIP_CELLS, max(_MOST_STRIPS, 2 * n_threads)))
-    if len(weight):  # Sorting with weights takes five times the memory.
-        n_strips *= 4
-    n_strips = max(1, min(n_strips, n_columns))
+def _sparse_bin_starts(
+    block: SparseBlock, weight: Longs, max_bin: int, n_threads: int
+) -> BinStarts:
+    if len(weight):
+        columns = quantiles.sort_entries(*quantiles.entries_of(block, weight), block.n_columns)
+        return quantiles.bin_starts_of(columns, max_bin)
+    order = ColumnOrder(block, n_threads)
+    values, runs = order.values(), even_runs(order.column_ptr, 8 * n_threads)
 
-    def of_strip(strip: int) -> BinStarts:
-        first, stop = n_columns * strip // n_strips, n_columns * (strip + 1) // n_strips
-        keys = np.empty((stop - first, n_rows), np.uint32)
-        _transpose_keys(values, first, keys)
-        return quantiles.bin_starts_of(_sort_strip(keys, weight), max_bin)
+    def of_run(run: int) -> BinStarts:
+        offsets = order.column_ptr[runs[run] : runs[run + 1] + 1]
+        keys = quantiles.keys_of(values[offsets[0] : offsets[-1]])
+        return quantiles.bin_starts_of(sort_columns(keys, offsets - offsets[0], max_bin), max_bin)
 
-    strips = run_tasks(of_strip, n_strips, n_threads if values.size > _STRIP_CELLS else 1)
-    return BinStarts(*map(np.concatenate, zip(*strips, strict=True)))
+    return _joined(run_tasks(of_run, len(runs) - 1, n_threads))
+
+
+def _dense_bin_starts(
+    values: Floats, wanted: Bools, weight: Longs, max_bin: int, n_threads: int
+) -> BinStarts:
+    """The columns that are not `wanted` get no bin."""
+    columns, most_strips = np.flatnonzero(wanted), _MOST_STRIPS
+    if len(weight):
+        most_strips = _MOST_WEIGHTED_STRIPS
+    width = max(1, -(-values.shape[1] // most_strips), _STRIP_CELLS // max(1, len(values)))
+    room, parts = np.empty((min(width, len(columns)), len(values)), np.uint32), []
+    for first in range(0, max(1, len(columns)), width):
+        strip = columns[first : first + width]
+        transpose_keys(values, strip, room[: len(strip)], n_threads)
+        parts += _bin_starts_of_strip(room[: len(strip)], weight, max_bin, n_threads)
+    found = _joined(parts)
+    counts, largest = np.zeros(len(wanted), np.int64), np.zeros(len(wanted), np.uint32)
+    counts[columns], largest[columns] = found.counts, found.largest
+    return BinStarts(counts, found.keys, largest)
+
+
+def _bin_starts_of_strip(
+    keys: Keys, weight: Longs, max_bin: int, n_threads: int
+) -> list[BinStarts]:
+    """keys : (columns, rows), overwritten"""
+    n_columns = len(keys)
+    n_tasks = 1 if n_threads == 1 and not len(weight) else 4 * n_threads
+    n_tasks = max(1, min(n_tasks, n_columns, keys.size // (2 * TASK_ENTRIES)))
+
+    def of_columns(task: int) -> BinStarts:
+        own = keys[n_columns * task // n_tasks : n_columns * (task + 1) // n_tasks]
+        columns = (
+            _sort_with_weights(own, weight) if len(weight) else sort_dense_columns(own, max_bin)
+        )
+        return quantiles.bin_starts_of(columns, max_bin)
+
+    return run_tasks(of_columns, n_tasks, n_threads)
+
+
+def _joined(parts: list[BinStarts]) -> BinStarts:
+    return BinStarts(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _sorted_keys(values: Floats, n_threads: int) -> Keys:
     """Return (columns, rows). One sort costs less than one of selection's passes over values."""
     keys = np.empty(values.shape[::-1], np.uint32)
-
-    def sort_strip(strip: int) -> None:
-        first, stop = len(keys) * strip // n_threads, len(keys) * (strip + 1) // n_threads
-        _transpose_keys(values, first, keys[first:stop])
-        sort_keys(keys[first:stop])
-
-    run_tasks(sort_strip, n_threads, n_threads)
+    transpose_keys(values, np.arange(len(keys)), keys, n_threads)
+    run_row_blocks(lambda first, stop: sort_keys(keys[first:stop]), len(keys), n_threads, 1)
     return keys
 
 
-def _sort_strip(keys: Keys, weight: Longs) -> SortedColumns:
+def _sort_with_weights(keys: Keys, weight: Longs) -> SortedColumns:
     """keys : (columns, rows), overwritten"""
     n_columns, n_rows = keys.shape
-    cumulative = UNWEIGHTED
-    if len(weight):
-        keys[:, weight == 0] = NO_KEY
-        # Sorting keys that carry their rows is several times as fast as an argsort.
-        packed = keys.astype(np.uint64)
-        packed <<= np.uint64(32)
-        packed |= np.arange(n_rows, dtype=np.uint64)
-        sort_keys(packed, low_bit=32)
-        np.right_shift(packed, np.uint64(32), out=keys, casting="unsafe")
-        packed &= np.uint64(0xFFFFFFFF)
-        cumulative = weight[packed.view(np.int64)]
-        cumulative = np.cumsum(cumulative, axis=1, out=cumulative).reshape(-1)
-    else:
-        sort_keys(keys)
+    keys[:, weight == 0] = NO_KEY
+    # Sorting keys that carry their rows is several times as fast as an argsort.
+    packed = keys.astype(np.uint64)
+    packed <<= np.uint64(32)
+    packed |= np.arange(n_rows, dtype=np.uint64)
+    sort_keys(packed, low_bit=32)
+    np.right_shift(packed, np.uint64(32), out=keys, casting="unsafe")
+    packed &= np.uint64(0xFFFFFFFF)
+    cumulative = weight[packed.view(np.int64)]
+    cumulative = np.cumsum(cumulative, axis=1, out=cumulative).reshape(-1)
     starts = np.arange(n_columns) * n_rows
-    totals = np.array([row.searchsorted(np.uint32(NO_KEY)) for row in keys], np.int64)
-    stops = starts + totals
-    if len(cumulative):
-        totals = np.where(totals > 0, cumulative[stops - 1], 0)
-    return SortedColumns(starts, stops, keys.reshape(-1), cumulative, totals)
-
-
-@kernel
-def _transpose_keys(values: Floats, first_column: int, out: Keys) -> None:
-    """out : (columns, rows), the keys of the columns from `first_column` on"""
-    n_rows = len(values)
-    for start in range(0, n_rows, _TILE_ROWS):
-        stop = start + _TILE_ROWS if start + _TILE_ROWS < n_rows else n_rows
-        for column in range(len(out)):
-            for row in range(start, stop):
-                value = values[unsigned(row), unsigned(first_column + column)]
-                out[unsigned(column), unsigned(row)] = key_of(value)
+    counts = np.array([row.searchsorted(np.uint32(NO_KEY)) for row in keys], np.int64)
+    totals = np.where(counts > 0, cumulative[starts + counts - 1], 0)
+    return SortedColumns(starts, starts + counts, keys.reshape(-1), cumulative, totals)

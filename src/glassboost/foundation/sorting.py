@@ -9,9 +9,11 @@ from glassboost.foundation.arrays import Array, Longs
 from glassboost.foundation.intrinsics import unsigned
 from glassboost.foundation.kernel import inline, kernel, subroutine
 
-_DIGIT_BITS = 11
-# Below this length, the counters cost more than the keys.
-_SHORTEST = 2_000
+_MOST_DIGIT_BITS = 12
+N_COUNTERS = 1 << _MOST_DIGIT_BITS
+# Below these lengths, NumPy's sort is faster on any CPU, and so is an insertion sort in a kernel.
+SHORTEST = 2_000
+_SHORTEST_IN_KERNEL = 32
 # Up to here, comparing all keys with all is faster than a sort whose branches cannot be predicted.
 _LONGEST_BY_COUNTING = 192
 
@@ -21,17 +23,17 @@ def sort_keys(keys: Array, low_bit: int = 0, high_bit: int | None = None) -> Non
 
     The bits below `low_bit` must ascend already, and those from `high_bit` on must be 0.
     """
-    if keys.shape[-1] < _SHORTEST:
+    if keys.shape[-1] < SHORTEST:
         keys.sort()
         return
-    rows, counters = keys.reshape(-1, keys.shape[-1]), np.empty(1 << _DIGIT_BITS, np.int64)
+    rows, counters = keys.reshape(-1, keys.shape[-1]), np.empty(N_COUNTERS, np.int64)
     spare = np.empty(keys.shape[-1], keys.dtype)
     _sort_rows(rows, low_bit, high_bit or 8 * keys.itemsize, spare, counters)
 
 
 @inline
 def _sort_by_digit(keys: Array, shift: int, counters: Longs, out: Array) -> None:
-    mask = unsigned((1 << _DIGIT_BITS) - 1)
+    mask = unsigned(len(counters) - 1)
     for digit in range(len(counters)):
         counters[digit] = 0
     for i in range(len(keys)):
@@ -46,15 +48,43 @@ def _sort_by_digit(keys: Array, shift: int, counters: Longs, out: Array) -> None
         out[unsigned(place)], counters[counter] = key, place + 1
 
 
+@inline
+def _insertion_sort(keys: Array) -> None:
+    for i in range(1, len(keys)):
+        key, place = keys[i], i
+        while place and keys[place - 1] > key:
+            keys[place] = keys[place - 1]
+            place -= 1
+        keys[place] = key
+
+
+@subroutine
+def sort_run(keys: Array, low_bit: int, high_bit: int, spare: Array, counters: Longs) -> None:
+    """Sort `keys` in a kernel.
+
+    Keys that are equal from `low_bit` on must be in order already, and all must be equal from
+    `high_bit` on. `spare` is at least as long as `keys`, and there are `N_COUNTERS`.
+    """
+    if len(keys) < _SHORTEST_IN_KERNEL:
+        _insertion_sort(keys)
+        return
+    most_bits = _MOST_DIGIT_BITS
+    while 1 << most_bits > len(keys):  # Or the counters would cost more than the keys.
+        most_bits -= 1
+    source, target, is_in_spare = keys, spare[: len(keys)], False
+    while low_bit < high_bit:
+        n_passes = (high_bit - low_bit + most_bits - 1) // most_bits
+        n_bits = (high_bit - low_bit) // n_passes
+        _sort_by_digit(source, low_bit, counters[: 1 << n_bits], target)
+        source, target, is_in_spare, low_bit = target, source, not is_in_spare, low_bit + n_bits
+    for i in range(len(keys) if is_in_spare else 0):
+        target[i] = source[i]
+
+
 @kernel
 def _sort_rows(rows: Array, low_bit: int, high_bit: int, spare: Array, counters: Longs) -> None:
     for row in range(len(rows)):
-        source, target, is_in_spare = rows[row], spare, False
-        for shift in range(low_bit, high_bit, _DIGIT_BITS):
-            _sort_by_digit(source, shift, counters, target)
-            source, target, is_in_spare = target, source, not is_in_spare
-        for i in range(len(spare) if is_in_spare else 0):
-            target[i] = source[i]
+        sort_run(rows[row], low_bit, high_bit, spare, counters)
 
 
 @inline
