@@ -196,15 +196,25 @@ def test_values_that_float32_merges_are_named_in_a_warning(name, column, before,
     assert first != second and np.float32(first) == np.float32(second)
 
 
+@pytest.mark.parametrize("digits", [1, 2, 5])
+def test_decimals_are_warned_of_just_where_float32_merges_them(digits):
+    for start in [0, *2.0 ** np.arange(2, 24), *-(2.0 ** np.arange(2, 24))]:
+        column = np.tile((start + np.arange(50) / 10**digits).round(digits), 2)
+        with warnings.catch_warnings(action="ignore"):
+            merges = DMatrix(column[:, None]).float32_merges
+        assert len(merges) == (len(np.unique(column.astype(np.float32))) < 50)
+
+
 @pytest.mark.parametrize(
     "column",
     [
+        np.full(6, 1e-320),
         np.random.default_rng(0).normal(1000, 1, 50_000),
         np.append(np.linspace(1, 2, 150), 1 + 1e-9),
         np.array([0.1 + 0.2, 0.3, 0.7]),
         np.arange(1000) * 1000 + 2**30,
     ],
-    ids=["bins all filled", "by chance", "rounding noise", "rounded apart"],
+    ids=["subnormal", "bins all filled", "by chance", "rounding noise", "rounded apart"],
 )
 def test_merges_that_cost_nothing_are_silent(column):
     X = column[:, None]

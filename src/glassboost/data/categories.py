@@ -63,7 +63,7 @@ def sorted_codes(declared: Sequence[Any], column: str) -> tuple[CategoryNames, F
     Indexing the codes by a container's own, with -1 for missing, gives the canonical column.
     """
     check_limit(len(declared), MAX_CATEGORIES, f"categories in column {column!r}")
-    plain = [_plain_name(name, column) for name in declared]
+    plain = [name if type(name) is str else _plain_name(name, column) for name in declared]
     names = sorted_names(plain, column)
     return names, _codes_among(plain, names)
 
@@ -81,7 +81,7 @@ def sorted_names(names: Iterable[Any], column: str) -> CategoryNames:
 
 
 def _plain_name(name: Any, column: str) -> str | int | None:
-    if name is None or type(name) is str:
+    if name is None or (type(name) is int and -(2**63) <= name < 2**64):
         return name
     if not isinstance(name, Real):
         return str(name)  # Intervals and dates.
@@ -95,7 +95,7 @@ def _plain_name(name: Any, column: str) -> str | int | None:
 
 def _codes_among(names: Sequence[Any], known: CategoryNames) -> Floats:
     code_of = {name: code for code, name in enumerate(known)}
-    return np.array([*(code_of.get(name, np.nan) for name in names), np.nan], np.float32)
+    return np.array([code_of.get(name, np.nan) for name in names] + [np.nan], np.float32)
 
 
 def share_codes(one: Sequence[Any], other: Sequence[Any]) -> bool:

@@ -1,6 +1,7 @@
 """Finds the columns in which float32 merges values that would have had bins of their own."""
 
 import io
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -42,7 +43,8 @@ class MergeDetector:
         is_whole: bool = False,
     ) -> None:
         """Add a batch. `is_whole` says that it is the only one, which allows short cuts."""
-        self._full = np.pad(self._full, (0, max(0, block.n_columns - len(self._full))))
+        n_new = max(0, block.n_columns - len(self._full))
+        self._full = np.concatenate([self._full, np.zeros(n_new, bool)])
         wanted = ~self._full[: block.n_columns]
         if isinstance(block, DenseBlock) and block.n_rows:
             head = np.sort(block.values[: 4 * self._max_bin].T, axis=1)
@@ -52,7 +54,7 @@ class MergeDetector:
             if is_whole and head.shape[1] == block.n_rows:
                 wanted &= (head[:, 1:] == head[:, :-1]).any(axis=1)
         for column, values in originals(wanted):
-            if is_whole and _fits_float32(values):
+            if is_whole and (_fits_float32(values) or _are_short_decimals(values)):
                 continue
             self._add_distinct(column, np.unique(values))
 
@@ -89,6 +91,15 @@ def _fits_float32(values: Array) -> bool:
     if values.dtype.kind == "f":
         return bool((values.astype(np.float32) == values).all())
     return max(-int(values.min(initial=0)), int(values.max(initial=0))) <= 2**24
+
+
+def _are_short_decimals(values: Array) -> bool:
+    """Whether all are multiples of a power of ten that is above float32's step at the largest."""
+    if values.dtype != np.float64:
+        return False
+    step = 2.0 ** (math.frexp(max(values.max(), -values.min(), 1e-8))[1] - 24)
+    scale = 10.0 ** math.floor(-math.log10(1.01 * step))
+    return scale > 1 and bool((np.rint(values * scale) / scale == values).all())
 
 
 def _merged(first: Array, second: Array) -> Bools:

@@ -129,6 +129,8 @@ def distinct_labels(y: Any) -> Array:
     if labels.shape[1:] not in ((), (1,)):
         return labels[:0]
     try:
+        if labels.dtype == object:  # Hashing Python's objects is far quicker than sorting them.
+            labels = np.fromiter(dict.fromkeys(labels.ravel().tolist()), object)
         return np.unique(labels)
     except TypeError:
         raise GlassboostError("y has missing labels, or mixes text and numbers.") from None
@@ -157,8 +159,15 @@ def class_codes(y: Any, classes: Array) -> Array:
     labels = _labels(y)
     if labels.shape[1:] == (1,):
         labels = column_or_1d(labels, warn=True)
-    if labels.dtype == object:
-        labels = np.array(labels.tolist())
+    if labels.dtype != object:
+        return _places_among(classes, labels)
+    cells = labels.ravel().tolist()
+    distinct = list(dict.fromkeys(cells))
+    code_of = dict(zip(distinct, _places_among(classes, np.array(distinct)).tolist(), strict=True))
+    return np.fromiter(map(code_of.get, cells), np.int64, len(cells)).reshape(labels.shape)
+
+
+def _places_among(classes: Array, labels: Array) -> Array:
     is_known = np.isin(labels, classes)
     if not is_known.all():
         raise GlassboostError(

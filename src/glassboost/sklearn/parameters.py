@@ -1,6 +1,7 @@
 """The estimators' parameters, and how scikit-learn reads, sets and clones them."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -73,7 +74,7 @@ class Parameterized(BaseEstimator, Declared):
 
     @classmethod
     def _get_param_names(cls) -> list[str]:
-        return sorted(_named_arguments(cls))
+        return list(_sorted_names(cls))  # type: ignore[arg-type]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return every parameter, those in `kwargs` included."""
@@ -111,6 +112,11 @@ def _named_arguments(kind: type) -> dict[str, inspect.Parameter]:
             variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
             named |= {each.name: each for each in arguments if each.kind not in variadic}
     return named
+
+
+@functools.lru_cache
+def _sorted_names(kind: type) -> tuple[str, ...]:
+    return tuple(sorted(_named_arguments(kind)))
 
 
 def lists_all_parameters(kind: type[Estimator]) -> type[Estimator]:

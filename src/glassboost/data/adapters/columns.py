@@ -47,9 +47,9 @@ def categorical_column(name: str, declared: Sequence[Any], codes: Array, dtype: 
     names, canonical = sorted_codes(declared, name)
     in_own_order: Any = None
     if len(names) == len(declared):  # No name is null or repeats, so each has one code.
-        in_own_order = tuple(names[code] for code in canonical[:-1].astype(np.int64).tolist())
+        in_own_order = tuple([names[code] for code in canonical[:-1].astype(np.int64).tolist()])
     integer_type = dtype.name if isinstance(dtype, np.dtype) and dtype.kind in "iu" else None
-    return Column(canonical[codes], None, names, in_own_order, integer_type)
+    return Column(canonical.take(codes), None, names, in_own_order, integer_type)
 
 
 def require_categorical(name: str, dtype: Any, options: Options) -> None:
@@ -88,8 +88,9 @@ def read_columns(
 
     def originals(wanted: Bools) -> Iterator[tuple[int, Array]]:
         for at in np.flatnonzero(wanted).tolist():
-            if may_round(columns[at].values.dtype):
-                yield at, columns[at].values[~np.isnan(values[:, at])]
+            if may_round((source := columns[at].values).dtype):
+                absent = np.isnan(values[:, at])
+                yield at, source[~absent] if absent.any() else source
 
     return note_blanks(Converted(DenseBlock(values), schema, originals))
 
