@@ -69,15 +69,23 @@ def write_pair(_: Any, pairs: Any, index: Any, pair: Any) -> Any:
 
 
 @intrinsic
-def add_pair(_: Any, pairs: Any, first: Any, offset: Any, pair: Any) -> Any:
-    """Add to `pairs[first + offset]`."""
+def pair_address(_: Any, pairs: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = item_address(context, builder, signature, arguments, _LONGS)
+        return builder.ptrtoint(address, ir.IntType(64))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        start = item_address(context, builder, signature, arguments, _LONGS)
-        address = builder.gep(start, [arguments[2]])
-        builder.store(builder.add(builder.load(address, align=8), arguments[3]), address, align=8)
+    return types.int64(pairs, types.int64), generate
 
-    return types.void(pairs, types.int64, types.int64, _PAIR), generate
+
+@intrinsic
+def add_pair(_: Any, address: Any, offset: Any, pair: Any) -> Any:
+    """Add to the pair that lies `offset` pairs beyond a `pair_address`."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+        cell = builder.gep(builder.inttoptr(arguments[0], _LONGS.as_pointer()), [arguments[1]])
+        builder.store(builder.add(builder.load(cell, align=8), arguments[2]), cell, align=8)
+
+    return types.void(types.int64, types.int64, _PAIR), generate
 
 
 @intrinsic

@@ -16,12 +16,13 @@ from glassboost.grow.buffers import buffers_within_budget
 from glassboost.grow.cpu import rows
 from glassboost.grow.cpu.evaluation import Evaluation, evaluate_batch
 from glassboost.grow.cpu.histograms import Histograms, sum_page
+from glassboost.grow.cpu.joint_codes import use_joint_codes
 from glassboost.grow.cpu.pages import as_struct
 from glassboost.grow.cpu.partition import Partition, partition_page, split_dense, split_sparse
 from glassboost.grow.cpu.rows import Leaves, RowSets
 from glassboost.grow.cpu.runs import Reading, Runs, flatten_runs
 from glassboost.grow.cpu.search import Search
-from glassboost.grow.cpu.summing import add_dense, add_sparse
+from glassboost.grow.cpu.summing import DenseSteps, add_dense, add_listed, add_sparse
 from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.nodes import Candidates
 
@@ -47,6 +48,8 @@ class CpuBackend:
         self._row_sets = RowSets(self.batch, binned, self._team)
         self._partition = Partition(self._row_sets)
         self._histograms = Histograms(self._row_sets, binned)
+        self._dense = DenseSteps()
+        use_joint_codes(self._dense, self._histograms, binned)
         self._runs = Runs(self.batch, cuts.slot_offsets, n_threads)
         self._search = Search(self._runs, cuts, first_feature, n_threads)
         self._evaluation = Evaluation(self._histograms, self._search)
@@ -163,11 +166,19 @@ class CpuBackend:
             self._row_sets.page_shards[number],
             as_struct(self._binned.pages[number].load()),
         )
-        split, add = (
-            (split_dense, add_dense) if self._histograms.is_dense else (split_sparse, add_sparse)
-        )
         self._row_sets.update(first_shard=shards.start, last_shard=shards.stop)
-        self._partition.split_rows, self._histograms.add_rows = split.on(page), add.on(page)
+        histograms = self._histograms
+        if histograms.is_dense:
+            self._partition.split_rows = split_dense.on(page)
+            histograms.add_rows, self._dense.add_listed = (
+                add_dense.on(self._dense),
+                add_listed.on(page),
+            )
+        else:
+            self._partition.split_rows, histograms.add_rows = (
+                split_sparse.on(page),
+                add_sparse.on(page),
+            )
 
     def _pages(self) -> Iterator[None]:
         """Open each page in turn, and let go of it. A worker without rows gets one turn."""
@@ -176,4 +187,5 @@ class CpuBackend:
                 self._open_page(number)
             self._send_for_helpers()
             yield
-            self._partition.split_rows = self._histograms.add_rows = None
+            self._partition.split_rows = None
+            self._histograms.add_rows = self._dense.add_listed = None

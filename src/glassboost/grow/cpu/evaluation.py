@@ -14,7 +14,7 @@ from glassboost.foundation.kernel import inline
 from glassboost.foundation.structs import Hook, Struct, array, call, step
 from glassboost.foundation.team import count_tasks, share_out
 from glassboost.grow.batch import Batch
-from glassboost.grow.cpu.histograms import BLOCK_SLOTS, Histograms, add_node
+from glassboost.grow.cpu.histograms import BLOCK_SLOTS, Histograms, add_node, is_summed
 from glassboost.grow.cpu.runs import (
     LARGER,
     SMALLER,
@@ -96,13 +96,17 @@ def _plan_groups(evaluation: Evaluation, n_groups: int, n_rows: int, search_cost
 def evaluate_batch(evaluation: Evaluation) -> int:
     row_sets, batch = evaluation.histograms.row_sets, evaluation.search.runs.batch
     n_features, n_threads, n_rows, search_cost = len(evaluation.costs) - 1, row_sets.n_threads, 0, 0
+    most_rows = 0
     for job in range(batch.n_summed):
         own_rows, own_cost = _job_costs(evaluation, job)
         n_rows, search_cost = n_rows + own_rows, search_cost + own_cost
+        most_rows = max(most_rows, own_rows)
     total = n_rows * n_features + search_cost
     n_tasks = count_tasks(n_threads, total * len(evaluation.search.runs.sums), _MIN_TASK_COST, 4)
     n_blocks = min(evaluation.histograms.flats.shape[2] // BLOCK_SLOTS + 1, _MOST_BLOCKS)
-    n_groups = min(n_tasks, n_threads)
+    # Each group reads every row. So where summing is most of the work, threads take whole nodes.
+    takes_nodes = n_rows * n_features > search_cost and 4 * n_threads * most_rows < 3 * n_rows
+    n_groups = 1 if takes_nodes else min(n_tasks, n_threads)
     n_groups = min(-(-n_blocks // n_groups) * n_groups, n_features)
     _plan_groups(evaluation, n_groups, n_rows, search_cost)
 
@@ -146,7 +150,7 @@ def _evaluate_job(
     is_kept = batch.keeps_histograms or node.depth + 1 != batch.max_depth
     own_start, parent_start = buffer_start(runs, slot), buffer_start(runs, max(sibling, 0))
     for feature in range(evaluation.group_starts[group], evaluation.group_starts[group + 1]):
-        if histograms.skips_undrawn and not batch.drawn[node.tree, feature]:
+        if not is_summed(histograms, node.tree, feature):
             continue
         first, n_bins = offsets[feature], offsets[feature + 1] - offsets[feature] - 1
         parent = parent_start + first

@@ -44,11 +44,12 @@ class Histograms(Struct):
     flat_of : for each of `batch.summed`, its place in `flats`, or -1 if it is small
     large_rows : a node with at least this many rows is large
     skips_undrawn : whether the features that a tree did not draw are left out
-    add_rows : the page's step, such as `summing.add_dense`
+    add_rows : the step in `summing.py` for the page that is being read
     row_cells : the updates that a row takes
     node_rows : what going through a histogram costs, in rows
     spills : (parts, 2), a node's histogram and the spare that is to be added to it
-    tiles, listed : each seat's scratch
+    tiles : each seat's scratch for converted pairs
+    listed : (seats, 2, room), the columns to be summed, and the address of each one's first slot
     """
 
     row_sets: RowSets
@@ -101,7 +102,7 @@ class Histograms(Struct):
     def configure(self, is_stepwise: bool) -> None:
         """Only dense rows can be summed by the search, a few features at a time."""
         has_small_nodes = self.is_dense and not is_stepwise
-        self.large_rows = (_LEAST_LARGE_ROWS + 2 * int(self.slot_offsets[-1])) * has_small_nodes
+        self.large_rows = (_LEAST_LARGE_ROWS + int(self.slot_offsets[-1])) * has_small_nodes
 
     def allocate(self, n_nodes: int, n_trees: int) -> None:
         """Make room for a batch that sums `n_nodes`."""
@@ -111,6 +112,11 @@ class Histograms(Struct):
         n_flats = row_sets.n_threads + n_nodes + len(self.spills) * (n_nodes > 0)
         n_outputs = row_sets.batch.nodes.sums.shape[1]
         self.flats = np.zeros((n_flats, n_outputs, self.slot_offsets[-1] + 1, 2), np.int64)
+
+
+@inline
+def is_summed(histograms: Histograms, tree: int, feature: int) -> bool:
+    return not histograms.skips_undrawn or histograms.row_sets.batch.drawn[tree, feature]
 
 
 @inline
