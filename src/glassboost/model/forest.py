@@ -100,6 +100,10 @@ class Forest:
         self._used = 0, 1, 0
         self._lock = threading.Lock()
 
+    @property
+    def has_categories(self) -> bool:
+        return self._used[1] > 1
+
     def agrees_with(self, model: Model, tree_range: range) -> bool:
         held = slice(tree_range.start, min(tree_range.stop, len(self.sources)))
         return (

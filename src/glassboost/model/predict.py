@@ -25,8 +25,9 @@ _TILE_CELLS = 2**17  # A tile of wide rows has fewer of them, to stay in the cac
 _LEVELS_IN_STEP = 8
 # A level of more nodes than this is cheaper to walk than to sweep.
 _WIDEST_SWEEP = 8
-# Sweeping needs the tile by column. A tree repays the copy of about this many columns.
-_COLUMNS_A_TREE = 8
+# Sweeping needs the tile by column. A tree repays the copy of about this many columns,
+# and more if it has categories, which are slow to walk.
+_COLUMNS_A_TREE, _COLUMNS_A_CATEGORICAL_TREE = 8, 24
 _WALKS_WORTH_A_THREAD = 4096
 _NO_MARGIN = np.empty((0, 0), np.float32)
 _NO_LEAVES = np.empty((0, 0), np.int32)
@@ -71,7 +72,8 @@ def _run(
     stride = len(columns) if isinstance(block, SparseBlock) else block.n_columns
     n_tasks = team.n_tasks(n_rows, max(_TILE_ROWS, _WALKS_WORTH_A_THREAD // n_trees), 1)
     tile_rows = min(n_rows, _TILE_ROWS, max(16, _TILE_CELLS // (stride or 1)))
-    sweeps = tile_rows >= 32 and stride <= _COLUMNS_A_TREE * n_trees
+    repaid = _COLUMNS_A_CATEGORICAL_TREE if forest.has_categories else _COLUMNS_A_TREE
+    sweeps = tile_rows >= 32 and stride <= repaid * n_trees
     work = np.empty((n_tasks, 2, tile_rows), np.uint32)
     by_column = np.empty((n_tasks, stride * sweeps, tile_rows), np.float32)
     walk = (tree_range.start, tree_range.stop, forest.flat, margin, leaves)
@@ -159,10 +161,16 @@ def _numeric_step(node: Any, value: Any) -> Any:
 
 
 @inline
+def _code_of(value: Any, limit: Any) -> Any:
+    """Return the place of `value`'s bit in a set of `limit` codes."""
+    below_limit = value if value < limit else limit
+    return unsigned(np.int32(below_limit if below_limit >= 0 else limit))
+
+
+@inline
 def step(node: Any, code_set: Any, bits: Array, value: Any) -> Any:
     """Return the place of the child that `value` goes to, at a node of any kind."""
-    limit = np.float32(code_set.n_codes)
-    code = unsigned(np.int32(value if (value >= 0) & (value < limit) else limit))
+    code = _code_of(value, np.float32(code_set.n_codes))
     bit = unsigned(bits[code_set.first_byte + (code >> unsigned(3))]) >> (code & unsigned(7))
     return _numeric_step(node, value) + (bit & unsigned(value == value))
 
@@ -184,15 +192,15 @@ def _walk_tile(
     places, moving = work[0], work[1]
     _, nodes, code_sets, bits, values, ids, _ = flat
     rows, width = range(unsigned(n_rows)), unsigned(stride)
-    for row in rows:
-        for column in range(unsigned(len(by_column))):
+    for column in range(unsigned(len(by_column))):
+        for row in rows:
             by_column[column, row] = cells[row * width + column]
     for index in range(len(trees)):
         tree, n_swept = trees[index], 0
         for row in rows:
             places[row] = tree.root
-        if len(by_column) and not tree.has_categories:
-            n_swept = _sweep_top(by_column, tree, nodes, places[:n_rows])
+        if len(by_column):
+            n_swept = _sweep_top(by_column, tree, flat, places[:n_rows])
         for _level in range(min(tree.depth, _LEVELS_IN_STEP) - n_swept):
             if tree.has_categories:
                 for row in rows:
@@ -214,21 +222,44 @@ def _walk_tile(
 
 
 @inline
-def _sweep_top(by_column: Floats, tree: Any, nodes: Records, places: Array) -> int:
+def _sweep_top(by_column: Floats, tree: Any, flat: FlatForest, places: Array) -> int:
     """Take the rows down the levels that are narrow, and count those. Levels lie in order."""
     first, last, n_levels = signed(tree.root), signed(tree.root) + 1, 0
     while 0 < last - first <= _WIDEST_SWEEP:
         next_last = last
         for place in range(first, last):
-            node = nodes[place]
-            child, sign, bound, here = node.first_child, node.sign, node.bound, np.uint32(place)
-            if child != here:
-                values, next_last = by_column[node.column], signed(child) + 2
+            node, here = flat.nodes[place], np.uint32(place)
+            child, sign, bound = node.first_child, node.sign, node.bound
+            if child == here:
+                continue
+            values, next_last = by_column[node.column], signed(child) + 2
+            if flat.code_sets[place].n_codes:
+                _sweep_categories(values, node, flat.code_sets[place], flat.bits, here, places)
+            else:
                 for row in range(len(places)):
                     below = np.uint32(child + np.uint32(values[row] * sign >= bound))
                     places[row] = below if places[row] == here else places[row]
         first, last, n_levels = last, next_last, n_levels + 1
     return n_levels
+
+
+@inline
+def _sweep_categories(
+    values: Floats, node: Any, code_set: Any, bits: Array, here: Any, places: Array
+) -> None:
+    """A set that fits in one word is tested by a shift, which vectorises."""
+    if code_set.n_codes >= 64:
+        for row in range(len(places)):
+            if places[row] == here:
+                places[row] = step(node, code_set, bits, values[row])
+        return
+    word, child, limit = unsigned(0), node.first_child, np.float32(code_set.n_codes)
+    for byte in range(code_set.n_codes // 8 + 1):
+        word |= unsigned(bits[code_set.first_byte + byte]) << unsigned(8 * byte)
+    for row in range(len(places)):
+        value = values[row]
+        bit = word >> _code_of(value, limit) & unsigned(value == value)
+        places[row] = np.uint32(child + bit) if places[row] == here else places[row]
 
 
 @inline

@@ -1,7 +1,7 @@
 """The kernels of LambdaMART (Burges, 2010): a logistic loss on pairs of rows within a query.
 
-A query is copied to scratch arrays by rank, from its highest margin down. A row's pairs with all
-rows below it are then computed a vector at a time. They are added one by one, in a fixed order.
+A query is copied to scratch arrays by rank, from its highest margin down. The pairs of its top rows
+are listed in batches, and computed a vector at a time. They are added one by one, in a fixed order.
 """
 
 from typing import Any, NamedTuple
@@ -19,6 +19,9 @@ from glassboost.foundation.team import task_range, team_kernel
 PAIRWISE, NDCG, AVERAGE_PRECISION = range(3)
 # Loops over pairs run on to a multiple of this, since a scalar remainder would cost more.
 LANES = 8
+# A batch takes the pairs of one upper row after another, until it has this many.
+_BATCH = 1024
+_SPARE = _BATCH + LANES
 
 _ONE = unsigned(1)
 
@@ -46,13 +49,14 @@ class Ranking(NamedTuple):
 
 
 class _Query(NamedTuple):
-    """One query's scratch arrays by rank, which are LANES longer than it."""
+    """One query's scratch arrays by rank, which are _SPARE longer than it."""
 
     margin: Floats
     label: Floats
     grad: Floats  # The results.
     hess: Floats
-    pair_grad: Floats  # The pairs of one upper row, by their lower row.
+    pair_lead: Floats  # These four are a batch of pairs. See `_list_pairs`.
+    pair_grad: Floats
     pair_hess: Floats
     pair_worth: Doubles
     loss: Doubles
@@ -63,16 +67,16 @@ class _Query(NamedTuple):
 
 def scratch_for(n_rows: int, n_tasks: int) -> tuple[Floats, Doubles, Longs]:
     """Return room for each task's `_Query`, and for each row's rank."""
-    length = n_rows + n_tasks * LANES
-    return np.empty((6, length), np.float32), np.empty((5, length)), np.empty(n_rows, np.int64)
+    length = n_rows + n_tasks * _SPARE
+    return np.empty((7, length), np.float32), np.empty((5, length)), np.empty(n_rows, np.int64)
 
 
 @inline
 def _query_at(single: Floats, double: Doubles, at: int) -> _Query:
     return _Query(
         single[0, at:], single[1, at:], single[2, at:], single[3, at:], single[4, at:],
-        single[5, at:], double[0, at:], double[1, at:], double[2, at:], double[3, at:],
-        double[4, at:],
+        single[5, at:], single[6, at:], double[0, at:], double[1, at:], double[2, at:],
+        double[3, at:], double[4, at:],
     )  # fmt: skip
 
 
@@ -93,7 +97,7 @@ def write_pairs(
     order : (rows,), each query's rows by descending `margin` (rows,)
     """
     first, stop = task_range(task, n_tasks, len(ranking.weight))
-    query = _query_at(scratch[0], scratch[1], ranking.start[first] + task * LANES)
+    query = _query_at(scratch[0], scratch[1], ranking.start[first] + task * _SPARE)
     for index in range(first, stop):
         rows = order[ranking.start[index] : ranking.start[index + 1]]
         if not len(rows):
@@ -129,7 +133,7 @@ def write_losses(
 ) -> None:
     """Like `write_pairs`, for each row's weighted loss (rows,)."""
     first, stop = task_range(task, n_tasks, len(ranking.weight))
-    query = _query_at(scratch[0], scratch[1], ranking.start[first] + task * LANES)
+    query = _query_at(scratch[0], scratch[1], ranking.start[first] + task * _SPARE)
     for index in range(first, stop):
         rows = order[ranking.start[index] : ranking.start[index + 1]]
         _arrange(query, rows, margin, ranking, rules.measure)
@@ -159,51 +163,77 @@ def _arrange(query: _Query, rows: Longs, margin: Floats, ranking: Ranking, measu
 
 @inline
 def _weigh_pairs(
-    query: _Query, size: int, upper: Any, lowers: Any, ranking: Ranking, index: int, measure: int
+    query: _Query,
+    size: int,
+    upper: Any,
+    lowers: Any,
+    ranking: Ranking,
+    index: int,
+    measure: int,
+    at: Any,
 ) -> None:
-    """Write what the pair of rank `upper` with each rank in `lowers` is worth."""
+    """Write what rank `upper`'s pair with each rank in `lowers` is worth, to `at` + that rank."""
     if measure == NDCG:
         gain, discount = query.gain[upper], ranking.discount[upper]
         inverse_ideal = ranking.inverse_ideal[index]
         for lower in lowers:
             change = (gain - query.gain[lower]) * (discount - ranking.discount[lower])
-            query.pair_worth[lower] = abs(change) * inverse_ideal
+            query.pair_worth[at + lower] = abs(change) * inverse_ideal
     elif measure == AVERAGE_PRECISION:
         at_upper = (query.hits[upper] + 1 - query.label[upper]) / (upper + 1.0)
         above, all_hits = query.precision[upper], query.hits[size - 1]
         for lower in lowers:
             at_lower = query.hits[lower] / (signed(lower) + 1.0)
             between = query.precision[lower - _ONE] - above
-            query.pair_worth[lower] = abs(at_upper - at_lower + between) / all_hits
+            query.pair_worth[at + lower] = abs(at_upper - at_lower + between) / all_hits
     else:
         for lower in lowers:
-            query.pair_worth[lower] = 1.0
+            query.pair_worth[at + lower] = 1.0
 
 
 @inline
-def _ranks_below(upper: Any, size: int) -> Any:
-    """Return the ranks below `upper`, and as many more as make a multiple of LANES."""
-    count = (size - signed(upper) - 1 + LANES - 1) // LANES * LANES
-    return range(upper + _ONE, upper + _ONE + unsigned(count))
+def _padded(start: Any, stop: int) -> Any:
+    """Return the range from `start` to `stop`, and as much further as makes a multiple of LANES."""
+    return range(start, start + (unsigned(stop + LANES - 1) - start & ~unsigned(LANES - 1)))
 
 
-@inline
-def _lead(upper_margin: Any, lower_margin: Any, in_order: Any) -> Any:
-    """Return the margin of the row with the higher label, less that of the other."""
-    return upper_margin - lower_margin if in_order else lower_margin - upper_margin
+@subroutine
+def _list_pairs(
+    query: _Query, size: int, first: int, ranking: Ranking, index: int, rules: Rules
+) -> tuple[int, int]:
+    """List the pairs of each rank from `first` on with all ranks below, until the batch is full.
+
+    A pair's lead is the margin of its better row, less that of the other. Its worth is negative if
+    the better row is the lower one. Both are 0 if the labels are equal.
+
+    Return the first rank that is left for another batch, and the number of pairs.
+    """
+    rank, n_pairs, zero = first, 0, np.float32(0)
+    while rank < min(size, rules.n_pairs) and n_pairs < _BATCH:
+        upper, at = unsigned(rank), unsigned(n_pairs - rank - 1)
+        margin, label, lowers = query.margin[upper], query.label[upper], _padded(upper + _ONE, size)
+        _weigh_pairs(query, size, upper, lowers, ranking, index, rules.measure, at)
+        for lower in lowers:
+            other, worth = query.margin[lower], query.pair_worth[at + lower]
+            in_order, is_pair = label > query.label[lower], label != query.label[lower]
+            lead = margin - other if in_order else other - margin
+            query.pair_lead[at + lower] = lead if is_pair else zero
+            query.pair_worth[at + lower] = (worth if in_order else -worth) if is_pair else 0.0
+        rank, n_pairs = rank + 1, n_pairs + size - rank - 1
+    return rank, n_pairs
 
 
 @inline
 def _derivatives(lead: Any, worth: Any, scales: bool) -> Any:
-    """Return a pair's gradient for its worse row, and its hessian."""
+    """Return a pair's gradient, which has the sign of `worth`, and its hessian."""
     worth = worth / (np.float64(abs(lead)) + 0.01 if scales else 1.0)
     p = np.float64(scalar_sigmoid32(lead))
-    return np.float32((1 - p) * worth), np.float32(max(p * (1 - p), 1e-16) * worth * 2)
+    return np.float32((1 - p) * worth), np.float32(max(p * (1 - p), 1e-16) * abs(worth) * 2)
 
 
 @inline
 def _half_loss(lead: Any, worth: Any) -> Any:
-    return 0.5 * scalar_softplus(-np.float64(lead)) * worth
+    return 0.5 * scalar_softplus(-np.float64(lead)) * abs(worth)
 
 
 @subroutine
@@ -211,42 +241,41 @@ def _add_top_pairs(
     query: _Query, size: int, ranking: Ranking, index: int, rules: Rules, scales: bool
 ) -> float:
     """Return the sum of the pairs' absolute gradients."""
-    pull, zero = 0.0, np.float32(0)
-    for upper in range(unsigned(min(size, rules.n_pairs))):
-        margin, label = query.margin[upper], query.label[upper]
-        _weigh_pairs(query, size, upper, _ranks_below(upper, size), ranking, index, rules.measure)
-        for lower in _ranks_below(upper, size):
-            in_order, is_pair = label > query.label[lower], label != query.label[lower]
-            lead = _lead(margin, query.margin[lower], in_order)
-            grad, hess = _derivatives(lead, query.pair_worth[lower], scales)
-            query.pair_grad[lower] = (grad if in_order else -grad) if is_pair else zero
-            query.pair_hess[lower] = hess if is_pair else zero
-        upper_grad, upper_hess = query.grad[upper], query.hess[upper]
-        for lower in range(upper + _ONE, unsigned(size)):
-            upper_grad -= query.pair_grad[lower]
-            upper_hess += query.pair_hess[lower]
-            pull += np.float64(abs(query.pair_grad[lower]))
-        for lower in _ranks_below(upper, size):
-            query.grad[lower] += query.pair_grad[lower]
-            query.hess[lower] += query.pair_hess[lower]
-        query.grad[upper], query.hess[upper] = upper_grad, upper_hess
+    first, pull = 0, 0.0
+    while first < min(size, rules.n_pairs):
+        stop, n_pairs = _list_pairs(query, size, first, ranking, index, rules)
+        for pair in range(unsigned(n_pairs)):
+            lead, worth = query.pair_lead[pair], query.pair_worth[pair]
+            query.pair_grad[pair], query.pair_hess[pair] = _derivatives(lead, worth, scales)
+        pair = unsigned(0)
+        for upper in range(unsigned(first), unsigned(stop)):
+            upper_grad, upper_hess = query.grad[upper], query.hess[upper]
+            for lower in range(upper + _ONE, unsigned(size)):
+                grad, hess = query.pair_grad[pair], query.pair_hess[pair]
+                upper_grad, upper_hess = upper_grad - grad, upper_hess + hess
+                query.grad[lower] += grad
+                query.hess[lower] += hess
+                pull, pair = pull + np.float64(abs(grad)), pair + _ONE
+            query.grad[upper], query.hess[upper] = upper_grad, upper_hess
+        first = stop
     return 2 * pull
 
 
 @subroutine
 def _add_top_losses(query: _Query, size: int, ranking: Ranking, index: int, rules: Rules) -> None:
-    for upper in range(unsigned(min(size, rules.n_pairs))):
-        margin, label, halves = query.margin[upper], query.label[upper], query.pair_worth
-        _weigh_pairs(query, size, upper, _ranks_below(upper, size), ranking, index, rules.measure)
-        for lower in _ranks_below(upper, size):
-            lead = _lead(margin, query.margin[lower], label > query.label[lower])
-            half = _half_loss(lead, halves[lower])
-            halves[lower] = half if label != query.label[lower] else 0.0
-        upper_loss = query.loss[upper]
-        for lower in range(upper + _ONE, unsigned(size)):
-            upper_loss += halves[lower]
-            query.loss[lower] += halves[lower]
-        query.loss[upper] = upper_loss
+    first, halves = 0, query.pair_worth
+    while first < min(size, rules.n_pairs):
+        stop, n_pairs = _list_pairs(query, size, first, ranking, index, rules)
+        for pair in range(unsigned(n_pairs)):
+            halves[pair] = _half_loss(query.pair_lead[pair], halves[pair])
+        pair = unsigned(0)
+        for upper in range(unsigned(first), unsigned(stop)):
+            upper_loss = query.loss[upper]
+            for lower in range(upper + _ONE, unsigned(size)):
+                query.loss[lower] += halves[pair]
+                upper_loss, pair = upper_loss + halves[pair], pair + _ONE
+            query.loss[upper] = upper_loss
+        first = stop
 
 
 @subroutine
@@ -279,7 +308,7 @@ def _add_sampled_pairs(
             one, other = unsigned(rank_of[by_label[i]]), unsigned(rank_of[by_label[j]])
             upper, lower = min(one, other), max(one, other)
             lowers = range(lower, lower + _ONE)
-            _weigh_pairs(query, size, upper, lowers, ranking, index, rules.measure)
+            _weigh_pairs(query, size, upper, lowers, ranking, index, rules.measure, unsigned(0))
             better, worse = (one, other) if i < j else (other, one)
             lead, worth = query.margin[better] - query.margin[worse], query.pair_worth[lower]
             if wants_loss:

@@ -229,5 +229,6 @@ def _write_probabilities(
         for k in classes:
             for i in range(unsigned(n_rows)):
                 terms[k, i] = _probability(terms, total, k, i)
-            for i in range(unsigned(n_rows)):
+        for i in range(unsigned(n_rows)):
+            for k in classes:
                 out[unsigned(first) + i, k] = terms[k, i]
