@@ -89,6 +89,41 @@ def test_a_replaced_tree_is_noticed_and_a_used_model_still_pickles():
     assert leaf_sum(pickle.loads(pickle.dumps(model)), X).tolist() == [[-3], [3]]
 
 
+@pytest.mark.parametrize("n_rows", [8, 200])  # Few rows walk, and many are swept.
+@pytest.mark.parametrize("default_left", [False, True])
+@pytest.mark.parametrize("highest", [0, 7, 62, 63, 64, 5000])
+def test_a_row_goes_right_exactly_when_its_code_is_in_the_set(highest, default_left, n_rows):
+    model, codes = stump(0, default_left), np.unique(np.int32([highest // 3, highest]))
+    model.trees[0] = replace(model.trees[0], categories={0: codes})
+    x = np.resize(
+        np.float32([highest // 3, highest, highest + 1, 1, -1, -0.5, 3e9, np.nan]), n_rows
+    )
+    right = np.where(np.isnan(x), not default_left, np.isin(x, codes))
+    assert_array_equal(leaf_sum(model, x[:, None])[:, 0], 2 * right - 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"left": np.int32([0, -1, -1])}, "cycle"),
+        ({"right": np.int32([3, -1, -1])}, "node"),
+        ({"cover": np.float32([0])}, "node"),
+        ({"categories": {3: np.int32([0])}}, "node"),
+        ({"categories": {0: np.int32([-1])}}, "node"),
+        ({"value": np.zeros((3, 2), np.float32)}, "output"),
+    ],
+)
+def test_a_refused_tree_leaves_the_cached_forest_usable(fault, message):
+    model, X = stump(0, True), np.float32([[-1], [1]])
+    sound = model.trees[0]
+    leaf_sum(model, X)
+    model.add_round([replace(sound, weight=2.0), replace(sound, **fault)], [0, 0])
+    with pytest.raises(GlassboostError, match=message):
+        leaf_sum(model, X)
+    model.trees[1:] = sound, sound
+    assert leaf_sum(model, X).tolist() == [[-3], [3]]
+
+
 def test_columns_past_the_end_of_a_sparse_block_are_missing():
     _, model, X = case("plain")
     padded = np.c_[X[:, :2], np.full((len(X), 4), np.nan, np.float32)]

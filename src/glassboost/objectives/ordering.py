@@ -23,27 +23,12 @@ def sortable(values: Floats) -> Array:
     return (bits ^ ((bits >> 31) | np.int32(-(2**31)))).view(np.uint32)
 
 
-def from_sortable(keys: Array) -> Floats:
-    """Undo `sortable`."""
-    bits = keys.view(np.int32)
-    return (bits ^ (~(bits >> 31) | np.int32(-(2**31)))).view(np.float32)
-
-
-def pack(major: Array, minor: Array) -> Array:
-    """Join two keys below 2^32 into one uint64 that sorts by `major`, then by `minor`."""
-    packed = major.astype(np.uint64)
-    packed <<= np.uint64(32)
-    packed |= minor.astype(np.uint32, copy=False)
-    return packed
-
-
-def stable_order(keys: Array, group: Array | None = None) -> Longs:
-    """Return the rows by ascending `group`, then key, then row. Both are below 2^32."""
-    packed = pack(keys, np.arange(len(keys), dtype=np.uint32))
+def stable_order(keys: Array) -> Longs:
+    """Return the rows by ascending uint32 key, then row."""
+    packed = keys.astype(np.uint64) << np.uint64(32) | np.arange(len(keys), dtype=np.uint32)
     packed.sort()
     packed &= np.uint64(2**32 - 1)
-    order = packed.view(np.int64)
-    return order if group is None else order[stable_order(group[order])]
+    return packed.view(np.int64)
 
 
 @subroutine

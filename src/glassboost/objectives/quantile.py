@@ -9,12 +9,14 @@ from glassboost.data.meta import Meta
 from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.fixed_point import to_fixed
-from glassboost.foundation.kernel import inline
+from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.kernel import inline, kernel
 from glassboost.foundation.params import Params
-from glassboost.objectives.formulas import ONE, ZERO, loss_formula, pair_formula
-from glassboost.objectives.ordering import from_sortable, pack, sortable, stable_order
+from glassboost.foundation.team import task_range, team_kernel
+from glassboost.objectives.formulas import CELLS_A_TASK, ONE, ZERO, loss_formula, pair_formula
+from glassboost.objectives.ordering import N_COUNTERS, sort_descending
 from glassboost.objectives.pointwise import Pointwise
-from glassboost.objectives.task import Task
+from glassboost.objectives.task import Task, read_only
 
 
 class _Refitted(Pointwise):
@@ -139,50 +141,104 @@ def node_quantiles(
 
     As in XGBoost, it interpolates only if the data has no weights. An empty node gets NaN.
     """
-    has_weights = task.anywhere(task.weight is not None)
-    if task.weight is not None:
-        fitted = fitted & (task.weight > 0)
-    rows = slice(None) if fitted.all() else fitted
-    keys = task.gather(pack(node[rows], sortable(values[rows])))
-    if has_weights:
-        order = stable_order(keys.astype(np.uint32), keys >> np.uint64(32))
-        keys, weight = keys[order], task.gather(task.weight_or_ones()[rows])[order]
-    else:
-        keys.sort()
-
-    bounds = np.searchsorted(keys, np.arange(n_nodes + 1, dtype=np.uint64) << np.uint64(32))
-    filled = np.diff(bounds) > 0
-    first, count = bounds[:-1][filled], np.diff(bounds)[filled]
-    quantiles = np.full(n_nodes, np.nan, np.float32)
-    if has_weights:
-        quantiles[filled] = _value_at(keys, first + _weighted_rank(weight, first, count, level))
-    else:
-        quantiles[filled] = _interpolate(keys, first, count, level)
+    if not len(values) == len(node) == len(fitted):
+        raise GlassboostError(f"Each of the {len(values)} rows needs a leaf and a sampling mark.")
+    weight = np.empty(0, np.int64)
+    if task.remember("has weights", task.anywhere, task.weight is not None):
+        fitted = fitted & (task.weight_or_ones() > 0)
+        weight = to_fixed(task.gather(task.weight_or_ones()[fitted]))[0]
+    values, node = task.gather(read_only(values)), task.gather(np.ascontiguousarray(node, np.int32))
+    fitted, n_rows, start = (
+        task.gather(read_only(fitted)),
+        len(values),
+        np.zeros(n_nodes + 2, np.int64),
+    )
+    grouped = np.empty(n_rows, np.float32), np.empty(len(weight), np.int64)
+    if not _group_by_node(values, node, fitted, weight, start, *grouped):
+        raise GlassboostError(f"A row lies in none of the tree's {n_nodes} nodes.")
+    n_tasks, quantiles = task.team.n_tasks(4 * n_rows, CELLS_A_TASK), np.empty(n_nodes, np.float32)
+    scratch = np.empty((2, n_rows), np.int64), np.empty((task.team.size, N_COUNTERS), np.uint32)
+    _find_quantiles(task.team, n_tasks, n_tasks, start, *grouped, level, *scratch, quantiles)
     return quantiles
 
 
-def _value_at(keys: Array, index: Longs) -> Floats:
-    return from_sortable(keys[index].astype(np.uint32))
+@kernel
+def _group_by_node(
+    values: Floats,
+    node: Ints,
+    fitted: Bools,
+    weight: Longs,
+    start: Longs,
+    out_values: Floats,
+    out_weight: Longs,
+) -> bool:
+    """Put the fitted rows in the order of their nodes. Say whether every node is known.
+
+    weight : one for each fitted row, or empty
+    start : (nodes + 2,) zeros, gets where each node's rows start, and where the last end
+    """
+    for row in range(len(values)):
+        if not 0 <= node[row] < len(start) - 2:
+            return False
+        start[unsigned(node[row] + 2)] += fitted[row]
+    for at in range(1, len(start)):
+        start[at] += start[at - 1]
+    n_seen = 0
+    for row in range(len(values)):
+        if fitted[row]:
+            place = unsigned(start[unsigned(node[row] + 1)])
+            out_values[place] = values[row] + ZERO  # Never -0.0.
+            if len(weight):
+                out_weight[place] = weight[n_seen]
+            start[unsigned(node[row] + 1)], n_seen = place + unsigned(1), n_seen + 1
+    return True
 
 
-def _interpolate(keys: Array, first: Longs, count: Longs, level: float) -> Array:
-    """Read each run of sorted keys at place level * (count + 1), counting from 1."""
-    place = np.clip(level * (count + 1), 1, count) - 1
-    below = place.astype(np.int64)
-    low = _value_at(keys, first + below)
-    high = _value_at(keys, first + np.minimum(below + 1, count - 1))
+@team_kernel
+def _find_quantiles(
+    task: int,
+    seat: int,
+    n_tasks: int,
+    start: Longs,
+    values: Floats,
+    weight: Longs,
+    level: float,
+    orders: Longs,
+    counters: Array,
+    out: Floats,
+) -> None:
+    for node in range(*task_range(task, n_tasks, len(out))):
+        first, stop = start[node], start[node + 1]
+        descending = orders[0, first:stop]
+        sort_descending(values, first, descending, orders[1, first:stop], counters[seat])
+        if first == stop:
+            out[node] = np.nan
+        elif len(weight):
+            out[node] = values[_row_at_weight(weight, descending, level)]
+        else:
+            out[node] = _interpolate(values, descending, level)
+
+
+@inline
+def _interpolate(values: Floats, descending: Longs, level: float) -> Any:
+    """Read the ascending values at place level * (count + 1), counting from 1."""
+    last = len(descending) - 1
+    place = min(max(level * (last + 2), 1.0), last + 1.0) - 1
+    below = int(place)
+    low, high = values[descending[last - below]], values[descending[max(last - below - 1, 0)]]
     return low + (place - below) * (high - low)
 
 
-def _weighted_rank(weight: Floats, first: Longs, count: Longs, level: float) -> Longs:
-    """Return where in each run the running weight first reaches `level` of the run's total."""
-    running = np.concatenate([[0], np.cumsum(to_fixed(weight)[0])])
+@inline
+def _row_at_weight(weight: Longs, descending: Longs, level: float) -> int:
+    """Return the row at which the weight from the lowest row up reaches `level` of the total."""
+    total = running = 0
+    for row in descending:
+        total += weight[row]
     # The sums are exact, but are compared in float32 so that a tenth of ten rows is one row.
-    total = (running[first + count] - running[first]).astype(np.float32)
-    goal = (total.astype(np.float64) * level).astype(np.float32)
-    low, high = np.zeros_like(count), count - 1
-    while (low < high).any():
-        middle = (low + high) // 2
-        reached = (running[first + middle + 1] - running[first]).astype(np.float32) >= goal
-        low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
-    return low
+    goal = np.float32(np.float32(total) * level)
+    for place in range(len(descending) - 1, 0, -1):
+        running += weight[descending[place]]
+        if np.float32(running) >= goal:
+            return descending[place]
+    return descending[0]
