@@ -7,8 +7,8 @@ import pytest
 import glassboost as gb
 from glassboost import events
 from glassboost.foundation.params import Params
-from glassboost.grow import probes
 from glassboost.grow.cpu.backend import CpuBackend
+from glassboost.grow.records import RecordPacker
 from glassboost.objectives import make_objective
 from tests.datasets import base_data
 from tests.watching import mixed_table, watch
@@ -85,8 +85,8 @@ def work(monkeypatch):
         monkeypatch.setattr(owner, name, lambda *a, **k: (calls.append(name), real(*a, **k))[1])
 
     count(events, "read_only")
-    count(probes, "candidate_records")
-    count(probes, "node_records")
+    count(RecordPacker, "split_candidates")
+    count(RecordPacker, "tree")
     count(CpuBackend, "positions")
     count(type(make_objective(Params())), "loss")
     return calls
@@ -104,7 +104,7 @@ def test_a_filter_stops_the_work_behind_what_it_leaves_out(work):
     observer = gb.Observer(seen.append, ["split_candidates"], iterations=[1], depths=[1])
     gb.train({}, gb.DMatrix(*base_data()), 3, callbacks=[observer])
     assert [(event.iteration, event.node) for event in seen] == [(1, 1), (1, 2)]
-    assert work == ["candidate_records", "read_only"] * 2
+    assert work == ["split_candidates", "read_only"] * 2
 
 
 def leaves(params, X, y):

@@ -64,6 +64,13 @@ class PackedRecords(NamedTuple):
         return records
 
 
+def packed_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype of `PackedRecords.numbers`. The fields that are vectors are left out."""
+    stand_ins = {"U": "u1", "O": "i4"}
+    fields = [(name, dtype[name]) for name in dtype.names or () if not dtype[name].shape]
+    return np.dtype([(name, stand_ins.get(kind.kind, kind)) for name, kind in fields], align=True)
+
+
 def joined_records(parts: Sequence[Records]) -> Records:
     """Join vectors of one dtype. NumPy's own way is slow, as it goes field by field."""
     dtype = parts[0].dtype

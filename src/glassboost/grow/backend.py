@@ -94,7 +94,7 @@ class Backend(Protocol):
         """Add each leaf's values to its rows' margins."""
 
     def positions(self, grown: GrownTrees, tree: int) -> Ints:
-        """Return the id of each row's leaf."""
+        """Return the id of each row's leaf. The next call may overwrite the array."""
 
 
 class Importance(Protocol):

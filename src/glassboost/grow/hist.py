@@ -18,7 +18,7 @@ from glassboost.grow.gain_scale import GainScale
 from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.loop import EVERY_DEPTH, Attention, Growth
 from glassboost.grow.probes import Probes, attention_of
-from glassboost.grow.records import node_records
+from glassboost.grow.records import RecordPacker
 from glassboost.grow.rules import Rules
 from glassboost.grow.sampling import RowSampler
 from glassboost.grow.tree_store import TreeStore
@@ -63,7 +63,7 @@ class HistBuilder:
         collective: Collective,
         rules_version: int,
     ) -> None:
-        self.binned, self._schema = binned, schema
+        self.binned = binned
         self._feature_weights, self._n_tree_outputs = feature_weights, n_tree_outputs
         self._rules_version = rules_version
         self._sampler = RowSampler(binned.n_rows, processor, collective)
@@ -74,6 +74,7 @@ class HistBuilder:
         self._side_by_side = max(1, room)
         self._growth = Growth(self._backend, collective, self._side_by_side, rules_version > 1)
         self._store = TreeStore(self._growth.grown)
+        self._packer = RecordPacker(self._growth.grown, self._growth.shortlist, schema)
         self._planned_for: tuple[object, ...] = ()
 
     def build(self, inputs: RoundInputs) -> BuiltRound:
@@ -137,7 +138,7 @@ class HistBuilder:
             forced = ForcedSplits(own, self.binned.cuts, params)
         if inputs.dispatcher:
             probes = Probes(
-                inputs.dispatcher, params, self._schema, iteration, trees, growth, backend
+                inputs.dispatcher, params, self._packer, iteration, trees, growth, backend
             )
             probes.tree_begins(0, partial(self._fitted, gradients))
 
@@ -163,13 +164,13 @@ class HistBuilder:
             backend.add_leaves(grown, inputs.margin)
         built.outputs.extend(group.outputs.tolist())
         if probes:
-            tree_ends = probes.finisher(grown)
             for tree in range(len(trees)):
                 if tree:  # Late, so that each tree's events stay together.
                     probes.tree_begins(tree, partial(self._fitted, gradients))
-                tree_ends(tree)
+                probes.tree_ends(tree)
         if inputs.explain_roots and grown.size == len(trees):
-            built.unsplit_roots.extend(node_records(grown, params, self._schema))
+            for tree in range(len(trees)):
+                built.unsplit_roots.extend(self._packer.tree(tree, params).unpacked())
 
     def _fitted(self, gradients: Gradients, tree: int) -> Bools:
         if gradients.fitted is None:

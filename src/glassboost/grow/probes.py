@@ -1,19 +1,16 @@
 """The points at which growing trees can be watched. Each does nothing unless someone wants it."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
-from glassboost.data.schema import Schema
-from glassboost.events import CANDIDATE, Dispatcher
-from glassboost.foundation.arrays import Bools, Doubles, Longs, Records
+from glassboost.events import Dispatcher
+from glassboost.foundation.arrays import Bools, Doubles, Longs
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend
-from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.loop import EVERY_DEPTH, Attention, Growth
-from glassboost.grow.nodes import LEFT
-from glassboost.grow.records import candidate_records, node_records
+from glassboost.grow.records import RecordPacker
 
 _OF_EVALUATION = ("histogram", "split_candidates")
 
@@ -38,13 +35,13 @@ class Probes:
         self,
         dispatcher: Dispatcher,
         params: Params,
-        schema: Schema,
+        packer: RecordPacker,
         iteration: int,
         trees: Sequence[int],
         growth: Growth,
         backend: Backend,
     ) -> None:
-        self._dispatcher, self._params, self._schema = dispatcher, params, schema
+        self._dispatcher, self._params, self._packer = dispatcher, params, packer
         self._iteration, self._trees = iteration, trees
         self._growth, self._backend = growth, backend
 
@@ -60,49 +57,27 @@ class Probes:
         for index, node in enumerate(self._growth.nodes.ids(slots).tolist()):
             self._node_evaluated(index, slots[index : index + 1], node)
 
-    def finisher(self, grown: GrownTrees) -> Callable[[int], None]:
-        """Return what emits a finished tree's events. The trees share the work behind them."""
-        records = cache(lambda: self._node_records(grown))
-        ranked = cache(lambda: self._growth.shortlist.by_tree(grown, self._schema))
-        emit = self._dispatcher.emit
-
-        def record(at: int) -> Records:
-            return records()[at, ...]
-
-        def tree_ends(tree: int) -> None:
-            where, span = (self._iteration, self._trees[tree]), grown.span(tree)
-            if self._dispatcher.wants("node", self._iteration):
-                for node, depth in enumerate(grown.table["depth"][span].tolist()):
-                    emit("node", partial(record, span.start + node), *where, node, depth)
-            emit("tree", lambda: records()[span], *where)
-            emit("best_candidates", lambda: ranked()[tree], *where)
-            emit("position", lambda: self._backend.positions(grown, tree), *where)
-
-        return tree_ends
-
-    def _node_records(self, grown: GrownTrees) -> Records:
-        records = node_records(grown, self._params, self._schema)
-        if (shortlist := self._growth.shortlist).notes_draws:
-            records["n_undrawn"], records["undrawn_digest"] = shortlist.undrawn[grown.slots].T
-        return records
+    def tree_ends(self, tree: int) -> None:
+        where, emit = (self._iteration, self._trees[tree]), self._dispatcher.emit
+        packed = partial(self._packer.tree, tree, self._params)
+        if self._dispatcher.wants("node", self._iteration):
+            records = packed().unpacked()
+            for node, depth in enumerate(records["depth"].tolist()):
+                emit("node", records[node, ...].view, *where, node, depth)
+        emit("tree", packed, *where)
+        emit("best_candidates", partial(self._packer.best_candidates, tree), *where)
+        positions = partial(self._backend.positions, self._growth.grown, tree)
+        emit("position", positions, *where, borrowed=True)
 
     def _node_evaluated(self, index: int, slot: Longs, node: int) -> None:
-        nodes, candidates = self._growth.nodes, self._growth.batch.candidates
+        nodes = self._growth.nodes
         tree, depth = nodes.table[["tree", "depth"]][slot[0]].tolist()
 
         def histogram() -> Doubles:
             slots = self._backend.read_histograms(slot)[0, :, :-1].transpose(1, 0, 2)
             return np.delete(slots, nodes.cuts.slot_offsets[1:] - 1, axis=0) / nodes.scales[tree]
 
-        def split_candidates() -> Records:
-            splits, left_sums = candidates.splits[index], candidates.sums[index, :, LEFT]
-            records = candidate_records(
-                CANDIDATE, nodes, slot.repeat(len(splits)), splits, left_sums,
-                partial(candidates.right_codes, index), self._schema,
-            )  # fmt: skip
-            records["feature"] = np.arange(len(splits))
-            return records
-
         where = (self._iteration, self._trees[tree], node, depth)
         self._dispatcher.emit("histogram", histogram, *where)
-        self._dispatcher.emit("split_candidates", split_candidates, *where)
+        candidates = partial(self._packer.split_candidates, index)
+        self._dispatcher.emit("split_candidates", candidates, *where)

@@ -4,15 +4,11 @@ import zlib
 
 import numpy as np
 
-from glassboost.data.schema import Schema
-from glassboost.events import RANKED_CANDIDATE
 from glassboost.foundation.arrays import Array, Longs, Records
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.structs import Struct, array, call, step
 from glassboost.grow.choice import Choice
-from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.nodes import LEFT, SPLIT, extended
-from glassboost.grow.records import candidate_records
 from glassboost.grow.rules import COLUMN_SAMPLE
 
 N_BEST_CANDIDATES = 3
@@ -53,19 +49,6 @@ class Shortlist(Struct):
     def reserve(self, n_slots: int) -> None:
         for name in ("splits", "left_sums", "code_starts", "undrawn"):
             setattr(self, name, extended(getattr(self, name), n_slots))
-
-    def by_tree(self, grown: GrownTrees, schema: Schema) -> list[Records]:
-        """Return each tree's RANKED_CANDIDATE records."""
-        nodes = grown.nodes
-        rows, places = np.nonzero(self.splits["feature"][grown.slots] >= 0)
-        slots = grown.slots[rows]
-        listed, starts = self.splits[slots, places], self.code_starts[slots, places]
-        records = candidate_records(
-            RANKED_CANDIDATE, nodes, slots, listed, self.left_sums[slots, places],
-            lambda at: nodes.codes[starts[at] : starts[at] + listed["bin"][at]], schema,
-        )  # fmt: skip
-        records["node"], records["place"] = nodes.ids(slots), places
-        return np.split(records, np.searchsorted(rows, grown.starts[1:-1]))
 
 
 @inline

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -12,6 +13,7 @@ import pyarrow as pa
 from glassboost import events
 from glassboost.events import Event, Listener, Run
 from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.packed_records import PackedRecords
 from glassboost.trace import folder, manifest, stored_arrays, tables, tabulator
 from glassboost.trace.destination import Destination, LockedFolder
 from glassboost.trace.manifest_checks import LEVELS, ORIGINS, PROVENANCES
@@ -183,6 +185,8 @@ class _Recording:
     def store_whole(self, event: Event) -> None:
         if event.keyword not in self._descriptions:
             self._describe(event)
+        if isinstance(event.array, PackedRecords):
+            event = replace(event, array=event.array.unpacked())
         event = gather_rows(event, self._run.collective)
         for piece in stored_arrays.pieces_of(event, self._rows_seen[event.keyword]):
             self.put(Batch(pieces=[piece]))

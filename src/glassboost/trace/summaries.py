@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from glassboost.data.fingerprint import spread_sample
-from glassboost.events import read_only
 from glassboost.foundation.arrays import Array, Doubles, Floats, Hashes, Ints, Longs, Records
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.fixed_point import exact_sum
@@ -130,7 +129,7 @@ def position_digest(sums_by_leaf: Hashes) -> int:
 
 
 def columns_digest(columns: Ints) -> int:
-    return int(_hash_columns(read_only(np.ascontiguousarray(columns, np.int32))))
+    return int(_hash_columns(np.ascontiguousarray(columns, np.int32)))
 
 
 def row_digests(parents: Ints, sums_by_leaf: Hashes) -> Array:

@@ -121,7 +121,7 @@ class Tabulator:
             (position.iteration, position.tree),
             self._of_tree.pop((position.tree, "tree")),
         )
-        parents = getattr(nodes, "numbers", nodes)["parent"]
+        parents = nodes.numbers["parent"]
         sums = self._summarizer.sums_by_leaf(position.array, len(parents))
         # A replay may not know which rows and columns were drawn.
         sample = self._of_tree.pop((position.tree, "sample"), (-1, 0))

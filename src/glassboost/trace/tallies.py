@@ -3,7 +3,6 @@
 import numpy as np
 
 from glassboost.data.fingerprint import rank_of, wrapping_allreduce
-from glassboost.events import read_only
 from glassboost.foundation.arrays import Array, Doubles, Floats, Hashes, Ints, Longs
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.intrinsics import (
@@ -51,7 +50,6 @@ class Tallier:
         flat = values.ravel("K")
         if flat.base is None:  # It had to be copied.
             flat = (values := np.ascontiguousarray(values)).ravel()
-        flat.setflags(write=False)
         n_tasks = self._team.n_tasks(values.size, _MIN_TASK_CELLS, 4)
         parts = np.empty((n_tasks, len(scales), HIGH + 1), np.int64)
         sampled = np.empty((len(scales), len(self._sample), values.shape[1]), np.float32)
@@ -68,13 +66,13 @@ class Tallier:
     def tags_of(self, chosen: Array) -> tuple[int, int]:
         """Return the count of the rows where bool `chosen` (rows,) is true, and their tags' sum."""
         sums = np.empty(2, np.uint64)
-        _add_chosen_tags(read_only(np.ascontiguousarray(chosen, bool)), self._tags, sums)
+        _add_chosen_tags(np.ascontiguousarray(chosen, bool), self._tags, sums)
         count, total = wrapping_allreduce(sums, self._collective).tolist()
         return count, total
 
     def tags_by_node(self, position: Ints, n_nodes: int) -> Hashes:
         """Return (nodes,): the sum of the tags of the rows that end in each node."""
-        position = read_only(np.ascontiguousarray(position, np.int32))
+        position = np.ascontiguousarray(position, np.int32)
         n_tasks = self._team.n_tasks(len(position), _MIN_TASK_CELLS, 2)
         parts = np.zeros((n_tasks, n_nodes + _PAGE_BYTES // 8), np.uint64)
         _add_tags(self._team, n_tasks, position, self._tags, parts)

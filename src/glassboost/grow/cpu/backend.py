@@ -53,7 +53,7 @@ class CpuBackend:
         self._runs = Runs(self.batch, cuts.slot_offsets, n_threads)
         self._search = Search(self._runs, cuts, first_feature, n_threads)
         self._evaluation = Evaluation(self._histograms, self._search)
-        self._leaves = Leaves(row_sets=self._row_sets)
+        self._leaves = Leaves(row_sets=self._row_sets, positions=np.empty(binned.n_rows, np.int32))
         self._leaves.add_shard = rows.add_shard.on(self._leaves)
         self._n_helpful = 1 + binned.n_rows * self._histograms.row_cells // _CELLS_A_THREAD
         self._holds_sums, self._layout, self._room_for_trees = False, (-1, False), 0
@@ -131,11 +131,11 @@ class CpuBackend:
         rows.visit_leaves(leaves, False)
 
     def positions(self, grown: GrownTrees, tree: int) -> Ints:
-        leaves, positions = self._leaves, np.empty(self._binned.n_rows, np.int32)
-        leaves.grown, leaves.tree, leaves.positions = grown, tree, positions
+        leaves = self._leaves
+        leaves.grown, leaves.tree = grown, tree
         leaves.mark_shard = rows.mark_shard.on(leaves)
         rows.visit_leaves(leaves, True)
-        return positions
+        return leaves.positions
 
     def _allocate(self, n_trees: int) -> None:
         """Take only what trees of `max_depth` can use, as fresh memory is slow."""
