@@ -3,6 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
+from tests.compiling.signature_check import SignatureCheck
+
 QUICK_TESTS_PER_FILE = 2
 # Even one test of these takes seconds, for new processes, a JVM, a browser or a GPU compiler.
 SLOW_FILES = (
@@ -11,6 +13,7 @@ SLOW_FILES = (
     "cluster/test_dask_faults.py",
     "cluster/test_namespaces.py",
     "cluster/test_spark.py",
+    "compiling/test_compile.py",
     "devices/test_cuda_build.py",
     "devices/test_real_data.py",
     "diff/test_baselines.py",
@@ -25,6 +28,16 @@ SLOW_FILES = (
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="run a few tests of each file")
+    parser.addoption(
+        "--update-signatures",
+        action="store_true",
+        help="list this run's kernel calls for `compile`",
+    )
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # Workers of pytest-xdist inherit the log.
+        config.pluginmanager.register(SignatureCheck(config))
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from glassboost.analysis.doctor import doctor
     from glassboost.analysis.report import report
     from glassboost.analysis.why import why
+    from glassboost.compiling import compile_kernels
     from glassboost.config import config_context, get_config, set_config
     from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
     from glassboost.data.external import ExtMemQuantileDMatrix
@@ -43,6 +44,7 @@ _HOMES = {
     "analysis.diff": ("Diff", "Divergence", "diff"),
     "analysis.doctor": ("doctor",),
     "analysis.why": ("why",),
+    "compiling": ("compile_kernels",),
     "config": ("config_context", "get_config", "set_config"),
     "data.dmatrix": ("DMatrix", "QuantileDMatrix"),
     "data.external": ("ExtMemQuantileDMatrix",),
@@ -104,6 +106,7 @@ __all__ = [
     "XGBRanker",
     "XGBRegressor",
     "__version__",
+    "compile_kernels",
     "config_context",
     "cv",
     "debug_logging_callback",

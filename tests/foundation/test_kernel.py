@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from glassboost.foundation.compiler.levels import LEVELS, host_level
+
 HELPER = """
 from glassboost.foundation.kernel import inline
 FACTOR = {factor}
@@ -29,10 +31,12 @@ def start(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     (tmp_path / "helper.py").write_text(HELPER.format(factor=2, shift=1))
 
-    def start(*dtypes, cache=tmp_path / "cache"):
+    def start(*dtypes, cache=tmp_path / "cache", before="", **environment):
+        run = f"{before}\nimport program"
         return subprocess.Popen(
-            [sys.executable, "-B", tmp_path / "program.py", *dtypes],
-            env=os.environ | {"NUMBA_CACHE_DIR": str(cache)},
+            [sys.executable, "-B", "-c", run, *dtypes],
+            cwd=tmp_path,
+            env=os.environ | {"NUMBA_CACHE_DIR": str(cache)} | environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -64,3 +68,37 @@ def test_four_processes_that_compile_at_once_leave_a_whole_cache(start):
 def test_kernels_run_where_no_cache_can_be_written(start, tmp_path):
     # Below a file, so that not even root can write there.
     assert outcome(start("i8", cache=tmp_path / "helper.py" / "cache")) == ("4", True)
+
+
+def test_a_damaged_file_is_compiled_again(start, tmp_path):
+    dtypes = ("i8", "f4", "f8", "u1")
+    outcome(start(*dtypes))
+    emptied, cut, flipped, swapped = files = sorted(tmp_path.glob("cache/*/*.bin"))
+    contents = [path.read_bytes() for path in files]
+    emptied.write_bytes(b"")
+    cut.write_bytes(contents[1][:200])
+    flipped.write_bytes(contents[2][:200] + bytes([contents[2][200] ^ 1]) + contents[2][201:])
+    swapped.write_bytes(contents[0])
+    assert [outcome(start(*dtypes)) for _ in range(2)] == [("4 4 4 4", True), ("4 4 4 4", False)]
+
+
+def test_another_numba_compiles_for_itself(start):
+    other = "import numba; numba.__version__ += '.1'"
+    assert [outcome(start("i8")), outcome(start("i8", before=other))] == [("4", True)] * 2
+
+
+@pytest.mark.skipif(host_level() == LEVELS[0], reason="needs a CPU above the lowest level")
+def test_a_cpu_never_loads_the_code_of_a_higher_level(start, tmp_path):
+    outcome(start("i8"))
+    (tmp_path / "cache" / host_level()).rename(tmp_path / "cache" / LEVELS[0])
+    assert outcome(start("i8", NUMBA_CPU_NAME="generic")) == ("4", True)
+
+
+def test_the_users_own_numba_code_is_compiled_as_usual(start, tmp_path):
+    with (tmp_path / "program.py").open("a") as program:
+        program.write(
+            "import numba, llvmlite.binding as llvm\n"
+            "own = numba.njit(lambda n: np.arange(n)[::2].sum())\n"
+            "print(own(5), own.targetctx.codegen().magic_tuple()[1] == llvm.get_host_cpu_name())\n"
+        )
+    assert outcome(start("i8")) == ("4\n6 True", True)

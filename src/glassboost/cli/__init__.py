@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from glassboost.cli.compile import compile
 from glassboost.cli.devices import devices
 from glassboost.cli.diff import diff
 from glassboost.cli.doctor import doctor
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (train, predict, replay, diff, doctor, why, report, export, devices):
+for command in (train, predict, replay, diff, doctor, why, report, export, devices, compile):
     app.command()(as_command(command))
 
 

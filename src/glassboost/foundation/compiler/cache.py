@@ -33,8 +33,8 @@ def read_code(symbol: str, level: str) -> bytes | None:
     return None
 
 
-def write_code(symbol: str, level: str, code: bytes) -> None:
-    path = _path(cache_folder(), symbol, level)
+def write_code(folder: Path, symbol: str, level: str, code: bytes) -> None:
+    path = _path(folder, symbol, level)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(_checksum(symbol, level, code) + code)

@@ -5,9 +5,11 @@ import gc
 import hashlib
 import inspect
 import logging
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -15,6 +17,7 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
 from glassboost.foundation.compiler import cache, entries, linking, lowering
+from glassboost.foundation.compiler.declarations import short_name, write_declaration
 from glassboost.foundation.compiler.fingerprint import fingerprint
 from glassboost.foundation.compiler.levels import host_level
 from glassboost.foundation.compiler.signatures import Signature, layout_of
@@ -28,6 +31,8 @@ class MachineCode(ABC):
 
     def __init__(self, function: FunctionType, core: FunctionType) -> None:
         self.function, self.core = function, core
+        self.name = short_name(core)
+        self.is_ours = core.__module__.startswith("glassboost.")
         self._addresses: dict[Signature, int] = {}
         ALL_CODE.append(self)
 
@@ -45,9 +50,16 @@ class MachineCode(ABC):
         digest = hashlib.sha256(self._fingerprint + repr(layout_of(signature)).encode())
         return f"{self.core.__name__}_{digest.hexdigest()[:24]}"
 
-    def compile(self, signature: Signature, level: str) -> bytes:
+    def add_to_cache(self, signature: Signature, level: str) -> None:
         symbol = self.symbol(signature)
-        with global_compiler_lock, _without_garbage_collection():
+        with global_compiler_lock, cache.turn_to_compile(symbol):
+            if cache.read_code(symbol, level) is None:
+                code = self._compile(signature, level)
+                cache.write_code(cache.cache_folder(), symbol, level, code)
+
+    def _compile(self, signature: Signature, level: str) -> bytes:
+        symbol = self.symbol(signature)
+        with _without_garbage_collection():
             lowered, entry = self._lower(signature, symbol)
             modules = [entry, *lowering.modules_of(lowered.library)]
             return linking.build_object(modules, symbol, level)
@@ -61,9 +73,9 @@ class MachineCode(ABC):
         with cache.turn_to_compile(symbol):
             if (code := cache.read_code(symbol, level)) is None:
                 _announce_compiling()
-                code = self.compile(signature, level)
+                code = self._compile(signature, level)
                 with suppress(OSError):  # Nowhere to write: compile in every process.
-                    cache.write_code(symbol, level, code)
+                    cache.write_code(cache.cache_folder(), symbol, level, code)
         return code
 
     @functools.cached_property
@@ -77,6 +89,13 @@ class MachineCode(ABC):
 
 class KernelCode(MachineCode):
     """Code that Python calls."""
+
+    def address(self, signature: Signature) -> int:
+        # The tests gather the calls of all their processes, to keep `signatures.txt` complete.
+        if self.is_ours and (log := os.environ.get("GLASSBOOST_SIGNATURE_LOG")):
+            with Path(log).open("a") as file:
+                file.write(write_declaration(self.name, signature) + "\n")
+        return super().address(signature)
 
     def _lower(self, signature: Signature, symbol: str) -> tuple[Any, Any]:
         parameters, source = signature, self.function.__code__
