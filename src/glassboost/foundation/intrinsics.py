@@ -47,6 +47,45 @@ def copy_every_other(_: Any, source: Any, first: Any, out: Any, place: Any) -> A
 
 
 @intrinsic
+def deal_sixteen(
+    _: Any, source: Any, first: Any, chosen: Any, at: Any, others: Any, other_at: Any, mask: Any
+) -> Any:
+    """Write those of `source[first : first + 16]` that `mask` has a bit for to `chosen[at:]`, and
+    the rest to `others[other_at:]`. Return the count of bits.
+
+    All arrays are contiguous uint32. Both outputs are overwritten for 16 cells. This is a few
+    instructions with AVX-512, and no faster than a loop without.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers, flags = ir.VectorType(_I32, 16), ir.VectorType(ir.IntType(1), 16)
+
+        def vector_at(at: int) -> Any:
+            address = item_address(context, builder, signature, arguments, at=at)
+            return builder.bitcast(address, numbers.as_pointer())
+
+        kind, name = (
+            ir.FunctionType(numbers, [numbers, flags, numbers]),
+            "llvm.experimental.vector.compress.v16i32",
+        )
+        compress = cgutils.get_or_insert_function(builder.module, kind, name)
+        values, bits = (
+            builder.load(vector_at(0), align=4),
+            builder.trunc(arguments[6], ir.IntType(16)),
+        )
+        for at, own_bits in ((2, bits), (4, builder.not_(bits))):
+            packed = builder.call(
+                compress,
+                [values, builder.bitcast(own_bits, flags), ir.Constant(numbers, ir.Undefined)],
+            )
+            builder.store(packed, vector_at(at), align=4)
+        return builder.ctpop(arguments[6])
+
+    index = types.int64
+    return index(source, index, chosen, index, others, index, index), generate
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to load cell `offset` of a contiguous array into the cache."""
 

@@ -7,7 +7,7 @@ stay where they are built. Workers exchange their best splits, and one bit for e
 import numpy as np
 
 from glassboost.data.binned import ColumnShare, DenseBins
-from glassboost.foundation.arrays import Array, Bools, Longs
+from glassboost.foundation.arrays import Array, Longs
 from glassboost.foundation.params import Params
 from glassboost.foundation.structs import Struct, array, step
 from glassboost.grow.batch import Batch
@@ -20,11 +20,11 @@ from glassboost.grow.rules import NO_CANDIDATE
 
 class _Decisions(Struct):
     """went_left : (trees, rows), 1 or 0
-    routes : (2,), false and true
+    routes : (2,), 0 and 1
     """
 
     went_left: Array = array(np.uint8, 2)
-    routes: Bools = array(bool)
+    routes: Array = array(np.uint8)
 
 
 @step
@@ -37,8 +37,8 @@ def _split_as_decided(
     start: int,
     stop: int,
 ) -> int:
-    rows, spare = partition.row_sets.rows[tree, start:stop], partition.spare[seat, 0]
-    return split_by_codes(decisions.went_left[tree], 0, decisions.routes, rows, spare)
+    rows = partition.row_sets.rows[tree, start:stop]
+    return split_by_codes(partition, seat, decisions.went_left[tree], 0, decisions.routes, rows)
 
 
 class ColumnSplitBackend(CpuBackend):
@@ -63,7 +63,7 @@ class ColumnSplitBackend(CpuBackend):
         # Only the owner of a split's feature sets its rows' bits, so their sum is their union.
         bits = self._peers.allreduce(np.packbits(went_left, axis=1))
         decisions = _Decisions(
-            went_left=np.unpackbits(bits, axis=1, count=n_rows), routes=np.array([False, True])
+            went_left=np.unpackbits(bits, axis=1, count=n_rows), routes=np.arange(2, dtype=np.uint8)
         )
         for _ in self._pages():
             self._partition.split_rows = _split_as_decided.on(decisions)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Bools, Longs
-from glassboost.foundation.intrinsics import signed, unsigned
+from glassboost.foundation.arrays import Array, Longs
+from glassboost.foundation.compiler.levels import host_level
+from glassboost.foundation.intrinsics import deal_sixteen, signed, unsigned
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.structs import Hook, Struct, array, call, step
 from glassboost.foundation.team import count_tasks, share_out
@@ -23,11 +24,12 @@ class Partition(Struct):
     """
 
     row_sets: RowSets
+    has_avx512: bool
     n_chunks: int
     task: Hook
     split_rows: Hook
     chunk_starts: Longs = array(np.int64)
-    routes: Bools = array(bool, 2)
+    routes: Array = array(np.uint8, 2)
     spare: Array = array(np.uint32, 3)
 
     def __init__(self, row_sets: RowSets) -> None:
@@ -36,8 +38,9 @@ class Partition(Struct):
         most_bins = int(np.diff(batch.nodes.cuts.offsets).max())
         super().__init__(
             row_sets=row_sets,
+            has_avx512=host_level() == "x86-64-v4",
             chunk_starts=np.empty(len(batch.parents) + 1, np.int64),
-            routes=np.empty((n_seats, most_bins + 128), bool),
+            routes=np.empty((n_seats, most_bins + 128), np.uint8),
             spare=np.empty((n_seats, 2, longest + 64), np.uint32),
         )
         self.task = _partition_task.on(self)
@@ -87,19 +90,25 @@ def _partition_task(partition: Partition, task: int, seat: int) -> int:
 
 
 @inline
-def split_by_codes(codes: Array, first: int, goes_left: Array, rows: Array, spare: Array) -> int:
+def split_by_codes(
+    partition: Partition, seat: int, codes: Array, first: int, goes_left: Array, rows: Array
+) -> int:
     """Put the rows that go left first, with no branch. `codes` starts at row `first`."""
-    n_left = n_right = unsigned(0)
-    for i in range(len(rows)):
-        row = rows[i]
-        is_left = unsigned(goes_left[codes[unsigned(row) - unsigned(first)]])
-        rows[n_left] = spare[n_right] = row
-        n_left += is_left
-        n_right += unsigned(1) - is_left
+    spare, n_left, n_dealt = partition.spare[seat, 0], 0, (len(rows) & -16) * partition.has_avx512
+    for start in range(0, n_dealt, 16):
+        mask = 0
+        for i in range(16):
+            row = rows[unsigned(start + 15 - i)]
+            mask = 2 * mask + goes_left[codes[unsigned(row) - unsigned(first)]]
+        n_left += deal_sixteen(rows, start, rows, n_left, spare, start - n_left, mask)
+    for i in range(n_dealt, len(rows)):
+        row = rows[unsigned(i)]
+        rows[unsigned(n_left)] = spare[unsigned(i - n_left)] = row
+        n_left += goes_left[codes[unsigned(row) - unsigned(first)]]
     right = rows[n_left:]
     for i in range(len(right)):
         right[i] = spare[i]
-    return len(rows) - len(right)
+    return n_left
 
 
 @step
@@ -108,7 +117,7 @@ def split_dense(
 ) -> int:
     """Reorder a tree's rows `start:stop` by the seat's routes. Return how many go left."""
     rows, routes = partition.row_sets.rows[tree, start:stop], partition.routes[seat]
-    return split_by_codes(page.by_column[feature], 0, routes, rows, partition.spare[seat, 0])
+    return split_by_codes(partition, seat, page.by_column[feature], 0, routes, rows)
 
 
 @inline
@@ -149,4 +158,4 @@ def split_sparse(
     offsets = partition.row_sets.batch.nodes.bin_offsets
     missing = offsets[feature + 1] - offsets[feature]
     _spread_column(page.column_rows[low:high], page.column_bins[low:high], missing, rows, codes)
-    return split_by_codes(codes, rows[0], partition.routes[seat], rows, partition.spare[seat, 0])
+    return split_by_codes(partition, seat, codes, rows[0], partition.routes[seat], rows)
