@@ -57,7 +57,7 @@ def _record_name(kind: Any) -> str:
 
 def _read(node: Any) -> Any:
     if isinstance(node, ast.Subscript):
-        axes = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        axes: list[Any] = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         layout = "C" if not axes or axes[-1].step else "F" if axes[0].step else "A"
         return types.Array(_read(node.value), len(axes), layout)
     if isinstance(node, ast.Call):
