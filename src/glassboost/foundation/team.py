@@ -34,6 +34,7 @@ from glassboost.foundation.threads import pool, usable_cpus
 _FUNCTION, _ARGUMENTS, _UNTAKEN, _FIRST, _LAST, _UNFINISHED, _SEATS = range(7)
 # A few milliseconds: longer than the Python between two steps of a tree.
 _IDLE_TURNS = 5_000
+_NO_BOARD = np.zeros(_SEATS, np.int64)
 
 # Waiting this way costs nothing when other threads need the CPU.
 _give_way = types.ExternalFunction(
@@ -81,14 +82,11 @@ def team_kernel(task: Callable[..., None]) -> Callable[..., None]:
     the team's size, by which they find scratch arrays of their own.
     """
     names = globals() | {"_addresses": task_addresses(subroutine(task))}
-    own_launch = FunctionType(_launch.__code__, names)
-    # Machine code is found by name, and two tasks may take the same arguments.
-    own_launch.__qualname__ = f"{task.__module__}.{task.__qualname__}.launch"
-    launch = cached_kernel(own_launch, cast(FunctionType, task))
+    launch = cached_kernel(FunctionType(_launch.__code__, names), cast(FunctionType, task))
 
     @functools.wraps(task)
     def run(team: Team, n_tasks: int, *arguments: Any) -> None:
-        launch(team.board_for(n_tasks), n_tasks, *arguments)
+        launch(_NO_BOARD if n_tasks == 1 else team.board_for(n_tasks), n_tasks, *arguments)
 
     return run
 
@@ -110,7 +108,10 @@ _addresses: Any = None  # Each team kernel has a copy of `_launch`, which sees i
 
 def _launch(board: Longs, n_tasks: int, *arguments: Any) -> None:
     function, packed = _addresses(arguments)
-    _post(board, function, packed, n_tasks)
+    if n_tasks == 1:  # A helper that took it would only make the caller wait.
+        call_task(function, packed, 0, 0)
+    else:
+        _post(board, function, packed, n_tasks)
 
 
 @inline

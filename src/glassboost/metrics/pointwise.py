@@ -44,8 +44,12 @@ class CellMean(Metric):
         """Return the label (rows, K) of each prediction."""
         return task.label
 
+    def _constant(self) -> float:
+        """Return the parameter that the formula is given, if it needs one."""
+        return 1.0
+
     def _constants(self, task: Task) -> Floats:
-        """Return what else the formula needs for each cell, if anything."""
+        """Return a constant for each cell, if the formula needs those instead."""
         return NO_WEIGHT
 
     def __call__(self, prediction: Floats, task: Task) -> float:
@@ -53,8 +57,8 @@ class CellMean(Metric):
         n_columns, terms = label.shape[1], np.empty(label.size)
         task.require_shape(prediction, n_columns, self.name)
         weight = task.remember(("cell weights", n_columns), _cell_weights, task, n_columns)
-        cells = read_only(prediction).ravel(), label.ravel(), weight, self._constants(task)
-        self._write_terms(task.team, *cells, terms)
+        cells = read_only(prediction).ravel(), label.ravel(), weight
+        self._write_terms(task.team, *cells, self._constant(), self._constants(task), terms)
         return mean_of(terms, task, n_columns)
 
 
@@ -62,11 +66,6 @@ def _cell_weights(task: Task, n_columns: int) -> Floats:
     if task.weight is None or n_columns == 1:
         return kernel_weight(task.weight)
     return read_only(np.repeat(task.weight, n_columns))
-
-
-def _in_each_cell(constant: np.float32, task: Task) -> Floats:
-    key = "constant", constant.tobytes()
-    return task.remember(key, lambda: read_only(np.full(task.label.size, constant)))
 
 
 class RootMeanSquaredError(CellMean):
@@ -113,8 +112,8 @@ class MeanAbsolutePercentageError(CellMean):
 class MeanPseudoHuberError(CellMean):
     family = "mphe"
 
-    def _constants(self, task: Task) -> Floats:
-        return _in_each_cell(huber_slope(self.params), task)
+    def _constant(self) -> float:
+        return float(huber_slope(self.params))
 
     @staticmethod
     @metric_formula
@@ -146,8 +145,8 @@ class Error(CellMean):
         self._threshold = np.float32(0.5 if argument is None else self._number(argument))
         self.name = "error" if self._threshold == 0.5 else f"error@{self._threshold:g}"
 
-    def _constants(self, task: Task) -> Floats:
-        return _in_each_cell(self._threshold, task)
+    def _constant(self) -> float:
+        return float(self._threshold)
 
     @staticmethod
     @metric_formula
@@ -202,8 +201,8 @@ class TweedieLikelihood(CellMean):
         self._power = variance_power(power)
         self.name = f"{self.family}@{float(self._power):g}"
 
-    def _constants(self, task: Task) -> Floats:
-        return _in_each_cell(self._power, task)
+    def _constant(self) -> float:
+        return float(self._power)
 
     @staticmethod
     @metric_formula

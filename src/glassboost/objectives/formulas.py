@@ -115,13 +115,15 @@ def _write_terms(
     prediction: Floats,
     label: Floats,
     weight: Floats,
-    constants: Floats,
+    constant: float,
+    by_cell: Floats,
     out: Doubles,
 ) -> None:
-    """All arrays are by cell. `constants` is empty for a formula that reads none."""
+    """All arrays are flat. Unless `by_cell` is empty, it multiplies each cell's `constant`."""
     start, stop = task_range(task, n_tasks, len(prediction))
     for cell in range(unsigned(start), unsigned(stop)):
-        term = _formula(prediction[cell], label[cell], weight_at(constants, cell))
+        own_constant = np.float32(constant) * weight_at(by_cell, cell)
+        term = _formula(prediction[cell], label[cell], own_constant)
         out[cell] = weighted_term(term, weight_at(weight, cell))
 
 
