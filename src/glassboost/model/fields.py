@@ -3,7 +3,9 @@
 import reprlib
 import struct
 from collections.abc import Sequence
-from itertools import chain, groupby
+from functools import reduce
+from itertools import groupby
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -57,8 +59,9 @@ class Fields:
         items, path = self.get(key, list), self.name(key)
         if items and isinstance(items[0], Table):
             return [TableFields(items[0], path)]
-        objects = [child.values for child in self.children(key)]
-        return TableFields.runs(objects, [each.keys() for each in objects], path)
+        if set(map(type, items)) - {dict}:
+            self.children(key)  # This names the first that is no object.
+        return TableFields.runs(items, [each.keys() for each in items], path)
 
     def texts(self, key: str) -> tuple[str, ...]:
         texts = self.get(key, list, [])
@@ -184,8 +187,9 @@ def _joined(lists: list[Any], code: str) -> Lists | None:
     if code == "d" and any(each and type(each[0]) is bool for each in lists):
         return None
     offsets = offsets_of(np.array([*map(len, lists)]))
+    numbers: list[Any] = reduce(iadd, lists, [])
     try:  # Unlike NumPy, `struct` takes no text for a number and no fraction for a whole one.
-        data = struct.pack(f"{offsets[-1]}{code}", *chain.from_iterable(lists))
+        data = struct.Struct(f"{len(numbers)}{code}").pack(*numbers)
     except (struct.error, OverflowError):
         return None
     return Lists(np.frombuffer(data, code), offsets)
