@@ -71,15 +71,16 @@ def test_cuts_are_exact_where_a_long_column_is_sorted_only_in_part(container, ma
 
 @pytest.mark.parametrize("n_threads", [2, 5, 32])
 @pytest.mark.parametrize("container", [np.asarray, as_csr])
-def test_cuts_and_bins_are_the_same_on_any_number_of_threads(container, n_threads, monkeypatch):
+@pytest.mark.parametrize("weights", ["equal", "whole"])
+def test_cuts_and_bins_ignore_the_number_of_threads(container, n_threads, weights, monkeypatch):
     X = awkward_table(N_ROWS)
     X[:200] = X[-300:] = np.nan
-    expected = DMatrix(container(X)).binned(16, 1)
+    expected = DMatrix(container(X), weight=WEIGHTS[weights]).binned(16, 1)
     for module in (by_column, sketch):
         monkeypatch.setattr(module, "TASK_ENTRIES", 10)
     monkeypatch.setattr(blocks, "CHUNK_CELLS", 10)
 
-    matrix = DMatrix(container(X), nthread=n_threads)
+    matrix = DMatrix(container(X), weight=WEIGHTS[weights], nthread=n_threads)
     binned = matrix.binned(16, n_threads)
 
     assert matrix.num_nonmissing() == np.count_nonzero(~np.isnan(X))

@@ -50,14 +50,13 @@ class ColumnOrder:
         self.column_ptr = offsets_of(ends[-1])
         self._starts = ends - counts + self.column_ptr[:-1]
 
-    def values(self, out_rows: Array | None = None) -> Floats:
-        """Return the values by column. `out_rows` gets their rows, which ascend in a column."""
+    def values(self, out_rows: Array) -> Floats:
+        """Return the values by column. `out_rows`, unless empty, gets their ascending rows."""
         block, out = self._block, np.empty_like(self._block.values)
-        rows = np.empty(0, np.uint32) if out_rows is None else out_rows
 
         def scatter(run: int) -> None:
             (start, stop), cursors = self._rows[run : run + 2], self._starts[run].copy()
-            _scatter(block.indptr, block.indices, block.values, start, stop, cursors, out, rows)
+            _scatter(block.indptr, block.indices, block.values, start, stop, cursors, out, out_rows)
 
         run_tasks(scatter, self._n_runs, self._n_runs)
         return out

@@ -132,16 +132,21 @@ def _fixed_weights(meta: Meta, collective: Collective) -> Longs:
 def _sparse_bin_starts(
     block: SparseBlock, weight: Longs, max_bin: int, n_threads: int
 ) -> BinStarts:
-    if len(weight):
-        columns = quantiles.sort_entries(*quantiles.entries_of(block, weight), block.n_columns)
-        return quantiles.bin_starts_of(columns, max_bin)
     order = ColumnOrder(block, n_threads)
-    values, runs = order.values(), even_runs(order.column_ptr, 8 * n_threads)
+    rows = np.empty(len(block.values) if len(weight) else 0, np.uint32)
+    values, runs = order.values(rows), even_runs(order.column_ptr, 8 * n_threads)
 
     def of_run(run: int) -> BinStarts:
         offsets = order.column_ptr[runs[run] : runs[run + 1] + 1]
-        keys = quantiles.keys_of(values[offsets[0] : offsets[-1]])
-        return quantiles.bin_starts_of(sort_columns(keys, offsets - offsets[0], max_bin), max_bin)
+        own, n_columns = slice(offsets[0], offsets[-1]), len(offsets) - 1
+        keys = quantiles.keys_of(values[own])
+        if len(weight):
+            entries = np.repeat(np.arange(n_columns) << 32, np.diff(offsets)) | keys
+            has_weight = (weights := weight[rows[own]]) > 0
+            columns = quantiles.sort_entries(entries[has_weight], weights[has_weight], n_columns)
+        else:
+            columns = sort_columns(keys, offsets - offsets[0], max_bin)
+        return quantiles.bin_starts_of(columns, max_bin)
 
     return _joined(run_tasks(of_run, len(runs) - 1, n_threads))
 
