@@ -10,36 +10,54 @@ lie in runs between the heavy ones, and the runs share the remaining bins by wei
 
 import numpy as np
 
-from glassboost.data.blocks import concatenated_ranges
-from glassboost.foundation.arrays import Longs
+from glassboost.data.blocks import concatenated_ranges, offsets_of
+from glassboost.foundation.arrays import Doubles, Longs
 
 
-def start_ranks(below: Longs, weights: Longs, total: int, max_bin: int) -> Longs:
-    """Return the rank at which each of a column's `max_bin` bins starts.
+def start_ranks(n_heavy: Longs, below: Longs, weights: Longs, totals: Longs, max_bin: int) -> Longs:
+    """Return (columns, max_bin): the rank at which each bin starts.
 
-    below, weights : for each heavy value in ascending order, the weight below it, and its own
+    n_heavy, totals : (columns,), the number of heavy values, and all weight
+    below, weights : by column and then by value, the weight below each heavy value, and its own
     """
-    run_starts = np.append(0, below + weights)
-    run_weights = np.append(below, total) - run_starts
-    n_bins = _share_out(run_weights, max_bin - len(below))
+    ends = np.cumsum(n_heavy)
+    run_starts = np.insert(below + weights, ends - n_heavy, 0)
+    run_weights = np.insert(below, ends, totals) - run_starts
+    n_bins = _share_out(run_weights, n_heavy + 1, max_bin - n_heavy)
     run, step = _places_in_runs(n_bins)
     # In two parts, as the product with a run's weight could overflow.
     share, rest = np.divmod(run_weights[run], n_bins[run])
-    return np.sort(np.append(below, run_starts[run] + step * share + step * rest // n_bins[run]))
+    ranks, is_heavy = (
+        np.empty((len(totals), max_bin), np.int64),
+        np.arange(max_bin) < n_heavy[:, None],
+    )
+    ranks[is_heavy] = below
+    ranks[~is_heavy] = run_starts[run] + step * share + step * rest // n_bins[run]
+    return np.sort(ranks, kind="stable")
 
 
-def _share_out(run_weights: Longs, n_bins: int) -> Longs:
+def _share_out(run_weights: Longs, n_runs: Longs, n_bins: Longs) -> Longs:
     """Return each run's number of bins. Each bin in turn goes to the run whose bins are heaviest.
 
     A run with no bin joins a heavy value's. To prevent that, the heaviest runs get a first bin
     however light they are, but only out of half of the bins, so no bin holds over two shares.
+
+    n_runs, n_bins : (columns,)
     """
-    enough = np.ceil(run_weights / run_weights.sum() * n_bins).astype(np.int64)
+    column = np.repeat(np.arange(len(n_runs)), n_runs)
+    totals = np.add.reduceat(run_weights, offsets_of(n_runs)[:-1])
+    enough = np.ceil(run_weights / totals[column] * n_bins[column]).astype(np.int64)
     run, n_held = _places_in_runs(enough)
     need = run_weights[run] / np.maximum(n_held, 0.5)
     first_bins = np.flatnonzero(n_held == 0)
-    need[first_bins[np.argsort(-need[first_bins], kind="stable")[: n_bins // 2]]] = np.inf
-    return np.bincount(run[np.argsort(-need, kind="stable")[:n_bins]], minlength=len(run_weights))
+    need[first_bins[_neediest(need[first_bins], column[run[first_bins]], n_bins // 2)]] = np.inf
+    return np.bincount(run[_neediest(need, column[run], n_bins)], minlength=len(run_weights))
+
+
+def _neediest(need: Doubles, column: Longs, counts: Longs) -> Longs:
+    """Return the places of each column's `counts` largest needs. Of equal ones, the first win."""
+    _, place_in_column = _places_in_runs(np.bincount(column))
+    return np.lexsort((-need, column))[place_in_column < counts[column]]
 
 
 def _places_in_runs(counts: Longs) -> tuple[Longs, Longs]:

@@ -70,13 +70,12 @@ class HeavyValues(NamedTuple):
     weights: Longs
 
     def ranks(self, totals: Longs, max_bin: int) -> Ranks:
-        columns = np.flatnonzero(np.diff(self.offsets))
-        rows, table = Ranks.even(len(totals)).rows, np.empty((len(columns), max_bin), np.int64)
-        for row, column in enumerate(columns.tolist()):
-            own = slice(*self.offsets[column : column + 2])
-            table[row] = start_ranks(self.below[own], self.weights[own], totals[column], max_bin)
-            rows[column] = row
-        return Ranks(rows, table)
+        ranks, n_heavy = Ranks.even(len(totals)), np.diff(self.offsets)
+        if not len(columns := np.flatnonzero(n_heavy)):
+            return ranks
+        ranks.rows[columns] = np.arange(len(columns))
+        table = start_ranks(n_heavy[columns], self.below, self.weights, totals[columns], max_bin)
+        return Ranks(ranks.rows, table)
 
 
 class BinStarts(NamedTuple):
