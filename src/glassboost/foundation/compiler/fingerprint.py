@@ -18,7 +18,7 @@ import llvmlite
 import numba
 import numpy as np
 
-_GENERATORS = ("entries.py", "levels.py", "linking.py", "lowering.py", "../structs.py")
+_GENERATORS = ("entries.py", "levels.py", "linking.py", "lowering.py", "passes.py", "../structs.py")
 _LIBRARIES = {"numba", "numpy", "llvmlite", *sys.stdlib_module_names}
 
 

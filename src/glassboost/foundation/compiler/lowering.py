@@ -12,6 +12,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba.core import codegen, compiler, cpu, registry
 
+from glassboost.foundation.compiler import passes
+
 _OPTIONS = {
     "nopython": True,
     "error_model": "numpy",
@@ -84,12 +86,18 @@ class _Codegen(codegen.JITCPUCodegen):
 
 
 class _Pipeline(compiler.Compiler):
-    def __init__(self, typing_context: Any, _: Any, *rest: Any) -> None:
-        super().__init__(typing_context, _context(), *rest)
+    def __init__(self, _typing_context: Any, _target_context: Any, *rest: Any) -> None:
+        super().__init__(_context().typing_context, _context(), *rest)
+
+    def define_pipelines(self) -> list[Any]:
+        return [passes.kernel_pipeline(self.state)]
 
 
 @functools.cache
 def _context() -> cpu.CPUContext:
     usual = registry.cpu_target.target_context
     usual.refresh()  # Builds Numba's runtime library, which must not be built by our `_Codegen`.
-    return usual.subtarget(_internal_codegen=_Codegen("glassboost"))
+    return usual.subtarget(
+        _internal_codegen=_Codegen("glassboost"),
+        typing_context=passes.TypingContext(usual.typing_context),
+    )
