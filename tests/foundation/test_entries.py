@@ -89,6 +89,20 @@ def test_a_call_keeps_no_reference():
     assert list(map(sys.getrefcount, held)) == before
 
 
+@kernel
+def move_cells(table, row):
+    table[row, -1] = table[-2, np.uint8(1)] + table[0][1:][0] + 0.75
+
+
+def test_indices_and_stores_follow_numpy():
+    for order in "CF":
+        table = np.arange(12, dtype=np.int32).reshape(3, 4).copy(order)
+        expected = table.copy()
+        move_cells(table, -1)
+        move_cells.__wrapped__(expected, -1)
+        assert table.tolist() == expected.tolist()
+
+
 def test_a_failure_in_a_kernel_is_an_exception():
     assert count_steps(3) == 4
     with pytest.raises(RuntimeError, match="count_steps failed"):

@@ -34,11 +34,13 @@ class TypingContext(typing.Context):
     """
 
     def __init__(self, usual: typing.Context) -> None:
-        vars(self).update(vars(usual))
+        self.__dict__ = dict(vars(usual))
         self._resolved: dict[Any, Any] = {}
 
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
-        if keywords or isinstance(function, types.Dispatcher | types.BoundFunction):
+        is_ours = isinstance(function, types.Dispatcher | types.BoundFunction)
+        # A constant index, such as a slice, comes as a value.
+        if is_ours or keywords or not all(isinstance(each, types.Type) for each in arguments):
             return super().resolve_function_type(function, arguments, keywords)
         call = function, tuple(arguments)
         if self._resolved.get(call) is None:
