@@ -14,7 +14,7 @@ import numpy as np
 
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError, did_you_mean
-from glassboost.foundation.packed_records import PackedRecords
+from glassboost.foundation.packed_records import Packed
 
 # In the order of their first delivery.
 RUN_KEYWORDS = (
@@ -134,8 +134,8 @@ class Listener:
 
     # Set this to False if no array is used after `handle` returns. That saves a copy.
     keeps_arrays = True
-    # Set this to True to be sent `PackedRecords` where the trainer has them, in place of records.
-    takes_packed_records = False
+    # Set this to True to be sent a `Packed` form in place of an array, where there is one.
+    takes_packed = False
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
         return True
@@ -272,7 +272,7 @@ class Dispatcher:
         place = iteration, tree, node, depth, dataset, self._rank
         event = None
         for listener in listeners:
-            if listener.takes_packed_records and isinstance(array, PackedRecords):
+            if listener.takes_packed and isinstance(array, Packed):
                 listener.handle(Event(keyword, array, *place))
             else:
                 event = event or Event(keyword, read_only(_unpacked(array)), *place)
@@ -311,7 +311,7 @@ class Dispatcher:
 
 
 def _unpacked(array: Any) -> Any:
-    return array.unpacked() if isinstance(array, PackedRecords) else array
+    return array.unpacked() if isinstance(array, Packed) else array
 
 
 def read_only(array: Any) -> Any:

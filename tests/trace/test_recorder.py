@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import glassboost as gb
 from glassboost.foundation.params import resolve
+from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.trace import stored_arrays, tables, writer
 from glassboost.training.trainer import Trainer
 from tests.datasets import base_data
@@ -34,6 +35,20 @@ def test_a_full_trace_gives_back_every_event_exactly(tmp_path, name):
     assert (trace.complete, trace.n_iterations) == (True, 3)
     for event in seen:
         assert_same_bits(get(trace, event), event.array, event.keyword)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_packed_payloads_give_the_tables_that_plain_ones_give(tmp_path, name, monkeypatch):
+    packed, _ = watched(tmp_path / "packed", name, "summary")
+    monkeypatch.setattr(CpuBackend, "packed_positions", CpuBackend.positions)
+    plain, seen = watched(tmp_path / "plain", name, "summary")
+
+    for table in ("nodes", "trees"):
+        assert rows_of(packed, table) == rows_of(plain, table)
+    for keyword, table in (("tree", "nodes"), ("best_candidates", "candidates")):
+        records = np.concatenate([event.array for event in seen if event.keyword == keyword])
+        for column, expected in tables.record_columns(records, packed.schema).items():
+            assert packed.table(table)[column].combine_chunks().equals(expected), column
 
 
 def test_arrays_that_span_many_parts_come_back_whole(tmp_path, monkeypatch):

@@ -1,15 +1,15 @@
-"""Records of nodes and candidates as plain numbers, which a kernel can write.
+"""The payloads of a tree's events, in the forms that cost the tree builder least.
 
 The records that observers read hold text, tuples and vectors, so they take far longer to make than
 a small tree takes to grow. A recorder needs only their columns, for many trees at once.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Doubles, Ints, Records
+from glassboost.foundation.arrays import Array, Doubles, Hashes, Ints, Records
 
 
 class PackedRecords(NamedTuple):
@@ -62,6 +62,19 @@ class PackedRecords(NamedTuple):
             feature, count = (int(self.numbers[name][at]) for name in ("feature", "categories"))
             categories[at] = tuple(self.category(feature, next(codes)) for _ in range(count))
         return records
+
+
+class PackedPositions(NamedTuple):
+    """Stands for each row's leaf, where rows are kept leaf by leaf. It lasts for one event.
+
+    leaf_sums : adds up uint32 (rows,) by leaf, and returns uint64 (nodes,)
+    """
+
+    unpacked: Callable[[], Ints]
+    leaf_sums: Callable[[Array], Hashes]
+
+
+Packed = PackedRecords | PackedPositions
 
 
 def packed_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

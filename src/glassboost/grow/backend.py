@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.blocks import Block
 from glassboost.foundation.arrays import Doubles, Floats, Hashes, Ints, Longs
+from glassboost.foundation.packed_records import PackedPositions
 from glassboost.foundation.params import Params
 from glassboost.foundation.structs import BoundStep
 from glassboost.grow.batch import Batch
@@ -94,7 +95,10 @@ class Backend(Protocol):
         """Add each leaf's values to its rows' margins."""
 
     def positions(self, grown: GrownTrees, tree: int) -> Ints:
-        """Return the id of each row's leaf. The next call may overwrite the array."""
+        """Return the id of each row's leaf."""
+
+    def packed_positions(self, grown: GrownTrees, tree: int) -> Ints | PackedPositions:
+        """Return the same, in the form in which it costs least."""
 
 
 class Importance(Protocol):

@@ -1,6 +1,6 @@
 """The `hist` tree builder: one round's trees, from histograms of its gradients."""
 
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.schema import Schema
+from glassboost.events import read_only
 from glassboost.foundation.arrays import Bools, Doubles, Floats, Longs
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
@@ -174,8 +175,12 @@ class HistBuilder:
 
     def _fitted(self, gradients: Gradients, tree: int) -> Bools:
         if gradients.fitted is None:
-            return np.ones(self.binned.n_rows, bool)
+            return self._every_row
         return np.asarray(gradients.fitted)[tree]
+
+    @cached_property
+    def _every_row(self) -> Bools:
+        return read_only(np.ones(self.binned.n_rows, bool))
 
     def _refit(self, grown: GrownTrees, gradients: Gradients, refit: Refit) -> None:
         for tree, output in enumerate(grown.outputs.tolist()):

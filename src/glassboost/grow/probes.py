@@ -66,8 +66,8 @@ class Probes:
                 emit("node", records[node, ...].view, *where, node, depth)
         emit("tree", packed, *where)
         emit("best_candidates", partial(self._packer.best_candidates, tree), *where)
-        positions = partial(self._backend.positions, self._growth.grown, tree)
-        emit("position", positions, *where, borrowed=True)
+        positions = partial(self._backend.packed_positions, self._growth.grown, tree)
+        emit("position", positions, *where)
 
     def _node_evaluated(self, index: int, slot: Longs, node: int) -> None:
         nodes = self._growth.nodes

@@ -79,7 +79,7 @@ class _Relay(Listener):
     def __init__(self, listener: Listener, hidden: set[str], scored: tuple[str, ...]) -> None:
         self._listener, self._hidden, self._scored = listener, hidden, scored
         self.keeps_arrays = listener.keeps_arrays
-        self.takes_packed_records = listener.takes_packed_records
+        self.takes_packed = listener.takes_packed
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
         return keyword not in self._hidden and self._listener.wants(keyword, iteration)

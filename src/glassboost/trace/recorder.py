@@ -13,7 +13,7 @@ import pyarrow as pa
 from glassboost import events
 from glassboost.events import Event, Listener, Run
 from glassboost.foundation.errors import GlassboostError, did_you_mean
-from glassboost.foundation.packed_records import PackedRecords
+from glassboost.foundation.packed_records import Packed
 from glassboost.trace import folder, manifest, stored_arrays, tables, tabulator
 from glassboost.trace.destination import Destination, LockedFolder
 from glassboost.trace.manifest_checks import LEVELS, ORIGINS, PROVENANCES
@@ -34,7 +34,7 @@ class Recorder(Listener):
     """
 
     keeps_arrays = False
-    takes_packed_records = True
+    takes_packed = True
     # Extra files to store in the trace, by name. They are written when the run starts.
     attachments: Mapping[str, bytes] = MappingProxyType({})
 
@@ -183,10 +183,10 @@ class _Recording:
                     self._rows_of_data = None
 
     def store_whole(self, event: Event) -> None:
+        if isinstance(event.array, Packed):
+            event = replace(event, array=event.array.unpacked())
         if event.keyword not in self._descriptions:
             self._describe(event)
-        if isinstance(event.array, PackedRecords):
-            event = replace(event, array=event.array.unpacked())
         event = gather_rows(event, self._run.collective)
         for piece in stored_arrays.pieces_of(event, self._rows_seen[event.keyword]):
             self.put(Batch(pieces=[piece]))

@@ -11,6 +11,7 @@ from glassboost.foundation.fixed_point import exact_sum
 from glassboost.foundation.hashing import combine
 from glassboost.foundation.intrinsics import unsigned
 from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.packed_records import PackedPositions
 from glassboost.foundation.record_types import SUMMARY
 from glassboost.trace import tallies
 from glassboost.trace.percentiles import find_percentiles, float_of_rank, percentile_scratch
@@ -116,7 +117,7 @@ class Summarizer:
             return self._all_rows
         return self._tallier.tags_of(sample)
 
-    def sums_by_leaf(self, position: Ints, n_nodes: int) -> Hashes:
+    def sums_by_leaf(self, position: Ints | PackedPositions, n_nodes: int) -> Hashes:
         """Return (nodes,): the sum of the tags of the rows that end in each node."""
         return self._tallier.tags_by_node(position, n_nodes)
 

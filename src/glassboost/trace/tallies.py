@@ -14,6 +14,7 @@ from glassboost.foundation.intrinsics import (
     unsigned,
 )
 from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.packed_records import PackedPositions
 from glassboost.foundation.team import Team, task_range, team_kernel
 
 # What is tallied of a quantity: sums, then the ranks of its extremes.
@@ -70,8 +71,10 @@ class Tallier:
         count, total = wrapping_allreduce(sums, self._collective).tolist()
         return count, total
 
-    def tags_by_node(self, position: Ints, n_nodes: int) -> Hashes:
+    def tags_by_node(self, position: Ints | PackedPositions, n_nodes: int) -> Hashes:
         """Return (nodes,): the sum of the tags of the rows that end in each node."""
+        if isinstance(position, PackedPositions):
+            return wrapping_allreduce(position.leaf_sums(self._tags), self._collective)
         position = np.ascontiguousarray(position, np.int32)
         n_tasks = self._team.n_tasks(len(position), _MIN_TASK_CELLS, 2)
         parts = np.zeros((n_tasks, n_nodes + _PAGE_BYTES // 8), np.uint64)

@@ -1,12 +1,13 @@
 """The `Backend` that runs on a team of threads."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from glassboost.data.binned import BinnedMatrix
 from glassboost.foundation.arrays import Floats, Ints, Longs
+from glassboost.foundation.packed_records import PackedPositions
 from glassboost.foundation.params import Params
 from glassboost.foundation.structs import BoundStep
 from glassboost.foundation.team import Team
@@ -53,8 +54,7 @@ class CpuBackend:
         self._runs = Runs(self.batch, cuts.slot_offsets, n_threads)
         self._search = Search(self._runs, cuts, first_feature, n_threads)
         self._evaluation = Evaluation(self._histograms, self._search)
-        self._leaves = Leaves(row_sets=self._row_sets, positions=np.empty(binned.n_rows, np.int32))
-        self._leaves.add_shard = rows.add_shard.on(self._leaves)
+        self._leaves = Leaves(self._row_sets)
         self._n_helpful = 1 + binned.n_rows * self._histograms.row_cells // _CELLS_A_THREAD
         self._holds_sums, self._layout, self._room_for_trees = False, (-1, False), 0
 
@@ -128,14 +128,19 @@ class CpuBackend:
     def add_leaves(self, grown: GrownTrees, margin: Floats) -> None:
         leaves = self._leaves
         leaves.grown, leaves.margin = grown, margin
-        rows.visit_leaves(leaves, False)
+        rows.visit_leaves(leaves, rows.ADD)
 
     def positions(self, grown: GrownTrees, tree: int) -> Ints:
-        leaves = self._leaves
-        leaves.grown, leaves.tree = grown, tree
+        leaves, positions = self._leaves, np.empty(self._binned.n_rows, np.int32)
+        leaves.grown, leaves.tree, leaves.positions = grown, tree, positions
         leaves.mark_shard = rows.mark_shard.on(leaves)
-        rows.visit_leaves(leaves, True)
-        return leaves.positions
+        rows.visit_leaves(leaves, rows.MARK)
+        return positions
+
+    def packed_positions(self, grown: GrownTrees, tree: int) -> PackedPositions:
+        return PackedPositions(
+            partial(self.positions, grown, tree), partial(self._leaves.sums_of, grown, tree)
+        )
 
     def _allocate(self, n_trees: int) -> None:
         """Take only what trees of `max_depth` can use, as fresh memory is slow."""

@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from glassboost.data.binned import BinnedMatrix
-from glassboost.foundation.arrays import Array, Bools, Floats, Ints, Longs
+from glassboost.foundation.arrays import Array, Bools, Floats, Hashes, Ints, Longs
 from glassboost.foundation.intrinsics import prefetch, signed, unsigned
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.structs import Hook, Struct, array, step
@@ -25,8 +25,11 @@ from glassboost.grow.grown_trees import GrownTrees
 
 FITTED, RIDING = 0, 1
 START, STOP, PAGE_START = range(3)
+# What `visit_leaves` does.
+ADD, MARK, SUM = range(3)
 # A shard's margins and often-used columns stay in the cache while all its nodes are visited.
 _MAX_SHARD_ROWS = 65_536
+_ROWS_AHEAD = unsigned(256)
 _MIN_SHARD_ROWS = 8_192
 
 
@@ -170,6 +173,7 @@ class Leaves(Struct):
 
     margin : (rows, outputs)
     positions : (rows,), for the leaves of `tree`
+    terms, sums : (rows,) and (shards, nodes), what is added up for those leaves, and its sums
     """
 
     row_sets: RowSets
@@ -177,8 +181,25 @@ class Leaves(Struct):
     tree: int
     margin: Floats = array(np.float32, 2)
     positions: Ints = array(np.int32)
+    terms: Array = array(np.uint32)
+    sums: Hashes = array(np.uint64, 2)
     add_shard: Hook
     mark_shard: Hook
+    sum_shard: Hook
+
+    def __init__(self, row_sets: RowSets) -> None:
+        super().__init__(row_sets=row_sets, sums=np.empty((0, 0), np.uint64))
+        self.add_shard = add_shard.on(self)
+
+    def sums_of(self, grown: GrownTrees, tree: int, terms: Array) -> Hashes:
+        """Return (nodes,): the sum of uint32 `terms` (rows,) in each leaf of a tree."""
+        start, stop = grown.tree_starts[tree : tree + 2].tolist()
+        if self.sums.shape[1] < stop - start:
+            self.sums = np.empty((len(self.row_sets.shards), 2 * (stop - start)), np.uint64)
+            self.sum_shard = _sum_shard.on(self)
+        self.grown, self.tree, self.terms = grown, tree, terms
+        visit_leaves(self, SUM)
+        return np.add.reduce(self.sums[:, : stop - start])
 
 
 @step
@@ -214,7 +235,25 @@ def mark_shard(leaves: Leaves, shard: int, _seat: int) -> int:
 
 
 @step
-def visit_leaves(leaves: Leaves, marks: int) -> int:
-    task = leaves.mark_shard if marks else leaves.add_shard
+def _sum_shard(leaves: Leaves, shard: int, _seat: int) -> int:
+    row_sets, grown, bounds = leaves.row_sets, leaves.grown, leaves.row_sets.shards[shard]
+    terms, rows = leaves.terms[bounds[PAGE_START] :], row_sets.rows[leaves.tree]
+    for row in range(bounds[START], bounds[STOP], 16):
+        prefetch(leaves.terms, row)
+    first = grown.tree_starts[leaves.tree]
+    for node_id in range(grown.tree_starts[leaves.tree + 1] - first):
+        slot, total = grown.node_slots[first + node_id], unsigned(0)
+        spans = row_sets.spans[shard, slot]
+        for lane in range(2 if grown.nodes.table[slot].left_id < 0 else 0):
+            for i in range(unsigned(spans[lane, START]), unsigned(spans[lane, STOP])):
+                prefetch(rows, i + _ROWS_AHEAD)  # It also keeps slow gathers out of the loop.
+                total += terms[rows[i]]
+        leaves.sums[shard, node_id] = total
+    return 0
+
+
+@step
+def visit_leaves(leaves: Leaves, job: int) -> int:
+    task = (leaves.add_shard, leaves.mark_shard, leaves.sum_shard)[job]
     share_out(leaves.row_sets.board, task, len(leaves.row_sets.shards))
     return 0

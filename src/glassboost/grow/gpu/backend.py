@@ -93,3 +93,5 @@ class GpuBackend:
     def positions(self, grown: GrownTrees, tree: int) -> Ints:
         ids = grown.leaves(span := grown.span(tree))
         return self._row_sets.positions(tree, grown.slots[span][ids], ids.astype(np.int32))
+
+    packed_positions = positions
