@@ -1,12 +1,15 @@
 """The cache of compiled kernels is never stale, never corrupt, and never required."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from glassboost.foundation.compiler.levels import LEVELS, host_level
+from tests.datasets import require
 
 HELPER = """
 from glassboost.foundation.kernel import inline
@@ -102,3 +105,31 @@ def test_the_users_own_numba_code_is_compiled_as_usual(start, tmp_path):
             "print(own(5), own.targetctx.codegen().magic_tuple()[1] == llvm.get_host_cpu_name())\n"
         )
     assert outcome(start("i8")) == ("4\n6 True", True)
+
+
+VECTOR_PROGRAM = """
+import numpy as np
+from glassboost.foundation.compiler.levels import LEVELS
+from glassboost.foundation.compiler.machine_code import KernelCode
+from glassboost.foundation.compiler.signatures import signature_of
+def halve(sums, out):
+    for index in range(len(sums)):
+        out[index] = sums[index] * 0.5
+for level in LEVELS:
+    KernelCode(halve, halve).add_to_cache(signature_of([np.ones(1, int), np.ones(1)]), level)
+"""
+
+
+@pytest.mark.skipif("x86-64" not in LEVELS, reason="only x86 has several levels")
+def test_each_level_uses_its_widest_registers_and_no_wider(start, tmp_path):
+    require(shutil.which("objdump"), "needs objdump, from binutils")
+    (tmp_path / "program.py").write_text(VECTOR_PROGRAM)
+    outcome(start())
+    widest = []
+    for level in LEVELS:
+        (stored,) = (tmp_path / "cache" / level).iterdir()
+        (tmp_path / "code.o").write_bytes(stored.read_bytes()[32:])  # After the checksum.
+        listing = subprocess.check_output(["objdump", "-d", tmp_path / "code.o"], text=True)
+        widest.append(max(re.findall(r"[xyz]mm", listing)))
+    assert widest == ["xmm", "xmm", "ymm", "zmm"]
+    assert "vcvtqq2pd" in listing  # From int64 to double, which only AVX-512 has for vectors.

@@ -18,6 +18,9 @@ _IS_X86 = llvm.get_process_triple().startswith("x86_64")
 
 # Lowest first. Other architectures have one level, on which nothing is optional.
 LEVELS = tuple(_X86_LEVELS) if _IS_X86 else (platform.machine().lower(),)
+# How LLVM unrolls and orders instructions, not which ones it may use. A level's own tuning is for
+# old CPUs: it unrolls the histogram loops less, and fills only half of an AVX-512 register.
+TUNING = ['"tune-cpu"="znver4"'] if _IS_X86 else []
 
 
 @functools.cache
@@ -54,5 +57,4 @@ def new_target_machine(level: str) -> Any:
     if not _IS_X86:
         relocation = "pic" if target.name.startswith("ppc") else "default"
         return target.create_target_machine("generic", opt=3, reloc=relocation, jit=True)
-    # Without this, LLVM fills only half of each AVX-512 register.
-    return target.create_target_machine(level, "-prefer-256-bit", opt=3, reloc="static", jit=True)
+    return target.create_target_machine(level, opt=3, reloc="static", jit=True)

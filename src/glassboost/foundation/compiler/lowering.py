@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 from numba.core import codegen, compiler, cpu, registry
 
 from glassboost.foundation.compiler import passes
+from glassboost.foundation.compiler.levels import TUNING
 
 _OPTIONS = {
     "nopython": True,
@@ -54,6 +55,11 @@ class _Library(codegen.JITCodeLibrary):
         super().__init__(owner, name)
         self.modules: list[Any] = []
         self.callees: dict[Any, None] = {}
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            set.update(function.attributes, TUNING)  # llvmlite's own `add` knows no such attribute.
+        super().add_ir_module(module)
 
     def add_llvm_module(self, module: Any) -> None:
         self.modules.append(module)
