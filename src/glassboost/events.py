@@ -108,6 +108,15 @@ class Event:
     rank: int | None = None
 
 
+# An event's coordinates, in the order of its fields.
+Place = tuple[int | None, int | None, int | None, int | None, str | None, int | None]
+
+
+def event_of(keyword: str, payload: Any, place: Place) -> Event:
+    array = payload.unpacked() if isinstance(payload, Packed) else payload
+    return Event(keyword, read_only(array), *place)
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """The facts about a run that a listener is given before the first event.
@@ -134,8 +143,6 @@ class Listener:
 
     # Set this to False if no array is used after `handle` returns. That saves a copy.
     keeps_arrays = True
-    # Set this to True to be sent a `Packed` form in place of an array, where there is one.
-    takes_packed = False
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
         return True
@@ -151,6 +158,10 @@ class Listener:
 
     def handle(self, event: Event) -> None:
         """Called for each wanted event, on the thread that trains."""
+
+    def receive(self, keyword: str, payload: Any, place: Place) -> None:
+        """Make the event for `handle`. A listener that reads a `Packed` payload overrides this."""
+        self.handle(event_of(keyword, payload, place))
 
     def end_round(self, iteration: int) -> None:
         """Called after a round's last event."""
@@ -266,17 +277,10 @@ class Dispatcher:
         listeners = self._listeners_for(keyword, iteration, depth)
         if not listeners:
             return
-        array = build()
-        if borrowed and any(listener.keeps_arrays for listener in listeners):
-            array = array.copy()
-        place = iteration, tree, node, depth, dataset, self._rank
-        event = None
+        payload, place = build(), (iteration, tree, node, depth, dataset, self._rank)
         for listener in listeners:
-            if listener.takes_packed and isinstance(array, Packed):
-                listener.handle(Event(keyword, array, *place))
-            else:
-                event = event or Event(keyword, read_only(_unpacked(array)), *place)
-                listener.handle(event)
+            needs_copy = borrowed and listener.keeps_arrays
+            listener.receive(keyword, payload.copy() if needs_copy else payload, place)
 
     def start(self, run: Run) -> None:
         for listener in self._listeners:
@@ -308,10 +312,6 @@ class Dispatcher:
             if each.wants(keyword, iteration) and (depth is None or each.wants_depth(depth)):
                 listeners.append(each)
         return listeners
-
-
-def _unpacked(array: Any) -> Any:
-    return array.unpacked() if isinstance(array, Packed) else array
 
 
 def read_only(array: Any) -> Any:

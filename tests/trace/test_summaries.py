@@ -85,7 +85,7 @@ def test_a_summary_ignores_row_order_threads_memory_layout_and_earlier_rounds():
 def test_quantities_of_one_pass_get_the_summaries_that_each_gets_alone():
     keys, values = quantity(60_001)
     both = np.stack([values, np.abs(values[::-1]) * np.float32(1e-6)], axis=2)
-    together = Summarizer(keys, 2).summarize_together(("gradient", "hessian"), both)
+    together = Summarizer(keys, 2).summarize("gradient", both)
     for half, name in enumerate(("gradient", "hessian")):
         alone = Summarizer(keys).summarize(name, both[:, :, half])
         assert together[half].tobytes() == alone.tobytes()

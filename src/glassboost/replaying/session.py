@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
-from glassboost.events import Event, Listener, Run
+from glassboost.events import Listener, Place, Run
 from glassboost.foundation.params import Settings
 from glassboost.grow.builder import BuiltRound, ForcedTrees
 from glassboost.model.tree import Tree
@@ -79,7 +79,6 @@ class _Relay(Listener):
     def __init__(self, listener: Listener, hidden: set[str], scored: tuple[str, ...]) -> None:
         self._listener, self._hidden, self._scored = listener, hidden, scored
         self.keeps_arrays = listener.keeps_arrays
-        self.takes_packed = listener.takes_packed
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
         return keyword not in self._hidden and self._listener.wants(keyword, iteration)
@@ -93,8 +92,8 @@ class _Relay(Listener):
     def reconfigure(self, params: Mapping[str, object]) -> None:
         self._listener.reconfigure(params)
 
-    def handle(self, event: Event) -> None:
-        self._listener.handle(event)
+    def receive(self, keyword: str, payload: object, place: Place) -> None:
+        self._listener.receive(keyword, payload, place)
 
     def end_round(self, iteration: int) -> None:
         self._listener.end_round(iteration)

@@ -19,8 +19,9 @@ _LINEAR_SHARE = np.float32(2**-10)
 _NAN_RANK = np.int32(0x7FC00000)
 
 
-def percentile_scratch(n_values: int) -> Ints:
-    return np.empty((3, max(n_values, _N_BUCKETS)), np.int32)
+def percentile_scratch(n_searches: int, n_values: int) -> Ints:
+    """Return a row of scratch for each of some searches that run at the same time."""
+    return np.empty((n_searches, 3, max(n_values, _N_BUCKETS)), np.int32)
 
 
 @inline

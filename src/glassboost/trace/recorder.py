@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -11,9 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from glassboost import events
-from glassboost.events import Event, Listener, Run
+from glassboost.events import Event, Listener, Place, Run
 from glassboost.foundation.errors import GlassboostError, did_you_mean
-from glassboost.foundation.packed_records import Packed
 from glassboost.trace import folder, manifest, stored_arrays, tables, tabulator
 from glassboost.trace.destination import Destination, LockedFolder
 from glassboost.trace.manifest_checks import LEVELS, ORIGINS, PROVENANCES
@@ -34,7 +32,6 @@ class Recorder(Listener):
     """
 
     keeps_arrays = False
-    takes_packed = True
     # Extra files to store in the trace, by name. They are written when the run starts.
     attachments: Mapping[str, bytes] = MappingProxyType({})
 
@@ -121,11 +118,14 @@ class Recorder(Listener):
     def reconfigure(self, params: Mapping[str, Any]) -> None:
         self._current.tabulator.reconfigure(params)
 
-    def handle(self, event: Event) -> None:
-        recording = self._current
-        recording.tabulate(event)
-        if event.keyword in self.keywords and self._stores(event.keyword, event.iteration):
-            recording.store_whole(event)
+    def receive(self, keyword: str, payload: Any, place: Place) -> None:
+        recording, (iteration, tree, _, _, dataset, _) = self._current, place
+        if iteration is None:
+            recording.tabulate_data(keyword, payload, dataset)
+        else:
+            recording.tabulate_round(keyword, payload, iteration, tree, dataset)
+        if keyword in self.keywords and self._stores(keyword, iteration):
+            recording.store_whole(events.event_of(keyword, payload, place))
 
     def end_round(self, iteration: int) -> None:
         self._current.end_round(iteration)
@@ -155,25 +155,22 @@ class _Recording:
         self._run, self._writer = run, writer
         # The tables that describe the data are written together: redacting one needs the others.
         self._rows_of_data: list[tables.Rows] | None = []
-        self._rows_of_round: list[tables.Rows] = []
         self._descriptions: dict[str, Any] = {}
+        self._undescribed = set(tables.TABLE_OF)
         self._rows_seen: Counter[str] = Counter()
 
     def put(self, batch: Batch) -> None:
         if self._writer is not None:
             self._writer.put(batch)
 
-    def tabulate(self, event: Event) -> None:
-        keyword, iteration = event.keyword, event.iteration
-        if keyword in tables.TABLE_OF and keyword not in self._descriptions:
-            self._describe(event)
-        if iteration is not None:
-            if keyword != "loss" or self.tabulator.wants_loss(iteration):
-                self._rows_of_round += self.tabulator.rows_of_round(event)
-        elif keyword == "intercept":
-            self.put(Batch(manifest={"intercept": event.array.tolist()}))
+    def tabulate_data(self, keyword: str, array: Any, dataset: str | None) -> None:
+        """Take an event from before the first round, or from after the last."""
+        if keyword in self._undescribed:
+            self._describe(keyword, array)
+        if keyword == "intercept":
+            self.put(Batch(manifest={"intercept": array.tolist()}))
         elif keyword in tabulator.KEYWORDS:
-            rows = self.tabulator.rows_of_data(event)
+            rows = self.tabulator.rows_of_data(keyword, array, dataset)
             if self._rows_of_data is None:
                 self.put(Batch(rows))
             else:
@@ -182,11 +179,16 @@ class _Recording:
                     self.put(Batch(self._rows_of_data))
                     self._rows_of_data = None
 
+    def tabulate_round(
+        self, keyword: str, payload: Any, iteration: int, tree: int | None, dataset: str | None
+    ) -> None:
+        if keyword in self._undescribed:
+            self._describe(keyword, payload)
+        self.tabulator.add(keyword, payload, iteration, tree, dataset)
+
     def store_whole(self, event: Event) -> None:
-        if isinstance(event.array, Packed):
-            event = replace(event, array=event.array.unpacked())
         if event.keyword not in self._descriptions:
-            self._describe(event)
+            self._describe(event.keyword, event.array)
         event = gather_rows(event, self._run.collective)
         for piece in stored_arrays.pieces_of(event, self._rows_seen[event.keyword]):
             self.put(Batch(pieces=[piece]))
@@ -194,8 +196,7 @@ class _Recording:
             self._rows_seen["input"] += event.array.shape[0]
 
     def end_round(self, iteration: int) -> None:
-        rows, self._rows_of_round = self._rows_of_round, []
-        rows.append(self.tabulator.end_round(iteration))
+        rows = self.tabulator.end_round(iteration)
         progress = {"n_iterations": iteration + 1 - self._run.first_iteration}
         self.put(Batch(rows, manifest=progress, model=ModelProgress.of(self._run.model)))
 
@@ -206,16 +207,19 @@ class _Recording:
         if error is not None:
             name = type(error).__name__
             ending["error"] = f"{name}: {error}" if str(error) else name
-        # Keep the summaries of an unfinished round, as they may show why it failed.
-        last_rows = [rows for rows in self._rows_of_round if rows.table == "summaries"]
-        last_rows += self._rows_of_data or ()
-        model = ModelProgress.of(self._run.model)
-        self._writer.close(Batch(last_rows, manifest=ending, model=model), error)
+        last_rows = list(self._rows_of_data or ())
+        try:
+            # Keep the summaries of an unfinished round, as they may show why it failed.
+            last_rows += self.tabulator.collect_summaries()
+        finally:
+            model = ModelProgress.of(self._run.model)
+            self._writer.close(Batch(last_rows, manifest=ending, model=model), error)
         if error is None:
             self._writer.raise_any_failure()
 
-    def _describe(self, event: Event) -> None:
-        self._descriptions[event.keyword] = stored_arrays.describe(event.array)
+    def _describe(self, keyword: str, payload: Any) -> None:
+        self._undescribed.discard(keyword)
+        self._descriptions[keyword] = stored_arrays.describe(payload)
         self.put(Batch(manifest={"keywords": dict(self._descriptions)}))
 
 

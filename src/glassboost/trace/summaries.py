@@ -13,30 +13,46 @@ from glassboost.foundation.intrinsics import unsigned
 from glassboost.foundation.kernel import inline, kernel
 from glassboost.foundation.packed_records import PackedPositions
 from glassboost.foundation.record_types import SUMMARY
+from glassboost.foundation.team import Team, team_kernel
 from glassboost.trace import tallies
 from glassboost.trace.percentiles import find_percentiles, float_of_rank, percentile_scratch
 from glassboost.trace.tallies import Tallier
 
+QUANTITIES = ("prediction", "loss", "gradient", "hessian")
+_PREDICTION, _LOSS, _GRADIENT, _HESSIAN = range(4)
+
 _SAMPLE_ROWS = 2048
+# With fewer sampled cells, the statistics are done before another thread has taken a share.
+_MIN_SHARED_CELLS = 2048
 
 
 class Summarizer:
-    """Summarises per-row quantities. Statistics that are not sums come from a sample of rows."""
+    """Summarises a round's QUANTITIES. Statistics that are not sums come from a sample of rows.
+
+    `add` makes the pass over all rows, and `collect` describes the samples, side by side.
+    """
 
     def __init__(
         self, row_keys: Hashes, n_threads: int = 1, collective: Collective = ALONE
     ) -> None:
-        self.collective = collective
+        self.collective, self._team = collective, Team(n_threads)
         self.n_rows = int(collective.allreduce(np.array([len(row_keys)]))[0])
         self._sample = spread_sample(row_keys, max(self.n_rows // _SAMPLE_ROWS, 1))
-        self._tallier = Tallier(row_keys, self._sample, n_threads, collective)
+        self._n_sampled = int(collective.allreduce(np.array([len(self._sample)]))[0])
+        self._tallier = Tallier(row_keys, self._sample, self._team, collective)
         self._all_rows = self._tallier.tags_of(np.ones(len(row_keys), bool))
-        self._scales: dict[tuple[str, ...], Doubles] = {}
-        self._scratch = percentile_scratch(0)
         self._label: Doubles = np.empty((0, 0))
         self._weight: Doubles | None = None
-        self._samples: dict[str, Floats] = {}
-        self._samples_before: dict[str, Floats] = {}
+        # By quantity. One that has not been added has no outputs.
+        self._summaries = np.zeros(len(QUANTITIES), SUMMARY)
+        self._summaries["quantity"] = QUANTITIES
+        self._summaries["label_correlation"] = self._summaries["weight_response"] = np.nan
+        self._scales, self._n_outputs = np.ones(len(QUANTITIES)), [0] * len(QUANTITIES)
+        self._cells = np.empty((len(QUANTITIES), 0), np.float32)
+        self._cells_before: Floats | None = None
+        self._scratch = percentile_scratch(0, 0)
+        # Of the round that was collected last.
+        self.mean_loss = math.nan
 
     def relate_to_label(self, label: Floats, n_classes: int) -> None:
         sampled = self._sampled(label)
@@ -48,49 +64,64 @@ class Summarizer:
         if sampled.min() < sampled.max():
             self._weight = sampled / sampled.mean() - 1
 
-    def summarize(self, quantity: str, values: Array) -> Records:
-        """Return one SUMMARY of `values`, (rows,) or (rows, outputs), over all of its cells."""
+    def add(self, quantity: str, values: Array) -> None:
+        """Take in `values`, (rows,) or (rows, outputs).
+
+        With a third axis, they are those of `quantity` and the next ones, and share one pass.
+        """
         if values.dtype != np.float32:
             with np.errstate(over="ignore"):  # A loss beyond float32 is counted as not finite.
                 values = values.astype(np.float32)
-        cells = values[:, :, None] if values.ndim == 2 else values[:, None, None]
-        return self.summarize_together((quantity,), cells)
-
-    def summarize_together(self, quantities: tuple[str, ...], values: Floats) -> Records:
-        """Return a SUMMARY of each quantity in (rows, outputs, quantities), from one pass."""
-        if quantities not in self._scales:
-            self._scales[quantities] = np.ones(len(quantities))
-        scales, n_cells = self._scales[quantities], self.n_rows * values.shape[1]
-        out = np.empty(len(quantities), SUMMARY)
+        if values.ndim < 3:
+            values = values[:, :, None] if values.ndim == 2 else values[:, None, None]
+        first, (_, n_outputs, count) = QUANTITIES.index(quantity), values.shape
+        if (n_more := self._n_sampled * n_outputs - self._cells.shape[1]) > 0:
+            self._cells = np.pad(self._cells, [(0, 0), (0, n_more)])
+            self._scratch = percentile_scratch(len(QUANTITIES), self._cells.shape[1])
+        own, n_cells = slice(first, first + count), self.n_rows * n_outputs
+        scales, n_bits = self._scales[own], min(62 - n_cells.bit_length(), 50)
         # The scale of the sums follows from the largest value, which the same pass finds.
         # Last round's scale is nearly always right.
-        parts, sampled = self._tallier.tally(values, scales)
-        while not _add_up(parts, n_cells, min(62 - n_cells.bit_length(), 50), scales, out):
-            parts, sampled = self._tallier.tally(values, scales)
+        is_done = False
+        while not is_done:
+            parts = self._tallier.tally(values, scales, self._cells[own])
+            is_done = _add_up(parts, n_cells, n_bits, scales, self._summaries[own])
+        self._n_outputs[own] = [n_outputs] * count
 
-        if self._scratch.shape[1] < sampled.size // len(quantities):
-            self._scratch = percentile_scratch(sampled[0].size)
-        _describe_samples(sampled, self._label, self._scratch, out)
-        out["quantity"] = quantities
+    def collect(self) -> Records:
+        """Return a SUMMARY of each quantity that was added since the last call."""
+        n_outputs, self._n_outputs = tuple(self._n_outputs), [0] * len(QUANTITIES)
+        n_cells, out = self._n_sampled * sum(n_outputs), self._summaries
+        n_tasks = min(self._team.n_tasks(n_cells, _MIN_SHARED_CELLS), len(QUANTITIES))
+        _describe_samples(
+            self._team, n_tasks, n_tasks, self._cells, self._n_sampled, n_outputs, self._label,
+            self._scratch, out,
+        )  # fmt: skip
         if self._weight is not None:
-            out["weight_response"] = [_response(sample, self._weight) for sample in sampled]
-        for place, quantity in enumerate(quantities):
-            self._samples[quantity] = sampled[place].ravel()
-        return out
+            for place in np.flatnonzero(n_outputs):
+                sample = self._cells[place, : self._n_sampled * n_outputs[place]]
+                out["weight_response"][place] = _response(sample, self._weight)
+        self.mean_loss = out["mean"][_LOSS] if n_outputs[_LOSS] else math.nan
+        if not all(n_outputs):
+            return out[np.flatnonzero(n_outputs)]
+        return np.frombuffer(out.tobytes(), SUMMARY)  # `copy` goes field by field.
 
-    def end_round(self) -> float:
+    def summarize(self, quantity: str, values: Array) -> Records:
+        self.add(quantity, values)
+        return self.collect()
+
+    def curvature_ratio(self) -> float:
         """Return the gradients' change in the last step, divided by what the hessians predicted.
 
-        It is near 1 if the hessian is the gradient's derivative, and NaN in a run's first round.
+        Call this once in each round. It is near 1 if the hessian is the gradient's derivative, and
+        NaN in a run's first round.
         """
-        both = self._samples_before, self._samples
-        self._samples_before, self._samples = self._samples, {}
-        names = "prediction", "gradient", "hessian"
-        samples = tuple([each[name] for each in both for name in names if name in each])
-        if len(samples) < 6:
+        before, now = self._cells_before, self._cells
+        self._cells_before, self._cells = now, np.empty_like(now) if before is None else before
+        if before is None:
             return math.nan
-        terms = np.empty((2, len(samples[0])))
-        _curvature_terms(samples, terms)
+        terms = np.empty((2, now.shape[1]))
+        _curvature_terms(before, now, terms)
         with np.errstate(all="ignore"):
             sums = np.add.reduce(terms, axis=1)
             return float(sums[0] / (sums[1] / 2))
@@ -152,7 +183,7 @@ def _standardized(columns: Array) -> Doubles:
 def _response(sample: Floats, weight: Doubles) -> float:
     """Regress magnitude on weight, each over its mean: 1 if proportional, 0 if unrelated."""
     with np.errstate(all="ignore"):
-        size = np.abs(sample, dtype=np.float64).sum(axis=1)
+        size = np.abs(sample, dtype=np.float64).reshape(len(weight), -1).sum(axis=1)
         return float((size * weight).sum() / size.mean() / np.square(weight).sum())
 
 
@@ -186,42 +217,51 @@ def _add_up(parts: Longs, n_cells: int, n_bits: int, scales: Doubles, out: Recor
     return were_right
 
 
-@kernel
-def _describe_samples(sampled: Floats, label: Doubles, scratch: Ints, out: Records) -> None:
-    """Write the statistics of `sampled` (quantities, rows, outputs). `label` is standardised."""
-    for quantity in range(len(out)):
-        summary, sample = out[quantity], sampled[quantity]
-        cells = sample.reshape(sample.size)
-        find_percentiles(cells, summary["min"], summary["max"], scratch, summary["percentiles"])
-        summary["label_correlation"] = summary["weight_response"] = np.nan
-        if label.shape[1] == 1 or label.shape[1] == sample.shape[1]:
-            summary["label_correlation"] = _mean_correlation(sample, label)
+@team_kernel
+def _describe_samples(
+    task: int,
+    _seat: int,
+    n_tasks: int,
+    cells: Floats,
+    n_rows: int,
+    n_outputs: tuple[int, ...],
+    label: Doubles,
+    scratch: Ints,
+    out: Records,
+) -> None:
+    """Write the statistics of the quantities' sampled `cells`. `label` is standardised."""
+    for place in range(task, len(out), n_tasks):
+        summary, sample = out[place], cells[place, : n_rows * n_outputs[place]]
+        if len(sample):
+            low, high = summary["min"], summary["max"]
+            find_percentiles(sample, low, high, scratch[place], summary["percentiles"])
+            if label.shape[1] == 1 or label.shape[1] == n_outputs[place]:
+                summary["label_correlation"] = _mean_correlation(sample, n_outputs[place], label)
 
 
 @inline
-def _mean_correlation(sample: Floats, label: Doubles) -> float:
-    (n_rows, n_outputs), total = sample.shape, 0.0
+def _mean_correlation(sample: Floats, n_outputs: int, label: Doubles) -> float:
+    n_rows, total = len(label), 0.0
     for output in range(n_outputs):
         mean = squares = products = 0.0
         for row in range(n_rows):
-            mean += sample[row, output]
+            mean += sample[unsigned(row * n_outputs + output)]
         mean /= n_rows
         for row in range(n_rows):
-            centred = sample[row, output] - mean
+            centred = sample[unsigned(row * n_outputs + output)] - mean
             squares += centred * centred
             products += centred * label[row, unsigned(min(output, label.shape[1] - 1))]
         total += products / math.sqrt(squares / n_rows + 1e-300)
-    return total / sample.size
+    return total / len(sample)
 
 
 @kernel
-def _curvature_terms(samples: tuple[Floats, ...], out: Doubles) -> None:
+def _curvature_terms(before: Floats, now: Floats, out: Doubles) -> None:
     """Write each cell's step times its gradient's change, and times twice the predicted change."""
-    margin_before, grad_before, hess_before, margin, grad, hess = samples
-    for i in range(len(margin)):
-        step = np.float64(margin[i]) - margin_before[i]
-        out[0, i] = step * (np.float64(grad[i]) - grad_before[i])
-        out[1, i] = step * step * (np.float64(hess[i]) + hess_before[i])
+    for i in range(out.shape[1]):
+        step = np.float64(now[_PREDICTION, i]) - before[_PREDICTION, i]
+        out[0, i] = step * (np.float64(now[_GRADIENT, i]) - before[_GRADIENT, i])
+        out[1, i] = step * step * (np.float64(now[_HESSIAN, i]) + before[_HESSIAN, i])
 
 
 @kernel

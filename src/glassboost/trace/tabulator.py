@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.events import Event, Run
+from glassboost.events import Run
 from glassboost.foundation.arrays import Array, Floats
 from glassboost.trace import summaries, tables
 from glassboost.trace.summaries import Summarizer
@@ -37,7 +37,9 @@ class Tabulator:
         self._summarizer: Summarizer
         self._label: Floats | None = None
         self._weight: Floats | None = None
-        self._mean_weight, self._loss = 1.0, math.nan
+        self._mean_weight = 1.0
+        self._summarized_round: int | None = None
+        self._rows: list[Rows] = []
         self._scatter = math.nan, math.nan
         # What is known of each tree that has begun, by its number and the keyword.
         self._of_tree: dict[tuple[int | None, str], Any] = {}
@@ -51,9 +53,8 @@ class Tabulator:
         changes = {key: new for key, new in params.items() if new != first.get(key)}
         self._changed_params = json.dumps(changes)
 
-    def rows_of_data(self, event: Event) -> list[Rows]:
+    def rows_of_data(self, keyword: str, array: Any, dataset: str | None) -> list[Rows]:
         """Return the rows that an event before the first round or after the last completes."""
-        keyword, array = event.keyword, event.array
         match keyword:
             case "label":
                 self._label = array.copy()
@@ -64,48 +65,56 @@ class Tabulator:
             case "quantile_sketch":
                 return [Rows("cuts", (), np.asarray(np.rec.fromarrays(array.T, dtype=tables.CUT)))]
             case _:
-                if keyword == "meta_profile" and event.dataset is None:
+                if keyword == "meta_profile" and dataset is None:
                     self._mean_weight = next(iter(array["mean"][array["role"] == "weight"]), 1.0)
                 table = tables.TABLE_OF[keyword]
-                place = (event.dataset,) if tables.LAYOUTS[table][0] else ()
+                place = (dataset,) if tables.LAYOUTS[table][0] else ()
                 return [Rows(table, place, array.reshape(-1))]
         return []
 
-    def rows_of_round(self, event: Event) -> list[Rows]:
-        """Return the rows that `event` completes. They share no memory that the trainer reuses."""
-        keyword, array, iteration = event.keyword, event.array, event.iteration
+    def add(
+        self, keyword: str, payload: Any, iteration: int, tree: int | None, dataset: str | None
+    ) -> None:
+        """Take an event of a round. Nothing is kept that the trainer reuses."""
         match keyword:
-            case "prediction" | "loss":
-                summary = self._summarizer.summarize(keyword, array)
-                if keyword == "loss" and self._mean_weight > 0:
-                    self._loss = summary["mean"][0] / self._mean_weight
-                return [Rows("summaries", (iteration,), summary)]
+            case "prediction":
+                self._summarizer.add(keyword, payload)
+                self._summarized_round = iteration
+            case "loss" if self.wants_loss(iteration):
+                self._summarizer.add(keyword, payload)
             case "gradient_pair":
-                if (iteration or 0) - self._run.first_iteration < _ROUNDS_WITH_SCATTER:
-                    self._scatter = self._summarizer.scatter(array["grad"], array["hess"])
-                pairs = array[:, :, None].view(np.float32)
-                both = self._summarizer.summarize_together(("gradient", "hessian"), pairs)
-                return [Rows("summaries", (iteration,), both)]
+                if iteration - self._run.first_iteration < _ROUNDS_WITH_SCATTER:
+                    self._scatter = self._summarizer.scatter(payload["grad"], payload["hess"])
+                self._summarizer.add("gradient", payload[:, :, None].view(np.float32))
             case "sample":
-                self._of_tree[event.tree, keyword] = self._summarizer.sample_digest(array)
+                self._of_tree[tree, keyword] = self._summarizer.sample_digest(payload)
             case "columns":
-                listed = array.tolist() if len(array) <= _MAX_LISTED_COLUMNS else None
-                digest = summaries.columns_digest(array)
-                self._of_tree[event.tree, keyword] = len(array), digest, listed
+                listed = payload.tolist() if len(payload) <= _MAX_LISTED_COLUMNS else None
+                digest = summaries.columns_digest(payload)
+                self._of_tree[tree, keyword] = len(payload), digest, listed
             case "tree":
-                self._of_tree[event.tree, keyword] = array
+                self._of_tree[tree, keyword] = payload
             case "best_candidates":
-                return [Rows("candidates", (iteration, event.tree), array)]
+                self._rows.append(Rows("candidates", (iteration, tree), payload))
             case "position":
-                return self._finish_tree(event)
+                self._finish_tree(payload, iteration, tree)
             case "metric":
-                return [Rows("metrics", (iteration, event.dataset), array.tolist())]
-        return []
+                self._rows.append(Rows("metrics", (iteration, dataset), payload.tolist()))
 
-    def end_round(self, iteration: int) -> Rows:
-        record = self._loss, self._summarizer.end_round(), *self._scatter, self._changed_params
-        self._loss, self._scatter = math.nan, (math.nan, math.nan)
-        return Rows("rounds", (iteration,), [record])
+    def collect_summaries(self) -> list[Rows]:
+        """Return the summaries of the round that is under way, if there is one."""
+        iteration, self._summarized_round = self._summarized_round, None
+        if iteration is None:
+            return []
+        return [Rows("summaries", (iteration,), self._summarizer.collect())]
+
+    def end_round(self, iteration: int) -> list[Rows]:
+        """Return all rows of the round."""
+        rows, self._rows = self._rows + self.collect_summaries(), []
+        loss = self._summarizer.mean_loss / self._mean_weight if self._mean_weight > 0 else math.nan
+        record = loss, self._summarizer.curvature_ratio(), *self._scatter, self._changed_params
+        self._scatter = math.nan, math.nan
+        return [*rows, Rows("rounds", (iteration,), [record])]
 
     def _start_summarizer(self, row_keys: Array) -> None:
         self._summarizer = Summarizer(row_keys, self._run.n_threads, self._run.collective)
@@ -116,17 +125,13 @@ class Tabulator:
                 self._summarizer.relate_to_weight(self._weight)
         self._label = self._weight = None
 
-    def _finish_tree(self, position: Event) -> list[Rows]:
-        place, nodes = (
-            (position.iteration, position.tree),
-            self._of_tree.pop((position.tree, "tree")),
-        )
-        parents = nodes.numbers["parent"]
-        sums = self._summarizer.sums_by_leaf(position.array, len(parents))
+    def _finish_tree(self, position: Any, iteration: int, tree: int | None) -> None:
+        nodes = self._of_tree.pop((tree, "tree"))
+        sums = self._summarizer.sums_by_leaf(position, len(nodes.numbers))
         # A replay may not know which rows and columns were drawn.
-        sample = self._of_tree.pop((position.tree, "sample"), (-1, 0))
-        columns = self._of_tree.pop((position.tree, "columns"), (-1, 0, None))
-        return [
-            Rows("trees", place, [(*sample, *columns, summaries.position_digest(sums))]),
-            Rows("nodes", place, nodes, summaries.row_digests(parents, sums)),
-        ]
+        sample = self._of_tree.pop((tree, "sample"), (-1, 0))
+        columns = self._of_tree.pop((tree, "columns"), (-1, 0, None))
+        record = *sample, *columns, summaries.position_digest(sums)
+        digests = summaries.row_digests(nodes.numbers["parent"], sums)
+        self._rows.append(Rows("trees", (iteration, tree), [record]))
+        self._rows.append(Rows("nodes", (iteration, tree), nodes, digests))

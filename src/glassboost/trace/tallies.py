@@ -32,37 +32,36 @@ _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 class Tallier:
     """Makes the passes over all rows. A row's *tag*, 32 bits of its key, identifies it.
 
-    sample : the rows whose values `tally` also returns
+    sample : the rows whose values `tally` also copies
     """
 
-    def __init__(
-        self, row_keys: Hashes, sample: Longs, n_threads: int, collective: Collective
-    ) -> None:
+    def __init__(self, row_keys: Hashes, sample: Longs, team: Team, collective: Collective) -> None:
         self._tags = (row_keys >> np.uint64(32)).astype(np.uint32)
-        self._sample, self._team, self._collective = sample, Team(n_threads), collective
-        self._tiles = np.empty((n_threads, _ROWS_PER_TILE + _PAGE_BYTES // 4), np.float32)
+        self._sample, self._team, self._collective = sample, team, collective
+        self._tiles = np.empty((team.size, _ROWS_PER_TILE + _PAGE_BYTES // 4), np.float32)
 
-    def tally(self, values: Floats, scales: Doubles) -> tuple[Longs, Floats]:
-        """Return the tallies (parts, quantities, 7), and the sample (quantities, rows, outputs).
+    def tally(self, values: Floats, scales: Doubles, sampled: Floats) -> Longs:
+        """Return the tallies (parts, quantities, 7) of all workers.
 
         values : (rows, outputs, quantities), in any layout
         scales : (quantities,), what the values are multiplied by before they are added
+        sampled : out, (quantities, cells or more), the outputs of one sampled row after another
         """
         flat = values.ravel("K")
         if flat.base is None:  # It had to be copied.
             flat = (values := np.ascontiguousarray(values)).ravel()
-        n_tasks = self._team.n_tasks(values.size, _MIN_TASK_CELLS, 4)
+        n_outputs, n_tasks = values.shape[1], self._team.n_tasks(values.size, _MIN_TASK_CELLS, 4)
         parts = np.empty((n_tasks, len(scales), HIGH + 1), np.int64)
-        sampled = np.empty((len(scales), len(self._sample), values.shape[1]), np.float32)
         _tally(
-            self._team, n_tasks, flat, values.strides, self._tags, self._sample, scales,
+            self._team, n_tasks, flat, values.strides, n_outputs, self._tags, self._sample, scales,
             self._tiles, parts, sampled,
         )  # fmt: skip
         if self._collective.size > 1:
             parts = np.concatenate(self._collective.allgather(parts))
-            by_row = np.concatenate(self._collective.allgather(sampled.swapaxes(0, 1).copy()))
-            sampled = by_row.swapaxes(0, 1).copy()
-        return parts, sampled
+            own = sampled[:, : len(self._sample) * n_outputs].T.copy()
+            cells = np.concatenate(self._collective.allgather(own))
+            sampled[:, : len(cells)] = cells.T
+        return parts
 
     def tags_of(self, chosen: Array) -> tuple[int, int]:
         """Return the count of the rows where bool `chosen` (rows,) is true, and their tags' sum."""
@@ -125,6 +124,7 @@ def _tally(
     seat: int,
     flat: Floats,
     strides: tuple[int, int, int],
+    n_outputs: int,
     tags: Array,
     sample: Longs,
     scales: Doubles,
@@ -144,7 +144,7 @@ def _tally(
     first, last = task_range(task, len(out), len(tags))
     for start in range(first, last, _ROWS_PER_TILE):
         tile_tags = tags[start : min(start + _ROWS_PER_TILE, last)]
-        for output in range(sampled.shape[2]):
+        for output in range(n_outputs):
             salt = np.uint32(output * 0x85EBCA6B)
             for quantity in range(len(scales)):
                 values = flat[start * row_step + output * output_step + quantity * quantity_step :]
@@ -158,10 +158,11 @@ def _tally(
 
     first, last = task_range(task, len(out), len(sample))
     for quantity in range(len(scales)):
-        for output in range(sampled.shape[2]):
-            offset = output * output_step + quantity * quantity_step
-            for i in range(unsigned(first), unsigned(last)):
-                sampled[quantity, i, output] = flat[unsigned(sample[i] * row_step + offset)]
+        for output in range(n_outputs):
+            offset, cells = output * output_step + quantity * quantity_step, sampled[quantity]
+            for i in range(first, last):
+                value = flat[unsigned(sample[unsigned(i)] * row_step + offset)]
+                cells[unsigned(i * n_outputs + output)] = value
 
 
 @kernel
