@@ -39,7 +39,7 @@ def finest_scale(values: Array, scale: float, collective: Collective = ALONE) ->
 
 def to_fixed(values: Array, collective: Collective = ALONE) -> tuple[Longs, float]:
     """Return finite `values` as integers that may all be added up, and the scale that was used."""
-    terms = _as_terms(values)
+    terms = np.asarray(values, np.float64).ravel()
     scale = _plain_scale(*_extent(terms, collective))
     tally = np.array([np.count_nonzero(values), np.frexp(values)[1].sum(dtype=np.int64)])
     if is_coarse(scale, *collective.allreduce(tally)):
@@ -49,7 +49,7 @@ def to_fixed(values: Array, collective: Collective = ALONE) -> tuple[Longs, floa
 
 def exact_sum(values: Array, collective: Collective = ALONE) -> float:
     """Add all cells of `values` on all workers. Any order or sharding gives the same bits."""
-    terms = _as_terms(values)
+    terms = np.asarray(values, np.float64).ravel()
     largest, n_terms = _extent(terms, collective)
     if not math.isfinite(largest):
         seen = [np.isnan(terms).any(), np.isposinf(terms).any(), np.isneginf(terms).any()]
@@ -60,12 +60,6 @@ def exact_sum(values: Array, collective: Collective = ALONE) -> float:
     if collective.size > 1:
         total = collective.allreduce(np.array([total]))[0]
     return int(total) / scale
-
-
-def _as_terms(values: Array) -> Doubles:
-    """Return the cells as the one kind of array that the kernels are compiled for."""
-    terms = np.asarray(values, np.float64).ravel()
-    return terms if terms.flags.writeable else terms.copy()
 
 
 def _plain_scale(largest: float, n_terms: int) -> float:

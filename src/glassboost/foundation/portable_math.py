@@ -167,7 +167,7 @@ def _log1p_each(values: Doubles, out: Doubles) -> None:
 
 
 def _apply(each: Callable[[Any, Any], None], values: ArrayLike, dtype: type) -> Array:
-    source = np.require(values, dtype, ["C", "W"])
+    source: Array = np.asarray(values, dtype, order="C")
     out = np.empty_like(source)
     each(source.reshape(-1), out.reshape(-1))
     return out

@@ -16,7 +16,7 @@ from glassboost.foundation.team import task_range, team_kernel
 from glassboost.metrics.base import Metric, ratio
 from glassboost.objectives.ordering import N_COUNTERS, sort_descending
 from glassboost.objectives.queries import Queries, queries_of
-from glassboost.objectives.task import Task, read_only
+from glassboost.objectives.task import Task
 
 # In place of a class: a label is the part of its row's weight that is positive.
 _NO_CLASS = -1
@@ -55,7 +55,7 @@ class _Area(Metric):
         if multiclass:
             task.require_classes(n_columns, self.name)
         truth = task.remember(("curve truth", multiclass), self._gather_truth, task, multiclass)
-        score = read_only(task.gather(prediction).T)
+        score = np.ascontiguousarray(task.gather(prediction).T)
         n_tasks = min(n_columns, task.team.n_tasks(score.size, _CELLS_A_TASK, 1))
         orders = np.empty((n_tasks, 2, score.shape[1]), np.int64)
         scratch = orders, np.empty((n_tasks, N_COUNTERS), np.uint32)
@@ -75,7 +75,8 @@ class _Area(Metric):
         """Return the labels (label columns, rows) and the weights of all workers."""
         if not multiclass:
             task.require_labels((task.label >= 0) & (task.label <= 1), self.name, "from 0 to 1")
-        return read_only(task.gather(task.label).T), to_fixed(task.gather(task.weight_or_ones()))[0]
+        weight, _ = to_fixed(task.gather(task.weight_or_ones()))
+        return np.ascontiguousarray(task.gather(task.label).T), weight
 
     def _area(self, steps: Doubles, n_steps: float, positive: float, negative: float) -> float:
         """Scale the axes to end at 1."""
@@ -107,7 +108,7 @@ class PrecisionRecallArea(_Area):
 
     def _query_areas(self, score: Floats, queries: Queries) -> Doubles:
         positive, areas = queries.n_relevant(self.name), np.empty(queries.count)
-        rows = read_only(score), queries.label, np.ones(len(score), np.int64)
+        rows = np.ascontiguousarray(score), queries.label, np.ones(len(score), np.int64)
         order, steps = queries.order_by(score), np.empty(len(score))
         queries.run(_trace_queries, 8, queries.start, *rows, order, steps, areas)
         mixed = (positive > 0) & (positive < queries.size)

@@ -29,7 +29,7 @@ from glassboost.objectives.links import EPSILON
 from glassboost.objectives.log_linear import variance_power
 from glassboost.objectives.quantile import pinball, quantile_levels
 from glassboost.objectives.regression import huber_slope
-from glassboost.objectives.task import Task, read_only
+from glassboost.objectives.task import Task
 
 # XGBoost's floor under a probability or a rate whose logarithm is taken.
 _LEAST = np.float32(1e-16)
@@ -57,7 +57,7 @@ class CellMean(Metric):
         n_columns, terms = label.shape[1], np.empty(label.size)
         task.require_shape(prediction, n_columns, self.name)
         weight = task.remember(("cell weights", n_columns), _cell_weights, task, n_columns)
-        cells = read_only(prediction).ravel(), label.ravel(), weight
+        cells = prediction.ravel(), label.ravel(), weight
         self._write_terms(task.team, *cells, self._constant(), self._constants(task), terms)
         return mean_of(terms, task, n_columns)
 
@@ -65,7 +65,7 @@ class CellMean(Metric):
 def _cell_weights(task: Task, n_columns: int) -> Floats:
     if task.weight is None or n_columns == 1:
         return kernel_weight(task.weight)
-    return read_only(np.repeat(task.weight, n_columns))
+    return np.repeat(task.weight, n_columns)
 
 
 class RootMeanSquaredError(CellMean):
@@ -160,7 +160,7 @@ class PoissonLikelihood(CellMean):
     def _constants(self, task: Task) -> Floats:
         def log_factorials() -> Floats:
             task.require_labels(task.label >= 0, self.name, "of 0 or more")
-            return read_only(lgamma(task.label + 1).ravel())
+            return lgamma(task.label + 1).ravel()
 
         return task.remember("log factorials", log_factorials)
 
@@ -231,7 +231,7 @@ class Pinball(CellMean):
         if len(levels) > 1:
             task.require_one_label(self.name)
         label = np.repeat(task.label, len(levels), axis=1)
-        return read_only(label), read_only(np.tile(levels, task.label.size))
+        return label, np.tile(levels, task.label.size)
 
     @staticmethod
     @metric_formula
@@ -253,7 +253,7 @@ class ClassMean(Metric):
         task.require_shape(prediction, n_classes, self.name)
         task.require_classes(n_classes, self.name)
         n_tasks, terms = task.team.n_tasks(prediction.size, CELLS_A_TASK, 2), np.empty(task.n_rows)
-        rows = read_only(prediction), task.label_columns[0], kernel_weight(task.weight)
+        rows = np.ascontiguousarray(prediction), task.label_columns[0], kernel_weight(task.weight)
         self._write_terms(task.team, n_tasks, n_tasks, *rows, terms)
         return mean_of(terms, task, 1)
 

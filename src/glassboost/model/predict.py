@@ -55,20 +55,14 @@ def leaf_indices(model: Model, block: Block, tree_range: range, n_threads: int) 
     return leaves
 
 
-def _read_only(array: Array, dtype: Any) -> Array:
-    """Flatten a block's array. Whether it was writable or not, kernels see one signature."""
-    view = np.ascontiguousarray(array, dtype).reshape(-1)
-    view.setflags(write=False)
-    return view
-
-
 def _run(
     model: Model, block: Block, tree_range: range, n_threads: int, margin: Floats, leaves: Ints
 ) -> None:
     forest, n_rows, n_trees = forest_for(model, block, tree_range), block.n_rows, len(tree_range)
     if not n_trees or not n_rows:
         return
-    team, columns, cells = Team(n_threads), forest.columns, _read_only(block.values, np.float32)
+    team, columns = Team(n_threads), forest.columns
+    cells = np.asarray(block.values, np.float32).ravel()
     stride = len(columns) if isinstance(block, SparseBlock) else block.n_columns
     n_tasks = team.n_tasks(n_rows, max(_TILE_ROWS, _WALKS_WORTH_A_THREAD // n_trees), 1)
     tile_rows = min(n_rows, _TILE_ROWS, max(16, _TILE_CELLS // (stride or 1)))
@@ -78,7 +72,8 @@ def _run(
     by_column = np.empty((n_tasks, stride * sweeps, tile_rows), np.float32)
     walk = (tree_range.start, tree_range.stop, forest.flat, margin, leaves)
     if isinstance(block, SparseBlock):
-        rows = _read_only(block.indptr, np.int64), _read_only(block.indices, np.int32), cells
+        indptr = np.ascontiguousarray(block.indptr, np.int64)
+        rows = indptr, np.ascontiguousarray(block.indices, np.int32), cells
         blank = block.absent_values(columns)
         tiles = np.empty((n_tasks, tile_rows * stride), np.float32)
         _walk_sparse(team, n_tasks, *rows, forest.slots, blank, tiles, work, by_column, *walk)

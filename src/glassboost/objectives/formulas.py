@@ -14,7 +14,6 @@ from glassboost.foundation.arrays import Doubles, Floats
 from glassboost.foundation.intrinsics import unsigned
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.team import Team, task_range, team_kernel
-from glassboost.objectives.task import read_only
 
 Formula = Callable[..., Any]
 # Takes a `Team`, and then the arrays and constants of the loop that it was made from.
@@ -26,7 +25,7 @@ ZERO, ONE, TWO, THREE = np.arange(4, dtype=np.float32)
 CELLS_A_TASK = 8192
 
 # What a kernel gets for unweighted rows, in place of an array of ones to read.
-NO_WEIGHT = read_only(np.empty(0, np.float32))
+NO_WEIGHT = np.empty(0, np.float32)
 
 
 def kernel_weight(weight: Floats | None) -> Floats:

@@ -15,7 +15,6 @@ from glassboost.foundation.portable_math import (
 )
 from glassboost.foundation.team import Team
 from glassboost.objectives.formulas import Loop, link_formula
-from glassboost.objectives.task import read_only
 
 # How near an intercept may come to a value whose margin is infinite. XGBoost's choice.
 EPSILON = np.float32(1e-6)
@@ -36,9 +35,7 @@ class Link(ABC):
     def from_margin(self, margin: Floats, n_threads: int = 1) -> Floats:
         """Return the predictions for margins of any shape, as a new array."""
         out = np.empty(margin.shape, np.float32)
-        self._invert(
-            Team(n_threads), read_only(np.asarray(margin, np.float32)).ravel(), out.ravel()
-        )
+        self._invert(Team(n_threads), np.asarray(margin, np.float32).ravel(), out.ravel())
         return out
 
 

@@ -17,7 +17,7 @@ from glassboost.objectives.base import Objective
 from glassboost.objectives.binary import MIN_HESSIAN
 from glassboost.objectives.formulas import CELLS_A_TASK, ONE, Loop, kernel_weight, weight_at
 from glassboost.objectives.links import EPSILON
-from glassboost.objectives.task import Task, read_only, run_chunks
+from glassboost.objectives.task import Task, run_chunks
 
 # For gradients, XGBoost takes the larger of this and a row's top margin from each margin.
 _LEAST_GRADIENT_SHIFT = np.finfo(np.float32).tiny
@@ -113,7 +113,7 @@ def _run_on_tiles(loop: Loop, team: Team, margin: Floats, *others: Any) -> None:
     n_rows = min(_TILE_ROWS, len(margin) // n_tasks + 1)
     terms = np.empty((team.size, margin.shape[1] + 1, n_rows), np.float32)
     totals = np.empty((team.size, n_rows))
-    loop(team, n_tasks, n_tasks, read_only(margin), terms, totals, *others)
+    loop(team, n_tasks, n_tasks, np.ascontiguousarray(margin), terms, totals, *others)
 
 
 @subroutine

@@ -8,7 +8,7 @@ from glassboost.foundation.arrays import Bools, Doubles, Floats
 from glassboost.foundation.errors import warn
 from glassboost.objectives.base import Objective
 from glassboost.objectives.formulas import Loop, kernel_weight
-from glassboost.objectives.task import Task, read_only, weighted
+from glassboost.objectives.task import Task, weighted
 
 
 class Pointwise(Objective):
@@ -30,7 +30,7 @@ class Pointwise(Objective):
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
         self._check_buffers(margin, task, out)
         for output, (label, weight) in enumerate(self.columns(task)):
-            given = read_only(margin[:, output]), label, kernel_weight(weight)
+            given = np.ascontiguousarray(margin[:, output]), label, kernel_weight(weight)
             self._write_pairs(task.team, *given, self._constant(output), out[output].ravel())
 
     def loss(self, margin: Floats, task: Task) -> Doubles:
@@ -44,7 +44,7 @@ class Pointwise(Objective):
     def _losses(self, margin: Floats, task: Task, output: int) -> Doubles:
         """Return the weighted losses (rows,) of one output, given its `margin` (rows,)."""
         (label, weight), losses = self.columns(task)[output], np.empty(task.n_rows)
-        given = read_only(margin), label, kernel_weight(weight)
+        given = np.ascontiguousarray(margin), label, kernel_weight(weight)
         self._write_losses(task.team, *given, self._constant(output), losses)
         return losses
 
@@ -115,7 +115,4 @@ def _columns(task: Task, positive_factor: float) -> list[tuple[Floats, Floats | 
     if positive_factor == 1:
         return [(label, task.weight) for label in task.label_columns]
     weight, factor = task.weight_or_ones(), np.float32(positive_factor)
-    return [
-        (label, read_only(np.where(label == 1, weight * factor, weight)))
-        for label in task.label_columns
-    ]
+    return [(label, np.where(label == 1, weight * factor, weight)) for label in task.label_columns]

@@ -16,7 +16,7 @@ from glassboost.foundation.team import task_range, team_kernel
 from glassboost.objectives.formulas import CELLS_A_TASK, ONE, ZERO, loss_formula, pair_formula
 from glassboost.objectives.ordering import N_COUNTERS, sort_descending
 from glassboost.objectives.pointwise import Pointwise
-from glassboost.objectives.task import Task, read_only
+from glassboost.objectives.task import Task
 
 
 class _Refitted(Pointwise):
@@ -147,12 +147,9 @@ def node_quantiles(
     if task.remember("has weights", task.anywhere, task.weight is not None):
         fitted = fitted & (task.weight_or_ones() > 0)
         weight = to_fixed(task.gather(task.weight_or_ones()[fitted]))[0]
-    values, node = task.gather(read_only(values)), task.gather(np.ascontiguousarray(node, np.int32))
-    fitted, n_rows, start = (
-        task.gather(read_only(fitted)),
-        len(values),
-        np.zeros(n_nodes + 2, np.int64),
-    )
+    values, fitted = task.gather(values.ravel()), task.gather(fitted.ravel())
+    node = task.gather(np.ascontiguousarray(node, np.int32))
+    n_rows, start = len(values), np.zeros(n_nodes + 2, np.int64)
     grouped = np.empty(n_rows, np.float32), np.empty(len(weight), np.int64)
     if not _group_by_node(values, node, fitted, weight, start, *grouped):
         raise GlassboostError(f"A row lies in none of the tree's {n_nodes} nodes.")

@@ -13,7 +13,7 @@ from glassboost.foundation.team import task_range, team_kernel
 from glassboost.objectives.formulas import CELLS_A_TASK, Loop
 from glassboost.objectives.lambdarank import LANES
 from glassboost.objectives.ordering import N_COUNTERS, sort_descending
-from glassboost.objectives.task import Task, read_only
+from glassboost.objectives.task import Task
 
 # XGBoost's default for both the depth of `topk` pairs and the cut-off of a bare metric.
 DEFAULT_DEPTH = 32
@@ -42,7 +42,7 @@ class Queries:
         task.require_one_label(user)
         self._task, self._user = task, user
         self.label = task.label_columns[0]
-        self.start = read_only(group_ptr.astype(np.int64))
+        self.start = group_ptr.astype(np.int64)
         self.size = np.diff(self.start)
         self.count = len(self.size)
         if self.start[0] != 0 or self.start[-1] != task.n_rows or (self.size < 0).any():
@@ -53,29 +53,29 @@ class Queries:
         """(queries,)"""
         weight = self._task.meta.weight
         if weight is None:
-            return read_only(np.ones(self.count, np.float32))
+            return np.ones(self.count, np.float32)
         if len(weight) != self.count:
             raise GlassboostError(
                 f"{self._user} needs one weight for each query, not each row, but there are "
                 f"{len(weight)} weights for {self.count} queries."
             )
-        return read_only(weight)
+        return np.ascontiguousarray(weight)
 
     @cached_property
     def discount(self) -> Doubles:
         """(largest size + LANES,): 1 / log2(rank + 2)."""
-        return read_only(LN2 / log(np.arange(self.size.max(initial=0) + LANES) + 2.0))
+        return LN2 / log(np.arange(self.size.max(initial=0) + LANES) + 2.0)
 
     @cached_property
     def ideal_order(self) -> Longs:
         """(rows,): the row at each place, by descending label."""
-        return read_only(self.order_by(self.label))
+        return self.order_by(self.label)
 
     def order_by(self, score: Floats) -> Longs:
         """Return the row at each place, by descending `score` (rows,). Ties keep row order."""
-        order, spare = np.empty((2, len(score)), np.int64)
+        order, spare = np.empty(len(score), np.int64), np.empty(len(score), np.int64)
         counters = np.empty((self._task.team.size, N_COUNTERS), np.uint32)
-        self.run(_sort_queries, 4, self.start, read_only(score), order, spare, counters)
+        self.run(_sort_queries, 4, self.start, np.ascontiguousarray(score), order, spare, counters)
         return order
 
     def n_tasks(self, cost: int) -> int:
@@ -92,7 +92,7 @@ class Queries:
     ) -> Doubles:
         """Add `values` (rows,) over each query's first `depth` rows in `order`, one by one."""
         totals, discount = np.empty(self.count), self.discount[: None if discounted else 0]
-        self.run(_add_top, 1, self.start, values, read_only(order), discount, depth, totals)
+        self.run(_add_top, 1, self.start, values, order, discount, depth, totals)
         return totals
 
     def gains(self, exponential: bool, user: str) -> Doubles:
@@ -102,11 +102,11 @@ class Queries:
             label = self._task.label
             if not exponential:
                 self._task.require_labels(label >= 0, user, "of 0 or more")
-                return read_only(self.label.astype(np.float64))
+                return self.label.astype(np.float64)
             allowed = (label >= 0) & (label <= 31) & (label == np.floor(label))
             domain = "that are whole numbers from 0 to 31 (or else ndcg_exp_gain=False)"
             self._task.require_labels(allowed, user, domain)
-            return read_only((1 << self.label.astype(np.int64)) - 1.0)
+            return (1 << self.label.astype(np.int64)) - 1.0
 
         return self._task.remember(("gains", exponential), compute)
 
@@ -123,7 +123,7 @@ class Queries:
         def compute() -> Doubles:
             label = self._task.label
             self._task.require_labels((label == 0) | (label == 1), user, "that are 0 or 1")
-            return read_only(self.label.astype(np.float64))
+            return self.label.astype(np.float64)
 
         return self._task.remember("relevance", compute)
 

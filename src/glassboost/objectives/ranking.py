@@ -15,7 +15,7 @@ from glassboost.objectives.base import Objective
 from glassboost.objectives.block import block_of
 from glassboost.objectives.formulas import Loop
 from glassboost.objectives.queries import ALL_RANKS, DEFAULT_DEPTH, queries_of
-from glassboost.objectives.task import Task, read_only
+from glassboost.objectives.task import Task
 
 # Keeps these draws apart from the other uses of the seed.
 _PAIR_STREAM = 0x70616972
@@ -65,7 +65,8 @@ class RankPairwise(Objective):
         return losses
 
     def _run(self, kernel: Loop, margin: Floats, task: Task, iteration: int, out: Array) -> None:
-        queries, params, score = queries_of(task, self.name), self.params, read_only(margin[:, 0])
+        queries, params = queries_of(task, self.name), self.params
+        score = np.ascontiguousarray(margin[:, 0])
         key = "ranking", self.measure, self._sampled, self._n_pairs, params.ndcg_exp_gain
         ranking = task.remember(key, self._ranking, task)
         rules = lambdarank.Rules(
@@ -83,7 +84,7 @@ class RankPairwise(Objective):
 
     def _ranking(self, task: Task) -> lambdarank.Ranking:
         queries, exponential = queries_of(task, self.name), self.params.ndcg_exp_gain
-        gain, inverse_ideal = read_only(np.empty(0)), np.zeros(queries.count)
+        gain, inverse_ideal = np.empty(0), np.zeros(queries.count)
         if self.measure == lambdarank.NDCG:
             depth = ALL_RANKS if self._sampled else self._n_pairs
             gain = queries.gains(exponential, self.name)

@@ -34,13 +34,6 @@ def run_chunks(job: Callable[[slice], object], n_rows: int, n_threads: int, widt
     run_tasks(run, n_chunks, n_threads)
 
 
-def read_only(array: Array) -> Array:
-    """Return a contiguous read-only view, so that a kernel's input always has one signature."""
-    view = np.ascontiguousarray(array).view()
-    view.setflags(write=False)
-    return view
-
-
 class Task:
     """One worker's labels, weights and groups, with what has been derived from them.
 
@@ -73,15 +66,15 @@ class Task:
     def label(self) -> Floats:
         """(rows, label columns)"""
         if self.meta.label is not None:
-            return read_only(self.meta.label)
+            return np.ascontiguousarray(self.meta.label)
         if self.n_rows:
             raise GlassboostError("The data has no label. Pass label= when you make the DMatrix.")
-        return read_only(np.empty((0, 1), np.float32))
+        return np.empty((0, 1), np.float32)
 
     @cached_property
     def label_columns(self) -> Floats:
         """(label columns, rows)"""
-        return read_only(self.label.T)
+        return np.ascontiguousarray(self.label.T)
 
     @cached_property
     def weight(self) -> Floats | None:
@@ -93,7 +86,7 @@ class Task:
             weight = np.repeat(weight, np.diff(group_ptr))
         if len(weight) != self.n_rows:
             raise GlassboostError(f"There are {len(weight)} weights for {self.n_rows} rows.")
-        return read_only(weight)
+        return np.ascontiguousarray(weight)
 
     def weight_or_ones(self) -> Floats:
         return np.ones(self.n_rows, np.float32) if self.weight is None else self.weight
