@@ -134,5 +134,5 @@ def _without_garbage_collection() -> Iterator[None]:
 def _announce_compiling() -> None:
     logging.getLogger("glassboost").warning(
         "glassboost is compiling kernels for this CPU on their first use. "
-        "Later runs load them from the cache."
+        "Later runs load them from the cache. `glassboost compile` compiles all of them at once."
     )
