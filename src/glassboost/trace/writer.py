@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -30,6 +30,9 @@ _PARTS_TIME_SHARE, _MAX_PAUSE_FACTOR = 0.005, 5
 _MAX_WAITING_BYTES = 32 << 20
 # Rewriting a large model may take this share of a run's time. Past that, it is done less often.
 _MODEL_TIME_SHARE = 0.01
+
+# A table, or the rows from which it is still to be built.
+_Table: TypeAlias = pa.Table | list[Rows]
 
 
 class ModelProgress(NamedTuple):
@@ -164,23 +167,25 @@ class Writer:
             self._progress = batch.model or self._progress
         n_parts = manifest["parts"] = dict(manifest["parts"])
         checksums = manifest["checksums"] = dict(manifest["checksums"])
-        tables = self._build_tables(batches)
-        jobs: dict[str, Callable[[], tuple[str, bytes]]] = {}
-        is_unsaved = self._redactor is None and self._progress is not self._saved_progress
-        if is_unsaved and time.monotonic() >= self._model_due:
-            jobs[folder.MODEL] = self._encode_model
-        for name in sorted(tables, key=lambda name: -len(tables[name])):  # The slowest first.
-            jobs[name] = partial(folder.encode_part, name, n_parts.get(name, 0), tables[name])
-        calls = list(jobs.values())
-        encoded = dict(
-            zip(jobs, run_tasks(lambda i: calls[i](), len(calls), n_threads), strict=True)
-        )
-        for name in tables:
-            n_parts[name] = n_parts.get(name, 0) + 1
-            checksums[name] = folder.extend_checksum(checksums.get(name, 0), encoded[name][0])
-        contents = dict(reversed(encoded.values()))  # The model follows the parts.
+        contents = dict(self._encode(self._gather(batches), n_threads))
+        for path in contents:
+            if name := path.rpartition("/")[0]:  # A part lies in its table's folder.
+                n_parts[name] = n_parts.get(name, 0) + 1
+                checksums[name] = folder.extend_checksum(checksums.get(name, 0), path)
         self._destination.publish(contents | {folder.MANIFEST: self._encoded(manifest)})
         self._manifest = manifest
+
+    def _encode(self, tables: Mapping[str, _Table], n_threads: int) -> list[tuple[str, bytes]]:
+        """Return the path and the content of each table's new part and, if it is due, the model."""
+        jobs = [partial(self._encode_part, *each) for each in tables.items()]
+        is_unsaved = self._redactor is None and self._progress is not self._saved_progress
+        if is_unsaved and time.monotonic() >= self._model_due:
+            jobs.append(partial(self._encode_model))
+        # From the end: the model and the rounds take longest, and small tables fill the gaps.
+        return run_tasks(lambda job: jobs[-1 - job](), len(jobs), n_threads)[::-1]
+
+    def _encode_part(self, name: str, table: _Table) -> tuple[str, bytes]:
+        return folder.encode_part(name, self._manifest["parts"].get(name, 0), self._built(table))
 
     def _encode_model(self) -> tuple[str, bytes]:
         began = time.thread_time()
@@ -197,7 +202,10 @@ class Writer:
             manifest = self._redactor.manifest(manifest, self._progress.attributes)
         return manifest_bytes(manifest)
 
-    def _build_tables(self, batches: Sequence[Batch]) -> dict[str, pa.Table]:
+    def _built(self, table: _Table) -> pa.Table:
+        return build_table(table, self._schema) if isinstance(table, list) else table
+
+    def _gather(self, batches: Sequence[Batch]) -> dict[str, _Table]:
         rows_of, pieces_of, own = defaultdict(list), defaultdict(list), defaultdict(list)
         for batch in batches:
             for rows in batch.rows:
@@ -206,15 +214,17 @@ class Writer:
                 pieces_of[f"arrays/{piece.keyword}"].append(piece)
             for name, table in batch.tables.items():
                 own[name].append(table)
-        tables = {
+        tables: dict[str, _Table] = {
             name: pa.concat_tables(parts, promote_options="default") for name, parts in own.items()
         }
         for name, pieces in pieces_of.items():
             number = self._manifest["parts"].get(name, 0)
             tables[name], index = stored_arrays.build_part(pieces, number, self._schema)
             rows_of["array_index"] += index
-        tables |= {name: build_table(rows, self._schema) for name, rows in rows_of.items()}
-        return tables if self._redactor is None else self._redactor.tables(tables)
+        tables |= rows_of
+        if self._redactor is None:
+            return tables
+        return self._redactor.tables({name: self._built(table) for name, table in tables.items()})
 
 
 def manifest_bytes(manifest: Mapping[str, Any]) -> bytes:
