@@ -140,6 +140,14 @@ def test_finished_rounds_appear_while_a_slow_round_runs(tmp_path, dtrain):
     assert record(tmp_path, PLAIN, dtrain, 3, callbacks=[gb.Observer(stall, "tree", 2)]).complete
 
 
+def test_the_model_on_disk_is_never_ahead_of_the_finished_rounds(tmp_path, dtrain):
+    def stall(_):  # The model has its third round, but that round has not ended.
+        wait_until(lambda: gb.open_trace(tmp_path).n_iterations == 2)
+        assert gb.Booster(model_file=tmp_path / "model.json").num_boosted_rounds() in (1, 2)
+
+    assert record(tmp_path, PLAIN, dtrain, 3, callbacks=[gb.Observer(stall, "output", 2)]).complete
+
+
 def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 

@@ -254,7 +254,7 @@ def bin_totals(
             _add_dense(bins.by_column, of_page, offsets, slots, n_threads)
         else:
             of_cells = of_page if weight is None else np.repeat(of_page, np.diff(bins.row_ptr))
-            _add_to_bins(read_only(bins.slots), of_cells, slots)
+            add_to_bins(read_only(bins.slots), of_cells, slots)
     return collective.allreduce(np.delete(slots, offsets[1:] - 1))
 
 
@@ -278,14 +278,15 @@ def sketch_table(cuts: Cuts, totals: Longs) -> Array:
 def _add_dense(by_column: Array, amounts: Longs, offsets: Longs, out: Longs, threads: int) -> None:
     codes = read_only(by_column)
     run_tasks(
-        lambda j: _add_to_bins(codes[j], amounts, out[offsets[j] : offsets[j + 1]]),
+        lambda j: add_to_bins(codes[j], amounts, out[offsets[j] : offsets[j + 1]]),
         len(codes),
         threads if codes.shape[1] > 20_000 else 1,
     )
 
 
 @kernel
-def _add_to_bins(codes: Array, amounts: Longs, out: Longs) -> None:
+def add_to_bins(codes: Array, amounts: Longs, out: Longs) -> None:
+    """Add each of `amounts` to the bin of its code. If there are none, count the codes."""
     if len(amounts) == 0:
         for i in range(len(codes)):
             out[unsigned(codes[i])] += 1

@@ -113,7 +113,7 @@ def announce_outcome(
         is_finite = not task.anywhere(not np.isfinite(outputs).all())
         if dispatcher.wants("calibration") and is_finite and not is_interval:
             found["calibration"] = outcome.calibration(
-                *fit, objective.params.num_class > 1, collective
+                *fit, objective.params.num_class > 1, n_threads, collective
             )
         if dispatcher.wants("worst_rows") and has_loss:
             # An evaluation set may have labels that only a custom metric understands.

@@ -1,17 +1,23 @@
 """How the final model does on a set: its calibration, and the rows that it fits worst."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from glassboost.data.profile import first_row
+from glassboost.data.profile import add_to_bins, first_row
 from glassboost.data.quantiles import keys_of, values_of
-from glassboost.foundation.arrays import Array, Doubles, Floats, Longs, Records
+from glassboost.foundation.arrays import Array, Floats, Longs, Records
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.fixed_point import to_fixed
 from glassboost.foundation.record_types import CALIBRATION, PREDICTED_CLASS, worst_row_dtype
 from glassboost.foundation.sorting import sort_keys
+from glassboost.foundation.threads import run_tasks
 
 N_CALIBRATION_BINS = 20
 N_WORST_ROWS = 100
+_MIN_SHARED_ROWS = 20_000
 
 
 def calibration(
@@ -19,6 +25,7 @@ def calibration(
     label: Floats,
     weight: Floats | None,
     is_multiclass: bool,
+    n_threads: int,
     collective: Collective,
 ) -> Records:
     """Compare each output with its label, in bins of about equal counts, from low to high.
@@ -26,6 +33,8 @@ def calibration(
     outputs : (rows, outputs), finite, on the label's scale
     label, weight : (rows, label columns) and (rows,)
     """
+    if collective.size > 1 or len(outputs) < _MIN_SHARED_ROWS:
+        n_threads = 1  # Workers must make their calls in one order.
     parts = []
     for k in [*range(outputs.shape[1]), *([PREDICTED_CLASS] if is_multiclass else [])]:
         if k == PREDICTED_CLASS:
@@ -33,17 +42,36 @@ def calibration(
         else:
             output = np.ascontiguousarray(outputs[:, k])
             target = label[:, 0] == k if is_multiclass else label[:, min(k, label.shape[1] - 1)]
-        bins = _equal_count_bins(output, collective)
-        out = np.zeros(N_CALIBRATION_BINS, CALIBRATION)
-        out["output"], out["bin"] = k, np.arange(len(out))
-        out["n_rows"] = collective.allreduce(np.bincount(bins, minlength=len(out)))
-        out["weight"] = out["n_rows"] if weight is None else _sums(bins, weight, collective)
-        means = {"mean_output": output, "mean_label": target, "share_below": target <= output}
-        for name, values in means.items():
-            terms = values if weight is None else values * weight.astype(np.float64)
-            out[name] = _sums(bins, terms, collective) / np.maximum(out["weight"], 1e-300)
-        parts.append(out[out["weight"] > 0])
+        parts.append(_calibration_of(output, target, weight, n_threads, collective))
+        parts[-1]["output"] = k
     return np.concatenate(parts)
+
+
+def _calibration_of(
+    output: Floats, target: Array, weight: Floats | None, n_threads: int, collective: Collective
+) -> Records:
+    def fixed(values: Array) -> tuple[Longs, float]:
+        terms = values if weight is None else values * weight.astype(np.float64)
+        return (terms.astype(np.int64), 1) if terms.dtype == bool else to_fixed(terms, collective)
+
+    def sums(terms: Longs) -> Longs:
+        out = np.zeros(N_CALIBRATION_BINS, np.int64)
+        add_to_bins(bins, terms, out)
+        return collective.allreduce(out)
+
+    means = {"mean_output": output, "mean_label": target, "share_below": target <= output}
+    jobs: list[Callable[[], Any]] = [partial(_equal_count_bins, output, collective)]
+    jobs += [partial(fixed, values) for values in means.values()]
+    bins, *all_terms = run_tasks(lambda job: jobs[job](), len(jobs), n_threads)
+    out = np.zeros(N_CALIBRATION_BINS, CALIBRATION)
+    out["bin"] = np.arange(len(out))
+    out["weight"] = out["n_rows"] = sums(np.empty(0, np.int64))
+    if weight is not None:
+        terms, scale = to_fixed(weight, collective)
+        out["weight"] = sums(terms) / scale
+    for name, (terms, scale) in zip(means, all_terms, strict=True):
+        out[name] = sums(terms) / scale / np.maximum(out["weight"], 1e-300)
+    return out[out["weight"] > 0]
 
 
 def worst_rows(
@@ -64,7 +92,7 @@ def worst_rows(
     return out[np.lexsort((out["row"], -badness))[:N_WORST_ROWS]]
 
 
-def _equal_count_bins(values: Floats, collective: Collective) -> Longs:
+def _equal_count_bins(values: Floats, collective: Collective) -> Array:
     n_rows = int(collective.allreduce(np.array([len(values)]))[0])
     sort_keys(keys := keys_of(values))
     ascending = values_of(keys[:: max(n_rows // 10_000, 1)])
@@ -72,13 +100,4 @@ def _equal_count_bins(values: Floats, collective: Collective) -> Longs:
     bins = np.zeros(len(values), np.uint8)
     for i in range(1, N_CALIBRATION_BINS if n_rows else 0):
         bins += values >= ascending[len(ascending) * i // N_CALIBRATION_BINS]
-    return bins.astype(np.int64)
-
-
-def _sums(bins: Longs, values: Array, collective: Collective) -> Doubles:
-    terms, scale = (
-        (values.astype(np.int64), 1) if values.dtype == bool else to_fixed(values, collective)
-    )
-    sums = np.zeros(N_CALIBRATION_BINS, np.int64)
-    np.add.at(sums, bins, terms)
-    return collective.allreduce(sums) / scale
+    return bins
