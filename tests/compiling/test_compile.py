@@ -74,6 +74,17 @@ def test_the_command_compiles_only_what_is_missing_or_damaged(folder, tmp_path):
     assert first["folder"] == str(tmp_path)
 
 
+def test_every_kernel_loads_in_a_process_that_has_compiled_nothing(folder):
+    program = """
+from glassboost.compiling.catalog import catalog
+assert all(code.address(each) for code, signatures in catalog() for each in signatures)
+"""
+    # These are no calls, so they must not keep a signature listed.
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder), "GLASSBOOST_SIGNATURE_LOG": ""}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     done = command("compile", NUMBA_CACHE_DIR=tmp_path / "file" / "cache")
