@@ -177,12 +177,15 @@ class Writer:
 
     def _encode(self, tables: Mapping[str, _Table], n_threads: int) -> list[tuple[str, bytes]]:
         """Return the path and the content of each table's new part and, if it is due, the model."""
-        jobs = [partial(self._encode_part, *each) for each in tables.items()]
+        # The largest tables begin first, so that the threads finish together.
+        names = sorted(tables, key=lambda name: name not in ("nodes", "candidates"))
+        jobs = [partial(self._encode_part, name, tables[name]) for name in names]
         is_unsaved = self._redactor is None and self._progress is not self._saved_progress
         if is_unsaved and time.monotonic() >= self._model_due:
-            jobs.append(partial(self._encode_model))
-        # From the end: the model and the rounds take longest, and small tables fill the gaps.
-        return run_tasks(lambda job: jobs[-1 - job](), len(jobs), n_threads)[::-1]
+            # It holds the GIL, so it goes beside a large table, which Arrow encodes without.
+            jobs.insert(1, partial(self._encode_model))
+        encoded = run_tasks(lambda job: jobs[job](), len(jobs), n_threads)
+        return sorted(encoded, key=lambda file: file[0] == folder.MODEL)
 
     def _encode_part(self, name: str, table: _Table) -> tuple[str, bytes]:
         return folder.encode_part(name, self._manifest["parts"].get(name, 0), self._built(table))
