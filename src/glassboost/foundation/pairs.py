@@ -100,6 +100,20 @@ def differ(_: Any, one: Any, other: Any) -> Any:
 
 
 @intrinsic
+def or_zero(_: Any, pair: Any, is_kept: Any) -> Any:
+    """Return `pair` if `is_kept`, and else zeros, with no branch."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        mask = builder.sext(arguments[1], ir.IntType(64))
+        masks = ir.Constant(_LONGS, ir.Undefined)
+        for half in range(2):
+            masks = builder.insert_element(masks, mask, ir.IntType(32)(half))
+        return builder.and_(arguments[0], masks)
+
+    return _PAIR(_PAIR, types.boolean), generate
+
+
+@intrinsic
 def plus(_: Any, one: Any, other: Any) -> Any:
     return _PAIR(_PAIR, _PAIR), lambda _, builder, __, both: builder.add(*both)
 

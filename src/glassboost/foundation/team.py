@@ -33,7 +33,9 @@ from glassboost.foundation.threads import pool, usable_cpus
 # The board's cells. From _SEATS on, each says whether a helper has that seat. The caller's is 0.
 _FUNCTION, _ARGUMENTS, _UNTAKEN, _FIRST, _LAST, _UNFINISHED, _SEATS = range(7)
 # A few milliseconds: longer than the Python between two steps of a tree.
-_IDLE_TURNS = 5_000
+_IDLE_TURNS = 1_000
+# Giving way takes most of a microsecond, which is a large part of a small tree's step.
+_LOOKS_A_TURN = 5_000
 _NO_BOARD = np.zeros(_SEATS, np.int64)
 
 # Waiting this way costs nothing when other threads need the CPU.
@@ -128,9 +130,21 @@ def _post(board: Longs, function: int, arguments: int, n_tasks: int) -> None:
     board[_FUNCTION], board[_ARGUMENTS] = function, arguments
     board[_FIRST], board[_LAST], board[_UNFINISHED] = 0, n_tasks - 1, n_tasks
     atomic_write(board, _UNTAKEN, n_tasks)
-    while atomic_read(board, _UNFINISHED):
-        if not _take_task(board, 0):
-            _give_way()
+    while _take_task(board, 0):
+        pass
+    unfinished = atomic_read(board, _UNFINISHED)
+    while unfinished:
+        _wait(board, unfinished)
+        unfinished = atomic_read(board, _UNFINISHED)
+
+
+@inline
+def _wait(board: Longs, unfinished: int) -> None:
+    """Watch the board for some microseconds, and give way if it has not changed."""
+    for _ in range(_LOOKS_A_TURN):
+        if atomic_read(board, _UNTAKEN) > 0 or atomic_read(board, _UNFINISHED) != unfinished:
+            return
+    _give_way()
 
 
 @inline
@@ -152,6 +166,7 @@ def _serve(board: Longs, seat: int, calls: Longs, calls_before: int) -> None:
         if _take_task(board, seat):
             idle_turns = 0
         else:
-            idle_turns += not atomic_read(board, _UNFINISHED)  # More will follow a long task.
-            _give_way()
+            unfinished = atomic_read(board, _UNFINISHED)
+            idle_turns += not unfinished  # More will follow a long task.
+            _wait(board, unfinished)
     atomic_write(board, _SEATS + seat, 0)

@@ -23,6 +23,7 @@ from glassboost.grow.cpu.partition import Partition, partition_page, split_dense
 from glassboost.grow.cpu.rows import Leaves, RowSets
 from glassboost.grow.cpu.runs import Reading, Runs, flatten_runs
 from glassboost.grow.cpu.search import Search
+from glassboost.grow.cpu.sparse_blocks import add_block, sparse_blocks
 from glassboost.grow.cpu.summing import DenseSteps, add_dense, add_listed, add_sparse
 from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.nodes import Candidates
@@ -61,9 +62,10 @@ class CpuBackend:
     def configure(self, params: Params, is_alone: bool) -> Sequence[BoundStep] | None:
         is_stepwise = not is_alone or len(self._binned.pages) != 1
         self._search.configure(params)
-        self._histograms.configure(is_stepwise)
         if self._layout != (params.max_depth, is_stepwise):
             self._layout, self._room_for_trees = (params.max_depth, is_stepwise), 0
+            self._blocks = None if is_stepwise else sparse_blocks(self._binned, self._team.size)
+            self._histograms.configure(is_stepwise, has_blocks=self._blocks is not None)
         self._may_skip = (
             self._histograms.is_dense and not is_stepwise and params.colsample_bytree < 1
         )
@@ -71,6 +73,9 @@ class CpuBackend:
         if is_stepwise:
             return None
         self._open_page(0)
+        if self._blocks:
+            self._histograms.add_rows = add_block.on(self._blocks)
+            self._evaluation.fix_groups(self._blocks.feature_starts)
         return (
             partition_page.on(self._partition),
             sum_page.on(self._histograms),

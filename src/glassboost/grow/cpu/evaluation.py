@@ -35,6 +35,7 @@ _MOST_BLOCKS = 64
 
 class Evaluation(Struct):
     """keeps_empty : whether runs must list every bin, whatever this worker's own rows are like
+    n_fixed_groups : if not 0, `group_starts` is given, and is not planned for each batch
     costs : (features + 1,), what it costs to search the features before each, if all bins are used
     group_starts, chunk_starts : in the features, and in `batch.summed`
     """
@@ -42,6 +43,7 @@ class Evaluation(Struct):
     histograms: Histograms
     search: Search
     keeps_empty: bool
+    n_fixed_groups: int
     n_chunks: int
     task: Hook
     search_feature: Hook
@@ -64,6 +66,9 @@ class Evaluation(Struct):
         self.task = _evaluate_task.on(self)
         if search.runs.batch.nodes.sums.shape[1] > 1:
             self.drop_empty_bins = drop_empty_bins.on(search.runs)
+
+    def fix_groups(self, starts: Longs) -> None:
+        self.n_fixed_groups, self.group_starts[: len(starts)] = len(starts) - 1, starts
 
 
 @inline
@@ -96,19 +101,22 @@ def _plan_groups(evaluation: Evaluation, n_groups: int, n_rows: int, search_cost
 def evaluate_batch(evaluation: Evaluation) -> int:
     row_sets, batch = evaluation.histograms.row_sets, evaluation.search.runs.batch
     n_features, n_threads, n_rows, search_cost = len(evaluation.costs) - 1, row_sets.n_threads, 0, 0
-    most_rows = 0
+    most_rows, row_cells = 0, evaluation.histograms.row_cells
     for job in range(batch.n_summed):
         own_rows, own_cost = _job_costs(evaluation, job)
         n_rows, search_cost = n_rows + own_rows, search_cost + own_cost
         most_rows = max(most_rows, own_rows)
-    total = n_rows * n_features + search_cost
+    total = n_rows * row_cells + search_cost
     n_tasks = count_tasks(n_threads, total * len(evaluation.search.runs.sums), _MIN_TASK_COST, 4)
     n_blocks = min(evaluation.histograms.flats.shape[2] // BLOCK_SLOTS + 1, _MOST_BLOCKS)
     # Each group reads every row. So where summing is most of the work, threads take whole nodes.
-    takes_nodes = n_rows * n_features > search_cost and 4 * n_threads * most_rows < 3 * n_rows
+    takes_nodes = n_rows * row_cells > search_cost and 4 * n_threads * most_rows < 3 * n_rows
     n_groups = 1 if takes_nodes else min(n_tasks, n_threads)
     n_groups = min(-(-n_blocks // n_groups) * n_groups, n_features)
-    _plan_groups(evaluation, n_groups, n_rows, search_cost)
+    if evaluation.n_fixed_groups:
+        n_groups = evaluation.n_fixed_groups
+    else:
+        _plan_groups(evaluation, n_groups, n_rows, search_cost)
 
     share, done, n_chunks = total // -(-n_tasks // n_groups) + 1, 0, 0
     for job in range(batch.n_summed):
@@ -116,7 +124,7 @@ def evaluate_batch(evaluation: Evaluation) -> int:
             evaluation.chunk_starts[n_chunks] = job
             n_chunks += 1
         own_rows, own_cost = _job_costs(evaluation, job)
-        done += own_rows * n_features + own_cost
+        done += own_rows * row_cells + own_cost
     evaluation.chunk_starts[n_chunks], evaluation.n_chunks = batch.n_summed, n_chunks
     evaluation.search.candidates.n_columns = n_features if batch.explains else n_groups
     share_out(row_sets.board, evaluation.task, n_groups * n_chunks)
@@ -161,7 +169,16 @@ def _evaluate_job(
             if sibling < 0:
                 gather_run(own, n_bins, keeps_empty or n_outputs > 1, bins, sums, smaller)
             else:
-                divide_run(own, keeps_empty or n_outputs > 1, bins, sums, parent, smaller, larger)
+                divide_run(
+                    own,
+                    keeps_empty or n_outputs > 1,
+                    bins,
+                    sums,
+                    parent,
+                    smaller,
+                    larger,
+                    n_bins + 1,
+                )
         column, number = (
             feature if batch.explains else group,
             evaluation.search.first_feature + feature,

@@ -27,6 +27,8 @@ from glassboost.grow.rules import (
 NO_RANK = -(2**63)
 PADDING = 8
 _LAST_PLACE = 2**31 - 1
+# Float32 makes a sum of scores wrong by less than this share, unless its terms are near underflow.
+_ROUNDING, _LEAST_NORMAL = 1e-6, 1e-12
 
 
 @inline
@@ -88,6 +90,35 @@ def best_plain(
         is_heavy = (left_hess >= limits.min_hess) & (right_hess >= limits.min_hess)
         best = max(best, _rank(after - before, i, parts_rows & is_heavy & (i < count)))
     return best
+
+
+@inline
+def may_beat(
+    run: Longs, count: int, total: Longs, scales: Doubles, rules: Rules, gain: np.float32
+) -> bool:
+    """Return False only if `best_plain` would find no greater gain in either scan of a run.
+
+    Without the divisions and limits, this takes a third of the time, and most features fail it.
+    `reg_alpha` only lowers a score.
+
+    run : (cells, 2), from the header on
+    """
+    grad, hess, grad_scale, hess_scale = total[0, 0], total[0, 1], scales[0, 0], scales[0, 1]
+    goal = np.float64(gain) + plain_score(grad / grad_scale, hess / hess_scale, rules)
+    if goal < _LEAST_NORMAL or rules.min_child_weight + rules.reg_lambda < _LEAST_NORMAL:
+        return True
+    goal *= (1 - _ROUNDING) * grad_scale * grad_scale / hess_scale
+    penalty, found = rules.reg_lambda * hess_scale, False
+    missing_grad, missing_hess = grad - run[count, 0], hess - run[count, 1]
+    for scan in range(2 if missing_grad | missing_hess else 1):
+        line, extra_grad, extra_hess = run[1 - scan :], scan * missing_grad, scan * missing_hess
+        for i in range(_padded(count)):
+            left_grad, left_hess = line[i, 0] + extra_grad, line[i, 1] + extra_hess
+            left, right = np.float64(left_grad), np.float64(grad - left_grad)
+            left_curve, right_curve = left_hess + penalty, (hess - left_hess) + penalty
+            scores = left * left * right_curve + right * right * left_curve
+            found |= (scores >= goal * left_curve * right_curve) & (i < count)
+    return found
 
 
 @inline

@@ -99,10 +99,14 @@ class Histograms(Struct):
         self.is_dense = is_dense
         self.sum_part, self.merge_strip = _sum_part.on(self), _merge_strip.on(self)
 
-    def configure(self, is_stepwise: bool) -> None:
-        """Only dense rows can be summed by the search, a few features at a time."""
-        has_small_nodes = self.is_dense and not is_stepwise
-        self.large_rows = (_LEAST_LARGE_ROWS + int(self.slot_offsets[-1])) * has_small_nodes
+    def configure(self, is_stepwise: bool, has_blocks: bool) -> None:
+        """The search sums a few features at a time, which sparse rows allow only in blocks."""
+        if is_stepwise or not (self.is_dense or has_blocks):
+            self.large_rows = 0
+        else:
+            self.large_rows = (
+                2**62 if has_blocks else _LEAST_LARGE_ROWS + int(self.slot_offsets[-1])
+            )
 
     def allocate(self, n_nodes: int, n_trees: int) -> None:
         """Make room for a batch that sums `n_nodes`."""

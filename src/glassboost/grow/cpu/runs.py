@@ -15,7 +15,7 @@ the smaller child's flat histogram, subtracts it, and writes the runs of both ch
 import numpy as np
 
 from glassboost.foundation.arrays import Array, Doubles, Longs
-from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.intrinsics import prefetch, unsigned
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.pairs import differ, minus, plus, read_pair, write_pair, zero_pair
 from glassboost.foundation.structs import Struct, array, step
@@ -94,14 +94,28 @@ def gather_run(
 
 @inline
 def divide_run(
-    flat: Longs, keeps_empty: bool, bins: Array, sums: Longs, parent: int, smaller: int, larger: int
+    flat: Longs,
+    keeps_empty: bool,
+    bins: Array,
+    sums: Longs,
+    parent: int,
+    smaller: int,
+    larger: int,
+    ahead: int,
 ) -> None:
-    """Write one output of both children's runs. That of `larger` may replace the parent's."""
+    """Write one output of both children's runs. That of `larger` may replace the parent's.
+
+    ahead : how far on the next feature's runs lie. Runs are too short for the CPU to fetch ahead.
+    """
     small_at, large_at, small, large = smaller + 1, larger + 1, zero_pair(), zero_pair()
     write_pair(sums, smaller, small)
+    for i in range(0, bins[parent], 16):
+        prefetch(bins, parent + ahead + i)
     write_pair(sums, larger, large)
     for cell in range(parent + 1, parent + 1 + bins[unsigned(parent)]):
         code = bins[unsigned(cell)]
+        prefetch(sums, 2 * (cell + ahead))
+        prefetch(sums, 2 * (small_at + ahead))
         more = read_pair(flat, code)
         write_pair(flat, code, zero_pair())
         small = plus(small, more)

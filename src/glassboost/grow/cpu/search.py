@@ -33,12 +33,13 @@ from glassboost.grow.rules import UNBOUNDED, Limits, Rules
 
 class Search(Struct):
     """first_feature : where this worker's features start among all, if it has only some
-    scan : the step that finds a line's best candidate by the tree's formula
+    scan : the step that finds a line's best candidate. If `is_plain`, it uses `gains.best_plain`.
     """
 
     runs: Runs
     candidates: Candidates
     first_feature: int
+    is_plain: bool
     is_categorical: Bools = array(bool)
     scan: Hook
     list_candidates: Hook
@@ -57,10 +58,9 @@ class Search(Struct):
 
     def configure(self, params: Params) -> None:
         is_clipped = params.monotone_constraints or np.float32(params.max_delta_step) > 0
-        scan = _scan_clipped if is_clipped else _scan_plain
-        self.scan = (_scan_vector if self.runs.batch.nodes.sums.shape[1] > 1 else scan).on(
-            self.runs
-        )
+        is_vector = self.runs.batch.nodes.sums.shape[1] > 1
+        scan = _scan_vector if is_vector else _scan_clipped if is_clipped else _scan_plain
+        self.scan, self.is_plain = scan.on(self.runs), scan is _scan_plain
 
 
 @inline
@@ -155,12 +155,19 @@ def search_feature(
     """
     runs, batch, nodes = search.runs, search.runs.batch, search.runs.batch.nodes
     index, number, total = slot - batch.first, search.first_feature + feature, nodes.sums[slot]
+    split = search.candidates.splits[index, column]
     first_line, second_line = run, line_start(runs, seat, SECOND_SCAN)
     if search.is_categorical[feature]:
         n_bins = runs.slot_offsets[feature + 1] - runs.slot_offsets[feature] - 1
         call(search.list_candidates, seat, slot, run, n_bins)
         first_line = line_start(runs, seat, FIRST_SCAN)
     else:
+        if search.is_plain and split.gain > 0:
+            scales, count = runs.scales[nodes.table[slot].tree], runs.bins[unsigned(run)]
+            if not gains.may_beat(
+                runs.sums[0, run:], count, total, scales, nodes.rules, split.gain
+            ):
+                return 0
         _list_missing_left(runs, total, run, second_line)
 
     best, best_line, lifted = NO_RANK, run, verdicts.ADMITTED
@@ -176,7 +183,7 @@ def search_feature(
         if best != NO_RANK and gain_of(best) > nodes.rules.min_gain:
             break
 
-    split, gain = search.candidates.splits[index, column], gain_of(best)
+    gain = gain_of(best)
     if best == NO_RANK or not (batch.explains or gain > split.gain):
         return 0
     cell = best_line + 1 + place_of(best)

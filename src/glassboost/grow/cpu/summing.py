@@ -36,7 +36,7 @@ class DenseSteps(Struct):
 
 
 @inline
-def _gradients(histograms: Histograms, tree: int, output: int) -> tuple[Floats, Scales]:
+def page_gradients(histograms: Histograms, tree: int, output: int) -> tuple[Floats, Scales]:
     """Return the pairs from the page's first row on, and their scales."""
     row_sets = histograms.row_sets
     first_row = row_sets.shards[row_sets.first_shard, PAGE_START]
@@ -134,7 +134,7 @@ def add_listed(
 ) -> int:
     """Add rows for the first `count` columns of the seat's list. Without tiles, all goes by row."""
     rows, listed = histograms.row_sets.rows[tree, start:stop], histograms.listed[seat]
-    (pairs, scales), tile = _gradients(histograms, tree, output), histograms.tiles[seat]
+    (pairs, scales), tile = page_gradients(histograms, tree, output), histograms.tiles[seat]
     if len(tile) and _lie_close(rows):
         _add_by_column(page.by_column, listed, count, rows, pairs, scales, tile)
     else:
@@ -183,7 +183,10 @@ def add_sparse(
     """This takes all features, and adds the rows' total to the last slot."""
     rows, row_ptr, slots = histograms.row_sets.rows[tree, start:stop], page.row_ptr, page.slots
     for output in range(histograms.flats.shape[1]):
-        (pairs, scales), out = _gradients(histograms, tree, output), histograms.flats[flat, output]
+        (pairs, scales), out = (
+            page_gradients(histograms, tree, output),
+            histograms.flats[flat, output],
+        )
         target = pair_address(out, 0)
         for i in range(len(rows)):
             ahead = rows[unsigned(min(i + _ROWS_AHEAD // 2, len(rows) - 1))]
