@@ -8,8 +8,6 @@ import numpy as np
 
 from glassboost.foundation.arrays import Array, Floats, Ints, Longs
 from glassboost.foundation.errors import GlassboostError
-from glassboost.foundation.intrinsics import unsigned
-from glassboost.foundation.kernel import kernel
 from glassboost.foundation.threads import run_row_blocks
 
 # NumPy passes over this many cells at a time, so that temporaries stay in the cache.
@@ -104,7 +102,10 @@ class SparseBlock:
     def count_rows(self, start: int, stop: int) -> Longs:
         """Return the number of values that these rows have in each column."""
         counts = np.zeros(self.n_columns, np.int64)
-        _count_indices(self.indices[self.indptr[start] : self.indptr[stop]], counts)
+        indices = self.indices[self.indptr[start] : self.indptr[stop]]
+        step = max(CHUNK_CELLS, self.n_columns)  # `bincount` makes a wider copy of its input.
+        for first in range(0, len(indices), step):
+            counts += np.bincount(indices[first : first + step], minlength=self.n_columns)
         return counts
 
     def row_of(self, entry: int) -> int:
@@ -182,12 +183,6 @@ class SparseBlock:
 
 
 Block = DenseBlock | SparseBlock
-
-
-@kernel
-def _count_indices(indices: Ints, counts: Longs) -> None:
-    for entry in range(len(indices)):
-        counts[unsigned(indices[entry])] += 1
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
