@@ -9,7 +9,7 @@ import pytest
 
 import glassboost as gb
 from glassboost.foundation import team
-from glassboost.grow.cpu import joint_codes
+from glassboost.grow.cpu import joint_codes, sparse_blocks
 from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.model.files import dumps
 from tests.data.naive import Batches, in_batches
@@ -133,6 +133,38 @@ def test_joint_codes_change_nothing(kind, monkeypatch):
     monkeypatch.setattr(joint_codes, "_LEAST_SAVING", 1)
     assert trees(params, data) == with_joint_codes
     assert not packed
+
+
+@pytest.mark.parametrize("kind", ["squared", "vector", "forest", "sampled lossguide"])
+def test_summing_sparse_rows_in_blocks_changes_nothing(kind, monkeypatch):
+    params, rng = {**KINDS[kind], "nthread": 2}, np.random.default_rng(0)
+    X = rng.standard_normal((2000, 90)).astype(np.float32)
+    X[rng.random(X.shape) > np.linspace(0.6, 0, 90)] = np.nan
+    X[:50] = np.nan
+    y = np.digitize(np.nansum(X[:, ::7], axis=1), [-1, 1])
+    data, n_blocks, real = gb.DMatrix(as_sparse(X), y), [], sparse_blocks._regroup
+    monkeypatch.setattr(
+        sparse_blocks, "_regroup", lambda b: (n_blocks.append(len(b.row_ptr)), real(b))
+    )
+
+    whole = trees(params, data)
+    assert not n_blocks
+    monkeypatch.setattr(sparse_blocks, "_BLOCK_SLOTS", 3000)
+    assert trees(params, data) == whole
+    assert n_blocks == [6]
+
+
+@pytest.mark.parametrize("offset", [0, 1e3, 1e5])
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e10])
+def test_the_screen_passes_every_feature_that_the_full_search_would_choose(scale, offset):
+    """Near copies of a column nearly tie, and a large parent's score coarsens their gains."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 1)) + 0.01 * rng.standard_normal((400, 30))
+    X[rng.random(400) < 0.1] = np.nan
+    y = scale * (np.nan_to_num(np.sin(3 * X[:, 0])) + offset + rng.standard_normal(400))
+    params, data = {"base_score": 0, "reg_lambda": 1e-4, "min_child_weight": 0}, gb.DMatrix(X, y)
+    every_feature = gb.Observer(lambda _: None, "best_candidates")  # This turns the screen off.
+    assert trees(params, data) == trees(params, data, callbacks=[every_feature])
 
 
 def test_a_round_that_fails_between_two_steps_leaves_no_sums_behind(tmp_path, monkeypatch):

@@ -59,6 +59,7 @@ class Columns(Struct):
             **{name: np.empty(n_features, bool) for name in ("of_level", "of_node", "is_above")},
         )
         self.samples, self._samples_trees = fractions.min() < 1, params.colsample_bytree < 1
+        self._features = np.arange(n_features, dtype=np.int32)
         self.has_vetoes = bool(self.samples or groups)
         batch.drawn = np.empty((most_trees * self._samples_trees, n_features), bool)
         batch.vetoes = np.empty((len(batch.summed) * self.has_vetoes, n_features), np.uint8)
@@ -75,8 +76,8 @@ class Columns(Struct):
 
     def of_tree(self, tree: int) -> Ints:
         if self._samples_trees:
-            return np.flatnonzero(self.batch.drawn[tree]).astype(np.int32)
-        return np.arange(len(self.of_level), dtype=np.int32)
+            return self._features[self.batch.drawn[tree]]
+        return self._features
 
 
 @subroutine
