@@ -28,8 +28,9 @@ class SignatureCheck:
         return self.config.args_source == pytest.Config.ArgsSource.TESTPATHS and not narrowed
 
     def pytest_sessionfinish(self, session):
-        if not (calls := sorted(set(self.log.read_text().splitlines()))):
-            return
+        if not (self.is_whole_run or self.config.option.update_signatures):
+            return  # The catalog needs every dependency, and `make gpu` runs without some.
+        calls = sorted(set(self.log.read_text().splitlines()))
         from glassboost.compiling.catalog import SIGNATURES_FILE
 
         lines = SIGNATURES_FILE.read_text().splitlines()
