@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
 import glassboost as gb
 from tests.datasets import ROOT
@@ -73,6 +75,26 @@ def test_an_absurd_thread_count_is_cut_down():
 def test_joblib_workers_train(expected):
     jobs = [joblib.delayed(model_bytes)(seed) for seed in range(4)]
     assert joblib.Parallel(n_jobs=2)(jobs) == expected
+
+
+def take_the_compilers_lock():
+    with global_compiler_lock:
+        return True
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_while_a_thread_compiles_can_compile_too():
+    has_begun = threading.Event()
+
+    def compile_slowly():
+        with global_compiler_lock:
+            has_begun.set()
+            time.sleep(0.5)
+
+    threading.Thread(target=compile_slowly).start()
+    has_begun.wait()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(take_the_compilers_lock).get(30)
 
 
 @pytest.fixture

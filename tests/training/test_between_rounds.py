@@ -141,3 +141,15 @@ def test_an_evaluation_set_is_not_recoded_in_every_round(monkeypatch):
     forget = Between(lambda _: reads.clear(), epoch=2)
     gb.train(params_of(), data, 9, [(held_out, "held")], verbose_eval=False, callbacks=[forget])
     assert not reads
+
+
+def test_new_feature_weights_apply_from_the_next_round():
+    data, log = gb.DMatrix(X, Y), []
+    only_last = np.arange(X.shape[1]) == X.shape[1] - 1
+    change = Between(lambda _: data.set_info(feature_weights=only_last), epoch=9)
+    callbacks = [change, gb.Observer(log.append, "columns")]
+    gb.train({"colsample_bytree": 0.01}, data, 20, callbacks=callbacks)
+
+    drawn = [event.array.item() for event in log]
+    assert len(set(drawn[:10])) > 1
+    assert set(drawn[10:]) == {X.shape[1] - 1}

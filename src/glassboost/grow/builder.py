@@ -43,6 +43,7 @@ class RoundInputs:
     margin : (rows, outputs), to which the new leaves are added in place
     refit : finds the leaves' values anew, for an objective whose Newton step is of no use
     explain_roots : whether to say why a tree has no split
+    feature_weights : (features,), for column sampling
     """
 
     iteration: int
@@ -54,6 +55,7 @@ class RoundInputs:
     refit: Refit | None = None
     explain_roots: bool = False
     forced: ForcedTrees | None = None
+    feature_weights: Floats | None = None
 
 
 class BuiltRound(NamedTuple):

@@ -65,10 +65,11 @@ class Columns(Struct):
         batch.vetoes = np.empty((len(batch.summed) * self.has_vetoes, n_features), np.uint8)
 
     @staticmethod
-    def settings(params: Params) -> tuple[object, ...]:
+    def settings(params: Params, weights: Floats | None) -> tuple[object, ...]:
         """Return all that the draws and constraints depend on."""
         shares = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
-        return params.seed, shares, params.interaction_constraints
+        weight_bytes = None if weights is None else weights.tobytes()
+        return params.seed, shares, weight_bytes, params.interaction_constraints
 
     def start(self, iteration: int, trees: range) -> None:
         if self.samples:

@@ -57,7 +57,6 @@ class HistBuilder:
         self,
         binned: BinnedMatrix,
         schema: Schema,
-        feature_weights: Floats | None,
         n_tree_outputs: int,
         n_outputs: int,
         processor: Processor,
@@ -65,7 +64,8 @@ class HistBuilder:
         rules_version: int,
     ) -> None:
         self.binned = binned
-        self._feature_weights, self._n_tree_outputs = feature_weights, n_tree_outputs
+        self._n_tree_outputs = n_tree_outputs
+        self._feature_weights: Floats | None = None
         self._rules_version = rules_version
         self._sampler = RowSampler(binned.n_rows, processor, collective)
         self._backend = processor.backend(binned, n_tree_outputs, n_outputs)
@@ -85,7 +85,8 @@ class HistBuilder:
             attention = attention_of(inputs.dispatcher, inputs.iteration, draws)
         # An observer of nodes sees them tree after tree.
         plan = (inputs.params, inputs.gain_scale, is_forced, attention.inspects)
-        if plan != self._planned_for:
+        if plan != self._planned_for or inputs.feature_weights is not self._feature_weights:
+            self._feature_weights = inputs.feature_weights
             self._plan(*plan)
             self._planned_for = plan
         if is_forced:

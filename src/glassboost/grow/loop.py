@@ -69,7 +69,7 @@ class Growth:
         self._queue.update(max_leaves=params.max_leaves or NO_LEAF_LIMIT, is_forced=is_forced)
         is_by_gain = params.grow_policy == "lossguide" and not is_forced
         driver.next_parents = (next_by_gain if is_by_gain else next_by_depth).on(self._queue)
-        settings = Columns.settings(params)
+        settings = Columns.settings(params, feature_weights)
         if settings != self._column_settings:
             self.columns = Columns(batch, params, feature_weights, self._most_trees)
             self._column_settings = settings

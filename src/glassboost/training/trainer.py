@@ -133,6 +133,7 @@ class Trainer:
             refit,
             explain_roots=forced is None and iteration == 0,
             forced=forced,
+            feature_weights=self.dtrain.meta.feature_weights,
         )
         built = self._boosting.add_round(inputs)
         state.margins.put(self.dtrain, margin)
@@ -211,7 +212,7 @@ class Trainer:
                 binned = dtrain.binned_with(cuts, n_threads, model.schema)
         collective, rules_version = self._collective, self._rules_version
         return lambda processor, n_tree_outputs: HistBuilder(
-            binned, model.schema, dtrain.meta.feature_weights, n_tree_outputs, model.n_outputs,
+            binned, model.schema, n_tree_outputs, model.n_outputs,
             processor, collective, rules_version,
         )  # fmt: skip
 

@@ -25,6 +25,13 @@ from glassboost.foundation.compiler.signatures import Signature, layout_of
 # Of every kernel and step in the modules imported so far.
 ALL_CODE: list["MachineCode"] = []
 
+if hasattr(os, "register_at_fork"):  # A child would wait for ever for a lock that a thread held.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
 
 class MachineCode(ABC):
     """`core` gives the code its name: it is `function`, or what that reaches by address."""
