@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.foundation.arrays import Doubles, Hashes
+from glassboost.foundation.arrays import Hashes
 from glassboost.foundation.kernel import inline
 
 
@@ -36,8 +36,3 @@ def hash_of(*parts: Any) -> Hashes:
         for part in parts:
             key = _combine(key, np.asarray(part).astype(np.uint64))
     return key  # type: ignore[return-value]
-
-
-def uniform_of(*parts: Any) -> Doubles:
-    """Return the draw in (0, 1) that belongs to `parts`."""
-    return _to_uniform(hash_of(*parts))

@@ -74,10 +74,6 @@ class Candidates(Struct):
             order_offsets=order_offsets,
         )
 
-    def right_codes(self, index: int, feature: int) -> Ints:
-        start, count = self.order_offsets[feature], self.splits["bin"][index, feature]
-        return np.sort(self.orders[index, start : start + count])
-
 
 class Nodes(Struct):
     """Slots 0 to `n_trees - 1` are the roots. The next group of trees overwrites the arrays.
@@ -133,17 +129,6 @@ class Nodes(Struct):
         """Make room for `count` more."""
         if self.n_codes + count > len(self.codes):
             self.codes = extended(self.codes, 2 * (self.n_codes + count))
-
-    def thresholds_of(self, splits: Records) -> Floats:
-        """Return the value below which a row goes left; 0 where the split is not numeric."""
-        cuts, features = self.cuts, splits["feature"]
-        is_numeric = (features >= 0) & ~cuts.is_categorical[features]
-        slots = np.where(is_numeric, cuts.slot_offsets[features] + splits["bin"] + 1, 0)
-        return np.where(is_numeric, self.thresholds[slots], 0)
-
-    def right_codes(self, slot: int) -> Ints:
-        start = self.code_starts[slot]
-        return self.codes[start : start + self.splits["bin"][slot]].copy()
 
     def set_right_codes(self, slot: int, codes: Ints) -> None:
         self.reserve_codes(len(codes))

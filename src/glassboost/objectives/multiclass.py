@@ -161,11 +161,8 @@ def _write_pairs(
     out: Floats,
 ) -> None:
     """`out` is (K, rows * 2)."""
-    (start, stop), terms, total = (
-        task_range(task, n_tasks, len(margin)),
-        all_terms[seat],
-        totals[seat],
-    )
+    start, stop = task_range(task, n_tasks, len(margin))
+    terms, total = all_terms[seat], totals[seat]
     for first in range(start, stop, len(total)):
         n_rows = min(len(total), stop - first)
         _exponentiate(margin, first, n_rows, _LEAST_GRADIENT_SHIFT, terms, total)
@@ -191,11 +188,8 @@ def _write_losses(
     weight: Floats,
     out: Doubles,
 ) -> None:
-    (start, stop), terms, total = (
-        task_range(task, n_tasks, len(margin)),
-        all_terms[seat],
-        totals[seat],
-    )
+    start, stop = task_range(task, n_tasks, len(margin))
+    terms, total = all_terms[seat], totals[seat]
     for first in range(start, stop, len(total)):
         n_rows = min(len(total), stop - first)
         _exponentiate(margin, first, n_rows, np.float32(-np.inf), terms, total)
@@ -217,11 +211,8 @@ def _write_probabilities(
     totals: Doubles,
     out: Floats,
 ) -> None:
-    (start, stop), terms, total = (
-        task_range(task, n_tasks, len(margin)),
-        all_terms[seat],
-        totals[seat],
-    )
+    start, stop = task_range(task, n_tasks, len(margin))
+    terms, total = all_terms[seat], totals[seat]
     classes = range(unsigned(margin.shape[1]))
     for first in range(start, stop, len(total)):
         n_rows = min(len(total), stop - first)

@@ -172,23 +172,16 @@ class CpuBackend:
         self._row_sets.board = self._team.board_for(self._n_helpful)
 
     def _open_page(self, number: int) -> None:
-        shards, page = (
-            self._row_sets.page_shards[number],
-            as_struct(self._binned.pages[number].load()),
-        )
+        shards = self._row_sets.page_shards[number]
+        page = as_struct(self._binned.pages[number].load())
         self._row_sets.update(first_shard=shards.start, last_shard=shards.stop)
-        histograms = self._histograms
-        if histograms.is_dense:
+        if self._histograms.is_dense:
             self._partition.split_rows = split_dense.on(page)
-            histograms.add_rows, self._dense.add_listed = (
-                add_dense.on(self._dense),
-                add_listed.on(page),
-            )
+            self._histograms.add_rows = add_dense.on(self._dense)
+            self._dense.add_listed = add_listed.on(page)
         else:
-            self._partition.split_rows, histograms.add_rows = (
-                split_sparse.on(page),
-                add_sparse.on(page),
-            )
+            self._partition.split_rows = split_sparse.on(page)
+            self._histograms.add_rows = add_sparse.on(page)
 
     def _pages(self) -> Iterator[None]:
         """Open each page in turn, and let go of it. A worker without rows gets one turn."""
