@@ -5,14 +5,14 @@ import importlib
 import sys
 
 TABLES = (
-    "everyday", "speed", "starting", "watching", "memory", "accuracy", "report", "cluster",
-    "others",
+    "everyday", "speed", "learners", "starting", "watching", "memory", "accuracy", "report",
+    "cluster", "others",
 )  # fmt: skip
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("table", nargs="?", choices=TABLES)
-    parser.add_argument("works", nargs="*", help="for everyday, speed and others: only these works")
+    parser.add_argument("works", nargs="*", help="only these rows, where a table has names")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     for table in [arguments.table] if arguments.table else TABLES:

@@ -1,15 +1,32 @@
 """Training parameters: XGBoost's names, aliases, defaults and ranges."""
 
-import ast
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Protocol
 
 import numpy as np
 
 from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.param_kinds import (
+    AT_LEAST_ZERO,
+    FINITE,
+    FLAG,
+    POSITIVE,
+    SHARE,
+    ZERO_TO_ONE,
+    Kind,
+    choice,
+    items,
+    one_or_more,
+    read_device,
+    read_interactions,
+    read_monotone,
+    read_name,
+    read_release,
+    real,
+    sequence_of,
+    whole,
+)
 from glassboost.foundation.xgboost_releases import (
     BASELINE_FORMULAS,
     POISSON_STEP,
@@ -36,6 +53,22 @@ class Params:
     nthread: int = 0
     device: str = "cpu"
     verbosity: int = 1
+
+    booster: str = "gbtree"
+    tree_method: str = "hist"
+    updater: tuple[str, ...] = ()
+    process_type: str = "default"
+    refresh_leaf: bool = True
+    default_direction: str = "learn"
+    opt_dense_col: float = 1.0
+    sample_type: str = "uniform"
+    normalize_type: str = "tree"
+    rate_drop: float = 0.0
+    one_drop: bool = False
+    skip_drop: float = 0.0
+    feature_selector: str = "cyclic"
+    top_k: int = 0
+    tolerance: float = 0.0
 
     eta: float = 0.3
     gamma: float = 0.0
@@ -65,6 +98,7 @@ class Params:
     huber_slope: float = 1.0
     tweedie_variance_power: float = 1.5
     quantile_alpha: tuple[float, ...] = ()
+    expectile_alpha: tuple[float, ...] = ()
     aft_loss_distribution: str = "normal"
     aft_loss_distribution_scale: float = 1.0
     lambdarank_pair_method: str = "topk"
@@ -76,6 +110,19 @@ class Params:
     ndcg_exp_gain: bool = True
 
 
+# The parameters that choose the learner, or that only one learner reads.
+LEARNER_PARAMETERS = (
+    *("booster", "tree_method", "updater", "process_type", "refresh_leaf"),
+    *("default_direction", "opt_dense_col"),
+    *("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop"),
+    *("feature_selector", "top_k", "tolerance"),
+)
+# The `updater` that each `tree_method` stands for.
+UPDATERS = {
+    "hist": ("grow_quantile_histmaker",),
+    "approx": ("grow_histmaker",),
+    "exact": ("grow_colmaker", "prune"),
+}
 # The largest `max_cat_to_onehot`.
 ALWAYS_ONE_HOT = 2**32 - 1
 
@@ -99,6 +146,7 @@ def resolve(raw: RawParams, schema: Columns | None = None) -> Params:
         find = _column_finder("interaction_constraints", schema)
         groups = given["interaction_constraints"]
         values["interaction_constraints"] = tuple(tuple(map(find, group)) for group in groups)
+    values |= _method_and_updater(given)
     if given.get("num_class", 0) > 1:
         values.setdefault("objective", "multi:softmax")
     objective, release = values.get("objective", ""), given.get("formulas", Params.formulas)
@@ -108,6 +156,14 @@ def resolve(raw: RawParams, schema: Columns | None = None) -> Params:
     if not given.get("boost_from_average", True):
         values.setdefault("base_score", (0.5,))
     return Params(**values)
+
+
+def _method_and_updater(given: Settings) -> Settings:
+    """An updater that grows trees overrides `tree_method`. It is kept only if it says more."""
+    updater, asked = given.get("updater", ()), given.get("tree_method", "auto")
+    named = (method for method, (grower, *_) in UPDATERS.items() if grower in updater)
+    method = next(named, "hist" if asked == "auto" else asked)
+    return {"tree_method": method, "updater": () if updater == UPDATERS[method] else updater}
 
 
 def parse(raw: RawParams) -> Settings:
@@ -148,7 +204,7 @@ def pairs(raw: RawParams) -> list[tuple[str, Any]]:
 def _parse_value(name: str, spelling: str, value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if name in _REFUSED_NAMES:
+    if name in _REFUSED_NAMES and value != getattr(Params, name, None):
         raise GlassboostError(f"Parameter `{name}` is not supported. {_REFUSED_NAMES[name]}")
     if name not in _KINDS:
         hint = did_you_mean(name, sorted(NAMES))
@@ -161,98 +217,6 @@ def _parse_value(name: str, spelling: str, value: Any) -> Any:
     except (TypeError, ValueError, SyntaxError, OverflowError):
         hint = did_you_mean(value, kind.words)
         raise GlassboostError(f"`{spelling}` must be {kind.wanted}, not {value!r}.{hint}") from None
-
-
-@dataclass(frozen=True)
-class _Kind:
-    """`read` returns the parsed value, or raises whatever is natural; `wanted` tells the user."""
-
-    wanted: str
-    read: Callable[[Any], Any]
-    words: Sequence[str] = ()
-
-
-def _provided(value: Any, holds: bool) -> Any:
-    if not holds:
-        raise ValueError(value)
-    return value
-
-
-def _real(wanted: str, allows: Callable[[float], bool]) -> _Kind:
-    def read(value: Any) -> float:
-        number = float(value)
-        return _provided(number, abs(number) <= _LARGEST_FLOAT32 and allows(number))
-
-    return _Kind(wanted, read)
-
-
-def _to_int(value: Any) -> int:
-    """Search libraries hand out whole numbers as floats, such as a depth of 6.0."""
-    if isinstance(value, Integral) or (isinstance(value, str) and value.lstrip("-").isdigit()):
-        return int(value)
-    return _provided(int(float(value)), float(value).is_integer())
-
-
-def _whole(low: int, high: int = 2**31 - 1) -> _Kind:
-    def read(value: Any) -> int:
-        return _provided(_to_int(value), low <= _to_int(value) <= high)
-
-    return _Kind(f"a whole number from {low} to {high}", read)
-
-
-def _choice(*words: str) -> _Kind:
-    wanted = " or ".join(map(repr, words))
-    return _Kind(wanted, lambda value: _provided(value, value in words), words)
-
-
-def _read_flag(value: Any) -> bool:
-    return bool(("0", "1", "false", "true").index(str(value).lower()) % 2)
-
-
-def _literal(value: Any) -> Any:
-    """XGBoost's lists also come as text: "(1,-1)" or "[[0, 1], [2]]"."""
-    return ast.literal_eval(value.strip() or "()") if isinstance(value, str) else value
-
-
-def _items(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-
-
-def _one_or_more(kind: _Kind) -> _Kind:
-    def read(value: Any) -> tuple[Any, ...]:
-        numbers = tuple(map(kind.read, _items(_literal(value))))
-        return _provided(numbers, len(numbers) > 0)
-
-    return _Kind(f"{kind.wanted}, or a list of such", read)
-
-
-def _read_name(value: Any) -> str:
-    return _provided(value, isinstance(value, str))
-
-
-def _read_release(value: Any) -> str:
-    return _provided(str(value), bool(re.fullmatch(r"3\.[2-5]", str(value))))
-
-
-def _read_device(value: Any) -> str:
-    pattern = r"cpu|(cuda|opencl|gpu|sycl(:cpu|:gpu)?)(:[0-9]{1,9})?"
-    return _provided(value, bool(re.fullmatch(pattern, value)))
-
-
-def _read_column(column: Any) -> str | int:
-    return column if isinstance(column, str) else _to_int(column)
-
-
-def _read_monotone(value: Any) -> tuple[int, ...] | dict[str | int, int]:
-    value, read_direction = _literal(value), _whole(-1, 1).read
-    if hasattr(value, "items"):
-        return {_read_column(column): read_direction(way) for column, way in value.items()}
-    return tuple(map(read_direction, _items(value)))
-
-
-def _read_interactions(value: Any) -> tuple[tuple[str | int, ...], ...]:
-    groups = [_provided(group, not isinstance(group, str)) for group in _literal(value)]
-    return tuple(tuple(map(_read_column, group)) for group in groups)
 
 
 def _column_finder(parameter: str, schema: Columns | None) -> Callable[[str | int], int]:
@@ -299,85 +263,87 @@ ALIASES = {
     "n_jobs": "nthread",
 }
 
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-_FLAG = _Kind("true or false", _read_flag)
-_FINITE = _real("a finite number", lambda x: True)
-_AT_LEAST_ZERO = _real("a finite number, 0 or more", lambda x: x >= 0)
-_POSITIVE = _real("a finite number above 0", lambda x: x > 0)
-_SHARE = _real("above 0 and at most 1", lambda x: 0 < x <= 1)
-_ZERO_TO_ONE = _real("from 0 to 1", lambda x: 0 <= x <= 1)
-
 _KINDS = {
-    "objective": _Kind("an objective's name (pass a function as `obj=`)", _read_name),
-    "formulas": _Kind("an XGBoost release from '3.2' to '3.5'", _read_release),
-    "eval_metric": _Kind(
+    "objective": Kind("an objective's name (pass a function as `obj=`)", read_name),
+    "formulas": Kind("an XGBoost release from '3.2' to '3.5'", read_release),
+    "eval_metric": Kind(
         "a metric's name or a list of names (pass a function as `custom_metric=`)",
-        lambda value: tuple(map(_read_name, _items(value))),
+        lambda value: tuple(map(read_name, items(value))),
     ),
-    "disable_default_eval_metric": _FLAG,
-    "base_score": _one_or_more(_FINITE),
-    "boost_from_average": _FLAG,
-    "num_class": _whole(0),
-    "num_target": _whole(1),
-    "num_feature": _whole(0),
-    "seed": _whole(-(2**63), 2**63 - 1),
-    "nthread": _whole(-(2**31)),
-    "device": _Kind("'cpu', 'cuda[:n]', 'opencl[:n]', 'sycl' or 'gpu'", _read_device),
-    "verbosity": _whole(0, 3),
-    "eta": _AT_LEAST_ZERO,
-    "gamma": _AT_LEAST_ZERO,
-    "reg_lambda": _AT_LEAST_ZERO,
-    "reg_alpha": _AT_LEAST_ZERO,
-    "min_child_weight": _AT_LEAST_ZERO,
-    "max_delta_step": _AT_LEAST_ZERO,
-    "max_depth": _whole(0),
-    "max_leaves": _whole(0),
-    "max_bin": _whole(2),
-    "grow_policy": _choice("depthwise", "lossguide"),
-    "max_cat_to_onehot": _whole(1, ALWAYS_ONE_HOT),
-    "max_cat_threshold": _whole(1),
-    "monotone_constraints": _Kind("a list, or a dict by feature, of -1, 0 and 1", _read_monotone),
-    "interaction_constraints": _Kind("a list of lists of features", _read_interactions),
-    "num_parallel_tree": _whole(1),
-    "multi_strategy": _choice("one_output_per_tree", "multi_output_tree"),
-    "subsample": _SHARE,
-    "sampling_method": _choice("uniform", "gradient_based"),
-    "colsample_bytree": _SHARE,
-    "colsample_bylevel": _SHARE,
-    "colsample_bynode": _SHARE,
-    "negative_hessian": _choice("keep", "drop"),
-    "scale_pos_weight": _AT_LEAST_ZERO,
-    "huber_slope": _POSITIVE,
-    "tweedie_variance_power": _real("at least 1 and below 2", lambda x: 1 <= x < 2),
-    "quantile_alpha": _one_or_more(_ZERO_TO_ONE),
-    "aft_loss_distribution": _choice("normal", "logistic", "extreme"),
-    "aft_loss_distribution_scale": _POSITIVE,
-    "lambdarank_pair_method": _choice("topk", "mean"),
-    "lambdarank_num_pair_per_sample": _whole(1, 2**32 - 1),
-    "lambdarank_normalization": _FLAG,
-    "lambdarank_score_normalization": _FLAG,
-    "lambdarank_unbiased": _FLAG,
-    "lambdarank_bias_norm": _AT_LEAST_ZERO,
-    "ndcg_exp_gain": _FLAG,
-    # These may only name what glassboost does anyway.
-    "booster": _choice("gbtree"),
-    "tree_method": _choice("hist", "auto"),
-    "updater": _choice("grow_quantile_histmaker"),
-    "process_type": _choice("default"),
+    "disable_default_eval_metric": FLAG,
+    "base_score": one_or_more(FINITE),
+    "boost_from_average": FLAG,
+    "num_class": whole(0),
+    "num_target": whole(1),
+    "num_feature": whole(0),
+    "seed": whole(-(2**63), 2**63 - 1),
+    "nthread": whole(-(2**31)),
+    "device": Kind("'cpu', 'cuda[:n]', 'opencl[:n]', 'sycl' or 'gpu'", read_device),
+    "verbosity": whole(0, 3),
+    "eta": AT_LEAST_ZERO,
+    "gamma": AT_LEAST_ZERO,
+    "reg_lambda": AT_LEAST_ZERO,
+    "reg_alpha": AT_LEAST_ZERO,
+    "min_child_weight": AT_LEAST_ZERO,
+    "max_delta_step": AT_LEAST_ZERO,
+    "max_depth": whole(0),
+    "max_leaves": whole(0),
+    "max_bin": whole(2),
+    "grow_policy": choice("depthwise", "lossguide"),
+    "max_cat_to_onehot": whole(1, ALWAYS_ONE_HOT),
+    "max_cat_threshold": whole(1),
+    "monotone_constraints": Kind("a list, or a dict by feature, of -1, 0 and 1", read_monotone),
+    "interaction_constraints": Kind("a list of lists of features", read_interactions),
+    "num_parallel_tree": whole(1),
+    "multi_strategy": choice("one_output_per_tree", "multi_output_tree"),
+    "subsample": SHARE,
+    "sampling_method": choice("uniform", "gradient_based"),
+    "colsample_bytree": SHARE,
+    "colsample_bylevel": SHARE,
+    "colsample_bynode": SHARE,
+    "negative_hessian": choice("keep", "drop"),
+    "scale_pos_weight": AT_LEAST_ZERO,
+    "huber_slope": POSITIVE,
+    "tweedie_variance_power": real("at least 1 and below 2", lambda x: 1 <= x < 2),
+    "quantile_alpha": one_or_more(ZERO_TO_ONE),
+    "aft_loss_distribution": choice("normal", "logistic", "extreme"),
+    "aft_loss_distribution_scale": POSITIVE,
+    "lambdarank_pair_method": choice("topk", "mean"),
+    "lambdarank_num_pair_per_sample": whole(1, 2**32 - 1),
+    "lambdarank_normalization": FLAG,
+    "lambdarank_score_normalization": FLAG,
+    "lambdarank_unbiased": FLAG,
+    "lambdarank_bias_norm": AT_LEAST_ZERO,
+    "ndcg_exp_gain": FLAG,
+    "expectile_alpha": one_or_more(ZERO_TO_ONE),
+    "booster": choice("gbtree", "dart", "gblinear"),
+    "tree_method": choice("hist", "auto", "approx", "exact"),
+    "updater": sequence_of("grow_quantile_histmaker"),
+    "process_type": choice("default", "update"),
+    "refresh_leaf": FLAG,
+    "default_direction": choice("learn", "left", "right"),
+    "opt_dense_col": ZERO_TO_ONE,
+    "sample_type": choice("uniform", "weighted"),
+    "normalize_type": choice("tree", "forest"),
+    "rate_drop": ZERO_TO_ONE,
+    "one_drop": FLAG,
+    "skip_drop": ZERO_TO_ONE,
+    "feature_selector": choice("cyclic", "shuffle", "random", "greedy", "thrifty"),
+    "top_k": whole(0),
+    "tolerance": AT_LEAST_ZERO,
     # These tune XGBoost's own machinery, or once did, and change no `hist` model.
-    "validate_parameters": _FLAG,
-    "seed_per_iteration": _FLAG,
-    "fail_on_invalid_gpu_id": _FLAG,
-    "use_rmm": _FLAG,
-    "use_cuda_async_pool": _FLAG,
-    "debug_synchronize": _FLAG,
-    "extmem_single_page": _FLAG,
-    "refresh_leaf": _FLAG,
-    "sparse_threshold": _ZERO_TO_ONE,
-    "max_cached_hist_node": _whole(1, 2**64 - 1),
-    "silent": _FLAG,
-    "use_label_encoder": _FLAG,
-    "predictor": _choice("auto", "cpu_predictor", "gpu_predictor"),
+    "validate_parameters": FLAG,
+    "seed_per_iteration": FLAG,
+    "fail_on_invalid_gpu_id": FLAG,
+    "use_rmm": FLAG,
+    "use_cuda_async_pool": FLAG,
+    "debug_synchronize": FLAG,
+    "extmem_single_page": FLAG,
+    "sparse_threshold": ZERO_TO_ONE,
+    "max_cached_hist_node": whole(1, 2**64 - 1),
+    "silent": FLAG,
+    "use_label_encoder": FLAG,
+    "predictor": choice("auto", "cpu_predictor", "gpu_predictor"),
 }
 NAMES = frozenset({*_KINDS, *ALIASES})
 
@@ -402,7 +368,8 @@ _REFUSED_NAMES = {
         f"It belongs to the dart booster. {_FOR_DART}",
     ),
     **dict.fromkeys(
-        ("feature_selector", "top_k"), f"It belongs to the gblinear booster. {_FOR_LINEAR}"
+        ("feature_selector", "top_k", "tolerance"),
+        f"It belongs to the gblinear booster. {_FOR_LINEAR}",
     ),
     **dict.fromkeys(
         ("default_direction", "opt_dense_col"), f"It belongs to the exact method. {_USE_HIST}."

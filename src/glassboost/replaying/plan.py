@@ -4,10 +4,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from glassboost.data.cuts import Cuts
-from glassboost.foundation.params import Params, Settings
+from glassboost.foundation.params import LEARNER_PARAMETERS, Params, Settings
 from glassboost.model.ensemble import Model
 from glassboost.replaying.drops import Drop
 from glassboost.replaying.sources.protocol import Adapter, GivenParams
+
+# A replay forces each tree on `hist`, whichever learner made it.
+_OF_THE_REPLAY = Params.__annotations__.keys() - LEARNER_PARAMETERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +34,13 @@ class ReplayPlan:
     @property
     def settings(self) -> Settings:
         """The parameters of glassboost's trainer that were given or inferred."""
-        ours = {k: v for k, v in self.inferred.items() if k in Params.__annotations__}
+        ours = {k: v for k, v in self.inferred.items() if k in _OF_THE_REPLAY}
         return self.given.settings | ours
 
     @property
     def library_params(self) -> dict[str, Any]:
         """The other parameters that were given or inferred."""
-        others = {k: v for k, v in self.inferred.items() if k not in Params.__annotations__}
+        others = {k: v for k, v in self.inferred.items() if k not in _OF_THE_REPLAY}
         return self.given.library_params | others
 
     @property

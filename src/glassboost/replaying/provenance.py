@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glassboost.foundation.arrays import Records
-from glassboost.foundation.params import Params
+from glassboost.foundation.params import LEARNER_PARAMETERS, Params
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.trees import max_depth_of
 from glassboost.training.configuration import settings_of_model
@@ -84,6 +84,7 @@ def of_parameters(plan: ReplayPlan, fit: Fit, checks: Records) -> dict[str, str]
         name: "inferred" if plan.given.settings or name in plan.inferred else "unknown"
         for name in Params.__annotations__
     }
+    known |= dict.fromkeys(LEARNER_PARAMETERS, "unknown")  # The replay's record has the library's.
     if "objective" not in model.lacks:
         known |= dict.fromkeys(settings_of_model(model).keys() - model.lacks, "recorded")
     if "min_child_weight" in plan.inferred:  # All that is known is that it was below the default.

@@ -7,9 +7,10 @@ from typing import Any
 from glassboost.data.schema import MissingRules, Schema
 from glassboost.events import Run
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.params import Params
 from glassboost.foundation.version import __version__
 from glassboost.trace import folder
-from glassboost.trace.manifest_checks import check_entries
+from glassboost.trace.manifest_checks import ADDED_PARAMETERS, check_entries
 
 # A reader ignores entries, tables and columns that it does not know, so adding one needs no new
 # version. Changing what one means does, and so does changing a hash.
@@ -61,6 +62,9 @@ def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
         no_rules = {"markers": [], "zero_edges": [], "zero_is_absent": False}
         manifest["schema"].setdefault("missing", no_rules)
     check_entries(manifest, version == PRIVATE_VERSION, path)
+    for name in ADDED_PARAMETERS:
+        default = getattr(Params, name)
+        manifest["params"].setdefault(name, [] if default == () else default)
     return manifest
 
 

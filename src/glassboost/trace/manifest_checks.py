@@ -25,7 +25,7 @@ from glassboost import events
 from glassboost.data.limits import MAX_COLUMNS
 from glassboost.data.schema import FEATURE_TYPES, Schema
 from glassboost.foundation.errors import GlassboostError
-from glassboost.foundation.params import Params, parse
+from glassboost.foundation.params import LEARNER_PARAMETERS, Params, parse
 from glassboost.trace import folder, tables
 
 LEVELS = ("summary", "full", "private")
@@ -82,6 +82,8 @@ def _spec_of(annotation: Any) -> Any:
 
 
 _PARAMS = {name: _spec_of(annotation) for name, annotation in get_type_hints(Params).items()}
+# These were added within format version 1. A trace that lacks one was made with its default.
+ADDED_PARAMETERS = ("formulas", "expectile_alpha", *LEARNER_PARAMETERS)
 _MANIFEST: dict[str, Any] = {
     "format_version": range(1, 2**31),
     "rules_version": range(1, 2**31),
@@ -92,8 +94,7 @@ _MANIFEST: dict[str, Any] = {
     "first_iteration": _COUNT,
     "n_iterations": _COUNT,
     "custom_objective": bool,
-    # `formulas` was added within format version 1, so a trace may lack it.
-    "params": {name: spec for name, spec in _PARAMS.items() if name != "formulas"},
+    "params": {name: spec for name, spec in _PARAMS.items() if name not in ADDED_PARAMETERS},
     "schema": {
         "n_columns": range(MAX_COLUMNS + 1),
         "names": (NoneType, [_is_text]),

@@ -37,7 +37,7 @@ class TreeBoosting:
     def __init__(self, state: ModelState, make_builder: MakeBuilder) -> None:
         self._state, self._make_builder, self._max_bin = state, make_builder, state.params.max_bin
         self._layout = self._wanted_layout()
-        self._builder = make_builder(*self._layout)
+        self._builder = make_builder(*self._layout[:2])
 
     @property
     def binned(self) -> BinnedMatrix:
@@ -47,7 +47,7 @@ class TreeBoosting:
         if self._state.params.max_bin != self._max_bin:
             raise GlassboostError("`max_bin` cannot change between the rounds of one training.")
         if (layout := self._wanted_layout()) != self._layout:
-            self._builder, self._layout = self._make_builder(*layout), layout
+            self._builder, self._layout = self._make_builder(*layout[:2]), layout
 
     def margin_to_fit(self, margin: Held) -> Held:
         return margin
@@ -57,5 +57,6 @@ class TreeBoosting:
         self._state.model.add_round(built.trees, built.outputs)
         return built
 
-    def _wanted_layout(self) -> tuple[Processor, int]:
-        return self._state.processor(), tree_outputs(self._state.params, self._state.model)
+    def _wanted_layout(self) -> tuple[Processor, int, str]:
+        state, params = self._state, self._state.params
+        return state.processor(), tree_outputs(params, state.model), params.tree_method

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.config import get_config
-from glassboost.data.binned import BinnedMatrix, ColumnShare
+from glassboost.data.binned import ColumnShare
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Dispatcher, Listener
@@ -20,10 +20,10 @@ from glassboost.foundation.threads import thread_count
 from glassboost.grow.backend import Held, Processor
 from glassboost.grow.builder import RULES_VERSION, BuiltRound, ForcedTrees, Refit, RoundInputs
 from glassboost.grow.gain_scale import GainScale
-from glassboost.grow.hist import HistBuilder
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Task, make_objective
-from glassboost.training.boosting import Boosting, MakeBuilder, TreeBoosting
+from glassboost.training.boosting import Boosting, TreeBoosting
+from glassboost.training.builders import Builders
 from glassboost.training.first_model import first_model
 from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row
 from glassboost.training.prediction import squeezed
@@ -75,7 +75,10 @@ class Trainer:
         self.state.processor()  # An absent device is refused before the slow steps.
         self._refuse_other_outputs()
         self.state.margin(dtrain)
-        self._boosting: Boosting = TreeBoosting(self.state, self._hist_builder(max_bin, cuts))
+        self._builders = Builders(
+            self.state, dtrain, max_bin, cuts, collective, rules_version, self._stopwatch
+        )
+        self._boosting = self._make_boosting()
         self._prepared_for = params
 
     @property
@@ -202,19 +205,8 @@ class Trainer:
 
     # The steps of a round
 
-    def _hist_builder(self, max_bin: int | None, cuts: Cuts | None) -> MakeBuilder:
-        dtrain, model, n_threads = self.dtrain, self.model, self.state.n_threads
-        binned: BinnedMatrix
-        with self._stopwatch.phase("cuts and bins"):
-            if cuts is None:
-                binned = dtrain.binned(max_bin, n_threads, self._collective, model.schema)
-            else:
-                binned = dtrain.binned_with(cuts, n_threads, model.schema)
-        collective, rules_version = self._collective, self._rules_version
-        return lambda processor, n_tree_outputs: HistBuilder(
-            binned, model.schema, n_tree_outputs, model.n_outputs,
-            processor, collective, rules_version,
-        )  # fmt: skip
+    def _make_boosting(self) -> Boosting:
+        return TreeBoosting(self.state, self._builders.make)
 
     def _follow_labels(self) -> None:
         """The matrix may have been given other labels or weights since the last round."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from glassboost.foundation import params as parameters
 from glassboost.foundation.errors import GlassboostError, did_you_mean, warn
-from glassboost.foundation.params import ALIASES, Params, RawParams
+from glassboost.foundation.params import ALIASES, LEARNER_PARAMETERS, Params, RawParams
 from glassboost.replaying.sources.protocol import Config, GivenParams
 from glassboost.replaying.sources.xgboost.dart import asks_for_drops
 
-# The parameters that shape a model but that glassboost's trainer lacks, each with its parser.
+# The parameters that shape a model but that a replay does not train by, each with its parser.
 _XGBOOST_ONLY: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("booster", "tree_method", "updater", "sample_type", "normalize_type"), str),
     **dict.fromkeys(("rate_drop", "skip_drop", "sketch_eps"), float),
@@ -137,5 +137,5 @@ def _parse(pairs: list[tuple[str, Any]]) -> GivenParams:
     named = _METHODS.get(own.pop("tree_method", None))
     if method := _METHOD_OF_UPDATER.get(own.pop("updater", "").split(",")[0], named):
         own["tree_method"] = method
-    skipped = _XGBOOST_ONLY.keys() | _IGNORED
+    skipped = {*_XGBOOST_ONLY, *_IGNORED, *LEARNER_PARAMETERS}
     return GivenParams(parameters.parse([pair for pair in pairs if pair[0] not in skipped]), own)

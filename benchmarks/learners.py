@@ -1,0 +1,49 @@
+"""Milliseconds to train each learner but `hist`, and the training loss, beside XGBoost's."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import xgboost as xgb
+
+import glassboost as gb
+from benchmarks.libraries import ETA
+from benchmarks.measure import THREADS, in_turns, print_header, print_row
+from benchmarks.workloads import dense_table
+
+
+@dataclass(frozen=True)
+class Work:
+    """start : the parameters of a model to go on from, whose training is not timed"""
+
+    X: object
+    y: np.ndarray
+    params: dict
+    rounds: int = 100
+    start: dict | None = None
+
+
+WORKS = {
+    "hist": lambda: Work(*dense_table(5000, 20), {}),
+}
+
+
+def train(library, work, params, start=None):
+    """The time includes making the matrix."""
+    data = library.DMatrix(work.X, work.y, enable_categorical=True, nthread=THREADS)
+    params = {"objective": "binary:logistic", "eta": ETA, "nthread": THREADS} | params
+    return library.train(params, data, work.rounds, xgb_model=start), data
+
+
+def main(*names):
+    print_header("Milliseconds", "glassboost", "XGBoost", "XGBoost / ours", "Loss over XGBoost's")
+    for name in names or WORKS:
+        work, jobs = WORKS[name](), {}
+        for library in (gb, xgb):
+            start = None if work.start is None else train(library, work, work.start)[0]
+            jobs[library] = partial(train, library, work, work.params, start)
+        jobs[gb]()  # Compiling is measured apart.
+        seconds, results = in_turns(jobs)
+        ours, theirs = (float(model.eval(data).split(":")[-1]) for model, data in results.values())
+        times = (1000 * each for each in seconds.values())
+        print_row(name, *times, seconds[xgb] / seconds[gb], f"{ours / theirs:.4f}")

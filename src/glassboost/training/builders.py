@@ -1,0 +1,43 @@
+"""The choice of a tree builder by `tree_method`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from glassboost.data.binned import BinnedMatrix
+from glassboost.data.cuts import Cuts
+from glassboost.data.dmatrix import DMatrix
+from glassboost.foundation.collective import Collective
+from glassboost.grow.backend import Processor
+from glassboost.grow.builder import TreeBuilder
+from glassboost.grow.hist import HistBuilder
+from glassboost.training.state import ModelState
+from glassboost.training.stopwatch import Stopwatch
+
+
+@dataclass(frozen=True, eq=False)
+class Builders:
+    """Makes the builders of one training. `Trainer` explains the fields."""
+
+    state: ModelState
+    dtrain: DMatrix
+    max_bin: int | None
+    cuts: Cuts | None
+    collective: Collective
+    rules_version: int
+    stopwatch: Stopwatch
+
+    def make(self, processor: Processor, n_tree_outputs: int) -> TreeBuilder:
+        """Return the builder of the present `tree_method`."""
+        model = self.state.model
+        return HistBuilder(
+            self._binned, model.schema, n_tree_outputs, model.n_outputs,
+            processor, self.collective, self.rules_version,
+        )  # fmt: skip
+
+    @cached_property
+    def _binned(self) -> BinnedMatrix:
+        schema, n_threads = self.state.model.schema, self.state.n_threads
+        with self.stopwatch.phase("cuts and bins"):
+            if self.cuts is None:
+                return self.dtrain.binned(self.max_bin, n_threads, self.collective, schema)
+            return self.dtrain.binned_with(self.cuts, n_threads, schema)
