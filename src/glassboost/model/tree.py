@@ -59,6 +59,19 @@ class Tree:
         parent[self.left[splits]] = parent[self.right[splits]] = splits
         return parent
 
+    @property
+    def compact_order(self) -> Longs:
+        """The ids that are not pruned, in an order in which siblings are side by side."""
+        splits = np.flatnonzero(self.left >= 0)
+        splits = splits[np.argsort(self.left[splits])]
+        return np.append(0, np.column_stack([self.left[splits], self.right[splits]]))
+
+    def compacted(self) -> "Tree":
+        """Close the gaps that pruning left among the ids, and put siblings side by side."""
+        if not self.pruned and ((self.right == self.left + 1) | (self.left < 0)).all():
+            return self
+        return self.with_nodes(self.compact_order)
+
     def with_nodes(self, order: Longs) -> "Tree":
         """Return the tree renumbered in `order`, which lists every node that is not pruned."""
         new_id = np.full(self.n_nodes + 1, -1, np.int32)  # The last entry keeps a leaf's -1.

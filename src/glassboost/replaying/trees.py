@@ -27,18 +27,8 @@ def replayable(model: Model, schema: Schema) -> Model:
                 f"Round {iteration} of the model does not have {n_parallel} tree(s) of one kind "
                 "for each output, as a replay needs. Check `num_parallel_tree` and `num_class`."
             )
-    trees = [_compacted(tree) for tree in model.trees]
+    trees = [tree.compacted() for tree in model.trees]
     return replace(model.copy(), trees=trees, schema=joint_schema(model, schema))
-
-
-def _compacted(tree: Tree) -> Tree:
-    """Close the gaps that pruning left among the ids, and put siblings side by side."""
-    splits = np.flatnonzero(tree.left >= 0)
-    if not tree.pruned and (tree.right[splits] == tree.left[splits] + 1).all():
-        return tree
-    splits = splits[np.argsort(tree.left[splits])]
-    old = np.concatenate([[0], np.column_stack([tree.left[splits], tree.right[splits]]).ravel()])
-    return tree.with_nodes(old)
 
 
 def trees_of(model: Model, iteration: int) -> list[Tree]:
