@@ -76,6 +76,7 @@ _SUBMODULES = (
     "config",
     "core",
     "dask",
+    "interpret",
     "plotting",
     "sklearn",
     "spark",

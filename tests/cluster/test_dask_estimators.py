@@ -74,6 +74,19 @@ def test_a_classifier_finds_the_classes_of_all_partitions(client, spread, name):
     assert pickle.loads(pickle.dumps(estimator)).classes_.tolist() == ["down", "late", "up"]
 
 
+def test_a_categorical_type_needs_no_flag(client, spread):
+    X, y = frame()
+    X = X.drop(columns="town")
+    expected = gb.XGBRegressor(**SETTINGS).fit(X, y).get_booster()
+    rows, settings = (spread(X), spread(pd.Series(y))), {"n_estimators": 3, "max_depth": 3}
+
+    estimator = fitted(client, "XGBRegressor", *rows, settings=settings)
+    trained = gb.dask.train(client, {"max_depth": 3}, gb.dask.DaskDMatrix(client, *rows), 3)
+
+    assert_same_model(estimator.get_booster(), expected)
+    assert_same_model(trained["booster"], expected)
+
+
 @pytest.mark.parametrize("name", ["XGBRegressor", "XGBRFRegressor"])
 def test_a_regressor_scores_its_evaluation_sets_exactly(client, spread, name):
     (X, y), held_out = table(), table(1)

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+import glassboost as gb
 from glassboost.data.adapters import read_table
 from glassboost.data.categories import recode
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
@@ -60,7 +61,41 @@ def test_codes_follow_the_sorted_names_however_the_container_numbers_them(contai
     assert matrix.schema == Schema(1, ("town",), ("c",), {0: ("Oslo", "Zürich", "東京")})
     assert_array_equal(cells(matrix)[:, 0], [2, 1, np.nan, 0, 2])
     with pytest.raises(GlassboostError, match="enable_categorical"):
-        DMatrix(container())
+        DMatrix(container(), enable_categorical=False)
+
+
+@pytest.mark.parametrize("kind", [DMatrix, QuantileDMatrix])
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_text_needs_the_flag_and_a_categorical_type_does_not(name, kind):
+    if name.endswith(("text", "objects", "batches")):
+        with pytest.raises(GlassboostError, match="enable_categorical=True"):
+            kind(CONTAINERS[name]())
+    else:
+        matrix, flagged = kind(CONTAINERS[name]()), matrix_of(CONTAINERS[name]())
+        assert matrix.schema == flagged.schema
+        assert_array_equal(cells(matrix), cells(flagged))
+
+
+def test_text_beside_a_polars_categorical_still_needs_the_flag():
+    with pytest.raises(GlassboostError, match="Column 'note'"):
+        DMatrix(polars_categorical().with_columns(note=pl.lit("x")))
+
+
+def test_batches_and_estimators_take_a_categorical_type_without_the_flag(tmp_path):
+    table, y = frame(TOWNS * 8, DECLARED), np.arange(40) % 5
+    expected = gb.XGBRegressor(n_estimators=2, enable_categorical=True).fit(table, y)
+    batches = [{"data": table[at : at + 20], "label": y[at : at + 20]} for at in (0, 20)]
+
+    fitted = gb.XGBRegressor(n_estimators=2).fit(table, y, eval_set=[(table[:9], y[:9])])
+
+    assert_array_equal(fitted.predict(table), expected.predict(table))
+    for matrix in (DMatrix(Batches(batches)), gb.ExtMemQuantileDMatrix(Batches(batches))):
+        assert_array_equal(gb.train({}, matrix, 2).inplace_predict(table), expected.predict(table))
+    with pytest.raises(GlassboostError, match="enable_categorical is False"):
+        gb.XGBRegressor(enable_categorical=False).fit(table, y)
+    gb.XGBRegressor(n_estimators=1).fit(y[:, None], y).save_model(tmp_path / "numeric.json")
+    fitted.load_model(tmp_path / "numeric.json")
+    assert fitted.enable_categorical is None
 
 
 def test_declared_names_count_even_if_they_do_not_occur():

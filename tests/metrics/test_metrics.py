@@ -55,8 +55,12 @@ def score(name, prediction, meta, **params):
     return make_metric(name, Params(**params))(column(prediction), Task(meta))
 
 
+# In test_significance.py and objectives/test_distributions.py.
+ELSEWHERE = {"ams", "expectile", "normal-nloglik"}
+
+
 def test_every_metric_has_a_case():
-    assert {case.values[1].partition("@")[0] for case in CASES} >= set(METRICS)
+    assert {case.values[1].partition("@")[0] for case in CASES} >= set(METRICS) - ELSEWHERE
 
 
 @pytest.mark.parametrize("tied", [False, True])
@@ -159,7 +163,8 @@ def test_only_a_whole_built_in_name_has_a_direction():
     ("name", "prediction", "label", "message"),
     [
         ("loglos", [0], [0], "Did you mean 'logloss'"),
-        ("ams@0.15", [0], [0], "'ams' is not implemented"),
+        ("ams", [0], [0], "share of rows"),
+        ("ams@2", [0], [0], "share of rows"),
         ("rmse@2", [0], [0], "takes no argument"),
         ("error@half", [0], [0], "needs a number"),
         ("ndcg@0", [0], [0], "whole number of 1 or more"),

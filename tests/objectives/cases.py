@@ -55,6 +55,10 @@ REVISED = [
     for s in SETTINGS
     if s["objective"] in REVISED_FORMULAS
 ]
+SEVERAL_OF_ONE_LABEL = [
+    {"objective": "reg:expectileerror", "expectile_alpha": (0.1, 0.5, 0.75)},
+    {"objective": "reg:normal"},
+]
 NEWER = {"objective": "reg:squaredlog1perror", "targets": 2}
 
 

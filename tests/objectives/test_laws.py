@@ -15,6 +15,7 @@ from tests.objectives.cases import (
     REVISED,
     SAMPLED_PAIRS,
     SETTINGS,
+    SEVERAL_OF_ONE_LABEL,
     column,
     name_of,
     objective_of,
@@ -26,7 +27,7 @@ from tests.objectives.cases import (
 from tests.objectives.digest import digests
 from tests.workers import on_workers
 
-ALL_SETTINGS = [*SETTINGS, NEWER, SAMPLED_PAIRS, *REVISED]
+ALL_SETTINGS = [*SETTINGS, NEWER, SAMPLED_PAIRS, *REVISED, *SEVERAL_OF_ONE_LABEL]
 UNNORMALISED = {"lambdarank_normalization": False, "lambdarank_score_normalization": False}
 # XGBoost's hessian over the true second derivative. None where it is a stand-in.
 HESSIAN_FACTOR = {

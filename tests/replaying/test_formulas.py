@@ -212,8 +212,6 @@ def test_residuals_that_are_all_zero_leave_the_model_as_it_is(case):
     ("params", "message"),
     [
         ({"formulas": "3.1"}, "from '3.2' to '3.5'"),
-        ({"objective": "reg:expectileerror"}, "nearest is 'reg:quantileerror'"),
-        ({"expectile_alpha": 0.5}, "nearest is `quantile_alpha`"),
     ],
 )
 def test_what_later_releases_added_is_refused_by_name(params, message):

@@ -70,6 +70,7 @@ def test_whole_weights_equal_repeated_rows_to_float32_precision():
 @pytest.mark.parametrize("name", [*NAMES, "XGBModel"])
 def test_parameters_defaults_and_methods_are_xgboosts(name):
     ours, theirs = in_both(lambda library: getattr(library, name)(huber_slope=2))
+    theirs.enable_categorical = None  # Ours lies between the defaults of 3.2 and 3.3.
     assert repr(sorted(ours.get_params().items())) == repr(sorted(theirs.get_params().items()))
     assert ours.get_xgb_params() == theirs.get_xgb_params()
     for member in dir(type(theirs)):

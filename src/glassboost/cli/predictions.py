@@ -73,10 +73,13 @@ def _named(codes: Array, classes: tuple[Any, ...]) -> pa.Array:
 
 
 def _output_names(n_outputs: int, objective: dict[str, Any], layout: Layout) -> list[str]:
-    stored = objective.get("quantile_loss_param", {}).get("quantile_alpha", "")
-    alphas = re.findall(r"[.\d][-+.\deE]*", stored)
-    if len(alphas) == n_outputs:
-        return [f"q{float(alpha):g}" for alpha in alphas]
+    for kind in ("quantile", "expectile"):
+        stored = objective.get(f"{kind}_loss_param", {}).get(f"{kind}_alpha", "")
+        alphas = re.findall(r"[.\d][-+.\deE]*", stored)
+        if len(alphas) == n_outputs:
+            return [f"{kind[0]}{float(alpha):g}" for alpha in alphas]
+    if objective["name"] == "reg:normal" and n_outputs == 2:
+        return ["mean", "log_variance"]
     if len(layout.labels) == n_outputs:
         return list(layout.labels)
     return [str(output) for output in range(n_outputs)]

@@ -51,6 +51,8 @@ def _infer(table: ParsedFile, settings: dict[str, Any], repeats: Array | None) -
         return "rank:ndcg" if is_graded else "rank:pairwise", "the rows have query ids"
     if "quantile_alpha" in settings:
         return "reg:quantileerror", "quantile_alpha is set"
+    if "expectile_alpha" in settings:
+        return "reg:expectileerror", "expectile_alpha is set"
     if len(classes) > 50 and len(classes) * _FEWEST_ROWS_A_CLASS > n_rows:
         raise GlassboostError(
             f"The label {subject} has {len(classes):,} different texts in {n_rows:,} rows, "

@@ -32,7 +32,7 @@ class MatrixOptions:
     feature_names: Any = None
     feature_types: Any = None
     feature_weights: Any = None
-    enable_categorical: bool = False
+    enable_categorical: bool | None = None
     max_bin: int | None = None
     cuts: tuple[Any, Any] | None = None
 

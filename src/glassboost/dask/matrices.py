@@ -61,7 +61,7 @@ class DaskDMatrix:
         label_lower_bound: Any = None,
         label_upper_bound: Any = None,
         feature_weights: Any = None,
-        enable_categorical: bool = False,
+        enable_categorical: bool | None = None,
         data_split_mode: int = DataSplitMode.ROW,
         cuts: tuple[Any, Any] | None = None,
     ) -> None:

@@ -43,7 +43,7 @@ class DMatrix(MatrixInfo):
     data : an array, a list of rows, a pandas, Polars or Arrow table, a SciPy sparse matrix,
         a `DataIter`, a file from `save_binary`, or "path?format=libsvm" or "path?format=csv"
     missing : a value that counts as missing, as NaN always does
-    enable_categorical : take a table's categorical and text columns as categories
+    enable_categorical : None takes columns of a categorical type, True text too, False neither
     cuts : (indptr, values) in the layout of `get_quantile_cut`, to use in place of our own
     """
 
@@ -74,7 +74,7 @@ class DMatrix(MatrixInfo):
         label_lower_bound: Any = None,
         label_upper_bound: Any = None,
         feature_weights: Any = None,
-        enable_categorical: bool = False,
+        enable_categorical: bool | None = None,
         data_split_mode: int = DataSplitMode.ROW,
         cuts: tuple[Any, Any] | None = None,
     ) -> None:
@@ -113,7 +113,12 @@ class DMatrix(MatrixInfo):
         return matrix
 
     def _read(
-        self, data: Any, missing: float | None, enable_categorical: bool, names: Any, types: Any
+        self,
+        data: Any,
+        missing: float | None,
+        enable_categorical: bool | None,
+        names: Any,
+        types: Any,
     ) -> None:
         max_bin = self.max_bin or sketch.DEFAULT_MAX_BIN
         if isinstance(data, DataIter):
@@ -393,7 +398,7 @@ class QuantileDMatrix(DMatrix):
         label_lower_bound: Any = None,
         label_upper_bound: Any = None,
         feature_weights: Any = None,
-        enable_categorical: bool = False,
+        enable_categorical: bool | None = None,
         max_quantile_batches: int | None = None,
         data_split_mode: int = DataSplitMode.ROW,
         cuts: tuple[Any, Any] | None = None,

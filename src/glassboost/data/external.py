@@ -29,7 +29,7 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
         nthread: int | None = None,
         max_bin: int | None = None,
         ref: DMatrix | None = None,
-        enable_categorical: bool = False,
+        enable_categorical: bool | None = None,
         max_quantile_batches: int | None = None,
         cache_host_ratio: float | None = None,
         cuts: tuple[Any, Any] | None = None,

@@ -76,7 +76,7 @@ class Batches:
         self,
         iterator: DataIter,
         missing: float | None,
-        enable_categorical: bool,
+        enable_categorical: bool | None,
         max_bin: int,
         n_threads: int,
     ) -> None:

@@ -2,7 +2,7 @@
 
 from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.foundation.params import Params
-from glassboost.metrics import curves, pointwise, ranking, survival
+from glassboost.metrics import curves, distributions, pointwise, ranking, significance, survival
 from glassboost.metrics.base import Metric
 
 __all__ = ["METRICS", "Metric", "is_maximized", "make_metric"]
@@ -14,6 +14,8 @@ _KINDS: tuple[type[Metric], ...] = (
     pointwise.MeanAbsolutePercentageError,
     pointwise.MeanPseudoHuberError,
     pointwise.Pinball,
+    distributions.Expectile,
+    distributions.NormalLikelihood,
     pointwise.LogLoss,
     pointwise.Error,
     pointwise.MulticlassLogLoss,
@@ -27,6 +29,7 @@ _KINDS: tuple[type[Metric], ...] = (
     survival.IntervalAccuracy,
     curves.RocArea,
     curves.PrecisionRecallArea,
+    significance.MedianSignificance,
     ranking.NDCG,
     ranking.MeanAveragePrecision,
     ranking.Precision,
@@ -37,8 +40,6 @@ METRICS = {kind.family: kind for kind in _KINDS}
 def make_metric(name: str, params: Params) -> Metric:
     """Return the built-in metric called `name`, such as "auc", "error@0.7" or "ndcg@5-"."""
     family, argument = _parse(name)
-    if family == "ams":
-        raise GlassboostError("The metric 'ams' is not implemented. Pass it as a custom_metric.")
     if family not in METRICS:
         hint = did_you_mean(family, METRICS) or f" Choose from {', '.join(METRICS)}."
         raise GlassboostError(f"Unknown metric {name!r}.{hint}")

@@ -1,6 +1,7 @@
 """Metrics that are a weighted mean over cells. Terms are float32, as in XGBoost."""
 
 import math
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -217,21 +218,34 @@ def _power_term(margin: Any, exponent: Any) -> Any:
     return scalar_exp32(exponent * margin) / exponent if exponent else margin
 
 
-class Pinball(CellMean):
-    family = "quantile"
+class LevelMean(CellMean):
+    """A mean over outputs that each estimate the label at a level, which the formula is given."""
+
+    @abstractmethod
+    def _levels(self) -> Floats: ...
 
     def _labels(self, task: Task) -> Floats:
-        return task.remember(("pinball", self.params.quantile_alpha), self._by_cell, task)[0]
+        return self._by_cell(task)[0]
 
     def _constants(self, task: Task) -> Floats:
-        return task.remember(("pinball", self.params.quantile_alpha), self._by_cell, task)[1]
+        return self._by_cell(task)[1]
 
     def _by_cell(self, task: Task) -> tuple[Floats, Floats]:
-        levels = quantile_levels(self.params, self.name)
+        levels = self._levels()
+        return task.remember(("levels", levels.tobytes()), self._repeated, levels, task)
+
+    def _repeated(self, levels: Floats, task: Task) -> tuple[Floats, Floats]:
         if len(levels) > 1:
             task.require_one_label(self.name)
         label = np.repeat(task.label, len(levels), axis=1)
         return label, np.tile(levels, task.label.size)
+
+
+class Pinball(LevelMean):
+    family = "quantile"
+
+    def _levels(self) -> Floats:
+        return quantile_levels(self.params, self.name)
 
     @staticmethod
     @metric_formula

@@ -31,6 +31,11 @@ _REQUIRED_SETTINGS: dict[str, tuple[str, dict[str, float]]] = {
     "multi:softmax": ("softmax_multiclass_param", {"num_class": 0}),
     "multi:softprob": ("softmax_multiclass_param", {"num_class": 0}),
 }
+# The objectives with one output for each level, and where they keep the levels.
+_LEVELS = {
+    "reg:quantileerror": ("quantile_loss_param", "quantile_alpha"),
+    "reg:expectileerror": ("expectile_loss_param", "expectile_alpha"),
+}
 _LEAF = {
     "left_children": -1,
     "right_children": -1,
@@ -55,8 +60,10 @@ def read_dump(dump: list[Any], supplied: Mapping[str, Any]) -> Model:
     if objective["name"].startswith("multi:") and num_class < 2:
         raise GlassboostError(f"a dump of {objective['name']} needs num_class to be supplied")
     n_targets = given.count("num_target", MAX_OUTPUTS, default=1)
-    if objective["name"] == "reg:quantileerror":
-        n_targets = len(_quantile_levels(given))
+    if objective["name"] in _LEVELS:
+        n_targets = len(_levels(given, objective["name"]))
+    elif objective["name"] == "reg:normal":
+        n_targets = 2
     n_outputs = max(num_class, n_targets, 1)
     if len(trees) % (n_parallel * n_outputs):
         raise GlassboostError(f"its {len(trees)} trees do not make whole rounds of these outputs")
@@ -99,17 +106,18 @@ def _tree_weights(given: Fields, n_trees: int) -> Floats:
     )
 
 
-def _quantile_levels(given: Fields) -> tuple[float, ...]:
-    if "quantile_alpha" not in given:
-        raise GlassboostError("a dump of reg:quantileerror needs quantile_alpha to be supplied")
-    return tuple(parse({"quantile_alpha": given.get("quantile_alpha")})["quantile_alpha"])
+def _levels(given: Fields, objective: str) -> tuple[float, ...]:
+    _, parameter = _LEVELS[objective]
+    if parameter not in given:
+        raise GlassboostError(f"a dump of {objective} needs {parameter} to be supplied")
+    return tuple(parse({parameter: given.get(parameter)})[parameter])
 
 
 def _objective(given: Fields) -> dict[str, Any]:
     name = given.get("objective", str, _DEFAULTS["objective"])
-    if name == "reg:quantileerror":
-        levels = str(list(_quantile_levels(given)))
-        return {"name": name, "quantile_loss_param": {"quantile_alpha": levels}}
+    if name in _LEVELS:
+        section, parameter = _LEVELS[name]
+        return {"name": name, section: {parameter: str(list(_levels(given, name)))}}
     if name not in _REQUIRED_SETTINGS:
         return {"name": name}
     block, defaults = _REQUIRED_SETTINGS[name]

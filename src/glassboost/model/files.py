@@ -35,9 +35,9 @@ def loads(data: bytes | bytearray | memoryview, supplied: Mapping[str, Any] | No
     """Read a model of XGBoost 1.0 to 3.5, or a JSON dump. The content tells the format.
 
     supplied : what the file may lack. A dump takes `objective`, `base_score`, `num_class`,
-        `num_target`, `quantile_alpha`, `num_parallel_tree`, `num_feature`, `feature_names`,
-        `feature_types`, and `weight_drop` if `booster` is "dart". What a file does hold prevails,
-        and other keys are ignored, so a run's parameters can be passed as they are.
+        `num_target`, `quantile_alpha`, `expectile_alpha`, `num_parallel_tree`, `num_feature`,
+        `feature_names`, `feature_types`, and `weight_drop` if `booster` is "dart". What a file does
+        hold prevails, and other keys are ignored, so a run's parameters can be passed as they are.
     """
     return _read(bytes(data), supplied or {}, "the model")
 

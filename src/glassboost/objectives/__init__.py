@@ -8,8 +8,10 @@ from glassboost.objectives.base import Objective
 from glassboost.objectives.binary import Hinge, Logistic, LogisticRegression, LogitRaw
 from glassboost.objectives.block import ALIASES, params_of_block
 from glassboost.objectives.cox import Cox
+from glassboost.objectives.expectile import ExpectileError
 from glassboost.objectives.log_linear import Gamma, Poisson, Tweedie
 from glassboost.objectives.multiclass import Softmax, Softprob
+from glassboost.objectives.normal import Normal
 from glassboost.objectives.quantile import AbsoluteError, QuantileError
 from glassboost.objectives.ranking import RankMAP, RankNDCG, RankPairwise
 from glassboost.objectives.regression import (
@@ -29,6 +31,8 @@ _KINDS: tuple[type[Objective], ...] = (
     PseudoHuber,
     AbsoluteError,
     QuantileError,
+    ExpectileError,
+    Normal,
     Logistic,
     LogisticRegression,
     LogitRaw,
@@ -46,17 +50,11 @@ _KINDS: tuple[type[Objective], ...] = (
 )
 OBJECTIVES = {kind.name: kind for kind in _KINDS}
 _REVISED = {kind.name: kind for kind in revised.KINDS}
-_LACKING = {
-    "reg:expectileerror": "The nearest is 'reg:quantileerror'.",
-    "reg:normal": "The nearest is 'reg:squarederror', which gives the mean alone.",
-}
 
 
 def make_objective(params: Params) -> Objective:
     """Return the objective that `params.objective` names."""
     name = ALIASES.get(params.objective, params.objective)
-    if name in _LACKING:
-        raise GlassboostError(f"XGBoost's objective {name!r} is not supported. {_LACKING[name]}")
     if name not in OBJECTIVES:
         hint = did_you_mean(name, OBJECTIVES) or f" Choose from {', '.join(OBJECTIVES)}."
         raise GlassboostError(f"Unknown objective {name!r}.{hint}")

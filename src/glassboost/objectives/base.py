@@ -87,6 +87,10 @@ class Objective(ABC):
         """Return what metrics see, as a new array (rows, K)."""
         return self.transform(margin, n_threads)
 
+    def label_estimates(self, prediction: Floats) -> Floats:
+        """Return the leading columns of a `metric_input` that can be compared with a label."""
+        return prediction
+
     def refit_leaves(
         self, margin: Floats, task: Task, output: int, position: Ints, fitted: Bools, n_nodes: int
     ) -> Floats:

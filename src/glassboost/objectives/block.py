@@ -44,6 +44,7 @@ _SECTIONS: dict[str, dict[str, _Spelling]] = {
     "tweedie_regression_param": {"tweedie_variance_power": _REAL},
     "pseudo_huber_param": {"huber_slope": _REAL},
     "quantile_loss_param": {"quantile_alpha": _REALS},
+    "expectile_loss_param": {"expectile_alpha": _REALS},
     "aft_loss_param": {"aft_loss_distribution": _WORD, "aft_loss_distribution_scale": _REAL},
     "lambdarank_param": {
         "lambdarank_bias_norm": _REAL,

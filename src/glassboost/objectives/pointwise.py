@@ -94,21 +94,25 @@ class Pointwise(Objective):
         task.require_labels(allowed, self.name, self.label_domain)
 
     def _warn_of_useless_labels(self, task: Task) -> None:
-        label = task.label if task.weight is None else task.label[task.weight > 0]
-        lowest = task.collective.allreduce(label.min(axis=0, initial=np.inf), "min")
-        highest = task.collective.allreduce(label.max(axis=0, initial=-np.inf), "max")
-        constant = np.flatnonzero(lowest == highest)
-        if len(constant):
-            where = f" in column {constant[0]}" if len(lowest) > 1 else ""
-            n_others = len(constant) - 1
-            others = f" {n_others} more columns are constant." if n_others else ""
-            value = lowest[constant[0]]
-            rounded = " in float32, which holds about 7 digits" if abs(value) >= 2**24 else ""
-            warn(
-                self.constant_label_code,
-                f"Every label{where} is {value:g}{rounded}, so the model can only learn to "
-                f"predict that value.{others}",
-            )
+        warn_of_constant_labels(task, self.constant_label_code)
+
+
+def warn_of_constant_labels(task: Task, code: str) -> None:
+    label = task.label if task.weight is None else task.label[task.weight > 0]
+    lowest = task.collective.allreduce(label.min(axis=0, initial=np.inf), "min")
+    highest = task.collective.allreduce(label.max(axis=0, initial=-np.inf), "max")
+    constant = np.flatnonzero(lowest == highest)
+    if len(constant):
+        where = f" in column {constant[0]}" if len(lowest) > 1 else ""
+        n_others = len(constant) - 1
+        others = f" {n_others} more columns are constant." if n_others else ""
+        value = lowest[constant[0]]
+        rounded = " in float32, which holds about 7 digits" if abs(value) >= 2**24 else ""
+        warn(
+            code,
+            f"Every label{where} is {value:g}{rounded}, so the model can only learn to "
+            f"predict that value.{others}",
+        )
 
 
 def _columns(task: Task, positive_factor: float) -> list[tuple[Floats, Floats | None]]:

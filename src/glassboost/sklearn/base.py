@@ -28,7 +28,14 @@ Rows = dict[str, Any]
 
 _DEFAULT_ROUNDS = 100
 # Changing one of these on a fitted model would make its predictions wrong.
-_FIXED_BY_FIT = ("objective", "formulas", "base_score", "num_class", "quantile_alpha")
+_FIXED_BY_FIT = (
+    "objective",
+    "formulas",
+    "base_score",
+    "num_class",
+    "quantile_alpha",
+    "expectile_alpha",
+)
 
 
 class _Annotator(TrainingCallback):
@@ -316,7 +323,8 @@ class XGBModel(Parameterized):
         self.objective, self.booster = booster.model.objective["name"], "gbtree"
         self.base_score = booster.model.base_score.tolist()
         self.feature_types = booster.feature_types
-        self.enable_categorical = "c" in (booster.feature_types or ())
+        if "c" in (booster.feature_types or ()):
+            self.enable_categorical = True
         self._adopt_booster()
 
     def _kind(self) -> str | None:

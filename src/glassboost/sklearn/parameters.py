@@ -50,7 +50,7 @@ class Declared:
     importance_type: str | None = None
     device: str | None = None
     validate_parameters: bool | None = None
-    enable_categorical: bool = False
+    enable_categorical: bool | None = None
     feature_types: Sequence[str] | None = None
     feature_weights: Any = None
     max_cat_to_onehot: int | None = None

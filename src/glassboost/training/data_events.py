@@ -112,8 +112,9 @@ def announce_outcome(
         fit = outputs, label, task.weight
         is_finite = not task.anywhere(not np.isfinite(outputs).all())
         if dispatcher.wants("calibration") and is_finite and not is_interval:
+            estimates = objective.label_estimates(outputs)
             found["calibration"] = outcome.calibration(
-                *fit, objective.params.num_class > 1, n_threads, collective
+                estimates, *fit[1:], objective.params.num_class > 1, n_threads, collective
             )
         if dispatcher.wants("worst_rows") and has_loss:
             # An evaluation set may have labels that only a custom metric understands.

@@ -9,7 +9,7 @@ from glassboost.analysis.diff.wording import in_each, paragraph
 from glassboost.analysis.view import RunView
 
 # The parameters that decide how a given base_score is converted to a margin.
-_LINK_PARAMETERS = ("objective", "num_class", "quantile_alpha")
+_LINK_PARAMETERS = ("objective", "num_class", "quantile_alpha", "expectile_alpha")
 
 
 def compare_intercepts(a: RunView, b: RunView) -> Divergence | None:

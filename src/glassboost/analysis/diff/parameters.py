@@ -12,12 +12,15 @@ _OBJECTIVE_PARAMETERS = {
     "huber_slope": ("reg:pseudohuber",),
     "tweedie_variance_power": ("reg:tweedie",),
     "quantile_alpha": ("reg:quantile",),
+    "expectile_alpha": ("reg:expectile",),
     "aft_loss_distribution": ("survival:aft",),
     "aft_loss_distribution_scale": ("survival:aft",),
     "lambdarank_pair_method": ("rank:",),
     "lambdarank_num_pair_per_sample": ("rank:",),
     "lambdarank_normalization": ("rank:",),
     "lambdarank_score_normalization": ("rank:",),
+    "lambdarank_unbiased": ("rank:",),
+    "lambdarank_bias_norm": ("rank:",),
     "ndcg_exp_gain": ("rank:ndcg",),
 }
 LOSS = ("objective", "num_class", *_OBJECTIVE_PARAMETERS)

@@ -23,7 +23,10 @@ Symptom = tuple[str, dict[str, Any]]
 
 _LOG_LOSSES = (*BINARY_LOG_LOSS, *MULTICLASS)
 # These objectives predict a mean, so one extreme label can dominate their loss.
-_MEAN_OBJECTIVES = ("reg:squarederror", "count:poisson", "reg:gamma", "reg:tweedie")
+_MEAN_OBJECTIVES = (
+    *("reg:squarederror", "count:poisson", "reg:gamma", "reg:tweedie"),
+    *("reg:expectileerror", "reg:normal"),
+)
 # For each metric that measures the loss: mean loss = factor * metric ** power.
 _LOSS_METRICS = {"logloss": (1.0, 1), "mlogloss": (1.0, 1), "rmse": (0.5, 2)}
 # Two limits on the probability that the model gives to a row's own label. Below the first, the row

@@ -21,7 +21,7 @@ def read_table(
     data: Any,
     missing: float | None = None,
     *,
-    enable_categorical: bool = False,
+    enable_categorical: bool | None = None,
     feature_names: Any = None,
     feature_types: Any = None,
     n_threads: int = 1,

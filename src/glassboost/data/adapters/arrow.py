@@ -1,5 +1,6 @@
 """Arrow tables, and whatever offers Arrow's stream interface."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,16 @@ from glassboost.data.adapters.base import Converted, Options
 from glassboost.data.adapters.columns import (
     Column,
     categorical_column,
+    check_category_allowed,
+    check_text_allowed,
     read_columns,
-    require_categorical,
 )
 from glassboost.data.categories import share_codes
 from glassboost.foundation.errors import GlassboostError
 
 
-def read_arrow(data: Any, options: Options) -> Converted:
+def read_arrow(data: Any, options: Options, text_categories: Container[str] = ()) -> Converted:
+    """text_categories : the text columns that had a categorical type in the user's table"""
     import pyarrow as pa
 
     try:
@@ -23,7 +26,11 @@ def read_arrow(data: Any, options: Options) -> Converted:
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise GlassboostError(f"Cannot read a {type(data).__name__} as a table: {error}") from error
     names = table.column_names
-    columns = [arrow_column(name, table.column(at), options) for at, name in enumerate(names)]
+    allowing = options._replace(enable_categorical=True)
+    columns = [
+        arrow_column(name, table.column(at), allowing if name in text_categories else options)
+        for at, name in enumerate(names)
+    ]
     return read_columns(names, columns, table.num_rows, options)
 
 
@@ -32,11 +39,11 @@ def arrow_column(name: str, array: Any, options: Options) -> Column:
 
     kind, types = array.type, pa.types
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
-        require_categorical(name, kind, options)
+        check_text_allowed(name, kind, options)
         column = _dictionary_column(name, array.cast(pa.large_string()).dictionary_encode())
         return column._replace(declared=None)  # That order is the rows', and means nothing.
     if types.is_dictionary(kind):
-        require_categorical(name, "category", options)
+        check_category_allowed(name, options)
         return _dictionary_column(name, array)
     if types.is_null(kind) or types.is_decimal(kind) or types.is_float16(kind):
         array = array.cast(pa.float64())

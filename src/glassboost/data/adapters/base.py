@@ -13,7 +13,7 @@ from glassboost.foundation.errors import GlassboostError
 
 class Options(NamedTuple):
     missing: float
-    enable_categorical: bool
+    enable_categorical: bool | None
     feature_names: Any
     n_threads: int
 

@@ -52,7 +52,16 @@ def categorical_column(name: str, declared: Sequence[Any], codes: Array, dtype: 
     return Column(canonical.take(codes), None, names, in_own_order, integer_type)
 
 
-def require_categorical(name: str, dtype: Any, options: Options) -> None:
+def check_category_allowed(name: str, options: Options) -> None:
+    if options.enable_categorical is not None and not options.enable_categorical:
+        raise GlassboostError(
+            f"Column {name!r} has type category, but enable_categorical is False. Pass "
+            "enable_categorical=True to use it as a category, or turn it into numbers."
+        )
+
+
+def check_text_allowed(name: str, dtype: Any, options: Options) -> None:
+    """Text may be a category, but also an id or a number that was read wrongly."""
     if not options.enable_categorical:
         raise GlassboostError(
             f"Column {name!r} has type {dtype}. Pass enable_categorical=True to use it as a "

@@ -10,9 +10,9 @@ from glassboost.data.adapters.columns import (
     TYPE_OF_KIND,
     Column,
     categorical_column,
+    check_category_allowed,
     note_blanks,
     read_columns,
-    require_categorical,
 )
 from glassboost.data.adapters.dense import read_numbers
 from glassboost.data.schema import Schema
@@ -49,7 +49,7 @@ def _pandas_column(name: str, series: Any, options: Options) -> Column:
     if _is_plain_number(series.dtype):
         return Column(series.to_numpy())
     if isinstance(series.dtype, pd.CategoricalDtype):
-        require_categorical(name, "category", options)
+        check_category_allowed(name, options)
         declared = series.array.categories
         dtype = getattr(declared.dtype, "numpy_dtype", declared.dtype)  # Nullable, or Arrow's.
         return categorical_column(name, declared.tolist(), series.array.codes, dtype)
@@ -74,7 +74,7 @@ def read_polars(data: Any, options: Options) -> Converted:
     for name, dtype in frame.schema.items():
         if dtype == pl.Categorical:
             # Unlike an Enum it declares no names: its pool is shared with unrelated columns.
-            require_categorical(name, "category", options)
+            check_category_allowed(name, options)
             casts[name] = pl.String
         elif dtype == pl.Object:
             raise unsupported_type(name, dtype)
@@ -84,4 +84,5 @@ def read_polars(data: Any, options: Options) -> Converted:
         frame = pl.DataFrame(
             [column.cast(casts.get(column.name, column.dtype)) for column in frame]
         )
-    return read_arrow(frame.to_arrow(), options)
+    text_categories = {name for name, dtype in casts.items() if dtype == pl.String}
+    return read_arrow(frame.to_arrow(), options, text_categories)
