@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
     from glassboost.data.external import ExtMemQuantileDMatrix
     from glassboost.data.iterator import DataIter
+    from glassboost.ecosystem.patch import patch_xgboost
     from glassboost.events import Event, Observer, debug_logging_callback
     from glassboost.exports import export
     from glassboost.observers.breakpoints import Breakpoint
@@ -49,6 +50,7 @@ _HOMES = {
     "data.dmatrix": ("DMatrix", "QuantileDMatrix"),
     "data.external": ("ExtMemQuantileDMatrix",),
     "data.iterator": ("DataIter",),
+    "ecosystem.patch": ("patch_xgboost",),
     "events": ("Event", "Observer", "debug_logging_callback"),
     "exports": ("export",),
     "observers.breakpoints": ("Breakpoint",),
@@ -116,6 +118,7 @@ __all__ = [
     "export",
     "get_config",
     "open_trace",
+    "patch_xgboost",
     "plot_importance",
     "plot_tree",
     "replay",

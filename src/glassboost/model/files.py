@@ -52,6 +52,22 @@ def load(path: str | os.PathLike[str], supplied: Mapping[str, Any] | None = None
     return _read(data, supplied or {}, source)
 
 
+def split_snapshot(data: bytes | bytearray) -> tuple[bytes, str]:
+    """Return the model file and the configuration that XGBoost's pickles hold in one document."""
+    data = bytes(data)
+    try:
+        is_binary = ubjson.looks_like_ubjson(data)
+        document = ubjson.decode(data) if is_binary else _parse_json(data)
+        model, config = document["Model"], document["Config"]
+    except (GlassboostError, KeyError, TypeError):
+        raise GlassboostError(
+            "Cannot read this pickle of XGBoost's. Load it in the XGBoost that wrote it, and call "
+            "save_model('model.json')."
+        ) from None
+    encoded = ubjson.encode(model) if is_binary else json.dumps(model).encode()
+    return encoded, json_text.encode(config).decode()
+
+
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write JSON to a name that ends in ".json", and UBJSON to any other, all or nothing."""
     data = dumps(model, "json" if Path(path).suffix.lower() == ".json" else "ubj")

@@ -10,6 +10,7 @@ from glassboost.sklearn.classifier import XGBClassifier
 from glassboost.sklearn.forests import XGBRFClassifier, XGBRFRegressor
 from glassboost.sklearn.ranker import XGBRanker
 from glassboost.sklearn.regressor import XGBRegressor
+from glassboost.training.loop import train
 
 __all__ = [
     "XGBClassifier",
@@ -18,4 +19,5 @@ __all__ = [
     "XGBRFRegressor",
     "XGBRanker",
     "XGBRegressor",
+    "train",
 ]

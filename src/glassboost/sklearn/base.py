@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -14,13 +15,12 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Array, Floats
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import NAMES
-from glassboost.sklearn import functions
+from glassboost.sklearn import functions, real_xgboost
 from glassboost.sklearn.parameters import Parameterized, lists_all_parameters
 from glassboost.training.arguments import WrongTypeError, require_count
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import EvalsLog, TrainingCallback, listed_callbacks
 from glassboost.training.evaluation import CustomMetric
-from glassboost.training.loop import train
 from glassboost.training.prediction import matrix_to_score
 
 # The arguments of one `DMatrix`.
@@ -65,7 +65,6 @@ class XGBModel(Parameterized):
 
     # How a metric function is applied to an evaluation set.
     _apply_metric = staticmethod(functions.on_rows)
-    _train: Any = staticmethod(train)
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -187,6 +186,10 @@ class XGBModel(Parameterized):
             del self.evals_result_
         self._adopt_booster()
         return self
+
+    def _train(self, *arguments: Any, **options: Any) -> Booster:
+        """MLflow logs a fit by replacing this package's `train`, so it is looked up each time."""
+        return sys.modules["glassboost.sklearn"].train(*arguments, **options)
 
     def _prepare(
         self, sets: list[Rows], earlier: Booster | None
@@ -326,6 +329,10 @@ class XGBModel(Parameterized):
         if "c" in (booster.feature_types or ()):
             self.enable_categorical = True
         self._adopt_booster()
+
+    def to_xgboost(self) -> Any:
+        """Return real XGBoost's estimator of this name, fitted, with a copy of the model."""
+        return real_xgboost.to_xgboost(self)
 
     def _kind(self) -> str | None:
         return self.__sklearn_tags__().estimator_type

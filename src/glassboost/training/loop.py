@@ -13,6 +13,7 @@ from glassboost.training.arguments import (
     require_function,
     require_matrix,
 )
+from glassboost.training.autologging import warn_if_autologging_misses_this_run
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList, EvalsLog
 from glassboost.training.evaluation import CustomMetric
@@ -51,6 +52,7 @@ def train(
     require_function(obj, "obj")
     require_function(custom_metric, "custom_metric")
     n_rounds, sets = require_count(num_boost_round, "num_boost_round"), checked_evals(evals)
+    warn_if_autologging_misses_this_run()
     watchers = CallbackList(callbacks)
     watchers.add_built_ins(verbose_eval, early_stopping_rounds, maximize)
     booster = Booster(params, [dtrain, *(data for data, _ in sets)], xgb_model)
