@@ -25,6 +25,7 @@ class Work:
 
 WORKS = {
     "hist": lambda: Work(*dense_table(5000, 20), {}),
+    "dart": lambda: Work(*dense_table(5000, 20), {"booster": "dart", "rate_drop": 0.1}),
 }
 
 

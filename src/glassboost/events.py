@@ -34,7 +34,7 @@ RUN_KEYWORDS = (
     "quantile_sketch",
     "intercept",
 )
-ROUND_START_KEYWORDS = ("prediction", "loss", "gradient", "hessian", "gradient_pair")
+ROUND_START_KEYWORDS = ("prediction", "loss", "gradient", "hessian", "gradient_pair", "dropout")
 TREE_KEYWORDS = (
     "sample",
     "columns",
@@ -52,6 +52,10 @@ KEYWORDS = (
 )
 
 GRADIENT_PAIR = np.dtype([("grad", "f4"), ("hess", "f4")])
+# A tree that dart drops in a round, or adds. `model_tree` counts over all of the model's rounds.
+DROPOUT = np.dtype(
+    [("model_tree", "i4"), ("is_dropped", "?"), ("old_weight", "f4"), ("weight", "f4")]
+)
 METRIC = np.dtype([("name", "O"), ("value", "f8")])
 
 # `categories` is a tuple of the names (or plain codes) that go right; empty for a numeric split.

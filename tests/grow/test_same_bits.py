@@ -29,6 +29,7 @@ UNSAMPLED = {
         "monotone_constraints": (1, 0, -1),
         "interaction_constraints": [[0, 2], [1, 4]],
     },
+    "dart": {**CLASSES, "booster": "dart", "rate_drop": 0.4, "sample_type": "weighted"},
     "quantile": {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.7]},
     "columns": {"colsample_bytree": 0.9, "colsample_bylevel": 0.8, "colsample_bynode": 0.7},
 }

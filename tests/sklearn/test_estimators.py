@@ -227,7 +227,7 @@ def test_misuse_gets_a_clear_error_and_leaves_a_fitted_estimator_as_it_was():
         (lambda: estimator.predict(X[:, :2]), "expecting 4 features"),
         (estimator.evals_result, "eval_set"),
         (lambda: gb.XGBRegressor(max_dept=2).fit(X, y), "Did you mean 'max_depth'"),
-        (lambda: gb.XGBRegressor(booster="dart").fit(X, y), "dart"),
+        (lambda: gb.XGBRegressor(booster="darts").fit(X, y), "Did you mean 'dart'"),
         (lambda: gb.XGBRegressor(objective=top_hit).fit(X, y, WEIGHT), "sample_weight"),
         (lambda: gb.XGBRFRegressor(early_stopping_rounds=1).fit(X, y), "one round"),
         (lambda: gb.XGBRanker().fit(X, y), "`group`, `qid`"),

@@ -285,7 +285,7 @@ def test_a_booster_of_xgboost_goes_on_with_its_own_parameters():
     )
 
 
-@pytest.mark.parametrize("settings", [{"tree_method": "exact"}, {"booster": "dart", "one_drop": 1}])
+@pytest.mark.parametrize("settings", [{"tree_method": "exact"}])
 def test_a_booster_of_a_kind_that_is_not_trained_here_still_predicts(settings):
     theirs, data = trained(library=xgb, **settings)
     with pytest.warns(gb.GlassboostWarning, match="not taken over"):

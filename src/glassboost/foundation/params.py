@@ -348,9 +348,6 @@ _KINDS = {
 NAMES = frozenset({*_KINDS, *ALIASES})
 
 _USE_HIST = "Use tree_method='hist'"
-_FOR_DART = (
-    "The nearest is booster='gbtree' with a lower `eta`, `subsample` and `colsample_bytree`."
-)
 _FOR_LINEAR = "The nearest is booster='gbtree' with max_depth=1, which is an additive model."
 
 _REFUSED_VALUES = {
@@ -358,15 +355,10 @@ _REFUSED_VALUES = {
     "values in a column, it tries the same splits.",
     ("tree_method", "approx"): f"{_USE_HIST}, which makes its cuts once rather than every round.",
     ("tree_method", "gpu_hist"): f"{_USE_HIST} with device='cuda'.",
-    ("booster", "dart"): _FOR_DART,
     ("booster", "gblinear"): _FOR_LINEAR,
     ("process_type", "update"): "To adapt a model to new data, add rounds with `xgb_model=`.",
 }
 _REFUSED_NAMES = {
-    **dict.fromkeys(
-        ("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop"),
-        f"It belongs to the dart booster. {_FOR_DART}",
-    ),
     **dict.fromkeys(
         ("feature_selector", "top_k", "tolerance"),
         f"It belongs to the gblinear booster. {_FOR_LINEAR}",

@@ -14,6 +14,7 @@ class Draw(IntEnum):
     TREE_COLUMNS = 2
     LEVEL_COLUMNS = 3
     NODE_COLUMNS = 4
+    DROPS = 5
 
 
 @inline

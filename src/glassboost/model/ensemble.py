@@ -1,9 +1,11 @@
 """A whole model: all that a model file holds, and nothing about how it was computed."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Floats
@@ -27,6 +29,7 @@ class Model:
     formulas : the parameter of that name that it was trained with; by default, `writer_version`'s
     writer_version : the XGBoost release named in the file that this was read from, if any
     lacks : the fields of `Model` and `Tree` that the file did not hold, which hold placeholders
+    is_dart : whether its file names the booster "dart", even if all trees have the weight 1
     unknown : what a dump needs to predict and was not given, by the names that it is given under
     """
 
@@ -44,6 +47,7 @@ class Model:
     writer_version: Version | None = None
     lacks: frozenset[str] = frozenset()
     unknown: tuple[str, ...] = ()
+    is_dart: bool = False
 
     def __post_init__(self) -> None:
         if not self.formulas:
@@ -62,6 +66,10 @@ class Model:
     def n_rounds(self) -> int:
         return len(self.iteration_indptr) - 1
 
+    @property
+    def tree_weights(self) -> Floats:
+        return np.array([tree.weight for tree in self.trees], np.float32)
+
     def require_complete(self, action: str) -> None:
         if self.unknown:
             names = " and ".join(f"`{name}`" for name in self.unknown)
@@ -76,6 +84,17 @@ class Model:
         self.trees += trees
         self.tree_outputs += outputs
         self.iteration_indptr.append(len(self.trees))
+
+    def reweight(self, weights: Mapping[int, float]) -> None:
+        """Give some trees other weights, by their numbers.
+
+        `trees` becomes a new list. So whoever holds the old one keeps the old weights, and can tell
+        that they have changed.
+        """
+        trees = list(self.trees)
+        for index, weight in weights.items():
+            trees[index] = replace(trees[index], weight=weight)
+        self.trees = trees
 
     def tree_range(self, first_round: int, stop_round: int) -> range:
         """Return the trees of the rounds from `first_round` up to, but without, `stop_round`."""

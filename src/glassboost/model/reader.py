@@ -64,6 +64,7 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
         boost_from_average=bool(sizes.count("boost_from_average", 1, default=0)),
         attributes={key: attributes.get(key, str) for key in attributes.values},
         writer_version=version,
+        is_dart=weights is not None,
     )
     if facts := read_facts(model.attributes, schema.n_columns):
         model.schema = replace(schema, missing=facts.rules)

@@ -43,8 +43,10 @@ def _number_list(values: Floats) -> str:
 
 def _booster(model: Model) -> dict[str, Any]:
     trees = model.trees
+    is_dart = model.is_dart or any(tree.weight != 1 for tree in trees)
     if any(tree.n_outputs > 1 for tree in trees):  # XGBoost 3.2 has no dart for vector leaves.
         trees = [replace(tree, value=tree.weighted_value, weight=1.0) for tree in trees]
+        is_dart = False
     contents = {
         "cats": write_category_names(model.schema),
         "gbtree_model_param": {
@@ -56,7 +58,7 @@ def _booster(model: Model) -> dict[str, Any]:
         "trees": _tables(trees, model.schema.n_columns),
     }
     gbtree = {"model": contents, "name": "gbtree"}
-    if all(tree.weight == 1 for tree in trees):
+    if not is_dart:
         return gbtree
     return {"gbtree": gbtree, "name": "dart", "weight_drop": [float(t.weight) for t in trees]}
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
 
 _NODE_KEYWORDS = ("histogram", "split_candidates", "node")
-_DATASET_KEYWORDS = ("output", "metric", *(k for k in tables.TABLE_OF if k != "float32_merges"))
+_DATASET_KEYWORDS = {"output", *tables.TABLE_OF} - {"float32_merges", "dropout"}
 
 
 class Recomputer(Protocol):

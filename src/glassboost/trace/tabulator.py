@@ -41,6 +41,7 @@ class Tabulator:
         self._summarized_round: int | None = None
         self._rows: list[Rows] = []
         self._scatter = math.nan, math.nan
+        self._last_round_with_drops = -2
         # What is known of each tree that has begun, by its number and the keyword.
         self._of_tree: dict[tuple[int | None, str], Any] = {}
 
@@ -86,6 +87,10 @@ class Tabulator:
                 if iteration - self._run.first_iteration < _ROUNDS_WITH_SCATTER:
                     self._scatter = self._summarizer.scatter(payload["grad"], payload["hess"])
                 self._summarizer.add("gradient", payload[:, :, None].view(np.float32))
+            case "dropout":
+                self._rows.append(Rows("dropout", (iteration,), payload))
+                if payload["is_dropped"].any():
+                    self._last_round_with_drops = iteration
             case "sample":
                 self._of_tree[tree, keyword] = self._summarizer.sample_digest(payload)
             case "columns":
@@ -112,7 +117,10 @@ class Tabulator:
         """Return all rows of the round."""
         rows, self._rows = self._rows + self.collect_summaries(), []
         loss = self._summarizer.mean_loss / self._mean_weight if self._mean_weight > 0 else math.nan
-        record = loss, self._summarizer.curvature_ratio(), *self._scatter, self._changed_params
+        ratio = self._summarizer.curvature_ratio()
+        if self._last_round_with_drops >= iteration - 1:
+            ratio = math.nan  # Those gradients were not taken at the recorded margins.
+        record = loss, ratio, *self._scatter, self._changed_params
         self._scatter = math.nan, math.nan
         return [*rows, Rows("rounds", (iteration,), [record])]
 

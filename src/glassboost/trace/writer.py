@@ -6,7 +6,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -18,6 +18,7 @@ from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.threads import run_tasks
 from glassboost.model import files
 from glassboost.model.ensemble import Model
+from glassboost.model.tree import Tree
 from glassboost.trace import folder, stored_arrays
 from glassboost.trace.destination import Destination
 from glassboost.trace.privacy.redactor import Redactor
@@ -36,14 +37,18 @@ _Table: TypeAlias = pa.Table | list[Rows]
 
 
 class ModelProgress(NamedTuple):
-    """How far a growing model had come. A copy in each round would take longer the more it has."""
+    """How far a growing model had come. A copy in each round would take longer the more it has.
+
+    trees : the model's list at the time. It may gain trees, but it keeps their weights.
+    """
 
     n_rounds: int
+    trees: list[Tree]
     attributes: dict[str, str]
 
     @classmethod
     def of(cls, model: Model) -> "ModelProgress":
-        return cls(model.n_rounds, dict(model.attributes))
+        return cls(model.n_rounds, model.trees, dict(model.attributes))
 
 
 @dataclass(slots=True, eq=False)
@@ -192,8 +197,9 @@ class Writer:
 
     def _encode_model(self) -> tuple[str, bytes]:
         began = time.thread_time()
-        # Training only appends to the model, so its earlier rounds can be read on this thread.
-        model = self._model.select_rounds(range(self._progress.n_rounds))
+        # Training only appends to the model's lists, so earlier rounds can be read on this thread.
+        model = replace(self._model, trees=self._progress.trees)
+        model = model.select_rounds(range(self._progress.n_rounds))
         model.attributes = self._progress.attributes
         content = files.dumps(model, "json")
         self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE

@@ -151,8 +151,7 @@ class Booster:
         if fobj is not None and grad is None and hess is None:
             self.update(dtrain, iteration, fobj)
         elif fobj is None and grad is not None and hess is not None:
-            with self._learner.manual_round(dtrain, custom_objective=True) as trainer:
-                trainer.boost((grad, hess))
+            self._learner.boost(dtrain, (grad, hess))
         else:
             raise GlassboostError("`boost` takes either both `grad` and `hess`, or `fobj`.")
 
@@ -197,7 +196,8 @@ class Booster:
         The result is (rows, outputs) for values and margins, (rows, trees) for `pred_leaf`,
         (rows, outputs, features + 1) for `pred_contribs`, and has the last axis twice for
         `pred_interactions`. A second axis of length 1 is dropped unless `strict_shape`, which
-        also makes leaves (rows, rounds, outputs, parallel trees). `training` matters only to dart.
+        also makes leaves (rows, rounds, outputs, parallel trees). With `training`, values and
+        margins leave out the trees that dart drops in the next round.
         """
         require_matrix(data, "data")
         if sum(map(bool, (output_margin, pred_leaf, pred_contribs, pred_interactions))) > 1:
@@ -205,7 +205,7 @@ class Booster:
                 "Ask for one type of prediction at a time: `output_margin`, `pred_leaf`, "
                 "`pred_contribs` or `pred_interactions`."
             )
-        predictor = self._learner.predictor(iteration_range)
+        predictor = self._learner.predictor(iteration_range, bool(training))
         check_features(self.model.schema, data.schema, names=bool(validate_features))
         data_facts.warn_if_unlike(self.model, data, "the data to score", uses_margin=not pred_leaf)
         if pred_leaf:

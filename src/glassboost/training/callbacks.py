@@ -14,6 +14,7 @@ from glassboost.events import Listener
 from glassboost.foundation.errors import GlassboostError, did_you_mean, warn
 from glassboost.metrics import is_maximized
 from glassboost.model import files
+from glassboost.model.tree import Tree
 from glassboost.training.arguments import WrongTypeError, require_count
 from glassboost.training.booster import Booster
 
@@ -73,7 +74,8 @@ class EarlyStopping(TrainingCallback):
 
     metric_name, data_name : the score to watch; by default the last metric of the last set
     maximize : by default, True only for those built-in metrics where more is better
-    save_best : return the model cut at its best round, rather than the whole one
+    save_best : return the model cut at its best round, rather than the whole one. If dart has
+        reweighted trees since then, the model of that round is returned in any case.
     """
 
     def __init__(
@@ -100,6 +102,7 @@ class EarlyStopping(TrainingCallback):
         self.current_rounds = 0
         self.stopping_history: EvalsLog = {}
         self.best_scores: EvalsLog = {}
+        self._trees_at_best: list[Tree] | None = None
 
     def before_training(self, model: Any) -> Any:
         if self.save_best and not isinstance(model, Booster):
@@ -124,14 +127,20 @@ class EarlyStopping(TrainingCallback):
             records.append(entry)
             model.set_attr(best_score=_mean(entry), best_iteration=self.starting_round + epoch)
             self.current_rounds = 0
+            self._trees_at_best = model.model.trees if isinstance(model, Booster) else None
         else:
             self.current_rounds += 1
         return self.current_rounds >= self.rounds
 
     def after_training(self, model: Any) -> Any:
-        if not self.save_best or not self.best_scores:
+        trees, self._trees_at_best = self._trees_at_best, None
+        if trees is None:
+            return model
+        pairs = zip(trees, model.model.trees, strict=False)
+        if not self.save_best and all(then.weight == now.weight for then, now in pairs):
             return model
         best = model[: model.best_iteration + 1]
+        best.model.trees = trees[: len(best.model.trees)]  # With the weights that they had then.
         best.set_attr(best_iteration=model.best_iteration, best_score=model.best_score)
         return best
 

@@ -35,6 +35,7 @@ _TREE = (
     "sampling_method",
     "subsample",
 )
+_DART = ("normalize_type", "one_drop", "rate_drop", "sample_type", "skip_drop")
 _METRIC_SECTIONS = {
     "mphe": "pseudo_huber_param",
     "quantile": "quantile_loss_param",
@@ -95,7 +96,7 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
     tree_param["interaction_constraints"] = json.dumps(groups) if groups else ""
     if params.negative_hessian != Params.negative_hessian:
         tree_param["negative_hessian"] = params.negative_hessian
-    gradient_booster = {
+    gradient_booster: dict[str, Any] = {
         "name": "gbtree",
         "gbtree_model_param": {
             "num_parallel_tree": str(params.num_parallel_tree),
@@ -111,8 +112,13 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
         "tree_train_param": tree_param,
         "updater": [{"name": _UPDATER, "hist_train_param": {"debug_synchronize": "0"}}],
     }
+    dropout = {"dart_train_param": _section(params, _DART)}
+    if params.booster == "dart":
+        gradient_booster = {"name": "dart", "gbtree": gradient_booster} | dropout
+    elif any(getattr(params, name) != getattr(Params, name) for name in _DART):
+        gradient_booster |= dropout  # As from XGBoost 3.3.
     machinery = {"fail_on_invalid_gpu_id": "0", "seed_per_iteration": "0"}
-    learner_param = _section(params, _LEARNER) | {"booster": "gbtree"}
+    learner_param = _section(params, _LEARNER) | {"booster": params.booster}
     if params.formulas != Params.formulas:
         learner_param["formulas"] = params.formulas
     learner = {
@@ -140,8 +146,11 @@ def read_config(config: str) -> Settings:
         formulas = formulas_in(release, learner["objective"]["name"])
         trees, model_param = learner["gradient_booster"], learner["learner_model_param"]
         # Comes first, to refuse by name the boosters whose sections differ.
-        parse({"booster": trees["name"]})
+        booster = parse({"booster": trees["name"]})
+        dropout, trees = trees.get("dart_train_param", {}), trees.get("gbtree", trees)
         given = {
+            **booster,
+            **{name: dropout.get(name, getattr(Params, name)) for name in _DART},
             **{
                 name: value
                 for metric in learner["metrics"]

@@ -33,6 +33,7 @@ def first_model(
         boost_from_average=params.base_score is None,
         num_parallel_tree=params.num_parallel_tree,
         formulas=params.formulas,
+        is_dart=params.booster == "dart",
     )
 
 

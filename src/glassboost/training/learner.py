@@ -11,7 +11,7 @@ from glassboost.config import get_config
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema, check_features
 from glassboost.foundation.collective import ALONE, Collective
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import Params, Settings, resolve
 from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
@@ -23,6 +23,7 @@ from glassboost.training.configuration import (
     settings_of_model,
     warn_of_unused,
 )
+from glassboost.training.dart import drops_trees, next_drops
 from glassboost.training.environment import ManualRun, environment_listeners
 from glassboost.training.evaluation import (
     CustomMetric,
@@ -52,6 +53,7 @@ class Learner:
         self.model = model or Model(Schema(0), {"name": Params.objective}, np.full(1, 0.5, "f4"))
         self.collective: Collective = ALONE
         self._manual_run: ManualRun | None = None
+        self._round_shown_with_drops: int | None = None
         self.release()
 
     def release(self) -> None:
@@ -71,6 +73,8 @@ class Learner:
     def load(self, model: Model) -> None:
         kept = {name: value for name, value in self.settings.items() if name not in _OF_ONE_MODEL}
         self.settings = kept | settings_of_model(model)
+        if model.is_dart:
+            self.settings["booster"] = "dart"
         if has_default_max_delta_step(model):
             del self.settings["max_delta_step"]
         self.model, self.blank = model, False
@@ -103,7 +107,7 @@ class Learner:
             self.model.objective = block
             if self._trainer is None:
                 self._state = None  # Cached margins start from the old objective's intercept.
-        self.model.formulas = params.formulas
+        self.model.formulas, self.model.is_dart = params.formulas, params.booster == "dart"
         self._state = state = self._state or ModelState(self.model, params)
         state.configure(params)
         self._is_resolved = True
@@ -162,20 +166,39 @@ class Learner:
             self._manual_run = ManualRun(self, trainer, listeners)
         return self._manual_run.round() if self._manual_run else nullcontext(trainer)
 
+    def boost(self, dtrain: DMatrix, gradients: tuple[Any, Any]) -> None:
+        """Add a round. As in XGBoost, dart drops trees only if the caller has left them out too."""
+        with self.manual_round(dtrain, custom_objective=True) as trainer:
+            is_shown = self.model.n_rounds in (0, self._round_shown_with_drops)
+            if drops_trees(trainer.params) and not is_shown:
+                warn(
+                    "unused-parameter",
+                    "This round drops no trees, in spite of `rate_drop` or `one_drop`. Compute the "
+                    "gradients for `boost` from `predict(..., training=True)`.",
+                )
+                trainer.reconfigure(dataclasses.replace(trainer.params, skip_drop=1.0))
+                self._is_resolved = False
+            trainer.boost(gradients)
+
     def end_manual_run(self) -> None:
         run, self._manual_run = self._manual_run, None
         if run:
             run.end()
 
-    def predictor(self, iteration_range: Any = (0, 0)) -> Predictor:
+    def predictor(self, iteration_range: Any = (0, 0), training: bool = False) -> Predictor:
         """Only training and evaluation keep margins, so threads may predict side by side."""
         if not self.model.schema.n_columns:
             raise GlassboostError("This booster has no model yet. Train it, or load one.")
         state = self.state()
         cache = state.margins if self._trainer else None
         rounds = chosen_rounds(iteration_range, self.model.n_rounds)
-        processor = state.processor_to_predict()
-        return Predictor(self.model, state.objective, rounds, state.n_threads, cache, processor)
+        processor, dropped = state.processor_to_predict(), None
+        if training and drops_trees(state.params):
+            dropped = next_drops(self.model, state.params)
+            self._round_shown_with_drops = self.model.n_rounds
+        return Predictor(
+            self.model, state.objective, rounds, state.n_threads, cache, processor, dropped
+        )
 
     def check_evals(self, evals: Evals) -> None:
         """Check evaluation sets, and warn once of each that is unlike the training data."""

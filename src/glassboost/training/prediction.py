@@ -9,7 +9,7 @@ import numpy as np
 
 from glassboost.data.adapters import read_table
 from glassboost.data.dmatrix import DMatrix
-from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.arrays import Array, Floats, Longs
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.threads import thread_count
 from glassboost.grow.backend import Processor
@@ -17,7 +17,7 @@ from glassboost.grow.cpu.processor import CpuProcessor
 from glassboost.model import shap
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective
-from glassboost.training.margins import MarginCache, add_trees, starting_margin
+from glassboost.training.margins import MarginCache, add_trees, starting_margin, thinned
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Predictor:
 
     cache : serves the margins of all rounds while the model is being trained
     processor : finds margins and leaves in place of the CPU
+    dropped : the trees that margins and values leave out
     """
 
     model: Model
@@ -34,14 +35,21 @@ class Predictor:
     n_threads: int
     cache: MarginCache | None = None
     processor: Processor | None = None
+    dropped: Longs | None = None
 
     def margin(self, data: DMatrix) -> Floats:
         """(rows, outputs)"""
         self.model.require_complete("predict")
-        if self.cache is not None and len(self.rounds) == self.model.n_rounds:
+        model, trees = self.model, self._trees
+        if self.cache is not None and len(self.rounds) == model.n_rounds:
+            if self.dropped is not None:
+                return self.cache.without(self.dropped, data, self.n_threads, self.processor)
             return self.cache.margin(data, self.n_threads, self.processor).copy()
-        margin = starting_margin(self.model, self.objective, data.meta)
-        add_trees(self.model, data, margin, self._trees, self.n_threads, self.processor)
+        if self.dropped is not None:
+            model = thinned(model, self.dropped, trees)
+            trees = range(len(model.trees))
+        margin = starting_margin(model, self.objective, data.meta)
+        add_trees(model, data, margin, trees, self.n_threads, self.processor)
         return margin
 
     def value(self, data: DMatrix) -> Floats:

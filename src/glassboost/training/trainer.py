@@ -24,6 +24,7 @@ from glassboost.model.ensemble import Model
 from glassboost.objectives import Task, make_objective
 from glassboost.training.boosting import Boosting, TreeBoosting
 from glassboost.training.builders import Builders
+from glassboost.training.dart import DartBoosting, drops_trees
 from glassboost.training.first_model import first_model
 from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row
 from glassboost.training.prediction import squeezed
@@ -95,6 +96,8 @@ class Trainer:
             return
         self.state.configure(params)
         self._boosting.prepare()
+        if drops_trees(params) != isinstance(self._boosting, DartBoosting):
+            self._boosting = self._make_boosting()
         self._task.use_threads(self.state.n_threads)
         self._prepared_for = self.state.params
         if self._events:
@@ -206,6 +209,8 @@ class Trainer:
     # The steps of a round
 
     def _make_boosting(self) -> Boosting:
+        if drops_trees(self.params):
+            return DartBoosting(self.state, self._builders.make, self.dtrain)
         return TreeBoosting(self.state, self._builders.make)
 
     def _follow_labels(self) -> None:
