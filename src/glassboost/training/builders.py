@@ -1,7 +1,6 @@
 """The choice of a tree builder by `tree_method`."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.cuts import Cuts
@@ -14,7 +13,7 @@ from glassboost.training.state import ModelState
 from glassboost.training.stopwatch import Stopwatch
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Builders:
     """Makes the builders of one training. `Trainer` explains the fields."""
 
@@ -25,6 +24,7 @@ class Builders:
     collective: Collective
     rules_version: int
     stopwatch: Stopwatch
+    _kept_bins: BinnedMatrix | None = field(default=None, init=False)
 
     def make(self, processor: Processor, n_tree_outputs: int) -> TreeBuilder:
         """Return the builder of the present `tree_method`."""
@@ -34,8 +34,14 @@ class Builders:
             processor, self.collective, self.rules_version,
         )  # fmt: skip
 
-    @cached_property
+    @property
     def _binned(self) -> BinnedMatrix:
+        # In Python 3.11 a `cached_property` has one lock for all workers that are threads.
+        if self._kept_bins is None:
+            self._kept_bins = self._take_bins()
+        return self._kept_bins
+
+    def _take_bins(self) -> BinnedMatrix:
         schema, n_threads = self.state.model.schema, self.state.n_threads
         with self.stopwatch.phase("cuts and bins"):
             if self.cuts is None:
