@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import xgboost as xgb
 
 import glassboost as gb
 from benchmarks.libraries import ETA
 from benchmarks.measure import THREADS, in_turns, print_header, print_row
-from benchmarks.workloads import dense_table
+from benchmarks.workloads import dense_table, sparse_table
+from tests.datasets import real_set
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,19 @@ class Work:
     start: dict | None = None
 
 
+def numeric_work(name, params, rounds):
+    """A real table, with its categories as indicator columns."""
+    X, y, own, _ = real_set(name)
+    return Work(pd.get_dummies(X).to_numpy(np.float32), y, own | params, rounds)
+
+
+EXACT = {"tree_method": "exact"}
 WORKS = {
-    "hist": lambda: Work(*dense_table(5000, 20), {}),
+    "exact-small": lambda: Work(*dense_table(2000, 20), EXACT),
+    "exact-large": lambda: Work(*dense_table(200_000), EXACT, rounds=10),
+    "exact-sparse": lambda: Work(*sparse_table(50_000, 5000, skewed=True), EXACT, rounds=20),
+    "exact-adult": lambda: numeric_work("adult", EXACT, rounds=50),
+    "exact-letter": lambda: numeric_work("letter", EXACT, rounds=5),
     "dart": lambda: Work(*dense_table(5000, 20), {"booster": "dart", "rate_drop": 0.1}),
 }
 

@@ -130,7 +130,6 @@ def test_a_bad_value_is_refused_by_name(name, value):
         ({"learningrate": 3}, "Did you mean 'learning_rate'"),
         ({"grow_policy": "lossguided"}, "Did you mean 'lossguide'"),
         ({"monotone_constraints": {"bb": 1}}, "'bb'.*Did you mean 'b'"),
-        ({"tree_method": "exact"}, "'exact' is not supported.*hist"),
         ({"tree_method": "approx"}, "'approx' is not supported.*hist"),
         ({"booster": "gblinear"}, "'gblinear' is not supported.*max_depth=1"),
         ({"rate_drop": 1.1}, "rate_drop.*from 0 to 1"),

@@ -285,9 +285,8 @@ def test_a_booster_of_xgboost_goes_on_with_its_own_parameters():
     )
 
 
-@pytest.mark.parametrize("settings", [{"tree_method": "exact"}])
-def test_a_booster_of_a_kind_that_is_not_trained_here_still_predicts(settings):
-    theirs, data = trained(library=xgb, **settings)
+def test_a_booster_with_a_parameter_that_is_refused_here_still_predicts():
+    theirs, data = trained(library=xgb, colsample_bytree=0)
     with pytest.warns(gb.GlassboostWarning, match="not taken over"):
         ours = gb.Booster(model_file=theirs)
     assert_allclose(ours.inplace_predict(coarse_data()[0]), theirs.predict(data), atol=1e-6)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.data.quantiles import NO_KEY, UNWEIGHTED, Keys, SortedColumns
+from glassboost.data.quantiles import NO_KEY, UNWEIGHTED, Keys, SortedColumns, value_of
 from glassboost.foundation.arrays import Array, Longs
-from glassboost.foundation.intrinsics import float_of_bits, unsigned
+from glassboost.foundation.intrinsics import bits_of_float, unsigned
 from glassboost.foundation.kernel import inline, kernel
 from glassboost.foundation.sorting import N_COUNTERS, SHORTEST, sort_run
 
@@ -51,17 +51,6 @@ def sort_columns(keys: Keys, offsets: Longs, max_bin: int) -> SortedColumns:
 
 
 @inline
-def _bits_of(key: np.uint32) -> np.uint32:
-    """Undo `key_of`. `NO_KEY` gives NaN."""
-    return np.uint32(key ^ (np.uint32(np.int32(~key) >> 31) | np.uint32(0x80000000)))
-
-
-@inline
-def _value_of(key: np.uint32) -> np.float64:
-    return np.float64(float_of_bits(_bits_of(key)))
-
-
-@inline
 def _gather_cells_at_ranks(
     keys: Keys,
     n_present: int,
@@ -73,11 +62,11 @@ def _gather_cells_at_ranks(
     """Return the number of keys in `scratch.spare`, or 0 if some value may be heavy."""
     out, _, cells, places = scratch
     n_cells, share = min(n_present // _KEYS_A_CELL, _MOST_CELLS), n_present // max_bin
-    origin = _value_of(lowest)
-    scale = (n_cells - 1) / (_value_of(np.uint32(highest)) - origin)
+    origin = np.float64(value_of(lowest))
+    scale = (n_cells - 1) / (value_of(np.uint32(highest)) - origin)
     cell_of = out  # Until the gathered keys overwrite it.
     for i in range(len(keys)):
-        place = (_value_of(keys[i]) - origin) * scale
+        place = (value_of(keys[i]) - origin) * scale
         cell_of[i] = np.int32(place if place < n_cells else n_cells)  # `NO_KEY` has the last.
     for cell in range(n_cells + 1):
         cells[cell] = 0
@@ -116,7 +105,9 @@ def _sort_columns(
         for i in range(len(keys)):
             key, is_present = keys[i], keys[i] != NO_KEY
             lowest, above = min(lowest, key), max(above, np.uint32(key + 1))
-            used_bits = np.uint32(used_bits | (_bits_of(key) if is_present else np.uint32(0)))
+            used_bits = np.uint32(
+                used_bits | (bits_of_float(value_of(key)) if is_present else np.uint32(0))
+            )
             n_present += is_present
         highest, n_gathered = np.int64(above) - 1, 0
         if n_present >= _FEWEST_KEYS_A_BIN * max_bin and lowest < highest:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from glassboost.data.blocks import Block, offsets_of
 from glassboost.data.heavy_values import start_ranks
 from glassboost.foundation.arrays import Array, Bools, Floats, Longs
-from glassboost.foundation.intrinsics import bits_of_float
+from glassboost.foundation.intrinsics import bits_of_float, float_of_bits
 from glassboost.foundation.kernel import inline, kernel, subroutine
 from glassboost.foundation.sorting import sort_keys
 
@@ -91,6 +91,12 @@ def key_of(value: np.float32) -> np.int64:
     bits = np.int64(bits_of_float(value))
     key = bits ^ (((0 - (bits >> 31)) & 0x7FFFFFFF) | 0x80000000)
     return key if value == value else np.int64(NO_KEY)
+
+
+@inline
+def value_of(key: np.uint32) -> np.float32:
+    """Undo `key_of`. `NO_KEY` gives NaN."""
+    return float_of_bits(np.uint32(key ^ (np.uint32(np.int32(~key) >> 31) | np.uint32(0x80000000))))
 
 
 def keys_of(values: Floats) -> Keys:

@@ -318,7 +318,7 @@ _KINDS = {
     "expectile_alpha": one_or_more(ZERO_TO_ONE),
     "booster": choice("gbtree", "dart", "gblinear"),
     "tree_method": choice("hist", "auto", "approx", "exact"),
-    "updater": sequence_of("grow_quantile_histmaker"),
+    "updater": sequence_of("grow_quantile_histmaker", "grow_colmaker", "prune"),
     "process_type": choice("default", "update"),
     "refresh_leaf": FLAG,
     "default_direction": choice("learn", "left", "right"),
@@ -351,8 +351,6 @@ _USE_HIST = "Use tree_method='hist'"
 _FOR_LINEAR = "The nearest is booster='gbtree' with max_depth=1, which is an additive model."
 
 _REFUSED_VALUES = {
-    ("tree_method", "exact"): f"{_USE_HIST}: with `max_bin` at least the number of distinct "
-    "values in a column, it tries the same splits.",
     ("tree_method", "approx"): f"{_USE_HIST}, which makes its cuts once rather than every round.",
     ("tree_method", "gpu_hist"): f"{_USE_HIST} with device='cuda'.",
     ("booster", "gblinear"): _FOR_LINEAR,
@@ -362,9 +360,6 @@ _REFUSED_NAMES = {
     **dict.fromkeys(
         ("feature_selector", "top_k", "tolerance"),
         f"It belongs to the gblinear booster. {_FOR_LINEAR}",
-    ),
-    **dict.fromkeys(
-        ("default_direction", "opt_dense_col"), f"It belongs to the exact method. {_USE_HIST}."
     ),
     **dict.fromkeys(
         ("missing", "enable_categorical", "feature_types", "feature_weights"),

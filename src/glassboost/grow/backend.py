@@ -53,7 +53,7 @@ class Gradients(NamedTuple):
 
 
 class Backend(Protocol):
-    """Holds one worker's rows, which nodes they are in, and `batch.n_buffers` histograms.
+    """Holds one worker's rows, and which nodes they are in.
 
     Its methods work on the nodes that `batch` names. To the outside a histogram is int64 (tree
     outputs, slots + 1, 2), laid out by `Cuts.slot_offsets`, with the sum over all of the node's
@@ -63,7 +63,7 @@ class Backend(Protocol):
     batch: Batch
 
     def configure(self, params: Params, is_alone: bool) -> Sequence[BoundStep] | None:
-        """Return compiled steps for `partition`, `build_histograms` and `evaluate`, if it has any.
+        """Return compiled steps that partition, sum and search, if it has any.
 
         is_alone : nothing has to happen between the steps, such as an allreduce
         """
@@ -73,6 +73,22 @@ class Backend(Protocol):
 
     def start(self, gradients: Gradients) -> None:
         """Put every row in each root, and note the roots' counts of fitted rows."""
+
+    def read_histograms(self, slots: Longs) -> Longs:
+        """Return those of nodes that have just been evaluated with `batch.keeps_histograms`."""
+
+    def add_leaves(self, grown: GrownTrees, margin: Held) -> None:
+        """Add each leaf's values to its rows' margins."""
+
+    def positions(self, grown: GrownTrees, tree: int) -> Ints:
+        """Return the id of each row's leaf."""
+
+    def packed_positions(self, grown: GrownTrees, tree: int) -> Ints | PackedPositions:
+        """Return the same, in the form in which it costs least."""
+
+
+class BinnedBackend(Backend, Protocol):
+    """Holds `batch.n_buffers` histograms. If `configure` returns no steps, Python calls these."""
 
     def partition(self) -> None:
         """Move each parent's rows to its children, and note their counts of fitted rows."""
@@ -87,18 +103,6 @@ class Backend(Protocol):
 
     def evaluate(self) -> None:
         """Get the siblings' histograms by subtraction, and fill `batch.candidates`."""
-
-    def read_histograms(self, slots: Longs) -> Longs:
-        """Return those of nodes that have just been evaluated with `batch.keeps_histograms`."""
-
-    def add_leaves(self, grown: GrownTrees, margin: Held) -> None:
-        """Add each leaf's values to its rows' margins."""
-
-    def positions(self, grown: GrownTrees, tree: int) -> Ints:
-        """Return the id of each row's leaf."""
-
-    def packed_positions(self, grown: GrownTrees, tree: int) -> Ints | PackedPositions:
-        """Return the same, in the form in which it costs least."""
 
 
 class Importance(Protocol):
@@ -124,7 +128,9 @@ class Processor(Protocol):
     fitted : bool (trees, rows)
     """
 
-    def backend(self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int) -> Backend: ...
+    def backend(
+        self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int
+    ) -> BinnedBackend: ...
 
     def hold(self, array: Held) -> Held:
         """Return a NumPy array, or any processor's, as one of its own. That may be the same."""

@@ -51,7 +51,7 @@ def _keep_present_values_together(batch: Batch, slot: int, column: int, split: R
     the missing ones. The threshold at the edge is `NO_LIMIT`.
     """
     nodes, parts = batch.nodes, batch.candidates.sums[slot - batch.first, column]
-    is_alone = nodes.is_open_ended and not nodes.is_categorical[split.feature]
+    is_alone = nodes.is_open_ended and not (nodes.is_exact or nodes.is_categorical[split.feature])
     for output in range(nodes.sums.shape[1]):
         for half in range(2):
             left = parts[LEFT, output, half]

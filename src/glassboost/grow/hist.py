@@ -1,5 +1,6 @@
 """The `hist` tree builder: one round's trees, from histograms of its gradients."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import groupby
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from glassboost.events import read_only
 from glassboost.foundation.arrays import Bools, Doubles, Floats, Longs
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
-from glassboost.grow.backend import Gradients, Processor
+from glassboost.grow.backend import Backend, Gradients, Processor
 from glassboost.grow.builder import BuiltRound, Refit, RoundInputs
 from glassboost.grow.forced_splits import ForcedSplits, without_sampling
 from glassboost.grow.gain_scale import GainScale
@@ -53,6 +54,9 @@ class HistBuilder:
     rules_version : see `builder.RULES_VERSION`
     """
 
+    # Only trees that have the same cuts can grow side by side.
+    _shares_cuts = True
+
     def __init__(
         self,
         binned: BinnedMatrix,
@@ -68,11 +72,11 @@ class HistBuilder:
         self._feature_weights: Floats | None = None
         self._rules_version = rules_version
         self._sampler = RowSampler(binned.n_rows, processor, collective)
-        self._backend = processor.backend(binned, n_tree_outputs, n_outputs)
+        self._backend = self._make_backend(processor, n_outputs)
         most_rows = int(collective.allreduce(np.array([binned.n_rows]), "max")[0])
         # Wide levels of many trees would crowd each other's histograms out of the buffers.
         room = min(_ROWS_SIDE_BY_SIDE // max(most_rows, 1), len(self._backend.batch.parents) // 32)
-        self._side_by_side = max(1, room)
+        self._side_by_side = max(1, room) if self._shares_cuts else 1
         self._growth = Growth(self._backend, collective, self._side_by_side, rules_version > 1)
         self._store = TreeStore(self._growth.grown)
         self._packer = RecordPacker(self._growth.grown, self._growth.shortlist, schema)
@@ -102,6 +106,9 @@ class HistBuilder:
         for group in self._groups:
             self._grow_group(inputs, group, scales, built)
         return built
+
+    def _make_backend(self, processor: Processor, n_outputs: int) -> Backend:
+        return processor.backend(self.binned, self._n_tree_outputs, n_outputs)
 
     def _plan(self, params: Params, scale: GainScale, is_forced: bool, one_by_one: bool) -> None:
         self._params = params = without_sampling(params) if is_forced else params
@@ -150,7 +157,7 @@ class HistBuilder:
             if probes:
                 probes.batch_evaluated()
 
-        grown = growth.run(gradients, inspect)
+        grown = self._grow(gradients, inspect)
         if inputs.refit:
             self._refit(grown, gradients, inputs.refit)
         if forced:
@@ -173,6 +180,9 @@ class HistBuilder:
         if inputs.explain_roots and grown.size == len(trees):
             for tree in range(len(trees)):
                 built.unsplit_roots.extend(self._packer.tree(tree, params).unpacked())
+
+    def _grow(self, gradients: Gradients, inspect: Callable[[], None]) -> GrownTrees:
+        return self._growth.run(gradients, inspect)
 
     def _fitted(self, gradients: Gradients, tree: int) -> Bools:
         if gradients.fitted is None:

@@ -1,7 +1,7 @@
 """Sets the compiled driver up, and does the stages that it leaves to Python."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from glassboost.foundation.arrays import Floats, Longs
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
 from glassboost.grow import driver as stages
-from glassboost.grow.backend import Backend, Gradients
+from glassboost.grow.backend import Backend, BinnedBackend, Gradients
 from glassboost.grow.buffers import Buffers
 from glassboost.grow.choice import Choice, choose_splits
 from glassboost.grow.columns import Columns, write_vetoes
@@ -45,6 +45,7 @@ class Growth:
         self, backend: Backend, collective: Collective, most_trees: int, is_open_ended: bool = True
     ) -> None:
         self._backend, self._collective, self._most_trees = backend, collective, most_trees
+        self._binned_backend = cast(BinnedBackend, backend)  # No other leaves steps to Python.
         self.batch, self.nodes = batch, nodes = backend.batch, backend.batch.nodes
         nodes.is_open_ended = is_open_ended
         nodes.thresholds = nodes.cuts.open_thresholds if is_open_ended else nodes.cuts.thresholds
@@ -99,12 +100,12 @@ class Growth:
             if stage == stages.MAKE_ROOM:
                 self._make_room(2 * batch.n_parents)
             elif stage == stages.PARTITION:
-                backend.partition()
+                self._binned_backend.partition()
                 self._count_all_rows(np.arange(batch.first, nodes.size))
             elif stage == stages.SUM:
                 self._sum_rows()
             elif stage == stages.SEARCH:
-                backend.evaluate()
+                self._binned_backend.evaluate()
             elif inspect:
                 inspect()
             stage = advance(driver, stage + 1)
@@ -115,10 +116,10 @@ class Growth:
         n_rows[slots] = self._collective.allreduce(n_rows[slots])
 
     def _sum_rows(self) -> None:
-        self._backend.build_histograms()
+        self._binned_backend.build_histograms()
         if self._collective.size > 1:
-            histograms = self._collective.allreduce(self._backend.read_summed())
-            self._backend.write_summed(histograms)
+            histograms = self._collective.allreduce(self._binned_backend.read_summed())
+            self._binned_backend.write_summed(histograms)
             if self.batch.first == 0:
                 self.nodes.sums[: len(histograms)] = histograms[:, :, -1]
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from glassboost.data.blocks import offsets_of
 from glassboost.data.cuts import Cuts
-from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Ints, Longs, Records
-from glassboost.foundation.intrinsics import unsigned
+from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Ints, Longs, Record, Records
+from glassboost.foundation.intrinsics import float_of_bits, unsigned
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.structs import Struct, array, step
 from glassboost.grow.rules import Rules
@@ -34,6 +34,7 @@ SPLIT = np.dtype(
     [
         ("feature", "i4"),
         # Numeric: the last bin that goes left, or -1. Categorical: how many codes go right.
+        # With `exact`, which has no bins: the bits of the threshold.
         ("bin", "i4"),
         ("gain", "f4"),
         ("default_left", "?"),
@@ -90,6 +91,7 @@ class Nodes(Struct):
     n_trees: int
     n_codes: int
     is_open_ended: bool
+    is_exact: bool
     rules: Rules
     scales: Doubles = array(np.float64, 3, (2,))
     table: Records = array(NODE)
@@ -165,6 +167,14 @@ def id_of(nodes: Nodes, slot: int) -> int:
         return 0
     parent = nodes.table[nodes.table[slot].parent]
     return parent.left_id + slot - parent.left if parent.left_id >= 0 else -1
+
+
+@inline
+def threshold_of(nodes: Nodes, split: Record) -> np.float32:
+    """Return a numeric split's threshold."""
+    if nodes.is_exact:
+        return float_of_bits(np.uint32(split.bin))
+    return nodes.thresholds[nodes.bin_offsets[split.feature] + split.feature + split.bin + 1]
 
 
 @inline

@@ -14,7 +14,7 @@ from glassboost.foundation.params import Params
 from glassboost.foundation.structs import Struct, array, step
 from glassboost.grow import rules
 from glassboost.grow.grown_trees import GrownTrees
-from glassboost.grow.nodes import LEFT, MISSING, id_of
+from glassboost.grow.nodes import LEFT, MISSING, id_of, threshold_of
 from glassboost.grow.shortlist import N_BEST_CANDIDATES, Shortlist
 
 _NODE = packed_dtype(node_dtype(2))
@@ -117,7 +117,7 @@ def _pack_split(
         out.categories = split.bin
         packer.n_codes += split.bin
     else:
-        out.threshold = nodes.thresholds[nodes.bin_offsets[feature] + feature + split.bin + 1]
+        out.threshold = threshold_of(nodes, split)
     lightest = np.inf
     for output in range(len(left)):
         scale = nodes.scales[nodes.table[slot].tree, output, 1]

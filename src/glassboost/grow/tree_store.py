@@ -7,6 +7,7 @@ from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.structs import Struct, array, step
 from glassboost.grow.grown_trees import GrownTrees
+from glassboost.grow.nodes import threshold_of
 from glassboost.model.tree import Tree
 
 _LEAST_ROOM = 4096
@@ -81,8 +82,9 @@ def _store_values(store: TreeStore, place: int, at: int) -> bool:
     grown, nodes = store.grown, store.grown.nodes
     slot, n_outputs, cover, is_finite = grown.node_slots[place], nodes.sums.shape[1], 0.0, True
     node = nodes.table[slot]
-    # XGBoost's `base_weights` hold `eta` at a leaf, unless that is a scalar tree's root.
-    holds_eta = node.left_id < 0 and (node.parent >= 0 or n_outputs > 1)
+    # XGBoost's `base_weights` hold `eta` at a leaf, unless that is a scalar tree's root, or
+    # the method is `exact`.
+    holds_eta = node.left_id < 0 and (node.parent >= 0 or n_outputs > 1) and not nodes.is_exact
     for output in range(n_outputs):
         weight = grown.node_weights[place, output]
         store.base_weight[at, output] = weight * np.float32(grown.eta) if holds_eta else weight
@@ -117,8 +119,7 @@ def _store(store: TreeStore) -> int:
                 store.codes[store.n_codes + i] = nodes.codes[nodes.code_starts[slot] + i]
             store.n_codes, n_listed = listed[2], n_listed + 1
         elif is_split:
-            first_slot = nodes.bin_offsets[split.feature] + split.feature
-            store.threshold[at] = nodes.thresholds[first_slot + split.bin + 1]
+            store.threshold[at] = threshold_of(nodes, split)
         store.stops[node.tree, 0], store.stops[node.tree, 1] = at + 1, n_listed
     store.n_nodes = start + grown.size
     return start

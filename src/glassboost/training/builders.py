@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from glassboost.data.binned import BinnedMatrix
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
+from glassboost.data.spread import SpreadMatrix
 from glassboost.foundation.collective import Collective
+from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.backend import Processor
 from glassboost.grow.builder import TreeBuilder
+from glassboost.grow.exact.builder import ExactBuilder
 from glassboost.grow.hist import HistBuilder
 from glassboost.training.state import ModelState
 from glassboost.training.stopwatch import Stopwatch
@@ -29,10 +32,33 @@ class Builders:
     def make(self, processor: Processor, n_tree_outputs: int) -> TreeBuilder:
         """Return the builder of the present `tree_method`."""
         model = self.state.model
-        return HistBuilder(
+        if self.state.params.tree_method == "exact":
+            self._check_exact(n_tree_outputs)
+        arguments = (
             self._binned, model.schema, n_tree_outputs, model.n_outputs,
             processor, self.collective, self.rules_version,
         )  # fmt: skip
+        if self.state.params.tree_method == "exact":
+            (block,) = self.dtrain.blocks(model.schema)
+            return ExactBuilder(block, self.state.n_threads, *arguments)
+        return HistBuilder(*arguments)
+
+    def _check_exact(self, n_tree_outputs: int) -> None:
+        schema, device = self.state.model.schema, self.state.params.device
+        category = schema.name(int(schema.is_categorical.argmax()))
+        unsupported = {
+            f"categorical features, such as {category!r}": schema.is_categorical.any(),
+            "distributed training": self.collective.size > 1
+            or isinstance(self.dtrain, SpreadMatrix),
+            "external memory": self.dtrain.out_of_core,
+            "vector leaves": n_tree_outputs > 1,
+            f"device={device!r}": device != "cpu",
+        }
+        for what, is_used in unsupported.items():
+            if is_used:
+                raise GlassboostError(
+                    f"tree_method='exact' does not support {what}. Use tree_method='hist'."
+                )
 
     @property
     def _binned(self) -> BinnedMatrix:

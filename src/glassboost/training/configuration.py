@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from glassboost.foundation.errors import GlassboostError, warn
-from glassboost.foundation.params import ALIASES, Params, Settings, parse
+from glassboost.foundation.params import ALIASES, UPDATERS, Params, Settings, parse
 from glassboost.foundation.xgboost_releases import BASELINE, POISSON_STEP, formulas_in
 from glassboost.model.ensemble import Model
 from glassboost.objectives.block import block_of, params_of_block
 
-_UPDATER = "grow_quantile_histmaker"
 _GENERIC = ("device", "nthread", "seed")
 _LEARNER = ("disable_default_eval_metric", "multi_strategy", "objective")
 _TREE = (
@@ -36,6 +35,7 @@ _TREE = (
     "subsample",
 )
 _DART = ("normalize_type", "one_drop", "rate_drop", "sample_type", "skip_drop")
+_EXACT = ("default_direction", "opt_dense_col")
 _METRIC_SECTIONS = {
     "mphe": "pseudo_huber_param",
     "quantile": "quantile_loss_param",
@@ -67,6 +67,9 @@ def warn_of_unused(params: Params, block: dict[str, Any] | None, metrics: tuple[
     if unused:
         objective = f"the objective {params.objective!r}" if block else "a custom objective"
         warn("unused-parameter", f"Parameters not used by {objective}: {', '.join(unused)}.")
+    unused = [name for name in _EXACT if getattr(params, name) != getattr(Params, name)]
+    if unused and params.tree_method != "exact":
+        warn("unused-parameter", f"Only tree_method='exact' uses {' and '.join(unused)}.")
 
 
 def settings_of_model(model: Model) -> Settings:
@@ -102,15 +105,8 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
             "num_parallel_tree": str(params.num_parallel_tree),
             "num_trees": str(len(model.trees)),
         },
-        "gbtree_train_param": {
-            "process_type": "default",
-            "tree_method": "hist",
-            "updater": _UPDATER,
-            "updater_seq": _UPDATER,
-        },
-        "specified_updater": False,
         "tree_train_param": tree_param,
-        "updater": [{"name": _UPDATER, "hist_train_param": {"debug_synchronize": "0"}}],
+        **_updater_sections(params),
     }
     dropout = {"dart_train_param": _section(params, _DART)}
     if params.booster == "dart":
@@ -163,7 +159,7 @@ def read_config(config: str) -> Settings:
             **{name: trees["tree_train_param"].get(name) for name in _TREE},
             "negative_hessian": trees["tree_train_param"].get("negative_hessian", "keep"),
             "num_parallel_tree": trees["gbtree_model_param"]["num_parallel_tree"],
-            "tree_method": trees["gbtree_train_param"]["tree_method"],
+            **_updater_settings(trees),
             "num_class": model_param["num_class"],
             "eval_metric": [metric["name"] for metric in learner["metrics"]],
             **params_of_block(learner["objective"]),
@@ -175,6 +171,34 @@ def read_config(config: str) -> Settings:
             f"This is not a configuration from `save_config` ({type(error).__name__}: {error})."
         ) from None
     return parse(given)
+
+
+def _updater_sections(params: Params) -> dict[str, Any]:
+    names = params.updater or UPDATERS[params.tree_method]
+    of_bins = {"hist_train_param": {"debug_synchronize": "0"}}
+    own = {
+        "grow_colmaker": {"colmaker_train_param": _section(params, _EXACT)},
+        "grow_quantile_histmaker": of_bins,
+        "grow_histmaker": of_bins,
+    }
+    sequence = dict.fromkeys(("updater", "updater_seq"), ",".join(names))
+    return {
+        "gbtree_train_param": _section(params, ("process_type", "tree_method")) | sequence,
+        "specified_updater": bool(params.updater),
+        "updater": [{"name": name} | own.get(name, {}) for name in names],
+    }
+
+
+def _updater_settings(trees: dict[str, Any]) -> dict[str, Any]:
+    method, updaters = trees["gbtree_train_param"], trees.get("updater", ())
+    settings = {name: getattr(Params, name) for name in _EXACT}
+    # Before 2.0, XGBoost wrote a dict by name.
+    for updater in updaters.values() if isinstance(updaters, dict) else updaters:
+        settings |= updater.get("colmaker_train_param", {})
+    return settings | {
+        "tree_method": method["tree_method"],
+        "updater": method["updater"] if trees.get("specified_updater") else (),
+    }
 
 
 def _section(params: Params, names: tuple[str, ...]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from glassboost.analysis.diff.parameters import Changes
 from glassboost.analysis.diff.rounds import has_replay
 from glassboost.analysis.diff.search_space import SearchSpace
 from glassboost.analysis.text import exact
-from glassboost.analysis.view import Certainty, RunView, numbers
+from glassboost.analysis.view import RunView, numbers
 from glassboost.foundation.errors import counted
 
 _METHOD_DESCRIPTIONS = {
@@ -23,13 +23,15 @@ _FREQUENT_VALUE = 0.6
 
 
 def have_recorded_cuts(a: RunView, b: RunView) -> bool:
-    return a.certainty("cuts") is b.certainty("cuts") is Certainty.RECORDED
+    return a.has_recorded_cuts and b.has_recorded_cuts
 
 
 def compare_cuts(a: RunView, b: RunView) -> Divergence | None:
     """The runs must have equally many columns."""
     if a.is_redacted and has_replay(a, b):
         return None
+    if "exact" in (a.tree_method, b.tree_method) and not has_replay(a, b):
+        return None if a.tree_method == b.tree_method else _exact_against_bins(a, b)
     if have_recorded_cuts(a, b):
         return _recorded_difference(a, b)
     return inferred_difference(SearchSpace(a), SearchSpace(b))
@@ -38,6 +40,14 @@ def compare_cuts(a: RunView, b: RunView) -> Divergence | None:
 def inferred_difference(a: SearchSpace, b: SearchSpace) -> Divergence | None:
     """Look for indirect evidence that the cuts differ, as a model file does not hold them."""
     return _different_settings(a, b) or _incompatible_thresholds(a, b)
+
+
+def _exact_against_bins(a: RunView, b: RunView) -> Divergence:
+    cause = (
+        f"A {_METHOD_DESCRIPTIONS[a.tree_method]}, and B {_METHOD_DESCRIPTIONS[b.tree_method]}. "
+        "Even where they divide the same rows, exact puts the threshold midway between two values."
+    )
+    return Divergence("cuts", cause=cause, parameters=Changes(a, b).among(["tree_method"]))
 
 
 def _recorded_difference(a: RunView, b: RunView) -> Divergence | None:

@@ -39,6 +39,7 @@ _NOT_COMPARED = (
     "eval_metric",
     "disable_default_eval_metric",
 )
+_NOT_READ_BY_EXACT = ("max_bin", "max_leaves", "grow_policy", "negative_hessian")
 _TITLES = {"eta": "eta (learning_rate)"}
 
 
@@ -112,7 +113,11 @@ class Changes:
         params = self._values[run]
         if name in _OBJECTIVE_PARAMETERS:
             return params["objective"].startswith(_OBJECTIVE_PARAMETERS[name])
+        if params["tree_method"] == "exact" and name in _NOT_READ_BY_EXACT:
+            return False
         match name:
+            case "default_direction" | "opt_dense_col":
+                return params["tree_method"] == "exact"
             case "seed":
                 return draws_at_random(params)
             case "formulas":  # At this power, Tweedie's old and new hessians are equal.

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from glassboost.analysis.diff.parameters import COLUMN_SHARES, Changes
-from glassboost.analysis.view import Certainty, Node, RunView, numbers
+from glassboost.analysis.view import Node, RunView, numbers
 from glassboost.model.tree import Tree
 from glassboost.replaying.sources.changes import bin_count
 
@@ -22,7 +22,7 @@ class SearchSpace:
 
     def __init__(self, run: RunView) -> None:
         self.run, self.name, self.method = run, run.name, run.tree_method
-        self.has_recorded_cuts = run.certainty("cuts") is Certainty.RECORDED
+        self.has_recorded_cuts = run.has_recorded_cuts
 
     @property
     def n_bins(self) -> float:

@@ -136,7 +136,7 @@ def _refusal(maker: _Choice, other: _Choice, changes: Changes) -> tuple[Blamed, 
 
 def _different_scores(maker: _Choice, other: _Choice, changes: Changes) -> tuple[Blamed, str]:
     """No changed limit forbids the split, so the runs must score splits differently."""
-    suspects = list(REGULARISERS)
+    suspects = [*REGULARISERS, "default_direction", "opt_dense_col"]
     if maker.node.categories or other.node.categories:
         suspects += [*_CATEGORY_RULES, "min_child_weight"]
     if other.node.is_leaf:

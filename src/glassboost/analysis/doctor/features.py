@@ -39,6 +39,8 @@ def float32_collapse(run: RunView) -> Finding | None:
 
 
 def coarse_bins(run: RunView) -> Finding | None:
+    if run.tree_method == "exact":
+        return None
     profile, shares = recorded.profile(run), recorded.gain_shares(run)
     if run.certainty("cuts") not in (Certainty.RECORDED, Certainty.VERIFIED):
         return _coarse_by_setting(run)

@@ -257,7 +257,7 @@ def _derivatives_of_mean(run: RunView, ratio: float, evidence: dict[str, Any]) -
 
 def _negative_hessians(run: RunView, evidence: dict[str, Any]) -> Finding | None:
     count = recorded.summary(run, "hessian")["n_negative"].max()
-    if not count or run.params()["negative_hessian"] == "drop":
+    if not count or run.params()["negative_hessian"] == "drop" or run.tree_method == "exact":
         return None
     return Finding(
         "bad-objective",

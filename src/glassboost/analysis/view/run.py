@@ -102,7 +102,13 @@ class RunView:
     @property
     def tree_method(self) -> str | None:
         """None if a replay could not tell "hist" from "approx"."""
-        return "hist" if self.replay is None else self.replay.tree_method
+        return self.params()["tree_method"] if self.replay is None else self.replay.tree_method
+
+    @property
+    def has_recorded_cuts(self) -> bool:
+        """Whether the trace's cuts are the trainer's. With `exact` they only describe the data."""
+        is_binned = self.replay is not None or self.tree_method != "exact"
+        return is_binned and self.certainty("cuts") is Certainty.RECORDED
 
     @property
     def is_dart(self) -> bool:

@@ -132,7 +132,7 @@ def evaluate_batch(evaluation: Evaluation) -> int:
 
 
 @inline
-def _clear_candidates(search: Search, index: int, first: int, last: int) -> None:
+def clear_candidates(search: Search, index: int, first: int, last: int) -> None:
     batch = search.runs.batch
     has_vetoes = batch.explains and len(batch.vetoes) > 0
     for column in range(first, last):
@@ -143,7 +143,7 @@ def _clear_candidates(search: Search, index: int, first: int, last: int) -> None
 
 
 @inline
-def _is_searched(batch: Batch, slot: int, feature: int) -> bool:
+def is_searched(batch: Batch, slot: int, feature: int) -> bool:
     return batch.explains or not len(batch.vetoes) or not batch.vetoes[slot - batch.first, feature]
 
 
@@ -187,7 +187,7 @@ def _evaluate_job(
             child, run = (sibling, larger) if side else (slot, smaller)
             if n_outputs > 1 and not keeps_empty:
                 call(evaluation.drop_empty_bins, run)
-            if bins[unsigned(run)] and _is_searched(batch, child, number):
+            if bins[unsigned(run)] and is_searched(batch, child, number):
                 call(evaluation.search_feature, seat, child, feature, run, column)
 
 
@@ -206,6 +206,6 @@ def _evaluate_task(evaluation: Evaluation, task: int, seat: int) -> int:
             add_node(histograms, seat, batch.summed[job], flat, first, last)
         for slot in (batch.summed[job], batch.siblings[job]):
             if slot >= 0:
-                _clear_candidates(evaluation.search, slot - batch.first, *columns)
+                clear_candidates(evaluation.search, slot - batch.first, *columns)
         _evaluate_job(evaluation, seat, job, flat, group, keeps_empty)
     return 0

@@ -96,9 +96,9 @@ def _scan_vector(runs: Runs, seat: int, slot: int, line: int, lifted: int, direc
 
 
 @inline
-def _list_missing_left(runs: Runs, total: Longs, run: int, line: int) -> None:
-    """Fill `line` with the second numeric scan, which is empty if no value is missing."""
-    count, has_missing = np.int64(runs.bins[unsigned(run)]), 0
+def list_missing_left(runs: Runs, total: Longs, run: int, line: int, is_only_scan: bool) -> None:
+    """Fill `line` with the second numeric scan. It is left empty if it would repeat the first."""
+    count, has_missing = np.int64(runs.bins[unsigned(run)]), np.int64(is_only_scan)
     for output in range(len(total)):
         has_missing |= differ(read_pair(total, output), read_pair(runs.sums[output], run + count))
     runs.bins[unsigned(line)] = count * has_missing
@@ -144,32 +144,36 @@ def _describe(
         call(search.write_order, candidates, seat, run, index, feature)
 
 
-@step
-def search_feature(
-    search: Search, seat: int, slot: int, feature: int, run: int, column: int
-) -> int:
-    """Put a feature's best split in a column of the candidates, which starts with none.
+@inline
+def is_promising(search: Search, slot: int, run: int, split: Record) -> bool:
+    """Return False only if no split of a numeric run gains more than `split`."""
+    if not (search.is_plain and split.gain > 0):
+        return True
+    runs, nodes = search.runs, search.runs.batch.nodes
+    scales, count = runs.scales[nodes.table[slot].tree], runs.bins[unsigned(run)]
+    total = nodes.sums[slot]
+    return gains.may_beat(runs.sums[0, run:], count, total, scales, nodes.rules, split.gain)
+
+
+@inline
+def keep_best(
+    search: Search,
+    seat: int,
+    slot: int,
+    feature: int,
+    run: int,
+    first_line: int,
+    second_line: int,
+    column: int,
+) -> tuple[int, int]:
+    """Put the best candidate of two lines in a column of the candidates, but for its bins.
 
     If refusals are explained, it is put there whatever the verdict. Otherwise it must be admitted,
-    and gain more than the one that is there.
+    and gain more than the one that is there. Return its line, or -1, and its rank.
     """
     runs, batch, nodes = search.runs, search.runs.batch, search.runs.batch.nodes
     index, number, total = slot - batch.first, search.first_feature + feature, nodes.sums[slot]
     split = search.candidates.splits[index, column]
-    first_line, second_line = run, line_start(runs, seat, SECOND_SCAN)
-    if search.is_categorical[feature]:
-        n_bins = runs.slot_offsets[feature + 1] - runs.slot_offsets[feature] - 1
-        call(search.list_candidates, seat, slot, run, n_bins)
-        first_line = line_start(runs, seat, FIRST_SCAN)
-    else:
-        if search.is_plain and split.gain > 0:
-            scales, count = runs.scales[nodes.table[slot].tree], runs.bins[unsigned(run)]
-            if not gains.may_beat(
-                runs.sums[0, run:], count, total, scales, nodes.rules, split.gain
-            ):
-                return 0
-        _list_missing_left(runs, total, run, second_line)
-
     best, best_line, lifted = NO_RANK, run, verdicts.ADMITTED
     for attempt in range(3 if batch.explains else 1):
         if attempt == 1 and not nodes.rules.is_monotone:
@@ -185,20 +189,41 @@ def search_feature(
 
     gain = gain_of(best)
     if best == NO_RANK or not (batch.explains or gain > split.gain):
-        return 0
+        return -1, best
     cell = best_line + 1 + place_of(best)
     verdict = _verdict(runs, total, cell, gain, lifted)
     if verdict != verdicts.ADMITTED and not batch.explains:
-        return 0
+        return -1, best
     veto = batch.vetoes[index, number] if len(batch.vetoes) else verdicts.ADMITTED
     # A constraint is to blame only for a split that would have gained.
     is_blamed = veto and not (veto == verdicts.CONSTRAINT and verdict >= verdicts.NO_GAIN)
     split.feature, split.gain, split.verdict = number, gain, veto if is_blamed else verdict
-    _describe(search, seat, index, feature, run, best_line, place_of(best), split)
     found = search.candidates.sums[index, column]
     for output in range(len(total)):
         sums = runs.sums[output]
         write_pair(found[LEFT], output, read_pair(sums, cell))
         present = read_pair(sums, run + runs.bins[run])
         write_pair(found[MISSING], output, minus(read_pair(total, output), present))
+    return best_line, best
+
+
+@step
+def search_feature(
+    search: Search, seat: int, slot: int, feature: int, run: int, column: int
+) -> int:
+    """Offer a feature's best split to a column of the candidates, which starts with none."""
+    runs, index = search.runs, slot - search.runs.batch.first
+    split = search.candidates.splits[index, column]
+    first_line, second_line = run, line_start(runs, seat, SECOND_SCAN)
+    if search.is_categorical[feature]:
+        n_bins = runs.slot_offsets[feature + 1] - runs.slot_offsets[feature] - 1
+        call(search.list_candidates, seat, slot, run, n_bins)
+        first_line = line_start(runs, seat, FIRST_SCAN)
+    elif is_promising(search, slot, run, split):
+        list_missing_left(runs, runs.batch.nodes.sums[slot], run, second_line, False)
+    else:
+        return 0
+    line, rank = keep_best(search, seat, slot, feature, run, first_line, second_line, column)
+    if line >= 0:
+        _describe(search, seat, index, feature, run, line, place_of(rank), split)
     return 0
