@@ -39,6 +39,8 @@ WORKS = {
     "exact-adult": lambda: numeric_work("adult", EXACT, rounds=50),
     "exact-letter": lambda: numeric_work("letter", EXACT, rounds=5),
     "dart": lambda: Work(*dense_table(5000, 20), {"booster": "dart", "rate_drop": 0.1}),
+    "gblinear": lambda: Work(*dense_table(100_000), {"booster": "gblinear"}),
+    "gblinear-sparse": lambda: Work(*sparse_table(50_000, 20_000, True), {"booster": "gblinear"}),
 }
 
 

@@ -45,7 +45,7 @@ TREE_KEYWORDS = (
     "best_candidates",
     "position",
 )
-ROUND_END_KEYWORDS = ("output", "metric")
+ROUND_END_KEYWORDS = ("coefficients", "output", "metric")
 CLOSING_KEYWORDS = ("calibration", "worst_rows")
 KEYWORDS = (
     RUN_KEYWORDS + ROUND_START_KEYWORDS + TREE_KEYWORDS + ROUND_END_KEYWORDS + CLOSING_KEYWORDS
@@ -96,6 +96,12 @@ def node_dtype(n_tree_outputs: int) -> np.dtype[Any]:
             ("undrawn_digest", "u4"),
         ]
     )
+
+
+@cache
+def coefficients_dtype(n_features: int) -> np.dtype[Any]:
+    """The record of `coefficients`: one output of a linear model, after a round."""
+    return np.dtype([("output", "i4"), ("bias", "f4"), ("weights", "f4", (n_features,))])
 
 
 @dataclass(frozen=True, slots=True, eq=False)

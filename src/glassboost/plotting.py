@@ -47,7 +47,9 @@ def plot_importance(
     for name, limits in (("xlim", xlim), ("ylim", ylim)):
         if limits is not None and not (isinstance(limits, tuple | list) and len(limits) == 2):
             raise GlassboostError(f"{name} must be a pair of numbers, not {limits!r}.")
-    names = sorted(scores, key=scores.__getitem__)[-(max_num_features or 0) :]
+    # A linear model's weights have signs. With several outputs, a feature's magnitudes add up.
+    scores = {k: sum(map(abs, v)) if isinstance(v, list) else v for k, v in scores.items()}
+    names = sorted(scores, key=lambda name: abs(scores[name]))[-(max_num_features or 0) :]
     lengths, places = [scores[name] for name in names], range(len(names))
 
     ax = _new_axes() if ax is None else ax
@@ -55,9 +57,11 @@ def plot_importance(
     ax.set_yticks(places, names, parse_math=False)  # A "$" in a name is no formula.
     if show_values:
         for place, length in enumerate(lengths):
-            ax.text(length + 0.01 * lengths[-1], place, values_format.format(v=length), va="center")
+            start = max(length, 0) + 0.01 * abs(lengths[-1])
+            ax.text(start, place, values_format.format(v=length), va="center")
     texts = {"title": title, "xlabel": xlabel, "ylabel": ylabel}
-    ax.set(xlim=xlim or (0, 1.1 * lengths[-1]), ylim=ylim or (-1, len(names)))
+    span = 1.1 * min(0, *lengths), 1.1 * abs(lengths[-1]) or 1
+    ax.set(xlim=xlim or span, ylim=ylim or (-1, len(names)))
     ax.set(**{key: text for key, text in texts.items() if text is not None})
     ax.grid(grid)
     return ax
@@ -85,6 +89,7 @@ def to_graphviz(
     rankdir, kwargs : Graphviz attributes of the graph
     """
     model = _model_of(booster)
+    model.require_trees("Drawing a tree")
     if num_trees is not None and tree_idx not in (0, num_trees):
         raise GlassboostError("num_trees is the older name of tree_idx. Give only one of them.")
     index = tree_idx if num_trees is None else num_trees

@@ -111,6 +111,10 @@ CLAIMS = on("car_insurance", 40_000, max_depth=3)
 FLIGHTS = on("flights", 6000, max_depth=4)
 
 
+def linear():
+    return healthy("higgs", 8000).with_params(booster="gblinear").for_rounds(150)
+
+
 def letters():
     return healthy("letter", 20_000).keep(lambda own: own["label"] < 4).with_params(num_class=4)
 
@@ -162,6 +166,10 @@ FAULTS = [
         remedies.give_each_query_one_id,
     ),
     Fault("float32-collapse", "epoch", SURVIVAL, column("age", lambda o: o["data"].age + 1.7e9)),
+    Fault("exploding-weights", "eta", linear, params(eta=2.3)),
+    Fault("weights-blocked", "alpha", linear, params(reg_alpha=1)),
+    Fault("undertrained", "linear", lambda: linear().for_rounds(10), params(eta=0.01)),
+    shuffled("linear", linear),
     Fault("coarse-bins", "max-bin", HOUSES, params(max_bin=4)),
     Fault("leakage", "regression", HOUSES, column("later", noisy_label)),
     Fault("leakage", "classes", letters, column("later", noisy_label)),

@@ -131,7 +131,6 @@ def test_a_bad_value_is_refused_by_name(name, value):
         ({"grow_policy": "lossguided"}, "Did you mean 'lossguide'"),
         ({"monotone_constraints": {"bb": 1}}, "'bb'.*Did you mean 'b'"),
         ({"tree_method": "approx"}, "'approx' is not supported.*hist"),
-        ({"booster": "gblinear"}, "'gblinear' is not supported.*max_depth=1"),
         ({"rate_drop": 1.1}, "rate_drop.*from 0 to 1"),
         ({"updater": "refresh"}, "grow_quantile_histmaker.*'refresh'"),
         ({"process_type": "update"}, "xgb_model"),

@@ -30,6 +30,7 @@ UNSAMPLED = {
         "interaction_constraints": [[0, 2], [1, 4]],
     },
     "dart": {**CLASSES, "booster": "dart", "rate_drop": 0.4, "sample_type": "weighted"},
+    "linear": {**CLASSES, "booster": "gblinear", "feature_selector": "shuffle", "alpha": 0.01},
     "quantile": {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.7]},
     "columns": {"colsample_bytree": 0.9, "colsample_bylevel": 0.8, "colsample_bynode": 0.7},
 }
@@ -48,7 +49,7 @@ def matrix(params, n_rows, rows=slice(None), container=np.asarray):
     elif params.get("objective") == "binary:logistic":
         y = y > 1
     weight = np.random.default_rng(1).random(n_rows) + 0.5
-    kinds = {} if "multi_strategy" in params else CATEGORICAL
+    kinds = {} if params.keys() & {"multi_strategy", "feature_selector"} else CATEGORICAL
     return gb.DMatrix(container(X[rows]), y[rows], weight=weight[rows], **kinds)
 
 
@@ -77,7 +78,7 @@ def test_row_order_changes_nothing(setting):
     assert model_bytes(params, matrix(params, 4000, shuffled)) == expected
 
 
-@pytest.mark.parametrize("keywords", [None, ["tree", "best_candidates"]])
+@pytest.mark.parametrize("keywords", [None, ["tree", "best_candidates", "coefficients"]])
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_watching_changes_nothing(setting, keywords):
     params, events = SETTINGS[setting], []
@@ -138,7 +139,7 @@ def test_sharing_rows_among_workers_changes_nothing(setting):
 def print_digests():
     import hashlib
 
-    for setting in ("squared", "logistic", "classes", "columns"):
+    for setting in ("squared", "logistic", "classes", "linear", "columns"):
         params = SETTINGS[setting]
         print(hashlib.sha256(model_bytes(params, matrix(params, 5000))).hexdigest())
 

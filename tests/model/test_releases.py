@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost as xgb
 from numpy.testing import assert_allclose, assert_array_equal
 
 from glassboost.foundation.errors import GlassboostError, GlassboostWarning
@@ -125,13 +124,6 @@ def test_a_dump_asks_for_what_it_cannot_be_read_without():
         files.loads(as_dump(booster))
     supplied = {"feature_names": names, "objective": "reg:squarederror", "base_score": 0}
     assert importance(files.loads(as_dump(booster), supplied)) == booster.get_score()
-
-
-def test_a_linear_model_is_refused_by_name():
-    matrix = xgb.DMatrix(np.eye(3), [0, 1, 2], nthread=1)
-    booster = xgb.train({"booster": "gblinear", "nthread": 1}, matrix, 1)
-    with pytest.raises(GlassboostError, match="gblinear"):
-        files.loads(booster.save_raw("ubj"))
 
 
 def test_a_release_newer_than_any_known_gets_a_warning():

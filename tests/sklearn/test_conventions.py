@@ -74,7 +74,7 @@ def test_parameters_defaults_and_methods_are_xgboosts(name):
     assert repr(sorted(ours.get_params().items())) == repr(sorted(theirs.get_params().items()))
     assert ours.get_xgb_params() == theirs.get_xgb_params()
     for member in dir(type(theirs)):
-        if member.startswith("_") or member == "coef_":  # Only gblinear has coefficients.
+        if member.startswith("_"):
             continue
         mine, other = getattr(type(ours), member), getattr(type(theirs), member)
         if inspect.isfunction(other):

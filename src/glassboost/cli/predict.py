@@ -8,6 +8,7 @@ from typer import Argument, Option
 from glassboost.cli import options
 from glassboost.cli.messages import say
 from glassboost.foundation.errors import GlassboostError, counted
+from glassboost.model.weights import trees_needed
 from glassboost.replaying.record import ReplayRecord
 
 if TYPE_CHECKING:
@@ -59,7 +60,10 @@ def predict(
 
     booster = gb.Booster(model_file=model_file)
     _check_run(model / "model.json" if model.is_dir() else model, booster.model)
-    n_rounds = _chosen_rounds(rounds, booster.model.n_rounds, booster.attr("best_iteration"))
+    if booster.model.linear and rounds not in (None, booster.model.n_rounds):
+        raise trees_needed("--rounds")
+    best = None if booster.model.linear else booster.attr("best_iteration")
+    n_rounds = _chosen_rounds(rounds, booster.model.n_rounds, best)
     layout = Layout.of_model(booster.model.schema, booster.model.attributes)
     how = options.file_options(encoding, sheet, doubtful_rows, decimal, dates, missing)
     table = read_table_like(data, layout, how, load_spelling(model), False, drop or ())

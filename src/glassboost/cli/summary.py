@@ -55,14 +55,14 @@ class Summary(Listener):
             )
 
     def show(self, out: Path, model_file: Path) -> None:
-        model = self._run.model
+        model, objective = self._run.model, self._run.params["objective"]
+        size = f"{counted(len(model.trees), 'tree')}, {self._stops.total():,} leaves"
+        if model.linear:
+            size = f"a linear model of {counted(model.linear.of_features.size, 'weight')}"
         sections = [
-            [
-                f"Trained {counted(model.n_rounds, 'round')} of {self._run.params['objective']}: "
-                f"{counted(len(model.trees), 'tree')}, {self._stops.total():,} leaves."
-            ],
+            [f"Trained {counted(model.n_rounds, 'round')} of {objective}: {size}."],
             [*self._score_lines()],
-            [*self._feature_lines()],
+            [*(self._weight_lines() if model.linear else self._feature_lines())],
             [*self._stop_lines()],
             [f"Model: {model_file}", f"Trace: {out}"],
         ]
@@ -79,7 +79,17 @@ class Summary(Listener):
         ]
         yield from _aligned(["Score", *(f"round {at}" for at in rounds)], rows)
         if best is not None:
-            yield f"Early stopping: round {best} was the best, and predict stops there."
+            use = "uses the last weights" if self._run.model.linear else "stops there"
+            yield f"Early stopping: round {best} was the best, and predict {use}."
+
+    def _weight_lines(self) -> Iterator[str]:
+        """With several outputs, show each feature's weight of the largest magnitude."""
+        model = self._run.model
+        weights = model.linear.of_features
+        weights = weights[np.arange(len(weights)), np.abs(weights).argmax(axis=1)]
+        largest = np.argsort(-np.abs(weights), kind="stable")[:_N_FEATURES].tolist()
+        rows = [[model.schema.name(at), f"{weights[at]:.4g}"] for at in largest]
+        yield from _aligned(["Largest weights", "per unit"], rows)
 
     def _feature_lines(self) -> Iterator[str]:
         used = np.flatnonzero(self._n_splits)

@@ -8,6 +8,7 @@ import numpy as np
 from glassboost.foundation.collective import Collective, allgather_bytes
 from glassboost.foundation.errors import GlassboostError
 from glassboost.model.tree import Tree
+from glassboost.model.weights import Weights
 from glassboost.training.callbacks import EvalsLog, TrainingCallback
 
 
@@ -17,7 +18,8 @@ class SameTrees(TrainingCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         trees = model.model.trees
-        digests = allgather_bytes(_digest(trees[self._n_checked :]), self._collective)
+        own = _digest(trees[self._n_checked :], model.model.linear)
+        digests = allgather_bytes(own, self._collective)
         self._n_checked = len(trees)
         if others := [rank for rank, digest in enumerate(digests) if digest != digests[0]]:
             raise GlassboostError(
@@ -27,8 +29,8 @@ class SameTrees(TrainingCallback):
         return False
 
 
-def _digest(trees: list[Tree]) -> bytes:
-    digest = hashlib.sha256()
+def _digest(trees: list[Tree], linear: Weights | None) -> bytes:
+    digest = hashlib.sha256(linear.values.tobytes() if linear else b"")
     for tree in trees:
         codes = [tree.categories[node] for node in sorted(tree.categories)]
         splits = [tree.left, tree.feature, tree.threshold, tree.default_left, *codes]

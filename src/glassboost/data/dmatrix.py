@@ -168,6 +168,11 @@ class DMatrix(MatrixInfo):
         """Whether the values come in pages, each in memory only while it is used."""
         return isinstance(self._block, Pages)
 
+    def new_spool(self) -> Spool:
+        """Return a temporary file beside the pages."""
+        pages = getattr(self, "_block", None)
+        return pages.spool.inner() if isinstance(pages, Pages) else Spool(None)
+
     @property
     def is_sparse(self) -> bool:
         return self.schema.open_ended if self.out_of_core else isinstance(self._block, SparseBlock)

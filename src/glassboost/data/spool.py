@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
 
 Record = TypeVar("Record")
 
 _ARRAY_ALIGNMENT = 64
+_PIECE_BYTES = 2**22
 
 
 class Spool:
@@ -77,6 +80,17 @@ class Spool:
 
         return load
 
+    def zeros(self, length: int, dtype: DTypeLike) -> Array:
+        """Return a vector whose changes go to the file, so the system may drop it from memory."""
+        n_bytes = int(length) * np.dtype(dtype).itemsize
+        if not n_bytes:
+            return np.zeros(0, dtype)
+        self._size = start = _rounded_up(self._size, mmap.ALLOCATIONGRANULARITY)
+        # Written now, as a full disk would kill the process that fills a map.
+        for done in range(0, n_bytes, _PIECE_BYTES):
+            self._append(np.zeros(min(_PIECE_BYTES, n_bytes - done), np.uint8))
+        return np.frombuffer(self._map(start, n_bytes, mmap.ACCESS_WRITE), dtype)
+
     def _require_open(self) -> None:
         if self._file.closed:
             raise GlassboostError("This matrix was closed, and its pages are gone.")
@@ -92,10 +106,10 @@ class Spool:
         self._size = offset + array.nbytes
         return offset
 
-    def _map(self, start: int, length: int) -> mmap.mmap:
+    def _map(self, start: int, length: int, access: int = mmap.ACCESS_COPY) -> mmap.mmap:
         try:
             # A copy-on-write map is writable, so kernels see the type of an array in memory.
-            return mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_COPY, offset=start)
+            return mmap.mmap(self._file.fileno(), length, access=access, offset=start)
         except (OSError, ValueError) as error:
             raise GlassboostError(f"Cannot read a page in {self._folder}: {error}") from error
 

@@ -117,6 +117,18 @@ LEARNER_PARAMETERS = (
     *("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop"),
     *("feature_selector", "top_k", "tolerance"),
 )
+# Only `gblinear` reads these, and only `gblinear` has these updaters. The first is its default.
+LINEAR_PARAMETERS = ("feature_selector", "top_k", "tolerance")
+LINEAR_UPDATERS = ("shotgun", "coord_descent")
+LINEAR_DEFAULTS = {"eta": 0.5, "reg_lambda": 0.0}
+# `gblinear` reads none of these.
+TREE_PARAMETERS = (
+    *sorted({*LEARNER_PARAMETERS} - {"booster", "updater", *LINEAR_PARAMETERS}),
+    *("gamma", "min_child_weight", "max_delta_step", "max_depth", "max_leaves", "max_bin"),
+    *("grow_policy", "max_cat_to_onehot", "max_cat_threshold", "num_parallel_tree"),
+    *("monotone_constraints", "interaction_constraints", "multi_strategy", "negative_hessian"),
+    *("subsample", "sampling_method", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
+)
 # The `updater` that each `tree_method` stands for.
 UPDATERS = {
     "hist": ("grow_quantile_histmaker",),
@@ -147,6 +159,10 @@ def resolve(raw: RawParams, schema: Columns | None = None) -> Params:
         groups = given["interaction_constraints"]
         values["interaction_constraints"] = tuple(tuple(map(find, group)) for group in groups)
     values |= _method_and_updater(given)
+    if given.get("booster") == "gblinear":
+        values = LINEAR_DEFAULTS | values | {"updater": _linear_updater(given)}
+    elif linear := [name for name in given.get("updater", ()) if name in LINEAR_UPDATERS]:
+        raise GlassboostError(f"updater={linear[0]!r} needs booster='gblinear'.")
     if given.get("num_class", 0) > 1:
         values.setdefault("objective", "multi:softmax")
     objective, release = values.get("objective", ""), given.get("formulas", Params.formulas)
@@ -164,6 +180,20 @@ def _method_and_updater(given: Settings) -> Settings:
     named = (method for method, (grower, *_) in UPDATERS.items() if grower in updater)
     method = next(named, "hist" if asked == "auto" else asked)
     return {"tree_method": method, "updater": () if updater == UPDATERS[method] else updater}
+
+
+def _linear_updater(given: Settings) -> tuple[str, ...]:
+    updater, selector = given.get("updater") or LINEAR_UPDATERS[:1], given.get("feature_selector")
+    if len(updater) > 1 or updater[0] not in LINEAR_UPDATERS:
+        raise GlassboostError(
+            f"The `updater` of gblinear is 'shotgun' or 'coord_descent', not {','.join(updater)!r}."
+        )
+    if updater[0] == "shotgun" and selector not in (None, "cyclic", "shuffle"):
+        raise GlassboostError(
+            f"feature_selector={selector!r} needs updater='coord_descent'. The default updater, "
+            "'shotgun', takes only 'cyclic' and 'shuffle'."
+        )
+    return tuple(updater)
 
 
 def parse(raw: RawParams) -> Settings:
@@ -318,7 +348,7 @@ _KINDS = {
     "expectile_alpha": one_or_more(ZERO_TO_ONE),
     "booster": choice("gbtree", "dart", "gblinear"),
     "tree_method": choice("hist", "auto", "approx", "exact"),
-    "updater": sequence_of("grow_quantile_histmaker", "grow_colmaker", "prune"),
+    "updater": sequence_of(*LINEAR_UPDATERS, "grow_quantile_histmaker", "grow_colmaker", "prune"),
     "process_type": choice("default", "update"),
     "refresh_leaf": FLAG,
     "default_direction": choice("learn", "left", "right"),
@@ -348,19 +378,13 @@ _KINDS = {
 NAMES = frozenset({*_KINDS, *ALIASES})
 
 _USE_HIST = "Use tree_method='hist'"
-_FOR_LINEAR = "The nearest is booster='gbtree' with max_depth=1, which is an additive model."
 
 _REFUSED_VALUES = {
     ("tree_method", "approx"): f"{_USE_HIST}, which makes its cuts once rather than every round.",
     ("tree_method", "gpu_hist"): f"{_USE_HIST} with device='cuda'.",
-    ("booster", "gblinear"): _FOR_LINEAR,
     ("process_type", "update"): "To adapt a model to new data, add rounds with `xgb_model=`.",
 }
 _REFUSED_NAMES = {
-    **dict.fromkeys(
-        ("feature_selector", "top_k", "tolerance"),
-        f"It belongs to the gblinear booster. {_FOR_LINEAR}",
-    ),
     **dict.fromkeys(
         ("missing", "enable_categorical", "feature_types", "feature_weights"),
         "Pass it to `DMatrix` instead.",

@@ -15,6 +15,7 @@ class Draw(IntEnum):
     LEVEL_COLUMNS = 3
     NODE_COLUMNS = 4
     DROPS = 5
+    COORDINATES = 16
 
 
 @inline

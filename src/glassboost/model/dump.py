@@ -11,6 +11,7 @@ from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import Model
 from glassboost.model.feature_map import FeatureMap, shown_schema
 from glassboost.model.tree import Tree
+from glassboost.model.weights import dump_weights
 
 Style = Mapping[str, Mapping[str, Any]]
 
@@ -58,6 +59,8 @@ def dump_trees(
     name, _, options = str(dump_format).partition(":")
     if name not in ("text", "json", "dot"):
         raise GlassboostError(f"A dump's format is 'text', 'json' or 'dot', not {dump_format!r}.")
+    if model.linear:
+        return [dump_weights(model.linear, name)]
     schema = shown_schema(model, fmap)
     if name == "dot":
         style = _parse_style(options)
@@ -68,6 +71,7 @@ def dump_trees(
 
 def to_dataframe(model: Model, fmap: FeatureMap = "") -> Any:
     """Return a pandas frame with a row for each node. At a leaf, `Gain` is the leaf's value."""
+    model.require_trees("`trees_to_dataframe`")
     import pandas as pd
 
     schema = shown_schema(model, fmap)

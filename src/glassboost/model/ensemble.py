@@ -12,6 +12,7 @@ from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.xgboost_releases import BASELINE, Version, formulas_in, release_of
 from glassboost.model.tree import Tree
+from glassboost.model.weights import Weights, trees_needed
 
 # The attribute in which an estimator lists its classes, as JSON, unless they are 0, 1, 2 and so on.
 CLASSES_ATTRIBUTE = "glassboost_classes"
@@ -30,6 +31,7 @@ class Model:
     writer_version : the XGBoost release named in the file that this was read from, if any
     lacks : the fields of `Model` and `Tree` that the file did not hold, which hold placeholders
     is_dart : whether its file names the booster "dart", even if all trees have the weight 1
+    linear : the weights of a linear model (`gblinear`), which has no trees
     unknown : what a dump needs to predict and was not given, by the names that it is given under
     """
 
@@ -48,6 +50,7 @@ class Model:
     lacks: frozenset[str] = frozenset()
     unknown: tuple[str, ...] = ()
     is_dart: bool = False
+    linear: Weights | None = None
 
     def __post_init__(self) -> None:
         if not self.formulas:
@@ -64,7 +67,7 @@ class Model:
 
     @property
     def n_rounds(self) -> int:
-        return len(self.iteration_indptr) - 1
+        return self.linear.n_rounds if self.linear else len(self.iteration_indptr) - 1
 
     @property
     def tree_weights(self) -> Floats:
@@ -79,6 +82,10 @@ class Model:
                 "{...})`. A `Booster` also takes `objective` and `base_score` as parameters, and "
                 "a replay infers what it can from the training data."
             )
+
+    def require_trees(self, tool: str) -> None:
+        if self.linear:
+            raise trees_needed(tool)
 
     def add_round(self, trees: Sequence[Tree], outputs: Sequence[int]) -> None:
         self.trees += trees
@@ -103,11 +110,19 @@ class Model:
                 f"The range of rounds ({first_round}, {stop_round}) is out of range: "
                 f"the model has {self.n_rounds} rounds."
             )
+        if self.linear:
+            return range(0)
         return range(self.iteration_indptr[first_round], self.iteration_indptr[stop_round])
 
     def select_rounds(self, rounds: range) -> "Model":
         """Return a model of these rounds. It drops the attributes of early stopping."""
+        if self.linear and rounds:
+            raise GlassboostError(
+                "A linear model (gblinear) cannot be sliced: it holds only the weights of its last "
+                "round. To get an earlier round's, train again with fewer rounds."
+            )
         selected = self.copy()
+        selected.linear = self.linear and Weights.zeros(self.schema.n_columns, self.n_outputs)
         selected.trees, selected.tree_outputs, selected.iteration_indptr = [], [], [0]
         for name in ("best_iteration", "best_score", "best_ntree_limit"):
             selected.attributes.pop(name, None)

@@ -1,5 +1,7 @@
 """Feature importance, by XGBoost's five measures."""
 
+from typing import Any
+
 import numpy as np
 
 from glassboost.foundation.errors import GlassboostError, did_you_mean
@@ -11,10 +13,11 @@ IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
 
 def importance(
     model: Model, importance_type: str = "weight", fmap: FeatureMap = ""
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Return the score of each feature that some split tests, in the order of the columns.
 
     "weight" counts the splits. "gain" and "cover" are means over them, and "total_" makes sums.
+    A linear model has only "weight": each feature's weight, or a list with one for each output.
     """
     if importance_type not in IMPORTANCE_TYPES:
         raise GlassboostError(
@@ -25,6 +28,15 @@ def importance(
     if statistic != "weight" and statistic in model.lacks:
         raise GlassboostError(f"This model's file holds no {statistic}. Only 'weight' is known.")
     schema = shown_schema(model, fmap)
+    if model.linear:
+        if importance_type != "weight":
+            raise GlassboostError(
+                f"A linear model (gblinear) has only the importance type 'weight', not "
+                f"{importance_type!r}."
+            )
+        weights = model.linear.of_features
+        values = (weights if model.n_outputs > 1 else weights[:, 0]).tolist()
+        return {schema.name(column): value for column, value in enumerate(values)}
     if not model.trees:
         return {}
     features = np.concatenate([tree.feature[tree.left >= 0] for tree in model.trees])

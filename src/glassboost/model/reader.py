@@ -35,6 +35,7 @@ from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields, TableFields
 from glassboost.model.training_facts import read_facts
 from glassboost.model.tree_reader import MAX_INDEX, read_trees
+from glassboost.model.weights import read_weights, shared_intercept
 
 MAX_OUTPUTS = 2**20
 # A count beyond this must be confirmed by the file's trees.
@@ -68,11 +69,15 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
     )
     if facts := read_facts(model.attributes, schema.n_columns):
         model.schema = replace(schema, missing=facts.rules)
-    tables = contents.tables("trees")
-    _read_trees(model, contents, tables, weights)
-    _read_rounds(model, contents, Fields(dict(supplied)))
-    _check_declared_sizes(model, sizes)
-    model.lacks = _lacks(model, contents, tables) | ({"categories"} if unnamed else set())
+    if learner.child("gradient_booster").get("name") == "gblinear":
+        model.linear = read_weights(contents, schema.n_columns, n_outputs)
+        model.base_score = shared_intercept(model.base_score)
+    else:
+        tables = contents.tables("trees")
+        _read_trees(model, contents, tables, weights)
+        _read_rounds(model, contents, Fields(dict(supplied)))
+        _check_declared_sizes(model, sizes)
+        model.lacks = _lacks(model, contents, tables) | ({"categories"} if unnamed else set())
     if unnamed:
         warn(
             "category-names-lost",
@@ -92,11 +97,8 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
 def _booster(booster: Fields) -> tuple[Fields, Fields | None]:
     """Return the object that holds the trees, and the one that holds dart's weights, if any."""
     name = booster.get("name", str)
-    if name not in ("gbtree", "dart"):
-        raise GlassboostError(
-            f"its booster is {reprlib.repr(name)}, but glassboost reads only models of trees "
-            "(gbtree and dart)"
-        )
+    if name not in ("gbtree", "dart", "gblinear"):
+        raise booster.error("name", f"must be gbtree, dart or gblinear, not {reprlib.repr(name)}")
     contents = (booster.child("gbtree") if "gbtree" in booster else booster).child("model")
     holders = [fields for fields in (booster, contents) if "weight_drop" in fields]
     if name == "dart" and not holders:

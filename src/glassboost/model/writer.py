@@ -12,6 +12,7 @@ from glassboost.model.category_names import write_category_names
 from glassboost.model.ensemble import Model
 from glassboost.model.table import Lists, Table
 from glassboost.model.tree import Tree
+from glassboost.model.weights import write_weights
 
 _NO_NODE = 2**31 - 1
 _NO_THRESHOLD = np.float32(1e-45)
@@ -22,7 +23,7 @@ def write_document(model: Model) -> dict[str, Any]:
         "attributes": model.attributes,
         "feature_names": list(model.schema.names or ()),
         "feature_types": list(model.schema.types or ()),
-        "gradient_booster": _booster(model),
+        "gradient_booster": write_weights(model.linear) if model.linear else _booster(model),
         "learner_model_param": {
             "base_score": _number_list(model.base_score),
             "boost_from_average": str(int(model.boost_from_average)),

@@ -24,6 +24,7 @@ from glassboost.model.ensemble import Model
 from glassboost.replaying.data_check import private_cuts
 from glassboost.replaying.record import ReplayRecord
 from glassboost.replaying.sources.protocol import adapter_of
+from glassboost.trace.linear import weights_after
 from glassboost.trace.reader import Trace
 from glassboost.training.evaluation import Evaluator
 from glassboost.training.trainer import CustomObjective, Trainer
@@ -69,6 +70,7 @@ class Regrower:
             model, first, cuts = None, 0, private_cuts(trace, data, thread_count(None))
         else:
             model, first, cuts = trace.model, min(iteration, trace.model.n_rounds), trace.cuts
+            first = 0 if trace.is_linear else first  # `skip_to` sets a linear model's weights.
         with _no_warnings():
             params = trace.resolved_params(iteration)
             self._trainer = trainer_at(
@@ -143,6 +145,9 @@ def tree_indices(trace: Trace, iteration: int) -> range:
 def copy_rounds(trace: Trace, model: Model, n_rounds: int) -> None:
     """Add the trace's next rounds to `model`, until it has `n_rounds`."""
     stored = trace.model
+    if stored.linear and model.n_rounds < n_rounds:
+        weights = weights_after(trace, n_rounds)
+        model.linear = replace(weights, converged_on=stored.linear.converged_on)
     for iteration in range(model.n_rounds, n_rounds):
         ids = tree_indices(trace, iteration)
         model.add_round([stored.trees[i] for i in ids], [stored.tree_outputs[i] for i in ids])

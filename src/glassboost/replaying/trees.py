@@ -15,6 +15,7 @@ from glassboost.replaying.columns import joint_schema
 
 def replayable(model: Model, schema: Schema) -> Model:
     """Return the model with its nodes numbered as the trainer's, and the data's `schema` added."""
+    model.require_trees("A replay")
     if not model.trees:
         raise GlassboostError("The model has no trees, so there is nothing to replay.")
     width, n_parallel = model.trees[0].n_outputs, model.num_parallel_tree

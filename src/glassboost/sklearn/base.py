@@ -21,7 +21,7 @@ from glassboost.training.arguments import WrongTypeError, require_count
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import EvalsLog, TrainingCallback, listed_callbacks
 from glassboost.training.evaluation import CustomMetric
-from glassboost.training.prediction import matrix_to_score
+from glassboost.training.prediction import best_rounds, matrix_to_score
 
 # The arguments of one `DMatrix`.
 Rows = dict[str, Any]
@@ -29,6 +29,7 @@ Rows = dict[str, Any]
 _DEFAULT_ROUNDS = 100
 # Changing one of these on a fitted model would make its predictions wrong.
 _FIXED_BY_FIT = (
+    "booster",
     "objective",
     "formulas",
     "base_score",
@@ -259,7 +260,7 @@ class XGBModel(Parameterized):
         return booster.predict(
             data,
             validate_features=validate_features and data.schema.names is not None,
-            iteration_range=(start, stop or getattr(booster, "best_iteration", -1) + 1),
+            iteration_range=(start, stop or best_rounds(booster.model)),
             **options,
         )
 
@@ -295,17 +296,31 @@ class XGBModel(Parameterized):
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each feature's share of the `importance_type`, as (features,)."""
+        """Each feature's share of the `importance_type`, as (features,).
+
+        A linear model has each weight over the sum of all: (features, outputs) if it has several.
+        """
         booster = self.get_booster()
-        scores = booster.get_score(importance_type=self.importance_type or "gain")
+        default = "weight" if booster.model.linear else "gain"
+        scores = booster.get_score(importance_type=self.importance_type or default)
         names = map(booster.model.schema.name, range(booster.num_features()))
         values = np.array([scores.get(name, 0) for name in names], np.float32)
         return values / (values.sum() or np.float32(1))
 
     @property
+    def coef_(self) -> Array:
+        """A linear model's weights: (features,), or (outputs, features) for several outputs."""
+        linear = self.get_booster().model.linear
+        if linear is None:
+            raise AttributeError("Coefficients are not defined for trees, only for gblinear.")
+        weights = linear.of_features.T.astype(np.float64)
+        return weights if len(weights) > 1 else weights[0]
+
+    @property
     def intercept_(self) -> Floats:
-        """The `base_score` of each output."""
-        return self.get_booster().model.base_score.copy()
+        """The `base_score` of each output. For a linear model, the bias that is added to that."""
+        model = self.get_booster().model
+        return (model.linear.biases if model.linear else model.base_score).copy()
 
     # Files
 
@@ -323,7 +338,8 @@ class XGBModel(Parameterized):
             raise WrongTypeError(f"The model is a {kind}, which {type(self).__name__} cannot load.")
         booster.set_attr(scikit_learn=None)
         self._Booster = booster
-        self.objective, self.booster = booster.model.objective["name"], "gbtree"
+        self.objective = booster.model.objective["name"]
+        self.booster = booster.given_params.get("booster", "gbtree")
         self.base_score = booster.model.base_score.tolist()
         self.feature_types = booster.feature_types
         if "c" in (booster.feature_types or ()):

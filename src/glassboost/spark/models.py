@@ -21,7 +21,7 @@ from glassboost.spark.features import Features, numbers, numbers_of, require_fra
 from glassboost.spark.parameters import SparkParameters, booster_of_text, booster_text
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import EvalsLog
-from glassboost.training.prediction import matrix_to_score
+from glassboost.training.prediction import best_rounds, matrix_to_score
 
 _SCORES = "__glassboost_scores"
 
@@ -74,7 +74,7 @@ class SparkModel(Model, SparkParameters):
             dataset.sparkSession.sparkContext.broadcast(bytes(self._booster.save_raw())),
             features,
             self.value("missing"),
-            (start, stop or getattr(self._booster, "best_iteration", -1) + 1),
+            (start, stop or best_rounds(self._booster.model)),
             isinstance(self, SparkXGBClassifierModel),
             tuple(names),
         )

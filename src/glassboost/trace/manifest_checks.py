@@ -155,7 +155,7 @@ def _consistency_checks(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool
     """Yield (entry, whether it agrees with the others). A check assumes earlier ones passed."""
     parts, schema, has_rounds = manifest["parts"], manifest["schema"], manifest["n_iterations"] > 0
     yield "parts", all(folder.TABLE_NAME.fullmatch(n.removeprefix("arrays/")) for n in parts)
-    yield "parts", not has_rounds or all(map(parts.get, _REQUIRED_TABLES))
+    yield "parts", not has_rounds or all(map(parts.get, _required_tables(manifest)))
     if "checksums" in manifest:
         yield "checksums", _matches(manifest["checksums"], {str: range(2**32)})
         yield "parts", manifest["checksums"].keys() <= parts.keys()
@@ -217,6 +217,13 @@ def check_against_tables(
                 raise _contradiction_error(path, "schema.n_columns", "datasets")
             if row["dataset"] not in (None, *manifest["eval_names"]):
                 raise _contradiction_error(path, "eval_names", "datasets")
+
+
+def _required_tables(manifest: Mapping[str, Any]) -> set[str]:
+    if manifest["params"].get("booster") != "gblinear":
+        return _REQUIRED_TABLES
+    weights = "coefficient_digests" if manifest["level"] == "private" else "coefficients"
+    return _REQUIRED_TABLES - {"trees", "nodes"} | {weights}
 
 
 def read_rows(name: str, part: Path) -> pa.Table:

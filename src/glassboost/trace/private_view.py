@@ -25,7 +25,7 @@ def as_private(trace: Trace) -> Trace:
     view.schema, view.params = manifest.schema_of(view.manifest), view.manifest["params"]
     view.level = "private"
     view.attach(None, obj=trace.obj)
-    view._tables, view._parts = tables, {name: trace._parts[name] for name in tables}
+    view._tables, view._parts = tables, {name: trace._parts.get(name, []) for name in tables}
     return view
 
 

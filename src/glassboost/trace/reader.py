@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
 
 _NODE_KEYWORDS = ("histogram", "split_candidates", "node")
-_DATASET_KEYWORDS = {"output", *tables.TABLE_OF} - {"float32_merges", "dropout"}
+_DATASET_KEYWORDS = {"output", *tables.TABLE_OF} - {"coefficients", "float32_merges", "dropout"}
 
 
 class Recomputer(Protocol):
@@ -93,6 +93,11 @@ class Trace:
     def is_replayed(self) -> bool:
         """Whether the trees came from a model, rather than being grown by the recorded run."""
         return self.origin != "training"
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the run fitted a linear model (`gblinear`), and so has no trees."""
+        return self.params.get("booster") == "gblinear"
 
     @property
     def state(self) -> str:
@@ -214,6 +219,8 @@ class Trace:
             recorded = self.select("nodes", iteration=last, left=-1)["leaf_value"].to_pylist()
             trees = [model.trees[index] for index in model.tree_range(last, last + 1)]
             saved = [value for tree in trees for value in tree.value[tree.left < 0].ravel()]
+            if model.linear:
+                recorded, saved = self.get("coefficients", last)["bias"], [*model.linear.biases]
             if not np.array_equal(np.ravel(recorded), saved, equal_nan=True):
                 raise GlassboostError(
                     f"Round {last} of the model does not match the trace: "
@@ -401,6 +408,10 @@ class Trace:
     def _explain_missing(self, keyword: str, place: Mapping[str, Any]) -> str:
         where = ", ".join(f"{name} {value!r}" for name, value in place.items() if value is not None)
         message = f"The trace has no {keyword!r}{where and ' for '}{where}."
+        if "tree" in place and self.is_linear:
+            return f"{message} A linear model (gblinear) has no trees."
+        if keyword == "coefficients" and self.is_linear and self.is_redacted:
+            return f"{message} A private trace has only their digests."
         if "tree" in place:
             nodes = self.select("nodes", iteration=place["iteration"], tree=place["tree"])
             if not len(nodes):

@@ -114,6 +114,8 @@ class Recorder(Listener):
                 path, self.claim, first, run.model, self.attachments, redactor, run.n_threads
             )
         self._recording = _Recording(run, writer)
+        if linear := run.model.linear:
+            self._recording.put(Batch([tables.Rows("first_coefficients", (), linear.to_records())]))
 
     def reconfigure(self, params: Mapping[str, Any]) -> None:
         self._current.tabulator.reconfigure(params)

@@ -33,6 +33,7 @@ TREE = np.dtype(
     ]
 )
 ARRAY_PIECE = np.dtype([("keyword", "U32"), ("part", "i4"), ("start", "i8"), ("stop", "i8")])
+_COEFFICIENT_DIGEST = np.dtype([("output", "i4"), ("digest", "u8"), ("n_nonzero", "i4")])
 _MERGE = np.dtype(
     [
         ("feature", "i4"),
@@ -56,6 +57,9 @@ LAYOUTS: dict[str, tuple[tuple[str, ...], np.dtype[Any]]] = {
     "trees": (("iteration", "tree"), TREE),
     "nodes": (("iteration", "tree"), events.node_dtype(1)),
     "candidates": (("iteration", "tree"), events.RANKED_CANDIDATE),
+    "first_coefficients": ((), events.coefficients_dtype(1)),
+    "coefficients": (("iteration",), events.coefficients_dtype(1)),
+    "coefficient_digests": (("iteration",), _COEFFICIENT_DIGEST),
     "metrics": (("iteration", "dataset"), events.METRIC),
     "calibration": (("dataset",), record_types.CALIBRATION),
     "worst_rows": (("dataset",), record_types.worst_row_dtype(1, 1)),
@@ -72,6 +76,7 @@ TABLE_OF = {
     "dropout": "dropout",
     "tree": "nodes",
     "best_candidates": "candidates",
+    "coefficients": "coefficients",
     "metric": "metrics",
     "calibration": "calibration",
     "worst_rows": "worst_rows",

@@ -103,6 +103,8 @@ class Tabulator:
                 self._rows.append(Rows("candidates", (iteration, tree), payload))
             case "position":
                 self._finish_tree(payload, iteration, tree)
+            case "coefficients":
+                self._rows.append(Rows(keyword, (iteration,), payload))
             case "metric":
                 self._rows.append(Rows("metrics", (iteration, dataset), payload.tolist()))
 

@@ -19,6 +19,7 @@ from glassboost.foundation.threads import run_tasks
 from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
+from glassboost.model.weights import Weights
 from glassboost.trace import folder, stored_arrays
 from glassboost.trace.destination import Destination
 from glassboost.trace.privacy.redactor import Redactor
@@ -44,11 +45,12 @@ class ModelProgress(NamedTuple):
 
     n_rounds: int
     trees: list[Tree]
+    linear: Weights | None
     attributes: dict[str, str]
 
     @classmethod
     def of(cls, model: Model) -> "ModelProgress":
-        return cls(model.n_rounds, model.trees, dict(model.attributes))
+        return cls(model.n_rounds, model.trees, model.linear, dict(model.attributes))
 
 
 @dataclass(slots=True, eq=False)
@@ -198,8 +200,9 @@ class Writer:
     def _encode_model(self) -> tuple[str, bytes]:
         began = time.thread_time()
         # Training only appends to the model's lists, so earlier rounds can be read on this thread.
-        model = replace(self._model, trees=self._progress.trees)
-        model = model.select_rounds(range(self._progress.n_rounds))
+        model = replace(self._model, trees=self._progress.trees, linear=self._progress.linear)
+        if not model.linear:
+            model = model.select_rounds(range(self._progress.n_rounds))
         model.attributes = self._progress.attributes
         content = files.dumps(model, "json")
         self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE

@@ -418,8 +418,11 @@ class Booster:
         else:
             fout.write(text)
 
-    def get_score(self, fmap: PathLike = "", importance_type: str = "weight") -> dict[str, float]:
-        """Rank the used features by "weight", "gain", "cover", "total_gain" or "total_cover"."""
+    def get_score(self, fmap: PathLike = "", importance_type: str = "weight") -> dict[str, Any]:
+        """Rank the used features by "weight", "gain", "cover", "total_gain" or "total_cover".
+
+        A linear model gives its weights: a list for each feature if it has several outputs.
+        """
         return importance(self.model, importance_type, fmap)
 
     def get_fscore(self, fmap: PathLike = "") -> dict[str, float]:
@@ -434,6 +437,7 @@ class Booster:
         self, feature: str, fmap: PathLike = "", bins: int | None = None, as_pandas: bool = True
     ) -> Any:
         """Return the non-empty bins of one feature's thresholds, as (upper edge, count)."""
+        self.model.require_trees("`get_split_value_histogram`")
         trees = self.get_dump(fmap, dump_format="json")
         return threshold_histogram(trees, feature, bins, as_pandas)
 

@@ -107,6 +107,10 @@ class EarlyStopping(TrainingCallback):
     def before_training(self, model: Any) -> Any:
         if self.save_best and not isinstance(model, Booster):
             raise GlassboostError("`save_best` does not apply to `cv`, which returns no model.")
+        if self.save_best and model.given_params.get("booster") == "gblinear":
+            raise GlassboostError(
+                "`save_best` is not applicable to gblinear, which keeps only its latest weights."
+            )
         self._begin(model.num_boosted_rounds())
         return model
 

@@ -1,6 +1,7 @@
 """XGBoost's JSON configuration: the parameters that a model file does not hold."""
 
 import json
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from glassboost.foundation.params import ALIASES, UPDATERS, Params, Settings, pa
 from glassboost.foundation.xgboost_releases import BASELINE, POISSON_STEP, formulas_in
 from glassboost.model.ensemble import Model
 from glassboost.objectives.block import block_of, params_of_block
+from glassboost.training import linear_params
 
 _GENERIC = ("device", "nthread", "seed")
 _LEARNER = ("disable_default_eval_metric", "multi_strategy", "objective")
@@ -78,6 +80,8 @@ def settings_of_model(model: Model) -> Settings:
         "num_class": model.num_class,
         "num_parallel_tree": model.num_parallel_tree,
     }
+    if model.linear:
+        implied["booster"] = "gblinear"
     if model.formulas != Params.formulas:
         implied["formulas"] = model.formulas
     if model.trees:
@@ -113,6 +117,8 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
         gradient_booster = {"name": "dart", "gbtree": gradient_booster} | dropout
     elif any(getattr(params, name) != getattr(Params, name) for name in _DART):
         gradient_booster |= dropout  # As from XGBoost 3.3.
+    if params.booster == "gblinear":
+        gradient_booster = linear_params.config_of(params, partial(_section, params))
     machinery = {"fail_on_invalid_gpu_id": "0", "seed_per_iteration": "0"}
     learner_param = _section(params, _LEARNER) | {"booster": params.booster}
     if params.formulas != Params.formulas:
@@ -144,6 +150,7 @@ def read_config(config: str) -> Settings:
         # Comes first, to refuse by name the boosters whose sections differ.
         booster = parse({"booster": trees["name"]})
         dropout, trees = trees.get("dart_train_param", {}), trees.get("gbtree", trees)
+        is_linear = trees["name"] == "gblinear"
         given = {
             **booster,
             **{name: dropout.get(name, getattr(Params, name)) for name in _DART},
@@ -156,10 +163,7 @@ def read_config(config: str) -> Settings:
             **{name: learner["generic_param"].get(name) for name in _GENERIC},
             **{name: learner["learner_train_param"].get(name) for name in _LEARNER},
             "formulas": learner["learner_train_param"].get("formulas", formulas),
-            **{name: trees["tree_train_param"].get(name) for name in _TREE},
-            "negative_hessian": trees["tree_train_param"].get("negative_hessian", "keep"),
-            "num_parallel_tree": trees["gbtree_model_param"]["num_parallel_tree"],
-            **_updater_settings(trees),
+            **(linear_params.settings_in_config if is_linear else _tree_settings)(trees),
             "num_class": model_param["num_class"],
             "eval_metric": [metric["name"] for metric in learner["metrics"]],
             **params_of_block(learner["objective"]),
@@ -198,6 +202,15 @@ def _updater_settings(trees: dict[str, Any]) -> dict[str, Any]:
     return settings | {
         "tree_method": method["tree_method"],
         "updater": method["updater"] if trees.get("specified_updater") else (),
+    }
+
+
+def _tree_settings(trees: dict[str, Any]) -> dict[str, Any]:
+    return {
+        **{name: trees["tree_train_param"].get(name) for name in _TREE},
+        "negative_hessian": trees["tree_train_param"].get("negative_hessian", "keep"),
+        "num_parallel_tree": trees["gbtree_model_param"]["num_parallel_tree"],
+        **_updater_settings(trees),
     }
 
 

@@ -59,6 +59,7 @@ def warn_if_unlike(model: Model, data: DMatrix, subject: str, uses_margin: bool 
     if facts is None or not data.meta.n_rows:
         return
     is_settled = facts.rules.zero_is_absent or 0 in (*facts.markers, data.schema.marker)
+    is_settled |= model.linear is not None  # For it, a missing value and a zero are the same.
     if data.is_sparse:
         if facts.complete and not (is_settled or facts.container == "dense"):
             _warn_of_absent_entries(model, data, _complete_columns(facts, model), subject)

@@ -6,6 +6,7 @@ from glassboost.data.schema import Schema
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params
 from glassboost.model.ensemble import Model
+from glassboost.model.weights import Weights, shared_intercept
 from glassboost.objectives import Objective, Task
 
 # XGBoost's, where there is no loss to estimate one from.
@@ -25,7 +26,7 @@ def first_model(
         raise GlassboostError(
             f"`base_score` has {len(given)} values, but the model has {n_outputs} outputs."
         )
-    return Model(
+    model = Model(
         schema,
         objective.block(),
         base_score,
@@ -35,6 +36,10 @@ def first_model(
         formulas=params.formulas,
         is_dart=params.booster == "dart",
     )
+    if params.booster == "gblinear":
+        model.linear = Weights.zeros(schema.n_columns, n_outputs)
+        model.base_score, model.num_parallel_tree = shared_intercept(base_score), 1
+    return model
 
 
 def tree_outputs(params: Params, model: Model) -> int:

@@ -15,6 +15,7 @@ from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import Params, Settings, resolve
 from glassboost.metrics import make_metric
 from glassboost.model.ensemble import Model
+from glassboost.model.weights import Weights, shared_intercept
 from glassboost.objectives import make_objective, params_of_block
 from glassboost.training import data_facts
 from glassboost.training.arguments import Evals
@@ -33,7 +34,8 @@ from glassboost.training.evaluation import (
     metric_names,
 )
 from glassboost.training.first_model import check_vector_leaves
-from glassboost.training.prediction import Predictor, chosen_rounds
+from glassboost.training.linear_params import settings_for_model, warn_of_other_booster
+from glassboost.training.prediction import Predictor, check_linear_rounds, chosen_rounds
 from glassboost.training.state import ModelState
 from glassboost.training.trainer import Trainer
 
@@ -72,7 +74,7 @@ class Learner:
 
     def load(self, model: Model) -> None:
         kept = {name: value for name, value in self.settings.items() if name not in _OF_ONE_MODEL}
-        self.settings = kept | settings_of_model(model)
+        self.settings = settings_for_model(kept, model) | settings_of_model(model)
         if model.is_dart:
             self.settings["booster"] = "dart"
         if has_default_max_delta_step(model):
@@ -135,6 +137,7 @@ class Learner:
         params, objective = self.state().params, self.state().objective
         block = None if custom_objective else objective.block()
         warn_of_unused(params, block, metric_names(params, objective))
+        warn_of_other_booster(params)
         # A custom objective may have more outputs than labels, and as the placeholder has.
         is_shaped = not self.blank or (custom_objective and self.settings.get("num_target", 1) > 1)
         trainer = Trainer(
@@ -192,6 +195,8 @@ class Learner:
         state = self.state()
         cache = state.margins if self._trainer else None
         rounds = chosen_rounds(iteration_range, self.model.n_rounds)
+        if self.model.linear:
+            check_linear_rounds(rounds, self.model.n_rounds)
         processor, dropped = state.processor_to_predict(), None
         if training and drops_trees(state.params):
             dropped = next_drops(self.model, state.params)
@@ -240,6 +245,10 @@ class Learner:
         self.model.num_class = params.num_class
         self.model.num_parallel_tree = params.num_parallel_tree
         self.model.boost_from_average = params.base_score is None
+        self.model.linear = None
+        if params.booster == "gblinear":
+            self.model.linear = Weights.zeros(self.model.schema.n_columns, self.model.n_outputs)
+            self.model.base_score = shared_intercept(self.model.base_score)
 
     def _replace_base_score(self, values: tuple[float, ...]) -> None:
         if len(values) not in (1, self.model.n_outputs):
@@ -247,12 +256,16 @@ class Learner:
                 f"`base_score` has {len(values)} values for {self.model.n_outputs} outputs."
             )
         base_score = np.resize(np.array(values, np.float32), self.model.n_outputs)
+        base_score = shared_intercept(base_score) if self.model.linear else base_score
         if not np.array_equal(base_score, self.model.base_score):
             self.model.base_score, self.model.boost_from_average = base_score, False
             self.release()  # Every cached margin starts from the old intercept.
 
 
 def _check_shape(model: Model, settings: Settings) -> None:
+    if "booster" in settings and (settings["booster"] == "gblinear") != bool(model.linear):
+        kind = "is linear (gblinear)" if model.linear else "has trees"
+        raise GlassboostError(f"`booster` is {settings['booster']!r}, but the model {kind}.")
     actual = {
         "num_class": model.num_class,
         "num_target": 1 if model.num_class else model.n_outputs,

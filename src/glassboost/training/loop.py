@@ -17,6 +17,7 @@ from glassboost.training.autologging import warn_if_autologging_misses_this_run
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList, EvalsLog
 from glassboost.training.evaluation import CustomMetric
+from glassboost.training.linear import warn_if_past_best
 from glassboost.training.trainer import CustomObjective
 
 
@@ -88,5 +89,6 @@ def run_rounds(
         booster = callbacks.call_with_model("after_training", booster)
     if n_rounds:
         session.warn_if_diverged()
+        warn_if_past_best(booster.model)
     booster.collective = ALONE
     return booster.reset()

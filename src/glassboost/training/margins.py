@@ -15,8 +15,10 @@ from glassboost.foundation.arrays import Floats, Ints, Longs
 from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.backend import Held, Processor
 from glassboost.grow.cpu.processor import CpuProcessor
+from glassboost.model import linear
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
+from glassboost.model.weights import Weights
 from glassboost.objectives import Objective
 from glassboost.training.leaf_cache import LeafCache
 
@@ -50,14 +52,21 @@ def add_trees(
     processor: Processor | None = None,
     read: Read = DMatrix.blocks_to_score,
 ) -> None:
-    """Add the leaves of `trees` to `margin` (rows, outputs) in place, by default on the CPU."""
+    """Add the leaves of `trees` to `margin` (rows, outputs) in place, by default on the CPU.
+
+    A linear model has no trees, and adds all of its terms.
+    """
     if isinstance(data, SpreadMatrix):  # Margins are cheaper to send than features.
         add_trees(model, data.own, margin[data.own_rows], trees, n_threads, processor, read)
         margin[:] = data.gather(margin[data.own_rows])
         return
     processor, start = processor or CpuProcessor(n_threads), 0
     for block in read(data, model.schema):
-        processor.add_margin(model, block, margin[start : start + block.n_rows], trees)
+        own = margin[start : start + block.n_rows]
+        if model.linear:
+            linear.add_margin(model.linear, block, own, n_threads)
+        else:
+            processor.add_margin(model, block, own, trees)
         start += block.n_rows
 
 
@@ -96,6 +105,7 @@ class _Entry:
     margin: Held
     trees: list[Tree]
     n_trees: int
+    linear: Weights | None = None
     # The matrix's schema and the model's, and the rows as the one reads the other's.
     reading: tuple[Schema, Schema, list[Block]] | None = None
 
@@ -129,8 +139,8 @@ class MarginCache:
 
     def put(self, data: DMatrix, margin: Held) -> None:
         """Store the margin that was taken, to which the model's new trees have been added."""
-        n_trees = len(self._model.trees)
-        self._entries[data] = _Entry(data.meta.base_margin, margin, self._taken_trees, n_trees)
+        held = self._taken_trees, len(self._model.trees), self._model.linear
+        self._entries[data] = _Entry(data.meta.base_margin, margin, *held)
 
     def without(
         self,
@@ -166,6 +176,10 @@ class MarginCache:
         if entry is None or entry.base_margin is not data.meta.base_margin:
             margin = starting_margin(model, self._objective, data.meta)
             entry = _Entry(data.meta.base_margin, margin, model.trees, 0)
+        if entry.linear is not model.linear:
+            entry.linear = model.linear
+            entry.margin = starting_margin(model, self._objective, data.meta)
+            add_trees(model, data, entry.margin, range(0), n_threads)
         if entry.trees is not model.trees:
             entry.margin = self.without(_NO_TREES, data, n_threads, processor, entry.blocks)
         elif new_trees := range(entry.n_trees, len(model.trees)):

@@ -40,7 +40,8 @@ def require_finite(result: Floats, predictor: Predictor, data: DMatrix) -> None:
             "gives the margins, which are finite."
         )
     else:
-        fault = "The sum of its leaves overflows float32."
+        parts = "terms" if predictor.model.linear else "leaves"
+        fault = f"The sum of its {parts} overflows float32."
     raise GlassboostError(
         f"The prediction for row {rows[0]} is not finite ({len(rows):,} of {len(result):,} rows "
         f"are not). {fault} {_cause(predictor, data)}"
@@ -57,6 +58,11 @@ def _cause(predictor: Predictor, data: DMatrix) -> str:
         return (
             f"`base_margin` reaches {offsets.max():.4g}. It is added to the margin, so an exposure "
             "must be given as its logarithm."
+        )
+    if linear := predictor.model.linear:
+        return (
+            f"The model's largest weight has a size of {np.abs(linear.values).max():.4g}. Check "
+            "the features for extreme values, or train with a lower `eta` or a higher `lambda`."
         )
     leaves = (tree.weighted_value[tree.left < 0] for tree in predictor.model.trees)
     largest = max((np.abs(values).max() for values in leaves), default=0)

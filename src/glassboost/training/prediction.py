@@ -10,11 +10,11 @@ import numpy as np
 from glassboost.data.adapters import read_table
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Array, Floats, Longs
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.threads import thread_count
 from glassboost.grow.backend import Processor
 from glassboost.grow.cpu.processor import CpuProcessor
-from glassboost.model import shap
+from glassboost.model import linear, shap
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective
 from glassboost.training.margins import MarginCache, add_trees, starting_margin, thinned
@@ -58,20 +58,23 @@ class Predictor:
 
     def leaves(self, data: DMatrix) -> Floats:
         """(rows, trees)"""
+        self.model.require_trees("`pred_leaf`")
         processor = self.processor or CpuProcessor(self.n_threads)
         return self._by_block(processor.leaf_indices, data)
 
     def contributions(self, data: DMatrix, approximate: bool) -> Floats:
         """(rows, outputs, features + 1). The last is the bias, which holds the intercept."""
         self.model.require_complete("predict")
-        values = self._by_block(shap.contributions, data, self.n_threads, approximate)
+        explain = linear.contributions if self.model.linear else shap.contributions
+        values = self._by_block(explain, data, self.n_threads, approximate)
         values[:, :, -1] += starting_margin(self.model, self.objective, data.meta)
         return values
 
     def interactions(self, data: DMatrix, approximate: bool) -> Floats:
         """(rows, outputs, features + 1, features + 1)"""
         self.model.require_complete("predict")
-        values = self._by_block(shap.interactions, data, self.n_threads, approximate)
+        explain = linear.interactions if self.model.linear else shap.interactions
+        values = self._by_block(explain, data, self.n_threads, approximate)
         values[:, :, -1, -1] += starting_margin(self.model, self.objective, data.meta)
         return values
 
@@ -130,6 +133,24 @@ def chosen_rounds(iteration_range: Any, n_rounds: int) -> range:
             f"{n_rounds} rounds."
         )
     return range(start, stop)
+
+
+def check_linear_rounds(rounds: range, n_rounds: int) -> None:
+    """As in XGBoost, a linear model refuses a later start, and predicts with all its rounds."""
+    reason = "A linear model (gblinear) holds only the weights of its last round"
+    if rounds.start:
+        raise GlassboostError(f"{reason}, so `iteration_range` must start at 0.")
+    if rounds.stop < n_rounds:
+        warn(
+            "last-weights-only",
+            f"{reason}, so it predicts with all {n_rounds} rounds, not with the first "
+            f"{rounds.stop}. To get those predictions, train again with {rounds.stop} rounds.",
+        )
+
+
+def best_rounds(model: Model) -> int:
+    """Return the stop of an `iteration_range` that ends at the best round, or 0 for all rounds."""
+    return 0 if model.linear else int(model.attributes.get("best_iteration", -1)) + 1
 
 
 def squeezed(prediction: Floats) -> Floats:

@@ -41,7 +41,7 @@ class ModelState:
 
     def processor(self) -> Processor:
         """Return that of `params.device`, which must be there."""
-        return self._opened(self.params.device)
+        return self._opened("cpu" if self.model.linear else self.params.device)
 
     def processor_to_predict(self) -> Processor:
         """A pickled booster remembers its device, and must still predict where that is absent."""

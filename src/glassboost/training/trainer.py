@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from glassboost.config import get_config
-from glassboost.data.binned import ColumnShare
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
+from glassboost.data.spread import SpreadMatrix
 from glassboost.events import Dispatcher, Listener
 from glassboost.foundation.arrays import Array, Floats, on_host
 from glassboost.foundation.collective import ALONE, Collective
@@ -26,6 +26,7 @@ from glassboost.training.boosting import Boosting, TreeBoosting
 from glassboost.training.builders import Builders
 from glassboost.training.dart import DartBoosting, drops_trees
 from glassboost.training.first_model import first_model
+from glassboost.training.linear import LinearBoosting
 from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row
 from glassboost.training.prediction import squeezed
 from glassboost.training.run_events import RunEvents
@@ -143,7 +144,7 @@ class Trainer:
         )
         built = self._boosting.add_round(inputs)
         state.margins.put(self.dtrain, margin)
-        if len(built.unsplit_roots) == len(built.trees):
+        if built.trees and len(built.unsplit_roots) == len(built.trees):
             warn_of_stumps(built.unsplit_roots, inputs, self._task, gradients is not None)
         return built
 
@@ -184,13 +185,13 @@ class Trainer:
         self, listeners: Sequence[Listener], evals: Sequence[tuple[DMatrix, str]] = ()
     ) -> None:
         """Start `listeners`, and send them the events up to the first round."""
-        binned, self._events = self._boosting.binned, None
-        peers = binned.peers if isinstance(binned, ColumnShare) else self._collective
+        self._events = None
+        peers = self.dtrain.peers if isinstance(self.dtrain, SpreadMatrix) else self._collective
         if dispatcher := Dispatcher(listeners, peers.rank if peers is not ALONE else None):
             self._events = RunEvents(
                 dispatcher, self.state, self.dtrain, evals, self._collective, self.custom_objective
             )
-            self._events.run_begins(binned, self._rules_version)
+            self._events.run_begins(self._boosting.binned, self._rules_version)
 
     def unwatch(self) -> Dispatcher:
         """Send no more events. Return the dispatcher, which is yet to finish."""
@@ -209,6 +210,8 @@ class Trainer:
     # The steps of a round
 
     def _make_boosting(self) -> Boosting:
+        if self.model.linear:
+            return LinearBoosting(self._builders)
         if drops_trees(self.params):
             return DartBoosting(self.state, self._builders.make, self.dtrain)
         return TreeBoosting(self.state, self._builders.make)

@@ -97,6 +97,8 @@ def notes(
             yield describe_ending(run)
         if (start := run.iterations.start) and not found:
             what = "the margins that they end with" if run.is_redacted else "trees"
+            if run.is_linear and not run.is_redacted:
+                what = "the weights that they end with"
             yield f"{run.name} resumed at round {start}. Before that, only {what} are compared."
     if not (a.has_begun and b.has_begun):
         return
@@ -112,7 +114,7 @@ def notes(
             yield f"The evaluation set {name!r} has other rows in B, so do not compare its metrics."
     if not found or found[0].stage == "length":
         yield from _harmless_changes(a, b)
-    elif a.is_redacted:
+    elif a.is_redacted and (found[0].stage == "input" or not (a.is_linear or b.is_linear)):
         yield _PRIVATE_COLUMNS_NOTE if found[0].stage == "input" else READING_NOTE
     if a.is_redacted and has_replay(a, b):
         yield (

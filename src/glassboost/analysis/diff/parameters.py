@@ -5,6 +5,7 @@ from typing import Any
 
 from glassboost.analysis.text import apart
 from glassboost.analysis.view import Certainty, RunView
+from glassboost.foundation.params import LINEAR_PARAMETERS, TREE_PARAMETERS
 
 # The parameters that only some objectives read, with the prefixes of those objectives' names.
 _OBJECTIVE_PARAMETERS = {
@@ -40,6 +41,7 @@ _NOT_COMPARED = (
     "disable_default_eval_metric",
 )
 _NOT_READ_BY_EXACT = ("max_bin", "max_leaves", "grow_policy", "negative_hessian")
+_OF_EVERY_BOOSTER = ("booster", "base_score", *GRADIENTS)
 _TITLES = {"eta": "eta (learning_rate)"}
 
 
@@ -96,6 +98,12 @@ class Changes:
     def _differs(self, name: str) -> bool:
         if name in _NOT_COMPARED or name not in self._values[self._b]:
             return False
+        if self._a.is_linear != self._b.is_linear and name not in (
+            "booster",
+            "base_score",
+            *GRADIENTS,
+        ):
+            return False  # The others, such as eta, have another meaning for each booster.
         if any(run.is_unknown(name) for run in self._values):
             return False  # A replay has only a default for it.
         if self.value(name, self._a) == self.value(name, self._b):
@@ -111,6 +119,8 @@ class Changes:
 
     def _has_effect(self, name: str, run: RunView) -> bool:
         params = self._values[run]
+        if name in (("updater", *TREE_PARAMETERS) if run.is_linear else LINEAR_PARAMETERS):
+            return (name, params["objective"]) == ("max_delta_step", "count:poisson")
         if name in _OBJECTIVE_PARAMETERS:
             return params["objective"].startswith(_OBJECTIVE_PARAMETERS[name])
         if params["tree_method"] == "exact" and name in _NOT_READ_BY_EXACT:
@@ -129,12 +139,16 @@ class Changes:
                 return bool(run.schema.is_categorical.any())
             case "multi_strategy":
                 return len(run.intercept or ()) > 1
+            case "top_k":
+                return params["feature_selector"] in ("greedy", "thrifty")
             case "grow_policy":
                 return params["max_leaves"] > 0
         return True
 
 
 def draws_at_random(params: dict[str, Any]) -> bool:
+    if params.get("booster") == "gblinear":
+        return params["feature_selector"] in ("shuffle", "random") or draws_pairs(params)
     shares = [params.get(name, 1) for name in ("subsample", *COLUMN_SHARES)]
     return min(shares) < 1 or draws_pairs(params)
 

@@ -14,6 +14,7 @@ from glassboost.analysis.diff.inputs import compare_inputs
 from glassboost.analysis.diff.intercepts import compare_intercepts
 from glassboost.analysis.diff.leaves import compare_leaves, compare_tree_weights
 from glassboost.analysis.diff.lengths import compare_lengths
+from glassboost.analysis.diff.linear import EQUAL_IN_EVERY_ROUND, compare_linear
 from glassboost.analysis.diff.parameters import NO_PARAMETER
 from glassboost.analysis.diff.rounds import RoundPair, has_replay
 from glassboost.analysis.diff.sampling import compare_samples
@@ -55,6 +56,9 @@ class Search:
             # Different values would show in the cuts, sums or splits, with no parameter to blame.
             if not later or later[0].parameters or later[0].stage in ("sampling", "leaf"):
                 found = later
+        if length and a.is_linear:
+            is_told = any(each.stage == "length" for each in found)
+            length = None if is_told else replace(length, verified=EQUAL_IN_EVERY_ROUND)
         return _present(*found, length)
 
     def _may_be_only_binning(self, differences: list[Divergence]) -> bool:
@@ -69,6 +73,8 @@ class Search:
 
     def _after_input(self) -> list[Divergence]:
         a, b = self.a, self.b
+        if a.is_linear or b.is_linear:
+            return compare_linear(a, b)
         intercept, cuts = compare_intercepts(a, b), compare_cuts(a, b)
         if intercept:
             return _present(intercept, cuts, compare_formulas(a, b))

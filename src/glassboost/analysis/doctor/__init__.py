@@ -12,7 +12,9 @@ from glassboost.analysis.doctor import (
     fit,
     growth,
     labels,
+    linear,
     objective,
+    recorded,
     rows,
     shift,
     signal,
@@ -31,41 +33,48 @@ class Rule(NamedTuple):
     """A check for one cause of a bad model.
 
     symptoms : the codes that are not reported if this rule finds a warning or an error
+    needs_trees : it is not checked for a linear model
     """
 
     check: Callable[[RunView], Finding | None]
     symptoms: tuple[str, ...] = ()
+    needs_trees: bool = False
 
 
 _FIT = ("no-signal", "overfitting", "undertrained", "miscalibrated")
 # If the model is broken, findings about its labels, bins or number of rounds are not reliable.
 _MODEL = (*_FIT, "suspect-labels", "coarse-bins", "leakage")
-_GROWTH = ("splits-blocked", *_MODEL)
+_GROWTH = ("splits-blocked", "weights-blocked", *_MODEL)
 
 # Each cause comes before its symptoms.
 RULES = {
     "no-ranking-pairs": Rule(objective.no_ranking_pairs, ("vanishing-hessian", *_GROWTH)),
     "bad-objective": Rule(
-        objective.bad_objective, ("exploding-leaves", "vanishing-hessian", "label-scale", *_GROWTH)
+        objective.bad_objective,
+        ("exploding-leaves", "exploding-weights", "vanishing-hessian", "label-scale", *_GROWTH),
     ),
     "weights-ignored": Rule(objective.weights_ignored, ("tiny-weights",)),
-    "tiny-weights": Rule(growth.tiny_weights, _GROWTH),
-    "label-scale": Rule(growth.label_scale, ("vanishing-hessian", *_GROWTH)),
-    "exploding-leaves": Rule(objective.exploding_leaves, _GROWTH),
+    "tiny-weights": Rule(growth.tiny_weights, _GROWTH, needs_trees=True),
+    "label-scale": Rule(growth.label_scale, ("vanishing-hessian", *_GROWTH), needs_trees=True),
+    "exploding-leaves": Rule(objective.exploding_leaves, _GROWTH, needs_trees=True),
+    "exploding-weights": Rule(objective.exploding_weights, _GROWTH),
     "non-finite": Rule(objective.non_finite),
     "class-imbalance": Rule(rows.class_imbalance),
-    "vanishing-hessian": Rule(growth.vanishing_hessian, _GROWTH),
-    "splits-blocked": Rule(growth.splits_blocked, _MODEL),
-    "float32-collapse": Rule(features.float32_collapse, ("no-signal",)),
+    "vanishing-hessian": Rule(growth.vanishing_hessian, _GROWTH, needs_trees=True),
+    "splits-blocked": Rule(growth.splits_blocked, _MODEL, needs_trees=True),
+    "weights-blocked": Rule(linear.weights_blocked, _MODEL),
+    "float32-collapse": Rule(features.float32_collapse, ("no-signal",), needs_trees=True),
     "offset-mismatch": Rule(shift.offset_mismatch, _FIT),
     "sparse-zero-mismatch": Rule(shift.sparse_zero_mismatch, (*_FIT, "suspect-labels")),
     "feature-shift": Rule(shift.feature_shift, ("no-signal", "suspect-labels")),
     "train-valid-overlap": Rule(rows.train_valid_overlap, ("undertrained", "suspect-labels")),
-    "leakage": Rule(features.leakage, ("undertrained", "coarse-bins", "suspect-labels")),
+    "leakage": Rule(
+        features.leakage, ("undertrained", "coarse-bins", "suspect-labels"), needs_trees=True
+    ),
     "early-stopping-misdirected": Rule(fit.early_stopping_misdirected, _FIT[1:]),
     "suspect-labels": Rule(labels.suspect_labels, ("no-signal", "miscalibrated", "coarse-bins")),
     "no-signal": Rule(signal.no_signal, (*_FIT[1:], "coarse-bins")),
-    "coarse-bins": Rule(features.coarse_bins),
+    "coarse-bins": Rule(features.coarse_bins, needs_trees=True),
     "overfitting": Rule(fit.overfitting),
     "undertrained": Rule(fit.undertrained),
     "miscalibrated": Rule(calibration.miscalibrated),
@@ -86,6 +95,9 @@ def doctor(trace: Trace | str | os.PathLike[str]) -> Diagnosis:
     causes: dict[str, str] = {}
     silenced: dict[str, str] = {}
     for code, rule in RULES.items():
+        if rule.needs_trees and run.is_linear:
+            not_checked[code] = recorded.NO_TREES
+            continue
         try:
             with np.errstate(all="ignore"):  # A broken run may hold NaN and infinities.
                 finding = rule.check(run)

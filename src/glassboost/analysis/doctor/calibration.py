@@ -209,6 +209,14 @@ def _check_confidence(run: RunView, name: str | None, bins: Columns) -> Finding 
     # The factor that maps the stated odds of being right to the true ones.
     chance = _logit(1 / max(run.params()["num_class"], 2))
     factor = rounded((_logit(accuracy) - chance) / (_logit(confidence) - chance))
+    action = f"Use early stopping on {metric}"
+    fix: dict[str, Any] = {
+        "params": {"eval_metric": metric},
+        "train": {"num_boost_round": 1000, "early_stopping_rounds": 20},
+    }
+    if run.is_linear:
+        is_too_sure = confidence > accuracy
+        action, fix = "Raise lambda" if is_too_sure else "Lower lambda and alpha, train longer", {}
     return Finding(
         "miscalibrated",
         "warning",
@@ -216,9 +224,6 @@ def _check_confidence(run: RunView, name: str | None, bins: Columns) -> Finding 
         f"predicted class has a mean probability of {confidence:.1%}, and is right for "
         f"{accuracy:.1%} of the rows.",
         {"dataset": name, "confidence": confidence, "accuracy": accuracy},
-        f"Use early stopping on {metric}, or multiply the margins by about {factor:g}.",
-        {
-            "params": {"eval_metric": metric},
-            "train": {"num_boost_round": 1000, "early_stopping_rounds": 20},
-        },
+        f"{action}, or multiply the margins by about {factor:g}.",
+        fix,
     )

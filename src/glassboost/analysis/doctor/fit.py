@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.analysis.doctor import curves, recorded, validation
+from glassboost.analysis.doctor import curves, linear, recorded, validation
 from glassboost.analysis.doctor.chance import DEVIATIONS, RISK, chance_gains
 from glassboost.analysis.doctor.curves import Curve
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, settings_text
@@ -67,8 +67,8 @@ def _watches_training_rows(run: RunView, curve: Curve, chosen: int) -> Finding:
 def overfitting(run: RunView) -> Finding | None:
     curve = curves.validation_curve(run)
     stopping = curves.early_stopping(run)
-    if stopping and stopping.curve.dataset in validation.sets(run):
-        # The rounds after the chosen one are not part of the model.
+    if stopping and stopping.curve.dataset in validation.sets(run) and not run.is_linear:
+        # The trees after the chosen round are not part of the model.
         n_after = len(stopping.curve.values) - 1 - stopping.chosen
         if n_after <= max(100, stopping.chosen):
             return None
@@ -78,19 +78,20 @@ def overfitting(run: RunView) -> Finding | None:
     n_rounds = int(curve.iterations[best]) + 1 - run.iterations.start
     # If the best round comes this early, a lower eta and smaller trees help more than stopping.
     settings: dict[str, Any] = {}
-    if n_rounds <= 10 and run.params()["eta"] > 0.1:
+    if n_rounds <= 10 and run.params()["eta"] > 0.1 and not run.is_linear:
         settings = {"eta": 0.1} | ({} if 0 < run.params()["max_depth"] <= 6 else {"max_depth": 6})
     train = {"early_stopping_rounds": _PATIENCE} if settings else {"num_boost_round": n_rounds}
+    other = "raise lambda" if run.is_linear else f"set early_stopping_rounds={_PATIENCE}"
     return Finding(
         "overfitting",
         "warning",
-        f"The later trees fit noise: {curve.title} was best in round {curve.iterations[best]}, at "
+        f"The later rounds fit noise: {curve.title} was best in round {curve.iterations[best]}, at "
         f"{curve.values[best]:.5g}, and worsened to {curve.values[last]:.5g} by round "
         f"{curve.iterations[last]}.",
         curve.scores(best=best, last=last),
         f"Set {settings_text(settings | train)}, and predict up to the best round."
         if settings
-        else f"Train for {n_rounds} rounds, or set early_stopping_rounds={_PATIENCE}.",
+        else f"Train for {n_rounds} rounds, or {other}.",
         {"params": settings, "train": train} if settings else {"train": train},
     )
 
@@ -138,7 +139,7 @@ def undertrained(run: RunView) -> Finding | None:
     elif is_short and _last_round_finds_signal(run):
         reason = (
             f"so few rounds can correct only {1 - uncorrected:.1%} of the error, and the last "
-            "tree still finds a real pattern"
+            "one still finds a real pattern"
         )
         evidence["uncorrected_share"] = uncorrected
     elif curve is None and (share := _late_progress(training)) > 0.08:
@@ -149,7 +150,7 @@ def undertrained(run: RunView) -> Finding | None:
     else:
         return None
     settings = {"eta": 0.1} if params["eta"] < 0.05 else {}
-    if 0 < params["max_delta_step"] < 0.1:
+    if 0 < params["max_delta_step"] < 0.1 and not run.is_linear:
         settings["max_delta_step"] = 0.0
     train = {"num_boost_round": max(500, 5 * n_rounds if not settings else 0)}
     train["early_stopping_rounds"] = _PATIENCE
@@ -179,6 +180,8 @@ def _late_progress(misfit: Doubles) -> float:
 
 
 def _last_round_finds_signal(run: RunView) -> bool:
+    if run.is_linear:
+        return linear.last_round_finds_signal(run)
     recorded.first_rounds(run, "dispersion")  # Raises if missing: `chance_gains` needs it.
     nodes = recorded.nodes(run)
     roots = nodes.is_root & nodes.is_split & (nodes.iteration == nodes.iteration[-1])

@@ -43,7 +43,8 @@ def suspect_labels(run: RunView) -> Finding | None:
     if run.objective not in (*_LOG_LOSSES, "reg:squarederror"):
         return None
     symptom = _held_out_rows_fit_better(run)
-    if run.objective in _LOG_LOSSES and len(recorded.labels(run)) == 1:
+    # A linear model is also confidently wrong wherever the true pattern is not linear.
+    if run.objective in _LOG_LOSSES and len(recorded.labels(run)) == 1 and not run.is_linear:
         symptom = symptom or _confident_errors(run) or _error_floor(run) or _impurity_floor(run)
     if symptom is None:
         return None

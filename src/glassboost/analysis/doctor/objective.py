@@ -69,7 +69,8 @@ def non_finite(run: RunView) -> Finding | None:
 def _non_finite_metric(run: RunView) -> Finding | None:
     metrics = run.columns("metrics")
     broken = ~np.isfinite(metrics["value"])
-    if not broken.any() or (not broken[0] and exploding_leaves(run)):
+    exploding = exploding_weights if run.is_linear else exploding_leaves
+    if not broken.any() or (not broken[0] and exploding(run)):
         return None
     first = broken.argmax()
     name, dataset, iteration = (metrics[key][first] for key in ("name", "dataset", "iteration"))
@@ -119,6 +120,29 @@ def exploding_leaves(run: RunView) -> Finding | None:
     )
 
 
+def exploding_weights(run: RunView) -> Finding | None:
+    if not run.is_linear:
+        return None
+    rounds = [run.params(iteration) for iteration in run.iterations] or [run.params()]
+    penalties = {(params["reg_alpha"], params["reg_lambda"]) for params in rounds}
+    # A higher penalty rightly raises the loss of weights that were fitted under a lower one.
+    if (len(penalties) > 1 or run.is_resumed) and penalties != {(0, 0)}:
+        raise NoEvidenceError("the weights may have been fitted under other penalties before")
+    if not (rise := _rising_loss(run)):
+        return None
+    quantity, start, lowest, peak, last = rise
+    settings = _smaller_steps(run)
+    return Finding(
+        "exploding-weights",
+        "warning" if last <= start else "error",
+        f"The steps are too large, with eta={run.params()['eta']:g}. The {quantity} rose from "
+        f"{lowest:.4g} to {peak:.4g}.",
+        {"quantity": quantity, "lowest": lowest, "peak": peak, "last": last},
+        f"Set {settings_text(settings)}.",
+        {"params": settings},
+    )
+
+
 def _rising_loss(run: RunView) -> tuple[str, float, float, float, float] | None:
     """If the training loss rose, return its name and its first, lowest, highest and last value.
 
@@ -157,6 +181,8 @@ def _smaller_steps(run: RunView) -> dict[str, Any]:
     params, settings = run.params(), {}
     if run.objective == "reg:pseudohubererror":
         settings = huber_settings(run)
+    if run.is_linear:
+        return settings | {"eta": 0.5 if params["eta"] > 1 else rounded(params["eta"] / 5)}
     if params["eta"] > 0.5:
         settings["eta"] = 0.3
     if _has_log_or_logit_link(run) and not 0 < params["max_delta_step"] <= 1:
@@ -179,10 +205,10 @@ def bad_objective(run: RunView) -> Finding | None:
     evidence |= {"mean_abs_gradient": gradient["mean_abs"][0], "mean_hessian": hessian["mean"][0]}
     if finding := _wrong_sign(ratio, correlation, hessian["mean"][0], evidence):
         return finding
-    if finding := _derivatives_of_mean(run, ratio, evidence):
+    if not run.is_linear and (finding := _derivatives_of_mean(run, ratio, evidence)):
         return finding
     if math.isnan(ratio):
-        raise NoEvidenceError("no tree changed the margins, so the hessian cannot be checked")
+        raise NoEvidenceError("no round changed the margins, so the hessian cannot be checked")
     if 1 / _CURVATURE_TOLERANCE <= ratio <= _CURVATURE_TOLERANCE:
         return _negative_hessians(run, evidence)
     factor = rounded(max(ratio, 1e-6))
@@ -257,7 +283,8 @@ def _derivatives_of_mean(run: RunView, ratio: float, evidence: dict[str, Any]) -
 
 def _negative_hessians(run: RunView, evidence: dict[str, Any]) -> Finding | None:
     count = recorded.summary(run, "hessian")["n_negative"].max()
-    if not count or run.params()["negative_hessian"] == "drop" or run.tree_method == "exact":
+    is_left_out = run.params()["negative_hessian"] == "drop" or run.tree_method == "exact"
+    if not count or is_left_out or run.is_linear:
         return None
     return Finding(
         "bad-objective",

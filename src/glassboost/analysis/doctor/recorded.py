@@ -18,7 +18,8 @@ _DOMINATED = (
     "a few extreme labels, weights or offsets dominate the totals, so a private trace has none"
 )
 _NO_DATA = "the run ended before it recorded its data"
-_NO_ROUND = "the run finished no round"
+NO_ROUND = "the run finished no round"
+NO_TREES = "these need trees, and a linear model has none"
 
 
 def dataset(run: RunView, name: str | None = None) -> Row:
@@ -87,7 +88,7 @@ def summary(run: RunView, quantity: str) -> Columns:
 
 def rounds(run: RunView) -> Columns:
     if not run.iterations:
-        raise NoEvidenceError(_NO_ROUND)
+        raise NoEvidenceError(NO_ROUND)
     require_totals(run, None)
     return run.columns("rounds")
 
@@ -108,8 +109,10 @@ def dispersion(run: RunView) -> float:
 
 
 def nodes(run: RunView) -> NodeArrays:
+    if run.is_linear:
+        raise NoEvidenceError(NO_TREES)
     if not len(run.trace.nodes):
-        raise NoEvidenceError(_NO_ROUND)
+        raise NoEvidenceError(NO_ROUND)
     return run.nodes
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from glassboost.analysis.doctor import recorded, validation
 from glassboost.analysis.doctor.chance import DEVIATIONS, rate_deviations
-from glassboost.analysis.doctor.findings import Finding, rounded
+from glassboost.analysis.doctor.findings import Finding, rounded, settings_text
 from glassboost.analysis.doctor.tasks import BINARY_LOG_LOSS, is_classification
 from glassboost.analysis.view import Row, RunView
 from glassboost.foundation.arrays import Array, Doubles
@@ -93,8 +93,9 @@ def class_imbalance(run: RunView) -> Finding | None:
     ratio = totals[common] / totals[rare]
     if run.objective in BINARY_LOG_LOSS:
         scale = rounded(run.params()["scale_pos_weight"] * totals[0] / totals[1])
-        action = f"set scale_pos_weight={scale:g} and max_delta_step=1"
-        fix: dict[str, Any] = {"params": {"scale_pos_weight": scale, "max_delta_step": 1.0}}
+        settings = {"scale_pos_weight": scale} | ({} if run.is_linear else {"max_delta_step": 1.0})
+        action = f"set {settings_text(settings)}"
+        fix: dict[str, Any] = {"params": settings}
     else:
         action = f"weight each row by the inverse of its class's share ({ratio:.0f} to 1 here)"
         fix = {"class_weights": totals.mean() / totals}

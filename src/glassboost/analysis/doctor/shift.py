@@ -9,6 +9,7 @@ from glassboost.analysis.doctor.chance import RISK
 from glassboost.analysis.doctor.findings import Finding, NoEvidenceError, feature_names, set_title
 from glassboost.analysis.text import category_name, split_test
 from glassboost.analysis.view import RunView
+from glassboost.analysis.view.linear import effect_shares
 from glassboost.foundation.arrays import Bools, Doubles
 from glassboost.foundation.errors import listing
 
@@ -18,6 +19,8 @@ _NOTABLE_DISTANCE = 0.1
 
 
 def sparse_zero_mismatch(run: RunView) -> Finding | None:
+    if run.is_linear:  # It takes a missing value for 0.
+        return None
     for name in validation.require_profiled_sets(run):
         for dense, sparse in ((None, name), (name, None)):
             features = np.flatnonzero(_zeros_became_missing(run, dense, sparse))
@@ -58,8 +61,8 @@ def _zeros_became_missing(run: RunView, dense: str | None, sparse: str | None) -
 
 def feature_shift(run: RunView) -> Finding | None:
     shares, findings = np.ones(run.schema.n_columns), []
-    if run.trace.n_iterations:
-        shares = recorded.gain_shares(run)
+    if run.trace.n_iterations and not (run.is_linear and run.is_redacted):
+        shares = effect_shares(run) if run.is_linear else recorded.gain_shares(run)
     for name in validation.require_profiled_sets(run):
         distances, is_shifted = _distances(run, name)
         is_shifted &= ~_zeros_became_missing(run, None, name)
@@ -74,7 +77,7 @@ def feature_shift(run: RunView) -> Finding | None:
             f"{_contrast(run, name, top)}{_also(names)}"
         )
         if not is_used:
-            message += " No tree uses a shifted feature."
+            message += " The model uses no shifted feature."
         finding = Finding(
             "feature-shift",
             "warning" if is_used else "info",

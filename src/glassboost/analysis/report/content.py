@@ -21,7 +21,7 @@ from glassboost.analysis.view.caveats import caveats
 from glassboost.analysis.view.training_data import with_training_data
 from glassboost.analysis.why.indices import checked_index
 from glassboost.foundation.errors import listing
-from glassboost.foundation.params import Params
+from glassboost.foundation.params import LINEAR_DEFAULTS, LINEAR_UPDATERS, Params
 from glassboost.trace.reader import Trace
 
 # With the libraries, this keeps a page under 10 MB. The trees get what the rest does not use.
@@ -97,6 +97,7 @@ def _for_scripts(
         "last_round": trace.iterations.stop - 1,
         "best_round": best,
         "is_private": trace.is_redacted,
+        "is_linear": run.is_linear,
         "tree_classes": tree_classes(trace) if class_names(trace) else [],
         "curves": curves.learning_curves(trace, omissions),
         "distributions": curves.distributions(trace),
@@ -116,6 +117,7 @@ def _for_template(run: RunView, features: Features) -> dict[str, Any]:
     stops = Counter({row["values"]: row["counts"] for row in pc.value_counts(leaves).to_pylist()})
     return {
         "outline": trace.to_dict(),
+        "is_linear": run.is_linear,
         "caveats": caveats(run),
         "figures": _figures(trace, len(leaves)),
         "findings": [_finding(finding) for finding in diagnosis],
@@ -146,11 +148,11 @@ def _text(value: Any) -> str:
 
 def _figures(trace: Trace, n_leaves: int) -> list[dict[str, str]]:
     """The headline numbers: the run's size, then its scores at the best round or else the last."""
-    outline, best = trace.to_dict(), curves.best_round(trace)
-    n_trees = len(trace.table("trees"))
+    outline, best = trace.to_dict(), None if trace.is_linear else curves.best_round(trace)
+    size = f"{len(trace.table('trees')):,} trees, {n_leaves:,} leaves"
     figures = [
         ("training rows", f"{outline['n_rows'] or 0:,}", f"{outline['n_features']:,} features"),
-        ("rounds", f"{trace.n_iterations:,}", f"{n_trees:,} trees, {n_leaves:,} leaves"),
+        ("rounds", f"{trace.n_iterations:,}", "of a linear model" if trace.is_linear else size),
     ]
     at = trace.iterations.stop - 1 if best is None else best
     when = f"at round {at}, the {'last' if best is None else 'best'}"
@@ -194,6 +196,8 @@ def _why_no_rows(trace: Trace) -> str:
 def _parameters(traces: Sequence[Trace]) -> list[dict[str, Any]]:
     """Return the parameters that are not at their default in some run."""
     defaults = plain(Params())
+    if all(trace.is_linear for trace in traces):
+        defaults |= LINEAR_DEFAULTS | {"updater": [*LINEAR_UPDATERS[:1]]}
     found = []
     for name in dict.fromkeys(name for trace in traces for name in trace.params):
         values = [trace.params.get(name) for trace in traces]

@@ -7,8 +7,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from glassboost.analysis.report.packing import rounded
-from glassboost.analysis.text import category_name, exact
+from glassboost.analysis.text import amount, category_name, exact
+from glassboost.analysis.view import RunView
+from glassboost.analysis.view.linear import effects
 from glassboost.foundation.arrays import Array, Doubles
+from glassboost.trace.linear import weights_after
 from glassboost.trace.reader import Trace
 
 MOST_FEATURES = 200
@@ -28,12 +31,16 @@ class Features:
         self._split_features = splits["feature"].to_numpy()
         self._thresholds = splits["threshold"].to_numpy()
         gains = np.nan_to_num(splits["gain"].to_numpy().astype(np.float64), posinf=0, neginf=0)
-        self._gains = np.bincount(self._split_features, gains, n_columns)
+        self._gains: Array = np.bincount(self._split_features, gains, n_columns)
         self._n_splits = np.bincount(self._split_features, minlength=n_columns)
+        self._has_weights = trace.is_linear and not trace.is_redacted and trace.n_iterations > 0
+        if self._has_weights:
+            self._gains = effects(RunView(trace))
         self._order = np.lexsort((-self._n_splits, -self._gains))
 
     def importances(self) -> dict[str, Any]:
-        n_used, total = int(np.count_nonzero(self._n_splits)), self._gains.sum()
+        n_used = int(np.count_nonzero(self._gains if self._has_weights else self._n_splits))
+        total = self._gains.sum()
         rows = [
             {
                 "name": self._trace.schema.name(column),
@@ -42,6 +49,14 @@ class Features:
             }
             for column in self._order[: min(n_used, _MOST_IMPORTANCES)].tolist()
         ]
+        if self._has_weights:
+            weights = weights_after(self._trace, self._trace.iterations.stop).values
+            for row, column in zip(rows, self._order, strict=False):
+                row["remark"] = (
+                    f"weight {amount(weights[column].squeeze().tolist(), 4)}"
+                    if weights.shape[1] == 1
+                    else ""
+                )
         return {"rows": rows, "n_more": n_used - len(rows), "n_unused": len(self._order) - n_used}
 
     def distributions(self, omissions: list[str]) -> list[dict[str, Any]]:
@@ -79,7 +94,7 @@ class Features:
         described = {
             "name": schema.name(column),
             "n_bins": int(span.stop - span.start),
-            "n_splits": int(self._n_splits[column]),
+            "n_splits": None if self._trace.is_linear else int(self._n_splits[column]),
             "missing": profile["n_missing"] / max(n_rows, 1),
         }
         if not shares[None].any():

@@ -4,12 +4,14 @@ import os
 from typing import TYPE_CHECKING
 
 from glassboost.analysis.view import RunView
-from glassboost.analysis.why.feature import FeatureAnswer, explain_feature
+from glassboost.analysis.why.feature import FeatureAnswer, column_of, explain_feature
 from glassboost.analysis.why.indices import checked_index
+from glassboost.analysis.why.linear import WeightAnswer, explain_weight
 from glassboost.analysis.why.node import NodeAnswer, explain_node
 from glassboost.analysis.why.row import RowAnswer, explain_row
 from glassboost.analysis.why.tree import TreeAnswer, explain_tree
 from glassboost.foundation.errors import GlassboostError
+from glassboost.model.weights import trees_needed
 from glassboost.replaying.opening import open_trace
 from glassboost.trace.reader import Trace
 
@@ -26,7 +28,7 @@ def why(
     feature: str | int | None = None,
     row: int | None = None,
     data: "DMatrix | None" = None,
-) -> NodeAnswer | TreeAnswer | FeatureAnswer | RowAnswer:
+) -> NodeAnswer | TreeAnswer | FeatureAnswer | WeightAnswer | RowAnswer:
     """Explain a tree (`iteration`, `tree`), one `node` of it, a `feature` or a training `row`.
 
     tree : counts within the round, and is 0 by default
@@ -43,6 +45,10 @@ def why(
     elif data is not None and data is not trace.data:
         trace = open_trace(trace.path, data, trace.evals, trace.obj)
     run = RunView(trace)
+    if run.is_linear and iteration is not None:
+        raise trees_needed("A question about a tree or a node")
+    if run.is_linear and feature is not None:
+        return explain_weight(run, column_of(feature, trace.schema))
     if feature is not None:
         return explain_feature(run, feature)
     if row is not None:

@@ -134,7 +134,7 @@ def _outcome_text(candidate: Candidate) -> str:
 
 def explain_feature(run: RunView, feature: str | int) -> FeatureAnswer:
     trace, notes = run.trace, caveats(run)
-    column = _column_of(feature, trace.schema)
+    column = column_of(feature, trace.schema)
     splits = trace.nodes.filter(pc.field("left") >= 0)
     known = np.where(np.isnan(splits["gain"]), 0, splits["gain"])
     gains = np.bincount(splits["feature"].to_numpy(), known, trace.schema.n_columns)
@@ -165,7 +165,7 @@ def explain_feature(run: RunView, feature: str | int) -> FeatureAnswer:
     )
 
 
-def _column_of(feature: Any, schema: Schema) -> int:
+def column_of(feature: Any, schema: Schema) -> int:
     if isinstance(feature, Integral):
         return checked_index(feature, range(schema.n_columns), "column", "The training data")
     names = [schema.name(column) for column in range(schema.n_columns)]

@@ -18,9 +18,11 @@ from glassboost.analysis.view.training_data import (
     with_training_data,
 )
 from glassboost.analysis.why.indices import checked_index
+from glassboost.analysis.why.linear import margins_by_round
 from glassboost.data.schema import Schema
-from glassboost.foundation.arrays import Doubles, Ints
+from glassboost.foundation.arrays import Doubles, Floats, Ints
 from glassboost.foundation.errors import GlassboostError, counted, listing
+from glassboost.trace.reader import Trace
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
@@ -171,7 +173,11 @@ def explain_row(run: RunView, row: int) -> RowAnswer:
     losses = np.zeros(0)
     if trace.has_custom_objective:
         notes.append("A custom objective gives no loss, so no tree counts as helping or hurting.")
-    elif objective.name.startswith("rank:") or objective.name == "survival:cox":
+    elif run.is_linear and (run.is_resumed or model.n_rounds > trace.iterations.stop):
+        notes.append("The trace lacks the weights of some rounds, so there is no loss by round.")
+    elif run.is_linear:
+        losses = _linear_losses(trace, objective, data, alone, row)
+    elif _depends_on_other_rows(objective):
         losses = _losses_among_others(model, objective, data, row)
     else:
         losses = _losses_alone(model, objective, alone, leaves)
@@ -187,7 +193,7 @@ def explain_row(run: RunView, row: int) -> RowAnswer:
         label_of(data.meta, row),
         predictor.value(alone).squeeze().tolist(),
         predictor.margin(alone).squeeze().tolist(),
-        losses[model.iteration_indptr].tolist() if len(losses) else [],
+        losses[model.iteration_indptr if len(losses) and model.trees else slice(None)].tolist(),
         _largest_changes(model, leaves, np.diff(losses), sign=-1),
         _largest_changes(model, leaves, np.diff(losses), sign=1),
         shares[:, -1].squeeze().tolist(),
@@ -215,7 +221,6 @@ def _losses_alone(
     model: "Model", objective: "Objective", alone: "DMatrix", leaves: Ints
 ) -> Doubles:
     """Return (trees + 1,): the loss before each tree, and after the last, in one call."""
-    from glassboost.objectives import Task
     from glassboost.training.margins import starting_margin
 
     steps = np.zeros((len(leaves) + 1, model.n_outputs), np.float32)
@@ -224,11 +229,33 @@ def _losses_alone(
         steps[1:], model.trees, model.tree_outputs, leaves, strict=True
     ):
         step[output : output + tree.n_outputs] = tree.weighted_value[leaf]
+    return _losses_at(np.cumsum(steps, axis=0), objective, alone)
+
+
+def _losses_at(margins: Floats, objective: "Objective", alone: "DMatrix") -> Doubles:
+    """Return one row's loss at each of `margins` (steps, outputs)."""
+    from glassboost.objectives import Task
+
     meta = alone.meta
     if meta.group_ptr is not None:
         meta = replace(meta, weight=meta.row_weight(), group_ptr=None)
-    copies = meta.take_rows(np.zeros(len(steps), np.int64))
-    return objective.loss(np.cumsum(steps, axis=0), Task(copies))
+    return objective.loss(margins, Task(meta.take_rows(np.zeros(len(margins), np.int64))))
+
+
+def _depends_on_other_rows(objective: "Objective") -> bool:
+    return objective.name.startswith("rank:") or objective.name == "survival:cox"
+
+
+def _linear_losses(
+    trace: Trace, objective: "Objective", data: "DMatrix", alone: "DMatrix", row: int
+) -> Doubles:
+    """Return (rounds + 1,): the loss before each round, and after the last."""
+    from glassboost.objectives import Task
+
+    if not _depends_on_other_rows(objective):
+        return _losses_at(np.vstack([*margins_by_round(trace, objective, alone)]), objective, alone)
+    task, margins = Task(data.meta), margins_by_round(trace, objective, data)
+    return np.array([objective.loss(margin, task)[row] for margin in margins])
 
 
 def _losses_among_others(
@@ -249,7 +276,7 @@ def _losses_among_others(
 
 
 def _largest_changes(model: "Model", leaves: Ints, changes: Doubles, sign: int) -> list[TreeChange]:
-    order = np.argsort(-sign * changes, kind="stable")[:_N_TREES]
+    order = np.argsort(-sign * changes, kind="stable")[: min(_N_TREES, len(model.trees))]
     found = []
     for index in order[sign * changes[order] > 0].tolist():
         iteration = int(np.searchsorted(model.iteration_indptr, index, "right")) - 1

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from glassboost.trace import manifest, tables
-from glassboost.trace.privacy import data_tables, digests, round_tables, tree_tables
+from glassboost.trace.privacy import data_tables, digests, linear_tables, round_tables, tree_tables
 from glassboost.trace.privacy.columns import read, replaced
 from glassboost.trace.privacy.data_tables import DataTables
 
@@ -60,7 +60,7 @@ class Redactor:
             facts["withheld_sets"] = data.withheld_sets
         if data is not None and intercept is not None:
             facts["intercept_digest"] = f"{digests.of_rows([intercept], key=data.key)[0]:016x}"
-        kept = {*tables.TABLE_OF} - {"worst_rows"}
+        kept = {*tables.TABLE_OF} - {"coefficients", "worst_rows"}
         return {
             **given,
             **_without_model_intercept(given),
@@ -81,6 +81,9 @@ class Redactor:
             "trees": tree_tables.trees,
         }
         found = {name: rule(given[name], data) for name, rule in rules.items() if name in given}
+        if "coefficients" in given:
+            weights = given["coefficients"]
+            found["coefficient_digests"] = linear_tables.coefficient_digests(weights, data.key)
         if "metrics" in given:
             metrics = round_tables.shown_metrics(given["metrics"], data)
             shown = round_tables.scores(metrics, data)

@@ -41,7 +41,7 @@ async function drawFeature(slot, name, feature) {
     !categories && counted(count, "bin"),
     feature.is_ranked && "drawn by the number of the bin",
     feature.constant && `always ${feature.constant}`,
-    counted(feature.n_splits, "split"),
+    ...(feature.n_splits === null ? [] : [counted(feature.n_splits, "split")]),
     feature.missing && `${percent(feature.missing)} missing`,
   ];
   const holder = card(slot, name, facts.filter(Boolean).join(" · "));

@@ -125,6 +125,8 @@ function drawTree(slot, tree, chosen, other, choose) {
   slot.scrollTop = y + NODE.height - slot.clientHeight / 2;
 }
 
+const NO_TREES = "A linear model (gblinear) has no trees.";
+
 /** Return the rounds that the report holds, ascending, each with its trees. */
 function heldTrees() {
   const keys = new Set(drawn.runs.flatMap((run) => Object.keys(run.trees)));
@@ -144,7 +146,8 @@ async function showTrees(trees, turns, place) {
     if (!tree) {
       const { first_round: first, last_round: last } = drawn.runs[at];
       const owner = place.round >= first && place.round <= last ? "The report" : "This run";
-      slot.replaceChildren(element("p", "quiet", `${owner} does not have this tree.`));
+      const why = drawn.runs[at].is_linear ? NO_TREES : `${owner} does not have this tree.`;
+      slot.replaceChildren(element("p", "quiet", why));
       return detail.replaceChildren();
     }
     const way = follow(tree, turns);
@@ -165,7 +168,9 @@ async function browseTrees() {
   const [number, slider, menu] = ["round", "round-slider", "tree"].map(byId);
   if (!rounds.length) {
     byId("tree-controls").hidden = true;
-    for (const slot of slots("tree")) slot.append("The run has no finished round.");
+    slots("tree").forEach((slot, at) =>
+      slot.append(drawn.runs[at].is_linear ? NO_TREES : "The run has no finished round."),
+    );
     return;
   }
   let latest = { round: rounds[0] };

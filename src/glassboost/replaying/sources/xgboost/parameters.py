@@ -11,6 +11,7 @@ import numpy as np
 from glassboost.foundation import params as parameters
 from glassboost.foundation.errors import GlassboostError, did_you_mean, warn
 from glassboost.foundation.params import ALIASES, LEARNER_PARAMETERS, Params, RawParams
+from glassboost.model.weights import trees_needed
 from glassboost.replaying.sources.protocol import Config, GivenParams
 from glassboost.replaying.sources.xgboost.dart import asks_for_drops
 
@@ -69,6 +70,8 @@ def from_config(config: Config) -> GivenParams:
         raise GlassboostError(
             f"The config is not one from `save_config` ({type(error).__name__}: {error})."
         ) from None
+    if found["booster"] == "gblinear":
+        raise trees_needed("A replay")
     wanted = Params.__annotations__.keys() | _XGBOOST_ONLY.keys()
     pairs = [(name, value) for name, value in found.items() if name in wanted]
     return _parse([*pairs, ("eval_metric", metrics or None)])

@@ -1,0 +1,1 @@
+"""Coordinate descent, which fits the weights of a linear model (`gblinear`)."""

@@ -1,0 +1,39 @@
+"""gblinear on Dask and Spark gives the model of one process."""
+
+import numpy as np
+import pytest
+
+import glassboost as gb
+from tests.cluster.cases import assert_same_model, case, in_process, on_cluster, table, workers_of
+from tests.cluster.test_spark import SparkXGBRegressor, spark, spark_frame, values_of  # noqa: F401
+
+PARAMS = {"booster": "gblinear", "feature_selector": "shuffle", "alpha": 0.01}
+
+
+@pytest.mark.parametrize("mode", [0, 1], ids=["rows", "columns"])
+@pytest.mark.parametrize("name", ["vector leaves", "sparse"], ids=["two targets", "sparse"])
+def test_dask_gives_the_run_of_one_process(client, name, mode, tmp_path):
+    rows, params, history = case(name)[1], PARAMS | {"debug_synchronize": True}, {}
+    data, one, many = in_process(rows), tmp_path / "one", tmp_path / "many"
+    options = {"verbose_eval": False, "evals_result": history, "callbacks": [gb.Recorder(one)]}
+    expected = gb.train(params, data, 3, [(data, "train")], **options)
+
+    spread = on_cluster(client, rows, workers_of(client, 3), data_split_mode=mode)
+    options = {"verbose_eval": False, "callbacks": [gb.Recorder(many)]}
+    result = gb.dask.train(client, params, spread, 3, evals=[(spread, "train")], **options)
+
+    assert_same_model(result["booster"], expected)
+    assert result["history"] == history
+    assert gb.diff(one, many).first is None
+    predictions = gb.dask.predict(client, result, spread).compute()
+    np.testing.assert_array_equal(predictions, expected.predict(data))
+
+
+def test_spark_gives_the_model_of_one_process(spark):  # noqa: F811
+    X, y = table()
+    data = spark_frame(spark, features=X, label=y)
+    fitted = SparkXGBRegressor(num_workers=2, n_estimators=3, **PARAMS).fit(data)
+    expected = gb.XGBRegressor(n_estimators=3, **PARAMS).fit(X, y)
+    assert_same_model(fitted.get_booster(), expected.get_booster())
+    predictions = values_of(fitted.transform(data), "prediction")
+    np.testing.assert_array_equal(predictions, expected.predict(X))
