@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from glassboost.analysis.why import why
     from glassboost.compiling import compile_kernels
     from glassboost.config import config_context, get_config, set_config
+    from glassboost.core import build_info
     from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
     from glassboost.data.external import ExtMemQuantileDMatrix
     from glassboost.data.iterator import DataIter
@@ -47,6 +48,7 @@ _HOMES = {
     "analysis.why": ("why",),
     "compiling": ("compile_kernels",),
     "config": ("config_context", "get_config", "set_config"),
+    "core": ("build_info",),
     "data.dmatrix": ("DMatrix", "QuantileDMatrix"),
     "data.external": ("ExtMemQuantileDMatrix",),
     "data.iterator": ("DataIter",),
@@ -75,6 +77,7 @@ _HOMES = {
 }
 _SUBMODULES = (
     "callback",
+    "collective",
     "config",
     "core",
     "dask",
@@ -109,6 +112,7 @@ __all__ = [
     "XGBRanker",
     "XGBRegressor",
     "__version__",
+    "build_info",
     "compile_kernels",
     "config_context",
     "cv",

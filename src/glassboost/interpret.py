@@ -6,8 +6,7 @@ import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Floats
-from glassboost.foundation.errors import GlassboostError
-from glassboost.training.arguments import WrongTypeError
+from glassboost.foundation.errors import GlassboostError, WrongTypeError
 from glassboost.training.booster import Booster
 from glassboost.training.prediction import matrix_to_score
 

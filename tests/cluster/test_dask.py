@@ -230,3 +230,22 @@ def test_a_warning_about_all_rows_reaches_the_client_once(client):
     with pytest.warns(gb.GlassboostWarning) as caught:
         gb.dask.train(client, {}, dtrain, 1)
     assert [each.message.code for each in caught].count("float32-collapse") == 1
+
+
+@pytest.mark.parametrize("n_workers", [1, 3])
+def test_a_callback_knows_its_workers_place_only_during_training(client, n_workers, tmp_path):
+    def place():
+        collective = gb.collective
+        return collective.get_rank(), collective.get_world_size(), collective.is_distributed()
+
+    class Telling(gb.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            (tmp_path / str(place())).touch()
+
+    params, rows = case("sampling")
+    workers = workers_of(client)[:n_workers]
+    gb.dask.train(client, params, on_cluster(client, rows, workers), 1, callbacks=[Telling()])
+
+    told = {path.name for path in tmp_path.iterdir()}
+    assert told == {str((rank, n_workers, True)) for rank in range(n_workers)}
+    assert client.submit(place, workers=workers[:1]).result() == (0, 1, False)

@@ -198,3 +198,17 @@ def test_a_fault_on_one_task_ends_the_job_and_a_checkpoint_resumes_it(spark, fau
     rest = SETTINGS | {"n_estimators": 1, "xgb_model": tmp_path / "model_1.ubj"}
     resumed = SparkXGBRegressor(**rest).fit(data)
     assert_same_model(resumed.get_booster(), gb.XGBRegressor(**SETTINGS).fit(X, y).get_booster())
+
+
+def test_a_task_knows_its_place_among_the_workers(spark, tmp_path):
+    def tell(event):
+        place = gb.collective.get_world_size(), gb.collective.is_distributed()
+        (tmp_path / str(gb.collective.get_rank())).write_text(str((event.rank, *place)))
+
+    X, y = table()
+    watchers = [gb.Observer(tell, "gradient", iterations=0)]
+    SparkXGBRegressor(num_workers=2, callbacks=watchers, **SETTINGS).fit(
+        spark_frame(spark, features=X, label=y)
+    )
+    told = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert told == {"0": "(0, 2, True)", "1": "(1, 2, True)"}

@@ -132,7 +132,7 @@ def test_an_unseen_category_is_named_or_else_missing():
     trained = matrix_of(frame(TOWNS)).schema
     block, given, _ = read_table(frame(["Oslo", "Genève"]), enable_categorical=True)
 
-    with pytest.raises(GlassboostError, match=r"'town' .* not in the training data: 'Genève'"):
+    with pytest.raises(GlassboostError, match=r"not in the training data, .* 'town': 'Genève'"):
         recode(block, given, trained)
     assert_array_equal(
         recode(block, given, trained, unseen_is_missing=True).values, [[0], [np.nan]]

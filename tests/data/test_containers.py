@@ -159,7 +159,7 @@ def test_rare_column_types_are_numbers():
         (pl.DataFrame({"many": [[1, 2]]}), "'many' has type"),
         (pd.DataFrame({"mixed": [1, "a"]}), "'mixed' holds values of no one type"),
         (pd.DataFrame({"town": ["a"]}), "'town' .* enable_categorical=True"),
-        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "'a' repeats"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), r"Duplicates found: \['a'\]"),
         (np.broadcast_to(np.float32(0), (2**31, 1)), "rows are too many"),
         (sparse.coo_array((1, 2**31)), "columns are too many"),
     ],

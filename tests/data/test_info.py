@@ -31,7 +31,9 @@ NAMES = ['say "hi"', "tab\there", "a,b", "x[0]<1", "年齢"]
 def test_constructors_take_xgboosts_arguments_and_defaults(kind):
     ours = inspect.signature(kind).parameters
     for name, theirs in inspect.signature(getattr(xgb, kind.__name__)).parameters.items():
-        assert (ours[name].default, ours[name].kind) == (theirs.default, theirs.kind)
+        # Left unset, the flag takes categorical types, as from XGBoost 3.3, but not text.
+        default = None if name == "enable_categorical" else theirs.default
+        assert (ours[name].default, ours[name].kind) == (default, theirs.kind)
 
 
 def test_a_matrix_has_every_public_method_of_xgboosts():
@@ -87,7 +89,7 @@ def test_setters_replace_the_meta_and_an_empty_array_clears_a_field():
         ({"base_margin": [0, 1e300, 0, 0, 0, 0]}, r"row 1 holds 1e\+300"),
         ({"base_margin": np.ones(7)}, "length 7"),
         ({"weight": [1, 1, -1, 1, 1, 1]}, "not be negative, but row 2"),
-        ({"weight": np.ones(5)}, "weight has length 5"),
+        ({"weight": np.ones(7)}, "weight has length 7"),
         ({"weight": np.ones((6, 2))}, "one column"),
         ({"weight": np.arange(6), "group": [3, 3]}, "2 groups and 6 rows"),
         ({"label_lower_bound": np.full(6, np.nan)}, "must not be NaN"),

@@ -1,5 +1,6 @@
 """The estimators keep scikit-learn's rules, and work inside its tools."""
 
+import dataclasses
 import inspect
 import pickle
 
@@ -34,16 +35,38 @@ def exceptions(estimator):
     return reasons
 
 
+class Validating:
+    """Drops the `no_validation` tag, under which scikit-learn skips its checks of bad input."""
+
+    def __sklearn_tags__(self):
+        return dataclasses.replace(super().__sklearn_tags__(), no_validation=False)
+
+
+class Regressor(Validating, gb.XGBRegressor): ...
+
+
+class Classifier(Validating, gb.XGBClassifier): ...
+
+
+class ForestRegressor(Validating, gb.XGBRFRegressor): ...
+
+
+class ForestClassifier(Validating, gb.XGBRFClassifier): ...
+
+
 @pytest.mark.filterwarnings("ignore::glassboost.GlassboostWarning")
 @estimator_checks.parametrize_with_checks(
-    [getattr(gb, name)(n_estimators=10, n_jobs=1) for name in NAMES[:4]],
+    [
+        kind(n_estimators=10, n_jobs=1)
+        for kind in (Regressor, Classifier, ForestRegressor, ForestClassifier)
+    ],
     expected_failed_checks=exceptions,
 )
 def test_scikit_learns_estimator_checks_pass(estimator, check):
     check(estimator)
 
 
-class RankerOfOneQuery(gb.XGBRanker):
+class RankerOfOneQuery(Validating, gb.XGBRanker):
     """The checks know nothing of queries, so each call is one, graded by the labels' order."""
 
     def fit(self, X, y):

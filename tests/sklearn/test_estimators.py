@@ -230,7 +230,7 @@ def test_misuse_gets_a_clear_error_and_leaves_a_fitted_estimator_as_it_was():
         (lambda: gb.XGBRegressor(booster="darts").fit(X, y), "Did you mean 'dart'"),
         (lambda: gb.XGBRegressor(objective=top_hit).fit(X, y, WEIGHT), "sample_weight"),
         (lambda: gb.XGBRFRegressor(early_stopping_rounds=1).fit(X, y), "one round"),
-        (lambda: gb.XGBRanker().fit(X, y), "`group`, `qid`"),
+        (lambda: gb.XGBRanker().fit(X, y), "`group` or `qid`"),
         (lambda: gb.XGBRanker(objective="reg:logistic").fit(X, y, group=[300]), "rank:"),
     ]:
         with pytest.raises(gb.GlassboostError, match=message):

@@ -17,7 +17,7 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.data.profile import first_row
 from glassboost.data.spread import SpreadMatrix
 from glassboost.foundation.arrays import Floats
-from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.collective import ALONE, Collective, as_member_of
 from glassboost.foundation.errors import GlassboostError, diverted_warnings, warn
 from glassboost.foundation.params import RawParams
 from glassboost.trace.recorder import Recorder
@@ -98,7 +98,7 @@ class Job:
         watchers = CallbackList(callbacks)
         watchers.add_built_ins(False, self.early_stopping_rounds, self.maximize)
 
-        with diverted_warnings(outcome.warnings), unrecorded():
+        with diverted_warnings(outcome.warnings), unrecorded(), as_member_of(collective):
             matrices = [matrix_of(share, settings["nthread"], collective) for share in shares]
             booster = self._train(matrices, watchers, collective)
         if collective.rank == 0:

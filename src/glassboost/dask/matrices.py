@@ -13,8 +13,7 @@ from glassboost.cluster.shares import MatrixOptions
 from glassboost.dask.partitions import Partitions, Piece, query_starts
 from glassboost.data.dmatrix import DataSplitMode
 from glassboost.data.sketch import DEFAULT_MAX_BIN, checked_max_bin
-from glassboost.foundation.errors import GlassboostError
-from glassboost.training.arguments import WrongTypeError
+from glassboost.foundation.errors import GlassboostError, WrongTypeError
 
 
 def client_of(client: Any) -> Client:

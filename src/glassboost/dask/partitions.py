@@ -15,8 +15,7 @@ from glassboost.data import meta_input
 from glassboost.data.blocks import offsets_of
 from glassboost.data.meta import runs_of
 from glassboost.foundation.arrays import Array, Longs
-from glassboost.foundation.errors import GlassboostError
-from glassboost.training.arguments import WrongTypeError
+from glassboost.foundation.errors import GlassboostError, WrongTypeError
 
 # A partition, or its future, and the start and stop of the rows to take from it.
 Piece = tuple[Any, int, int]

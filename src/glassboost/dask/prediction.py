@@ -17,8 +17,7 @@ from glassboost.dask.matrices import DaskDMatrix, client_of
 from glassboost.dask.partitions import Partitions, Piece, cut, delayed_partitions
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Array
-from glassboost.foundation.errors import diverted_warnings
-from glassboost.training.arguments import WrongTypeError
+from glassboost.foundation.errors import WrongTypeError, diverted_warnings
 from glassboost.training.booster import Booster
 from glassboost.training.prediction import marker_to_read
 

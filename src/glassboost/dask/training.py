@@ -19,9 +19,8 @@ from glassboost.cluster.tree import TreeCollective
 from glassboost.dask.matrices import DaskDMatrix, client_of
 from glassboost.dask.partitions import Piece, cut
 from glassboost.data.dmatrix import DataSplitMode
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, WrongTypeError
 from glassboost.foundation.params import RawParams
-from glassboost.training.arguments import WrongTypeError
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import EvalsLog
 from glassboost.training.evaluation import CustomMetric

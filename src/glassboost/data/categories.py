@@ -155,17 +155,28 @@ def recode(block: Block, given: Schema, target: Schema, unseen_is_missing: bool 
         unseen = np.unique(old[np.isnan(new) & (old >= 0)])
         if len(unseen) and not unseen_is_missing:
             names = [given.categories[column][code] for code in unseen]
-            raise GlassboostError(
-                f"Column {given.name(column)!r} holds a category that is not in the training "
-                f"data: {listing(names)}. To score such rows, make those cells missing (NaN or "
-                "null), as pandas' `.cat.set_categories(known)` does. The model's "
-                "`get_categories().to_arrow()` lists the known ones."
-            )
+            raise _unseen_error(given.name(column), names, target.categories[column])
         values[cells] = new
     if isinstance(block, DenseBlock):
         return DenseBlock(values) if columns else block
     wide = replace(block, values=values, n_columns=max(block.n_columns, target.n_columns))
     return wide.without_nan() if columns else wide
+
+
+def _unseen_error(column: str, unseen: Sequence[Any], known: CategoryNames) -> GlassboostError:
+    if known and type(unseen[0]) is not type(known[0]):
+        now, was = ("text", "integers") if isinstance(unseen[0], str) else ("integers", "text")
+        return GlassboostError(
+            f"The categories of column {column!r} are {now}, such as {unseen[0]!r}, but were {was} "
+            f"in the training data, such as {known[0]!r}. Their index type must match between the "
+            "training and test set."
+        )
+    return GlassboostError(
+        f"Found a category not in the training data, in column {column!r}: {listing(unseen)}. To "
+        "score such rows, make those cells missing (NaN or null), as pandas' "
+        "`.cat.set_categories(known)` does. The model's `get_categories().to_arrow()` lists the "
+        "known ones."
+    )
 
 
 def with_categories_of(given: Schema, target: Schema) -> Schema:

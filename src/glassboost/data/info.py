@@ -1,7 +1,8 @@
 """XGBoost's getters and setters for a matrix's labels, weights, groups and feature names."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,30 @@ class MatrixInfo(ABC):
     """Setters validate and copy what they get, and change nothing if they fail. Getters copy."""
 
     schema: Schema
-    meta: Meta
+    # Fields that do not fit the rows so far. Until they do, the matrix cannot be used.
+    _waiting: Mapping[str, Floats] = MappingProxyType({})
+
+    @property
+    def meta(self) -> Meta:
+        if self._waiting:  # This raises the error that says what does not fit.
+            meta_input.updated(self._fitted_meta, self.num_col(), self._waiting)
+        return self._fitted_meta
+
+    @meta.setter
+    def meta(self, meta: Meta) -> None:
+        vars(self)["meta"] = meta  # Pickles hold it under this name.
+
+    @property
+    def _fitted_meta(self) -> Meta:
+        meta: Meta = vars(self)["meta"]
+        return meta
 
     @abstractmethod
     def _check_codes(self, schema: Schema) -> None:
         """Refuse `schema` if a column that it calls categorical holds anything but codes."""
 
     def num_row(self) -> int:
-        return self.meta.n_rows
+        return self._fitted_meta.n_rows
 
     def num_col(self) -> int:
         return self.schema.n_columns
@@ -59,14 +76,17 @@ class MatrixInfo(ABC):
         if feature_types is not None:
             schema = schema.with_types(feature_types)
             self._check_codes(schema)
-        self.meta = meta_input.updated(self.meta, schema.n_columns, info)
-        self.schema = schema
+        given = {**self._waiting, **{name: data for name, data in info.items() if data is not None}}
+        waiting = meta_input.fields_that_wait(self._fitted_meta, given)
+        fitting = {name: data for name, data in given.items() if name not in waiting}
+        self.meta = meta_input.updated(self._fitted_meta, schema.n_columns, fitting)
+        self.schema, self._waiting = schema, waiting
 
     def set_label(self, label: Any) -> None:
         self.set_info(label=label)
 
     def set_weight(self, weight: Any) -> None:
-        """Set one weight a row, or one a group where there are groups."""
+        """Set one weight a row, or one a group. The groups may be set afterwards."""
         self.set_info(weight=weight)
 
     def set_base_margin(self, margin: Any) -> None:
@@ -102,14 +122,15 @@ class MatrixInfo(ABC):
 
     def get_float_info(self, field: str) -> Floats:
         """Return a field, or an empty array if it is not set."""
-        values = getattr(self.meta, _known(field, meta_input.FLOAT_FIELDS))
+        _known(field, meta_input.FLOAT_FIELDS)
+        values = self._waiting.get(field, getattr(self._fitted_meta, field))
         if values is None:
             return np.empty(0, np.float32)
         return values.flatten() if values.shape[1:] == (1,) else values.copy()
 
     def get_uint_info(self, field: str) -> Array:
         _known(field, ("group_ptr",))
-        group_ptr = self.meta.group_ptr
+        group_ptr = self._fitted_meta.group_ptr
         return np.empty(0, np.uint32) if group_ptr is None else group_ptr.astype(np.uint32)
 
     def get_categories(self, export_to_arrow: bool = False) -> Categories:

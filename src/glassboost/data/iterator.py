@@ -18,7 +18,7 @@ from glassboost.data.merges import MergeDetector
 from glassboost.data.meta import ROW_FIELDS, Meta
 from glassboost.data.schema import Schema, check_features
 from glassboost.foundation.arrays import Array
-from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.errors import GlassboostError, WrongTypeError, did_you_mean
 
 _BATCH_ARGUMENTS = ("data", "feature_names", "feature_types", *meta_input.INFO_FIELDS)
 
@@ -45,6 +45,12 @@ class DataIter(ABC):
         self.cache_prefix = cache_prefix
         self.on_host = on_host
         self.min_cache_page_bytes = min_cache_page_bytes
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        """An iterator that derives from real XGBoost's `DataIter` serves too."""
+        bases = {(base.__module__, base.__name__) for base in other.__mro__}
+        return (cls is DataIter and ("xgboost.core", "DataIter") in bases) or NotImplemented
 
     @abstractmethod
     def reset(self) -> None:
@@ -101,7 +107,9 @@ class Batches:
                 infos.append(batch.info)
 
         if self._run(first_pass) == 0:
-            raise GlassboostError("The iterator gave no batch: its next() must call input_data.")
+            raise GlassboostError(
+                "The iterator gave no batch. Its next() must call input_data for at least 1 batch."
+            )
         self.merges = detector.merges()
         self.meta = meta_input.updated(Meta(self.n_rows), self.schema.n_columns, _joined(infos))
 
@@ -125,12 +133,12 @@ class Batches:
 
         def input_data(*positional: Any, **arguments: Any) -> None:
             nonlocal n_batches
+            if positional or "data" not in arguments:
+                raise WrongTypeError("Keyword arguments are needed: input_data(data=X, label=y).")
             try:
-                if positional or "data" not in arguments:
-                    raise GlassboostError("input_data takes keywords: input_data(data=X, label=y).")
                 visit(n_batches, self._batch(arguments))
             except GlassboostError as error:
-                raise GlassboostError(f"Batch {n_batches}: {error}") from error
+                raise type(error)(f"Batch {n_batches}: {error}") from error
             n_batches += 1
 
         self._iterator.reset()
@@ -147,7 +155,7 @@ class Batches:
     def _batch(self, arguments: dict[str, Any]) -> _Batch:
         for name in arguments.keys() - _BATCH_ARGUMENTS:
             advice = did_you_mean(name, _BATCH_ARGUMENTS)
-            raise GlassboostError(f"input_data has no argument {name!r}.{advice}")
+            raise WrongTypeError(f"input_data has no argument {name!r}.{advice}")
         columns = {name: arguments.get(name) for name in ("feature_names", "feature_types")}
         table = self._read(arguments["data"], **columns)
         given = [name for name in meta_input.INFO_FIELDS if arguments.get(name) is not None]

@@ -37,10 +37,32 @@ def updated(meta: Meta, n_columns: int, info: Mapping[str, Any]) -> Meta:
     return replace(meta, **changes) if changes else meta
 
 
+def fields_that_wait(meta: Meta, info: Mapping[str, Any]) -> dict[str, Floats]:
+    """Return the fields of `info` that do not fit the rows, but that XGBoost lets a matrix hold.
+
+    These are weights for groups that are yet to be set, and margins of shape (outputs, rows).
+    """
+    waiting = {}
+    has_groups = meta.group_ptr is not None or "group" in info or "qid" in info
+    if not has_groups and 0 < _shape(info.get("weight"))[0] < meta.n_rows:
+        waiting["weight"] = weights("weight", info["weight"])
+    shape = _shape(info.get("base_margin"))
+    if len(shape) == 2 and shape[1] == meta.n_rows and shape[0] not in (0, 1, meta.n_rows):
+        waiting["base_margin"] = _floats("base_margin", info["base_margin"])
+    return waiting
+
+
+def _shape(data: Any) -> tuple[int, ...]:
+    """Look at the shape without converting the values. What is no array or list has length 0."""
+    return getattr(data, "shape", None) or (len(data) if isinstance(data, list | tuple) else 0,)
+
+
 def row_field(name: str, data: Any, n_rows: int) -> Floats | None:
     values = _floats(name, data, allow_infinite=name.endswith("bound"))
     if values.size == 0 and n_rows and name != "label":
         return None
+    if name == "base_margin" and len(values) == 1 and n_rows > 1:
+        values = values.reshape(-1)
     if name.endswith("bound"):
         values = _vector(name, values)
     elif values.ndim == 1:
@@ -48,7 +70,8 @@ def row_field(name: str, data: Any, n_rows: int) -> Floats | None:
         is_flattened = name == "base_margin" and n_rows > 0 and len(values) % n_rows == 0
         values = values.reshape(n_rows, -1) if is_flattened else values.reshape(-1, 1)
     if len(values) != n_rows:
-        raise length_error(name, len(values), n_rows)
+        advice = " Transpose it." if values.shape[1:] == (n_rows,) and n_rows > 1 else ""
+        raise length_error(name, len(values), n_rows, advice)
     if n_rows and values.size == 0:
         raise GlassboostError(f"{name} has no columns.")
     return values
@@ -94,7 +117,8 @@ def _floats(name: str, data: Any, allow_infinite: bool = False) -> Floats:
     if allow_infinite:
         _refuse_any(name, source, np.isnan(values), "must not be NaN")
     else:
-        _refuse_any(name, source, ~np.isfinite(values), "must be finite in float32")
+        headline = f"{name.capitalize()} contains NaN, infinity or a value too large: "
+        _refuse_any(name, source, ~np.isfinite(values), "must be finite in float32", headline)
     return values
 
 
@@ -104,12 +128,12 @@ def _vector(name: str, values: Array) -> Array:
     return values.reshape(-1)
 
 
-def _refuse_any(name: str, values: Array, bad: Bools, rule: str) -> None:
+def _refuse_any(name: str, values: Array, bad: Bools, rule: str, headline: str = "") -> None:
     if bad.any():
         cell = np.unravel_index(bad.argmax(), bad.shape)
         place = "entry" if name in ("group", "feature_weights") else "row"
         value = "NaN" if np.isnan(values[cell]) else str(values[cell])
-        raise GlassboostError(f"{name} {rule}, but {place} {cell[0]} holds {value}.")
+        raise GlassboostError(f"{headline}{name} {rule}, but {place} {cell[0]} holds {value}.")
 
 
 def length_error(name: str, length: int, n_rows: int, advice: str = "") -> GlassboostError:
@@ -150,7 +174,7 @@ def _fit_weight(weight: Floats | None, n_rows: int, group_ptr: Longs | None) -> 
         return None
     if group_ptr is None:
         if len(weight) != n_rows:
-            advice = " For one weight a query, give group or qid in the same call, or before."
+            advice = " Give one sample weight a row, or for one a query, set group or qid too."
             raise length_error("weight", len(weight), n_rows, advice)
         return weight
     sizes = np.diff(group_ptr)
@@ -161,6 +185,7 @@ def _fit_weight(weight: Floats | None, n_rows: int, group_ptr: Longs | None) -> 
         if (np.repeat(by_group, sizes) == weight).all():
             return by_group
     raise GlassboostError(
-        f"With groups, weight holds one value a group, or the same value for all rows of a group. "
+        "The length of weight must be equal to the number of query groups, unless it holds the "
+        "same value for all rows of a group. "
         f"There are {len(sizes)} groups and {n_rows} rows, and {len(weight)} weights do not fit."
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassboost.foundation.arrays import Array, Bools, Longs
-from glassboost.foundation.errors import GlassboostError, listing
+from glassboost.foundation.errors import GlassboostError, WrongTypeError, listing
 
 CategoryNames = tuple[str, ...] | tuple[int, ...]
 
@@ -85,7 +85,9 @@ class Schema:
         require_unicode(names, "The feature name")
         if len(set(names)) < len(names):
             repeated = [name for name, count in Counter(names).items() if count > 1]
-            raise GlassboostError(f"Feature names must be unique, but {listing(repeated)} repeats.")
+            raise GlassboostError(
+                f"Feature names must be unique. Duplicates found: [{listing(repeated)}]."
+            )
         return replace(self, names=names or None)
 
     def with_types(self, types: Any) -> "Schema":
@@ -122,7 +124,7 @@ class Schema:
 
     def _one_a_column(self, words: Any, argument: str) -> tuple[str, ...]:
         if isinstance(words, str) or not isinstance(words, Iterable):
-            raise GlassboostError(f"{argument} must be a list of strings, not {words!r}.")
+            raise WrongTypeError(f"{argument} must be a list of strings, not {words!r}.")
         words = tuple(words)
         for word in words:
             if not isinstance(word, str):
@@ -166,7 +168,8 @@ def _check_kinds(trained: Schema, given: Schema) -> None:
         if was_categorical != (given.types[column] == "c"):
             was, now = ("categorical", "numeric") if was_categorical else ("numeric", "categorical")
             raise GlassboostError(
-                f"Column {given.name(column)!r} was {was} in the training data, but is {now} here."
+                f"The data type doesn't match: column {given.name(column)!r} was {was} in the "
+                f"training data, but is {now} here."
             )
 
 

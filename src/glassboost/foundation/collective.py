@@ -1,5 +1,8 @@
 """Communication between workers. Training in one process is the case of a single worker."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Literal, Protocol
 
 import numpy as np
@@ -34,6 +37,22 @@ class SingleWorker:
 
 
 ALONE: Collective = SingleWorker()
+_joined: ContextVar[Collective] = ContextVar("collective", default=ALONE)
+
+
+@contextmanager
+def as_member_of(collective: Collective) -> Iterator[None]:
+    """Let a user's objectives, metrics and callbacks in this thread ask which worker runs them."""
+    token = _joined.set(collective)
+    try:
+        yield
+    finally:
+        _joined.reset(token)
+
+
+def joined() -> Collective:
+    """Return the job that this thread works in, or `ALONE`."""
+    return _joined.get()
 
 
 def allgather_bytes(content: bytes, collective: Collective) -> list[bytes]:

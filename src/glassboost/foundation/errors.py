@@ -17,6 +17,10 @@ class GlassboostError(ValueError):
     """Bad input, or a request that glassboost refuses. The message names the cause."""
 
 
+class WrongTypeError(GlassboostError, TypeError):
+    """Raised where XGBoost raises a `TypeError`, so that a handler for either one works."""
+
+
 class GlassboostWarning(UserWarning):
     """Input that is valid but probably a mistake. `code` names the kind of fault."""
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.errors import GlassboostError, WrongTypeError, did_you_mean
 from glassboost.foundation.param_kinds import (
     AT_LEAST_ZERO,
     FINITE,
@@ -246,7 +246,9 @@ def _parse_value(name: str, spelling: str, value: Any) -> Any:
         return kind.read(value)
     except (TypeError, ValueError, SyntaxError, OverflowError):
         hint = did_you_mean(value, kind.words)
-        raise GlassboostError(f"`{spelling}` must be {kind.wanted}, not {value!r}.{hint}") from None
+        needs_text = name in ("device", "eval_metric") and not isinstance(value, str)
+        error = WrongTypeError if needs_text else GlassboostError
+        raise error(f"`{spelling}` must be {kind.wanted}, not {value!r}.{hint}") from None
 
 
 def _column_finder(parameter: str, schema: Columns | None) -> Callable[[str | int], int]:

@@ -5,6 +5,7 @@ import importlib.util
 if importlib.util.find_spec("sklearn") is None:
     raise ImportError("The estimators need scikit-learn: pip install 'glassboost[sklearn]'")
 
+from glassboost.sklearn import functions
 from glassboost.sklearn.base import XGBModel
 from glassboost.sklearn.classifier import XGBClassifier
 from glassboost.sklearn.forests import XGBRFClassifier, XGBRFRegressor
@@ -21,3 +22,6 @@ __all__ = [
     "XGBRegressor",
     "train",
 ]
+
+# Private in XGBoost, but libraries that wrap its estimators import them.
+_metric_decorator, _objective_decorator = functions.as_metric, functions.as_objective

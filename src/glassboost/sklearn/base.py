@@ -3,8 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +12,11 @@ from sklearn.utils import check_array
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Array, Floats
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, WrongTypeError, warn
 from glassboost.foundation.params import NAMES
 from glassboost.sklearn import functions, real_xgboost
 from glassboost.sklearn.parameters import Parameterized, lists_all_parameters
-from glassboost.training.arguments import WrongTypeError, require_count
+from glassboost.training.arguments import require_count
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import EvalsLog, TrainingCallback, listed_callbacks
 from glassboost.training.evaluation import CustomMetric
@@ -72,6 +71,7 @@ class XGBModel(Parameterized):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.no_validation = True  # The input is checked by `DMatrix`, not by scikit-learn.
         tags.target_tags.required = True
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.input_tags.categorical = bool(self.enable_categorical)
@@ -149,11 +149,13 @@ class XGBModel(Parameterized):
     ) -> Self:
         if rows["label"] is None:
             raise GlassboostError(
+                f"Invalid {'classes' if self._kind() == 'classifier' else 'labels'}: "
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         if feature_weights is not None and self.feature_weights is not None:
             raise GlassboostError(
-                "Give `feature_weights` to the constructor or to `fit`, not both."
+                "`feature_weights` is given twice. Use the one in the constructor or in `fit`, "
+                "not both."
             )
         if hasattr(earlier, "get_booster"):
             earlier = earlier.get_booster()
@@ -202,14 +204,14 @@ class XGBModel(Parameterized):
         """Set the fitted attributes that follow from a booster, trained or loaded."""
 
     def _matrix(self, rows: Rows) -> DMatrix:
-        with _in_scikit_learns_terms(rows["data"]):
-            return DMatrix(
-                **rows,
-                missing=self.missing,
-                feature_types=self.feature_types,
-                enable_categorical=self.enable_categorical,
-                nthread=self.n_jobs,
-            )
+        _check_array(rows["data"])
+        return DMatrix(
+            **rows,
+            missing=self.missing,
+            feature_types=self.feature_types,
+            enable_categorical=self.enable_categorical,
+            nthread=self.n_jobs,
+        )
 
     def _custom_metric(self) -> CustomMetric | None:
         _, custom = functions.split_metrics(self.eval_metric)
@@ -248,21 +250,33 @@ class XGBModel(Parameterized):
     ) -> Floats:
         booster = self.get_booster()
         start, stop = (0, 0) if iteration_range is None else iteration_range
-        with _in_scikit_learns_terms(X):
-            data = matrix_to_score(
-                booster.model, self._features(X), self.missing, base_margin, self.n_jobs
-            )
-        if validate_features and not data.schema.names and data.num_col() != self.n_features_in_:
-            raise GlassboostError(
-                f"Feature shape mismatch: X has {data.num_col()} features, but "
-                f"{type(self).__name__} is expecting {self.n_features_in_} features as input."
-            )
+        _check_array(X)
+        data = matrix_to_score(
+            booster.model, self._features(X), self.missing, base_margin, self.n_jobs
+        )
+        if validate_features and not data.schema.names:
+            self._check_unnamed(data.num_col())
         return booster.predict(
             data,
             validate_features=validate_features and data.schema.names is not None,
             iteration_range=(start, stop or best_rounds(booster.model)),
             **options,
         )
+
+    def _check_unnamed(self, n_columns: int) -> None:
+        """Columns without names are taken by position, so only their number can be checked."""
+        if n_columns != self.n_features_in_:
+            raise GlassboostError(
+                f"Feature shape mismatch: X has {n_columns} features, but "
+                f"{type(self).__name__} is expecting {self.n_features_in_} features as input."
+            )
+        names = self.get_booster().model.schema.names or ()
+        if any(name != str(column) for column, name in enumerate(names)):  # Not pandas' default.
+            warn(
+                "names-missing",
+                f"X does not have valid feature names, but {type(self).__name__} was fitted with "
+                "feature names. Its columns are taken to be in the order of `feature_names_in_`.",
+            )
 
     def _features(self, X: Any) -> Any:
         return X
@@ -354,8 +368,7 @@ class XGBModel(Parameterized):
         return self.__sklearn_tags__().estimator_type
 
 
-@contextmanager
-def _in_scikit_learns_terms(data: Any) -> Iterator[None]:
+def _check_array(data: Any) -> None:
     """For an array that is not a table of real numbers, raise the error that scikit-learn does."""
     is_array = isinstance(data, np.ndarray)
     if is_array and (data.ndim != 2 or data.dtype.kind == "c" or not data.shape[1]):
@@ -363,12 +376,6 @@ def _in_scikit_learns_terms(data: Any) -> Iterator[None]:
             check_array(data, ensure_all_finite=False)
         except ValueError as error:
             raise GlassboostError(str(error)) from None
-    try:
-        yield
-    except GlassboostError as error:
-        if isinstance(error.__cause__, TypeError):
-            raise WrongTypeError(str(error)) from None
-        raise
 
 
 def evaluation_rows(eval_set: Any, **fields: tuple[str, Sequence[Any] | None]) -> list[Rows]:

@@ -27,7 +27,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     """
 
     def __init__(
-        self, *, objective: str | Callable[..., Any] | None = "binary:logistic", **kwargs: Any
+        self, objective: str | Callable[..., Any] | None = "binary:logistic", **kwargs: Any
     ) -> None:
         super().__init__(objective=objective, **kwargs)
 

@@ -9,6 +9,10 @@ from glassboost.sklearn.parameters import lists_all_parameters
 from glassboost.sklearn.regressor import XGBRegressor
 
 
+class _NotForForestsError(GlassboostError, NotImplementedError):
+    """XGBoost raises a `NotImplementedError` here, so a handler for either one works."""
+
+
 class _Forest(XGBModel):
     def __init__(
         self,
@@ -29,7 +33,9 @@ class _Forest(XGBModel):
 
     def get_xgb_params(self) -> dict[str, Any]:
         if self.early_stopping_rounds is not None:
-            raise GlassboostError("A forest is one round, so `early_stopping_rounds` cannot apply.")
+            raise _NotForForestsError(
+                "A forest is one round, so `early_stopping_rounds` cannot apply."
+            )
         n_trees = super().get_num_boosting_rounds()
         if self.num_parallel_tree not in (None, n_trees):
             raise GlassboostError("A forest's size is `n_estimators`, not `num_parallel_tree`.")

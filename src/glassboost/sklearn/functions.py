@@ -10,6 +10,7 @@ import numpy as np
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError
+from glassboost.training.evaluation import CustomMetric
 from glassboost.training.trainer import CustomObjective
 
 Function = Callable[..., Any]
@@ -27,6 +28,10 @@ def as_objective(function: Function) -> CustomObjective:
         return on_rows(function, margin, data)
 
     return objective
+
+
+def as_metric(function: Function) -> CustomMetric:
+    return lambda predictions, data: (name_of(function), on_rows(function, predictions, data))
 
 
 def on_rows(function: Function, predictions: Floats, data: DMatrix) -> Any:

@@ -122,6 +122,12 @@ def _sorted_names(kind: type) -> tuple[str, ...]:
 def lists_all_parameters(kind: type[Estimator]) -> type[Estimator]:
     """Spell out `**kwargs` in the signature, for `help` and for scikit-learn's short `repr`."""
     init = vars(kind)["__init__"]
-    first, *_, rest = inspect.signature(init).parameters.values()
-    init.__signature__ = inspect.Signature([first, *_named_arguments(kind).values(), rest])
+    *own, rest = inspect.signature(init).parameters.values()
+    positional = {each.name: each for each in own if each.kind != each.KEYWORD_ONLY}
+    by_keyword = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, each in _named_arguments(kind).items()
+        if name not in positional
+    ]
+    init.__signature__ = inspect.Signature([*positional.values(), *by_keyword, rest])
     return kind

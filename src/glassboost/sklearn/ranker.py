@@ -22,7 +22,7 @@ class XGBRanker(XGBModel):
 
     _apply_metric = staticmethod(functions.on_queries)
 
-    def __init__(self, *, objective: str = "rank:ndcg", **kwargs: Any) -> None:
+    def __init__(self, objective: str = "rank:ndcg", **kwargs: Any) -> None:
         super().__init__(objective=objective, **kwargs)
 
     def fit(  # type: ignore[override]
@@ -71,8 +71,8 @@ class XGBRanker(XGBModel):
         is_given = rows.get("qid") is not None or rows.get("group") is not None
         if is_given == (qid is not None):
             raise GlassboostError(
-                "Ranking needs its queries from exactly one of `group`, `qid` (for evaluation "
-                "`eval_group`, `eval_qid`) and a column of X named 'qid'."
+                "Either `group` or `qid` (for evaluation `eval_group` or `eval_qid`), or a column "
+                "of X named 'qid', must give the queries: exactly one of them."
             )
         return super()._matrix(rows if is_given else rows | {"data": features, "qid": qid})
 

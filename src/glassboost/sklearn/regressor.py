@@ -14,7 +14,7 @@ class XGBRegressor(RegressorMixin, XGBModel):
     """Boosted trees for one or several numeric targets. `XGBModel` has the parameters."""
 
     def __init__(
-        self, *, objective: str | Callable[..., Any] | None = "reg:squarederror", **kwargs: Any
+        self, objective: str | Callable[..., Any] | None = "reg:squarederror", **kwargs: Any
     ) -> None:
         super().__init__(objective=objective, **kwargs)
 

@@ -14,9 +14,8 @@ from pyspark.sql.types import ArrayType, BooleanType, DataType, NumericType
 from scipy.sparse import csr_array
 
 from glassboost.data.blocks import concatenated_ranges, offsets_of
-from glassboost.foundation.errors import GlassboostError, did_you_mean
+from glassboost.foundation.errors import GlassboostError, WrongTypeError, did_you_mean
 from glassboost.spark.parameters import SparkParameters
-from glassboost.training.arguments import WrongTypeError
 
 
 def require_frame(frame: object) -> None:

@@ -5,13 +5,9 @@ from numbers import Integral
 from typing import Any
 
 from glassboost.data.dmatrix import DMatrix
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, WrongTypeError
 
 Evals = list[tuple[DMatrix, str]]
-
-
-class WrongTypeError(GlassboostError, TypeError):
-    """Raised where XGBoost raises a `TypeError`, so that a handler for either one works."""
 
 
 def require_matrix(data: object, argument: str) -> None:
@@ -45,3 +41,27 @@ def checked_evals(evals: Iterable[Any] | None) -> Evals:
             raise GlassboostError(f"Two evaluation sets are named {name!r}.")
         checked.append((matrix, name))
     return checked
+
+
+def sliced_rounds(index: Any, n_rounds: int) -> range:
+    """Return the rounds that `booster[index]` keeps."""
+    if isinstance(index, Integral):
+        index = slice(int(index), int(index) + 1)
+    elif index is Ellipsis:
+        index = slice(None)
+    elif not isinstance(index, slice):
+        raise WrongTypeError(f"Index a booster with a round or a slice, not {index!r}.")
+    given = zip((index.start, index.stop, index.step), (0, n_rounds, 1), strict=True)
+    start, stop, step = (default if end in (None, ...) else end for end, default in given)
+    if not all(isinstance(end, Integral) for end in (start, stop, step)):
+        raise WrongTypeError(f"A slice of a booster takes whole numbers, unlike {index}.")
+    if stop > n_rounds or start > n_rounds:
+        raise IndexError(f"Rounds {start} to {stop} are out of range: there are {n_rounds}.")
+    if not 0 <= start <= stop or step < 1:
+        raise GlassboostError(
+            f"Invalid {index} of a booster: it must run forwards, from a round >= 0 and in steps "
+            ">= 1."
+        )
+    if start == stop:
+        raise GlassboostError(f"Empty slice: {index} of a booster holds no round.")
+    return range(start, stop, step)

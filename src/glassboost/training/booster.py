@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from numbers import Integral
 from pathlib import Path
 from types import MappingProxyType
 from typing import IO, Any, Self
@@ -16,7 +15,7 @@ from glassboost.data.schema import check_features
 from glassboost.events import Listener
 from glassboost.foundation.arrays import Floats, on_host
 from glassboost.foundation.collective import Collective
-from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.errors import GlassboostError, WrongTypeError, warn
 from glassboost.foundation.params import RawParams, parse
 from glassboost.model import dump, files, training_facts
 from glassboost.model.ensemble import Model
@@ -24,10 +23,10 @@ from glassboost.model.importance import importance
 from glassboost.training import data_facts
 from glassboost.training.arguments import (
     Evals,
-    WrongTypeError,
     checked_evals,
     require_function,
     require_matrix,
+    sliced_rounds,
 )
 from glassboost.training.configuration import read_config, write_config
 from glassboost.training.evaluation import CustomMetric, format_scores, metric_names
@@ -95,7 +94,8 @@ class Booster:
     def save_config(self) -> str:
         """Return every parameter as JSON, in XGBoost's layout."""
         state = self._learner.state()
-        return write_config(state.params, self.model, metric_names(state.params, state.objective))
+        metrics = metric_names(state.params, state.objective)
+        return write_config(state.params, self.model, metrics, self.given_params.get("tree_method"))
 
     def load_config(self, config: str) -> None:
         """Take the parameters from either library's `save_config`."""
@@ -284,6 +284,7 @@ class Booster:
             "settings": self._learner.settings,
             "model": None if self._learner.blank else bytes(self.save_raw()),
             "attributes": self.model.attributes,
+            "metrics_in_use": self._learner.metrics_in_use,
         }
         return vars(self) | {"_learner": state}
 
@@ -293,28 +294,13 @@ class Booster:
             raise GlassboostError("This booster was pickled by a newer glassboost. Upgrade.")
         vars(self).update(state)
         self._learner = Learner(saved["settings"], saved["model"] and files.loads(saved["model"]))
+        self._learner.metrics_in_use = saved.get("metrics_in_use", ())
         self.model.attributes = dict(saved["attributes"])
 
     def __getitem__(self, rounds: Any) -> Self:
         """Return a booster of the chosen rounds. It keeps the intercept."""
-        n_rounds = self.num_boosted_rounds()
-        if isinstance(rounds, Integral):
-            rounds = slice(int(rounds), int(rounds) + 1)
-        elif rounds is Ellipsis:
-            rounds = slice(None)
-        elif not isinstance(rounds, slice):
-            raise WrongTypeError(f"Index a booster with a round or a slice, not {rounds!r}.")
-        given = zip((rounds.start, rounds.stop, rounds.step), (0, n_rounds, 1), strict=True)
-        start, stop, step = (default if end in (None, ...) else end for end, default in given)
-        if not all(isinstance(end, Integral) for end in (start, stop, step)):
-            raise WrongTypeError(f"A slice of a booster takes whole numbers, unlike {rounds}.")
-        if stop > n_rounds or start > n_rounds:
-            raise IndexError(f"Rounds {start} to {stop} are out of range: there are {n_rounds}.")
-        if not 0 <= start < stop or step < 1:
-            raise GlassboostError(
-                f"A slice of a booster runs forwards from 0 and is not empty, unlike {rounds}."
-            )
-        return self._with_model(self.model.select_rounds(range(start, stop, step)))
+        chosen = sliced_rounds(rounds, self.num_boosted_rounds())
+        return self._with_model(self.model.select_rounds(chosen))
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(self.num_boosted_rounds()))

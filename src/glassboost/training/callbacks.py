@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from glassboost.events import Listener
-from glassboost.foundation.errors import GlassboostError, did_you_mean, warn
+from glassboost.foundation.errors import GlassboostError, WrongTypeError, did_you_mean, warn
 from glassboost.metrics import is_maximized
 from glassboost.model import files
 from glassboost.model.tree import Tree
-from glassboost.training.arguments import WrongTypeError, require_count
+from glassboost.training.arguments import require_count
 from glassboost.training.booster import Booster
 
 # By evaluation set, then by metric: a score for each round, or in `cv` a (mean, deviation).

@@ -96,8 +96,13 @@ def has_default_max_delta_step(model: Model) -> bool:
     return model.formulas == Params.formulas and step == POISSON_STEP
 
 
-def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) -> str:
-    """Return the document in XGBoost's layout, where every parameter is text."""
+def write_config(
+    params: Params, model: Model, metric_names: tuple[str, ...], given_method: str | None
+) -> str:
+    """Return the document in XGBoost's layout, where every parameter is text.
+
+    given_method : `tree_method` as the user gave it. `updater` shows what it stands for.
+    """
     tree_param = _section(params, _TREE) | {"refresh_leaf": "1", "sparse_threshold": "0.2"}
     groups = params.interaction_constraints
     tree_param["interaction_constraints"] = json.dumps(groups) if groups else ""
@@ -110,7 +115,7 @@ def write_config(params: Params, model: Model, metric_names: tuple[str, ...]) ->
             "num_trees": str(len(model.trees)),
         },
         "tree_train_param": tree_param,
-        **_updater_sections(params),
+        **_updater_sections(params, given_method),
     }
     dropout = {"dart_train_param": _section(params, _DART)}
     if params.booster == "dart":
@@ -177,7 +182,7 @@ def read_config(config: str) -> Settings:
     return parse(given)
 
 
-def _updater_sections(params: Params) -> dict[str, Any]:
+def _updater_sections(params: Params, given_method: str | None) -> dict[str, Any]:
     names = params.updater or UPDATERS[params.tree_method]
     of_bins = {"hist_train_param": {"debug_synchronize": "0"}}
     own = {
@@ -186,9 +191,15 @@ def _updater_sections(params: Params) -> dict[str, Any]:
         "grow_histmaker": of_bins,
     }
     sequence = dict.fromkeys(("updater", "updater_seq"), ",".join(names))
+    method = given_method or "auto"
+    is_implied = names == UPDATERS["hist" if method == "auto" else method]
     return {
-        "gbtree_train_param": _section(params, ("process_type", "tree_method")) | sequence,
-        "specified_updater": bool(params.updater),
+        "gbtree_train_param": {
+            "process_type": params.process_type,
+            "tree_method": method,
+            **sequence,
+        },
+        "specified_updater": not is_implied,
         "updater": [{"name": name} | own.get(name, {}) for name in names],
     }
 

@@ -54,6 +54,8 @@ class Learner:
         self.blank = model is None
         self.model = model or Model(Schema(0), {"name": Params.objective}, np.full(1, 0.5, "f4"))
         self.collective: Collective = ALONE
+        # The metrics of the last training or evaluation, which a metric that is set later joins.
+        self.metrics_in_use: tuple[str, ...] = ()
         self._manual_run: ManualRun | None = None
         self._round_shown_with_drops: int | None = None
         self.release()
@@ -69,7 +71,7 @@ class Learner:
 
     def with_model(self, model: Model) -> "Learner":
         twin = Learner(self.settings, model)
-        twin.blank = self.blank
+        twin.blank, twin.metrics_in_use = self.blank, self.metrics_in_use
         return twin
 
     def load(self, model: Model) -> None:
@@ -89,7 +91,10 @@ class Learner:
             if "base_score" in changes:
                 self._replace_base_score(changes["base_score"])
             self.model.unknown = tuple(name for name in self.model.unknown if name not in changes)
-        metrics = self.settings.get("eval_metric", ()) + changes.get("eval_metric", ())
+        metrics, added = self.settings.get("eval_metric", ()), changes.get("eval_metric", ())
+        if added and not (self.settings | changes).get("disable_default_eval_metric"):
+            metrics = metrics or self.metrics_in_use
+        metrics += added
         self.settings |= changes | {"eval_metric": tuple(dict.fromkeys(metrics))}
         self._is_resolved = False
 
@@ -136,7 +141,8 @@ class Learner:
         data_facts.warn_if_unlike(self.model, dtrain, "the new training data")
         params, objective = self.state().params, self.state().objective
         block = None if custom_objective else objective.block()
-        warn_of_unused(params, block, metric_names(params, objective))
+        self.metrics_in_use = metric_names(params, objective)
+        warn_of_unused(params, block, self.metrics_in_use)
         warn_of_other_booster(params)
         # A custom objective may have more outputs than labels, and as the placeholder has.
         is_shaped = not self.blank or (custom_objective and self.settings.get("num_target", 1) > 1)

@@ -25,7 +25,8 @@ def threshold_histogram(trees: list[str], feature: str, bins: int | None, as_pan
     # A split of missing from present values has no place among the feature's values.
     thresholds = [threshold for threshold in thresholds if abs(np.float32(threshold)) < NO_LIMIT]
     n_distinct = len(set(thresholds))
-    counts, edges = np.histogram(thresholds, max(1, min(n_distinct, bins or n_distinct)))
+    n_bins = n_distinct if bins is None else min(n_distinct, bins)
+    counts, edges = np.histogram(thresholds, max(1, n_bins))
     table = np.column_stack([edges[1:], counts])[counts > 0]
     if as_pandas and importlib.util.find_spec("pandas"):
         return importlib.import_module("pandas").DataFrame(table, columns=["SplitValue", "Count"])

@@ -12,7 +12,7 @@ from glassboost.data.adapters.base import Converted, Options
 from glassboost.data.categories import Categories, recode, with_categories_of
 from glassboost.data.schema import check_features
 from glassboost.foundation.arrays import on_host
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, WrongTypeError
 
 __all__ = ["Converted", "read_table"]
 
@@ -57,7 +57,7 @@ def _adapt(data: Any, options: Options) -> Converted:
         return arrow.read_arrow(data, options)
     if hasattr(data, "__array__"):
         return dense.read_array(data, options)
-    raise GlassboostError(
+    raise WrongTypeError(
         f"Cannot read data of type {type(data).__name__}. Pass a NumPy array, a list of rows, "
         "a pandas, Polars or Arrow table, or a SciPy sparse matrix."
     )

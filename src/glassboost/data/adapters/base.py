@@ -55,6 +55,7 @@ def to_canonical(source: Array, missing: float, out: Floats) -> int | None:
 def infinity_error(value: Any, row: int, column: int, schema: Schema) -> GlassboostError:
     fault = "is not finite" if np.isinf(value) else "is too large for float32 and would be inf"
     return GlassboostError(
-        f"The value {value!s} in row {row}, column {column} ({schema.name(column)!r}) {fault}. "
+        f"Input data contains `inf` or a value too large: the value {value!s} in row {row}, "
+        f"column {column} ({schema.name(column)!r}) {fault}. "
         "Replace it, or pass it as `missing`."
     )

@@ -16,7 +16,7 @@ from glassboost.data.blocks import DenseBlock, rows_in_chunk
 from glassboost.data.limits import check_shape
 from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Array, Bools, on_host
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, WrongTypeError
 from glassboost.foundation.threads import run_row_blocks
 
 
@@ -61,7 +61,8 @@ def as_numbers(data: Any, what: str) -> Array:
         if array.dtype == object:
             array = _objects_as_numbers(array)
     except (TypeError, ValueError, OverflowError) as error:
-        raise GlassboostError(f"{what} must be a rectangle of numbers: {error}") from error
+        kind = WrongTypeError if isinstance(error, TypeError) else GlassboostError
+        raise kind(f"{what} must be a rectangle of numbers: {error}") from error
     if array.dtype.kind not in "biuf":
         raise GlassboostError(f"{what} must hold real numbers, not {array.dtype.name}.")
     if type(data) is not np.ndarray and isinstance(data, np.ma.MaskedArray):

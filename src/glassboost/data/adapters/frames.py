@@ -16,7 +16,7 @@ from glassboost.data.adapters.columns import (
 )
 from glassboost.data.adapters.dense import read_numbers
 from glassboost.data.schema import Schema
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, warn
 
 
 def read_pandas(data: Any, options: Options) -> Converted:
@@ -30,11 +30,23 @@ def read_pandas(data: Any, options: Options) -> Converted:
     if all(map(_is_plain_number, dtypes)) and len(set(dtypes)) == 1:
         schema = Schema(len(names), types=(TYPE_OF_KIND[dtypes[0].kind],) * len(names))
         return note_blanks(read_numbers(frame.to_numpy(), options.named(schema, names), options))
+    _warn_of_sparse_columns(names, dtypes)
     columns = [
         _pandas_column(name, series, options)
         for name, (_, series) in zip(names, frame.items(), strict=True)
     ]
     return read_columns(names, columns, len(frame), options)
+
+
+def _warn_of_sparse_columns(names: list[str], dtypes: list[Any]) -> None:
+    sparse = (name for name, kind in zip(names, dtypes, strict=True) if hasattr(kind, "fill_value"))
+    if first := next(sparse, None):
+        warn(
+            "sparse-made-dense",
+            f"Sparse arrays from pandas, such as column {first!r}, are made dense, so a fill value "
+            "of 0 is a value and takes memory. A SciPy matrix, as from `frame.sparse.to_coo()`, "
+            "stays sparse, and its absent entries are missing.",
+        )
 
 
 def _is_plain_number(dtype: Any) -> bool:
