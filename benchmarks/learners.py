@@ -32,12 +32,15 @@ def numeric_work(name, params, rounds):
 
 
 EXACT = {"tree_method": "exact"}
+_UPDATE = {"process_type": "update", "gamma": 5}
 WORKS = {
     "exact-small": lambda: Work(*dense_table(2000, 20), EXACT),
     "exact-large": lambda: Work(*dense_table(200_000), EXACT, rounds=10),
     "exact-sparse": lambda: Work(*sparse_table(50_000, 5000, skewed=True), EXACT, rounds=20),
     "exact-adult": lambda: numeric_work("adult", EXACT, rounds=50),
     "exact-letter": lambda: numeric_work("letter", EXACT, rounds=5),
+    "refresh": lambda: Work(*dense_table(50_000, 20), _UPDATE | {"updater": "refresh"}, start={}),
+    "prune": lambda: Work(*dense_table(50_000, 20), _UPDATE | {"updater": "prune"}, start={}),
     "dart": lambda: Work(*dense_table(5000, 20), {"booster": "dart", "rate_drop": 0.1}),
     "gblinear": lambda: Work(*dense_table(100_000), {"booster": "gblinear"}),
     "gblinear-sparse": lambda: Work(*sparse_table(50_000, 20_000, True), {"booster": "gblinear"}),

@@ -37,6 +37,7 @@ UNSAMPLED = {
 SETTINGS = {
     **UNSAMPLED,
     "forest": {**CLASSES, "subsample": 0.7, "num_parallel_tree": 2},
+    "refreshed": {"updater": "grow_quantile_histmaker,refresh,prune", "subsample": 0.7, "gamma": 1},
     "by gradient": {"subsample": 0.3, "sampling_method": "gradient_based"},
     "sampled lossguide": {"grow_policy": "lossguide", "max_leaves": 20, "colsample_bynode": 0.5},
 }

@@ -20,6 +20,7 @@ STOP_REASONS = {
     "no_gain": "no split lowers the loss",
     "constraint": "a monotone or interaction constraint forbids the split",
     "no_candidate": "there is no value to split on",
+    "kept": "it was a leaf before the updaters ran, and they add no split",
 }
 
 _MOST_CATEGORIES = 5

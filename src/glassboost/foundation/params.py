@@ -129,6 +129,12 @@ TREE_PARAMETERS = (
     *("monotone_constraints", "interaction_constraints", "multi_strategy", "negative_hessian"),
     *("subsample", "sampling_method", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
 )
+# process_type="update" does not read these.
+ONLY_FOR_GROWING = (
+    *("subsample", "sampling_method", "colsample_bytree", "colsample_bylevel", "colsample_bynode"),
+    *("max_leaves", "grow_policy", "interaction_constraints", "negative_hessian"),
+    *("rate_drop", "one_drop"),
+)
 # The `updater` that each `tree_method` stands for.
 UPDATERS = {
     "hist": ("grow_quantile_histmaker",),
@@ -177,6 +183,8 @@ def resolve(raw: RawParams, schema: Columns | None = None) -> Params:
 def _method_and_updater(given: Settings) -> Settings:
     """An updater that grows trees overrides `tree_method`. It is kept only if it says more."""
     updater, asked = given.get("updater", ()), given.get("tree_method", "auto")
+    if given.get("process_type") == "update":  # No tree is grown.
+        return {"tree_method": "hist", "updater": updater}
     named = (method for method, (grower, *_) in UPDATERS.items() if grower in updater)
     method = next(named, "hist" if asked == "auto" else asked)
     return {"tree_method": method, "updater": () if updater == UPDATERS[method] else updater}
@@ -350,7 +358,9 @@ _KINDS = {
     "expectile_alpha": one_or_more(ZERO_TO_ONE),
     "booster": choice("gbtree", "dart", "gblinear"),
     "tree_method": choice("hist", "auto", "approx", "exact"),
-    "updater": sequence_of(*LINEAR_UPDATERS, "grow_quantile_histmaker", "grow_colmaker", "prune"),
+    "updater": sequence_of(
+        *LINEAR_UPDATERS, "grow_quantile_histmaker", "grow_colmaker", "prune", "refresh"
+    ),
     "process_type": choice("default", "update"),
     "refresh_leaf": FLAG,
     "default_direction": choice("learn", "left", "right"),
@@ -384,7 +394,6 @@ _USE_HIST = "Use tree_method='hist'"
 _REFUSED_VALUES = {
     ("tree_method", "approx"): f"{_USE_HIST}, which makes its cuts once rather than every round.",
     ("tree_method", "gpu_hist"): f"{_USE_HIST} with device='cuda'.",
-    ("process_type", "update"): "To adapt a model to new data, add rounds with `xgb_model=`.",
 }
 _REFUSED_NAMES = {
     **dict.fromkeys(

@@ -100,7 +100,7 @@ class Model:
         """
         trees = list(self.trees)
         for index, weight in weights.items():
-            trees[index] = replace(trees[index], weight=weight)
+            trees[index] = trees[index].with_weight(weight)
         self.trees = trees
 
     def tree_range(self, first_round: int, stop_round: int) -> range:

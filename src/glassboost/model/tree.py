@@ -72,6 +72,12 @@ class Tree:
             return self
         return self.with_nodes(self.compact_order)
 
+    def with_weight(self, weight: float) -> "Tree":
+        """`replace` takes several times as long, and dart reweights many trees in each round."""
+        tree = object.__new__(Tree)
+        vars(tree).update(vars(self), weight=weight)
+        return tree
+
     def with_nodes(self, order: Longs) -> "Tree":
         """Return the tree renumbered in `order`, which lists every node that is not pruned."""
         new_id = np.full(self.n_nodes + 1, -1, np.int32)  # The last entry keeps a leaf's -1.

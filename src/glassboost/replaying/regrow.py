@@ -24,6 +24,7 @@ from glassboost.model.ensemble import Model
 from glassboost.replaying.data_check import private_cuts
 from glassboost.replaying.record import ReplayRecord
 from glassboost.replaying.sources.protocol import adapter_of
+from glassboost.trace.dropout import restore_weights
 from glassboost.trace.linear import weights_after
 from glassboost.trace.reader import Trace
 from glassboost.training.evaluation import Evaluator
@@ -43,6 +44,9 @@ def trainer_at(
 
     model : None starts a new model, at round 0
     """
+    to_update = model if params.process_type == "update" else None  # Updating twice is harmless.
+    if params.process_type == "update" and model is None:
+        raise GlassboostError("The run updated a model, which its private trace does not hold.")
     if model is not None:
         model = replace(model.select_rounds(range(iteration)), attributes=dict(model.attributes))
     return Trainer(
@@ -52,6 +56,7 @@ def trainer_at(
         cuts=cuts,
         custom_objective=custom_objective,
         rules_version=rules_version,
+        to_update=to_update,
     )
 
 
@@ -151,6 +156,7 @@ def copy_rounds(trace: Trace, model: Model, n_rounds: int) -> None:
     for iteration in range(model.n_rounds, n_rounds):
         ids = tree_indices(trace, iteration)
         model.add_round([stored.trees[i] for i in ids], [stored.tree_outputs[i] for i in ids])
+    restore_weights(trace, model)
 
 
 @contextmanager

@@ -204,6 +204,7 @@ class Writer:
         if not model.linear:
             model = model.select_rounds(range(self._progress.n_rounds))
         model.attributes = self._progress.attributes
+        model.trees = [tree.compacted() if tree.pruned else tree for tree in model.trees]
         content = files.dumps(model, "json")
         self._model_due = time.monotonic() + (time.thread_time() - began) / _MODEL_TIME_SHARE
         self._saved_progress = self._progress

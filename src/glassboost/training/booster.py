@@ -38,7 +38,6 @@ from glassboost.training.thresholds import threshold_histogram
 from glassboost.training.trainer import CustomObjective
 
 PathLike = str | os.PathLike[str]
-_PICKLE_VERSION = 1
 _SHAPE_OF_A_DUMP = ("objective", "num_class", "num_target", "quantile_alpha", "num_parallel_tree")
 
 
@@ -278,24 +277,10 @@ class Booster:
         return self.__copy__()
 
     def __getstate__(self) -> dict[str, Any]:
-        # The model goes in its file format, which outlives any class of ours.
-        state = {
-            "version": _PICKLE_VERSION,
-            "settings": self._learner.settings,
-            "model": None if self._learner.blank else bytes(self.save_raw()),
-            "attributes": self.model.attributes,
-            "metrics_in_use": self._learner.metrics_in_use,
-        }
-        return vars(self) | {"_learner": state}
+        return vars(self) | {"_learner": self._learner.to_state()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        saved = state["_learner"]
-        if saved["version"] > _PICKLE_VERSION:
-            raise GlassboostError("This booster was pickled by a newer glassboost. Upgrade.")
-        vars(self).update(state)
-        self._learner = Learner(saved["settings"], saved["model"] and files.loads(saved["model"]))
-        self._learner.metrics_in_use = saved.get("metrics_in_use", ())
-        self.model.attributes = dict(saved["attributes"])
+        vars(self).update(state, _learner=Learner.from_state(state["_learner"]))
 
     def __getitem__(self, rounds: Any) -> Self:
         """Return a booster of the chosen rounds. It keeps the intercept."""

@@ -31,6 +31,7 @@ _TREE = (
     "max_leaves",
     "min_child_weight",
     "monotone_constraints",
+    "refresh_leaf",
     "reg_alpha",
     "reg_lambda",
     "sampling_method",
@@ -69,6 +70,9 @@ def warn_of_unused(params: Params, block: dict[str, Any] | None, metrics: tuple[
     if unused:
         objective = f"the objective {params.objective!r}" if block else "a custom objective"
         warn("unused-parameter", f"Parameters not used by {objective}: {', '.join(unused)}.")
+    unused = [name for name in _DART if getattr(params, name) != getattr(Params, name)]
+    if unused and params.booster == "gbtree" and not (params.rate_drop or params.one_drop):
+        warn("unused-parameter", f"Without `rate_drop` or `one_drop`, nothing uses {unused[0]}.")
     unused = [name for name in _EXACT if getattr(params, name) != getattr(Params, name)]
     if unused and params.tree_method != "exact":
         warn("unused-parameter", f"Only tree_method='exact' uses {' and '.join(unused)}.")
@@ -103,7 +107,7 @@ def write_config(
 
     given_method : `tree_method` as the user gave it. `updater` shows what it stands for.
     """
-    tree_param = _section(params, _TREE) | {"refresh_leaf": "1", "sparse_threshold": "0.2"}
+    tree_param = _section(params, _TREE) | {"sparse_threshold": "0.2"}
     groups = params.interaction_constraints
     tree_param["interaction_constraints"] = json.dumps(groups) if groups else ""
     if params.negative_hessian != Params.negative_hessian:
@@ -195,7 +199,7 @@ def _updater_sections(params: Params, given_method: str | None) -> dict[str, Any
     is_implied = names == UPDATERS["hist" if method == "auto" else method]
     return {
         "gbtree_train_param": {
-            "process_type": params.process_type,
+            "process_type": "default",  # As in XGBoost, so that loading it starts no update.
             "tree_method": method,
             **sequence,
         },
@@ -210,9 +214,10 @@ def _updater_settings(trees: dict[str, Any]) -> dict[str, Any]:
     # Before 2.0, XGBoost wrote a dict by name.
     for updater in updaters.values() if isinstance(updaters, dict) else updaters:
         settings |= updater.get("colmaker_train_param", {})
+    is_given = trees.get("specified_updater") and method["updater"].startswith("grow_")
     return settings | {
         "tree_method": method["tree_method"],
-        "updater": method["updater"] if trees.get("specified_updater") else (),
+        "updater": method["updater"] if is_given else (),
     }
 
 

@@ -1,7 +1,6 @@
 """Dart: each round is fitted without some earlier trees, which then share their weight with it."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -64,6 +63,7 @@ class DartBoosting(TreeBoosting):
         _refuse_vector_leaves(state)
         super().__init__(state, make_builder)
         self._dtrain = dtrain
+        self._drawn: tuple[int, Params, Longs] | None = None
 
     def prepare(self) -> None:
         _refuse_vector_leaves(self._state)
@@ -71,7 +71,7 @@ class DartBoosting(TreeBoosting):
 
     def margin_to_fit(self, margin: Held) -> Held:
         state = self._state
-        if not len(dropped := next_drops(state.model, state.params)):
+        if not len(dropped := self._next_drops()):
             return margin
         processor = state.processor()
         return processor.hold(
@@ -80,7 +80,7 @@ class DartBoosting(TreeBoosting):
 
     def add_round(self, inputs: RoundInputs) -> BuiltRound:
         model, params = self._state.model, inputs.params
-        dropped, n_new = next_drops(model, params), model.n_outputs * params.num_parallel_tree
+        dropped, n_new = self._next_drops(), model.n_outputs * params.num_parallel_tree
         factor, new_weight = weight_factors(len(dropped), n_new, params)
         old_weights = np.array([model.trees[at].weight for at in dropped.tolist()], np.float32)
         weights = old_weights * factor
@@ -93,11 +93,17 @@ class DartBoosting(TreeBoosting):
         built = self._builder.build(inputs)
         trees = built.trees
         if len(dropped):
-            trees = [replace(tree, weight=float(new_weight)) for tree in trees]
+            trees = [tree.with_weight(float(new_weight)) for tree in trees]
             # The margin cache sees this, and sums `inputs.margin` again.
             model.reweight(dict(zip(dropped.tolist(), weights.tolist(), strict=True)))
         model.add_round(trees, built.outputs)
         return built
+
+    def _next_drops(self) -> Longs:
+        model, params, drawn = self._state.model, self._state.params, self._drawn
+        if drawn is None or drawn[0] != model.n_rounds or drawn[1] is not params:
+            drawn = self._drawn = model.n_rounds, params, next_drops(model, params)
+        return drawn[2]
 
 
 def _dropout_records(

@@ -14,6 +14,7 @@ from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import Params, Settings, resolve
 from glassboost.metrics import make_metric
+from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.model.weights import Weights, shared_intercept
 from glassboost.objectives import make_objective, params_of_block
@@ -38,7 +39,9 @@ from glassboost.training.linear_params import settings_for_model, warn_of_other_
 from glassboost.training.prediction import Predictor, check_linear_rounds, chosen_rounds
 from glassboost.training.state import ModelState
 from glassboost.training.trainer import Trainer
+from glassboost.training.updating import check_can_update
 
+_PICKLE_VERSION = 1
 _OF_ONE_MODEL = ("base_score", "boost_from_average", "num_target", "num_feature")
 
 
@@ -47,6 +50,9 @@ class Learner:
 
     Parameters may arrive one by one, so they are only checked against each other on use. Until
     it is trained or loaded, the learner is `blank` and its model is a placeholder without trees.
+
+    to_update : while process_type="update" is under way, the model as it was. `model` has only the
+        rounds that have been updated.
     """
 
     def __init__(self, settings: Settings | None = None, model: Model | None = None) -> None:
@@ -56,6 +62,7 @@ class Learner:
         self.collective: Collective = ALONE
         # The metrics of the last training or evaluation, which a metric that is set later joins.
         self.metrics_in_use: tuple[str, ...] = ()
+        self.to_update: Model | None = None
         self._manual_run: ManualRun | None = None
         self._round_shown_with_drops: int | None = None
         self.release()
@@ -72,7 +79,32 @@ class Learner:
     def with_model(self, model: Model) -> "Learner":
         twin = Learner(self.settings, model)
         twin.blank, twin.metrics_in_use = self.blank, self.metrics_in_use
+        if model.trees == self.model.trees:  # A slice cannot go on with an update.
+            twin.to_update = self.to_update
         return twin
+
+    def to_state(self) -> dict[str, Any]:
+        """Return what a pickle holds. Models are in their file format, which outlives any class."""
+        if not self.blank:
+            self.state()
+        state = {
+            "version": _PICKLE_VERSION,
+            "settings": self.settings,
+            "model": None if self.blank else files.dumps(self.model, "ubj"),
+            "attributes": self.model.attributes,
+            "metrics_in_use": self.metrics_in_use,
+        }
+        return state | ({"to_update": files.dumps(self.to_update, "ubj")} if self.to_update else {})
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any]) -> "Learner":
+        if saved["version"] > _PICKLE_VERSION:
+            raise GlassboostError("This booster was pickled by a newer glassboost. Upgrade.")
+        learner = cls(saved["settings"], saved["model"] and files.loads(saved["model"]))
+        learner.model.attributes = dict(saved["attributes"])
+        learner.metrics_in_use = saved.get("metrics_in_use", ())
+        learner.to_update = files.loads(saved["to_update"]) if "to_update" in saved else None
+        return learner
 
     def load(self, model: Model) -> None:
         kept = {name: value for name, value in self.settings.items() if name not in _OF_ONE_MODEL}
@@ -81,7 +113,7 @@ class Learner:
             self.settings["booster"] = "dart"
         if has_default_max_delta_step(model):
             del self.settings["max_delta_step"]
-        self.model, self.blank = model, False
+        self.model, self.blank, self.to_update = model, False, None
         self.release()
 
     def configure(self, changes: Settings) -> None:
@@ -128,6 +160,8 @@ class Learner:
 
     def trainer(self, dtrain: DMatrix, custom_objective: bool) -> Trainer:
         """Return the trainer of `dtrain`, with the present parameters."""
+        if self._updates != (self.to_update is not None):
+            self.release()
         trainer = self._trainer
         if trainer and trainer.dtrain is dtrain and trainer.custom_objective == custom_objective:
             check_vector_leaves(params := self.state().params, self.model)
@@ -146,23 +180,40 @@ class Learner:
         warn_of_other_booster(params)
         # A custom objective may have more outputs than labels, and as the placeholder has.
         is_shaped = not self.blank or (custom_objective and self.settings.get("num_target", 1) > 1)
+        model, to_update = self.model, None
+        if self._updates:
+            check_can_update(to_update := self.to_update or model, params)
+            model = model if self.to_update else model.select_rounds(range(0))
         trainer = Trainer(
             params,
             dtrain,
-            self.model if is_shaped else None,
+            model if is_shaped else None,
             max_bin=self.settings.get("max_bin"),
             custom_objective=custom_objective,
             collective=self.collective,
+            to_update=to_update,
         )
         _check_shape(trainer.model, self.settings)
         check_vector_leaves(params, trainer.model)
-        trainer.model.attributes |= self.model.attributes
-        self.model, self.blank = trainer.model, False
+        trainer.model.attributes |= model.attributes
+        self.model, self.blank, self.to_update = trainer.model, False, to_update
         if not self.model.schema.names and dtrain.schema.n_columns == self.model.schema.n_columns:
             self.model.schema = dataclasses.replace(self.model.schema, names=dtrain.schema.names)
-        data_facts.remember(self.model, dtrain, self.collective)
+        if to_update is None:  # Updated trees still send rows the ways that they first learned.
+            data_facts.remember(self.model, dtrain, self.collective)
         self._trainer, self._state = trainer, trainer.state
         return trainer
+
+    @property
+    def _updates(self) -> bool:
+        """A linear model warns that it does not read `process_type`."""
+        return self.settings.get("process_type") == "update" and not self.model.linear
+
+    def end_update(self) -> None:
+        """Let go of the rounds that were not updated. Further rounds grow new trees."""
+        if self._updates:
+            self.to_update, self._is_resolved = None, False
+            del self.settings["process_type"], self.settings["updater"]
 
     def manual_round(
         self, dtrain: DMatrix, custom_objective: bool

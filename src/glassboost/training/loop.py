@@ -77,6 +77,8 @@ def run_rounds(
     if n_rounds:  # An earlier run's best round would hide the new trees from the estimators.
         booster.set_attr(best_iteration=None, best_score=None)
     booster.collective = collective
+    if n_rounds and booster.given_params.get("process_type") == "update":
+        booster.session(dtrain, evals, objective, metric, ()).begin_update(n_rounds)
     booster = callbacks.call_with_model("before_training", booster)
     booster.collective = collective  # A callback may have returned another booster.
     with booster.session(dtrain, evals, objective, metric, callbacks.listeners) as session:
@@ -86,6 +88,7 @@ def run_rounds(
             callbacks.log(session.add_round())
             if callbacks.asks_to_stop("after_iteration", booster, epoch):
                 break
+        session.end_update()
         booster = callbacks.call_with_model("after_training", booster)
     if n_rounds:
         session.warn_if_diverged()

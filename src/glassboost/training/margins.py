@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -153,13 +154,20 @@ class MarginCache:
         """Return a new margin (rows, outputs) of all trees but the `dropped`."""
         model, weights = self._model, self._model.tree_weights
         weights[dropped] = 0
-        margin = starting_margin(model, self._objective, data.meta)
+        if data.meta.base_margin is None:
+            margin = np.tile(self._intercept, (data.meta.n_rows, 1))
+        else:
+            margin = starting_margin(model, self._objective, data.meta)
         leaves = self._leaves_of(data, processor or CpuProcessor(n_threads), read)
         leaves.add_to(margin, weights, n_threads)
         if beyond := range(leaves.n_trees, len(model.trees)):
             rest = thinned(model, dropped, beyond)
             add_trees(rest, data, margin, range(len(rest.trees)), n_threads, processor, read)
         return margin
+
+    @cached_property
+    def _intercept(self) -> Floats:
+        return np.asarray(self._objective.link(self._model.base_score), np.float32)
 
     def _leaves_of(self, data: DMatrix, processor: Processor, read: Read) -> LeafCache:
         model, n_rows = self._model, data.meta.n_rows

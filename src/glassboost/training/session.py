@@ -14,6 +14,7 @@ from glassboost.training.evaluation import CustomMetric, Scores, by_dataset
 from glassboost.training.learner import Learner
 from glassboost.training.overflow import warn_if_diverged
 from glassboost.training.trainer import CustomObjective
+from glassboost.training.updating import warn_if_rounds_are_left
 
 
 class TrainingSession:
@@ -59,6 +60,16 @@ class TrainingSession:
         if self._trainer.is_watched:
             self._trainer.end_round(by_dataset(scores))
         return scores
+
+    def begin_update(self, n_rounds: int) -> None:
+        """Set the model's trees aside, so that callbacks count the updated rounds from 0."""
+        learner = self._learner
+        learner.trainer(self._dtrain, self._objective is not None)
+        if learner.to_update is not None:
+            warn_if_rounds_are_left(learner.to_update.n_rounds - learner.model.n_rounds, n_rounds)
+
+    def end_update(self) -> None:
+        self._learner.end_update()
 
     def warn_if_diverged(self) -> None:
         warn_if_diverged(self._learner.predictor(), self._dtrain, self._learner.collective)

@@ -22,16 +22,14 @@ from glassboost.grow.builder import RULES_VERSION, BuiltRound, ForcedTrees, Refi
 from glassboost.grow.gain_scale import GainScale
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Task, make_objective
-from glassboost.training.boosting import Boosting, TreeBoosting
 from glassboost.training.builders import Builders
-from glassboost.training.dart import DartBoosting, drops_trees
 from glassboost.training.first_model import first_model
-from glassboost.training.linear import LinearBoosting
 from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row
 from glassboost.training.prediction import squeezed
 from glassboost.training.run_events import RunEvents
 from glassboost.training.state import ModelState
 from glassboost.training.stopwatch import Stopwatch
+from glassboost.training.strategies import make_boosting, strategy_of
 from glassboost.training.stumps import warn_of_stumps
 
 # (margin, DMatrix) -> (gradient, hessian)
@@ -47,6 +45,7 @@ class Trainer:
     cuts : grow on these, whatever the matrix's own are
     custom_objective : the caller brings the gradients, so labels are not checked
     rules_version : that of the trace whose rounds are to be grown again
+    to_update : with process_type="update", the model whose next trees each round takes
     """
 
     def __init__(
@@ -60,10 +59,12 @@ class Trainer:
         custom_objective: bool = False,
         collective: Collective = ALONE,
         rules_version: int = RULES_VERSION,
+        to_update: Model | None = None,
     ) -> None:
         self.dtrain, self.custom_objective = dtrain, custom_objective
         self._collective, self._rules_version = collective, rules_version
         self._stopwatch = Stopwatch(is_on=3 in (params.verbosity, get_config()["verbosity"]))
+        self._to_update = to_update
         self._events: RunEvents | None = None
         self._pair_buffer: tuple[Processor, Held] | None = None
 
@@ -80,7 +81,7 @@ class Trainer:
         self._builders = Builders(
             self.state, dtrain, max_bin, cuts, collective, rules_version, self._stopwatch
         )
-        self._boosting = self._make_boosting()
+        self._boosting = make_boosting(self._builders, self._to_update)
         self._prepared_for = params
 
     @property
@@ -97,8 +98,8 @@ class Trainer:
             return
         self.state.configure(params)
         self._boosting.prepare()
-        if drops_trees(params) != isinstance(self._boosting, DartBoosting):
-            self._boosting = self._make_boosting()
+        if strategy_of(params) != strategy_of(self._prepared_for):
+            self._boosting = make_boosting(self._builders, self._to_update)
         self._task.use_threads(self.state.n_threads)
         self._prepared_for = self.state.params
         if self._events:
@@ -208,13 +209,6 @@ class Trainer:
             self._events.round_ends(scores)
 
     # The steps of a round
-
-    def _make_boosting(self) -> Boosting:
-        if self.model.linear:
-            return LinearBoosting(self._builders)
-        if drops_trees(self.params):
-            return DartBoosting(self.state, self._builders.make, self.dtrain)
-        return TreeBoosting(self.state, self._builders.make)
 
     def _follow_labels(self) -> None:
         """The matrix may have been given other labels or weights since the last round."""

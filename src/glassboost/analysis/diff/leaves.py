@@ -5,7 +5,7 @@ import numpy as np
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.limits import constrained_feature
 from glassboost.analysis.diff.matching import NodePair, TreeMatch
-from glassboost.analysis.diff.parameters import REGULARISERS, Changes
+from glassboost.analysis.diff.parameters import REGULARISERS, UPDATING, Changes
 from glassboost.analysis.diff.rounds import RoundPair, has_replay, tolerance_of
 from glassboost.analysis.diff.wording import in_each, paragraph
 from glassboost.analysis.text import number
@@ -66,7 +66,7 @@ def _changed_private_leaves(rounds: RoundPair, leaves: list[NodePair]) -> list[N
 def _explain(rounds: RoundPair, match: TreeMatch, changed: list[NodePair]) -> Divergence:
     (a, b), iteration = rounds.runs, rounds.iteration
     x, y = min(changed, key=lambda pair: pair[0].id)
-    blamed = rounds.changes.among(["eta", *_suspects_before_eta(x, y)])
+    blamed = rounds.changes.among(["eta", *_suspects_before_eta(x, y), *UPDATING])
     value = "differs" if a.is_redacted else f"is {in_each(x.leaf_value, y.leaf_value)}"
     parts = [
         f"The leaf's value {value}; "

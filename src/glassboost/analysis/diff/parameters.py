@@ -5,7 +5,7 @@ from typing import Any
 
 from glassboost.analysis.text import apart
 from glassboost.analysis.view import Certainty, RunView
-from glassboost.foundation.params import LINEAR_PARAMETERS, TREE_PARAMETERS
+from glassboost.foundation.params import LINEAR_PARAMETERS, ONLY_FOR_GROWING, TREE_PARAMETERS
 
 # The parameters that only some objectives read, with the prefixes of those objectives' names.
 _OBJECTIVE_PARAMETERS = {
@@ -27,6 +27,8 @@ _OBJECTIVE_PARAMETERS = {
 LOSS = ("objective", "num_class", *_OBJECTIVE_PARAMETERS)
 GRADIENTS = (*LOSS, "formulas")
 COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
+DROPOUT = ("rate_drop", "one_drop", "skip_drop", "sample_type")
+UPDATING = ("process_type", "updater", "refresh_leaf")
 # These affect every node weight, and so every gain.
 REGULARISERS = ("reg_lambda", "reg_alpha", "max_delta_step", "monotone_constraints")
 
@@ -90,6 +92,12 @@ class Changes:
         """Like `in_b`, but if there are no changes to blame, say what else is known."""
         if sentence := self.in_b(names):
             return sentence
+        for run, params in self._values.items():
+            if params["process_type"] == "update":
+                return (
+                    f"{run.name} updates the trees of a model that it was given, so the cause is "
+                    "likely in that model's training, which is not in the trace."
+                )
         x, y = (run.trace.library_version for run in self._values)
         if x != y and not any(run.replay for run in self._values):
             return f"A was trained by glassboost {x}, and B by {y}."
@@ -125,9 +133,17 @@ class Changes:
             return params["objective"].startswith(_OBJECTIVE_PARAMETERS[name])
         if params["tree_method"] == "exact" and name in _NOT_READ_BY_EXACT:
             return False
+        if name in ONLY_FOR_GROWING and params["process_type"] == "update":
+            return False
+        if name in (*DROPOUT, "normalize_type"):
+            return drops_trees(params)
         match name:
             case "default_direction" | "opt_dense_col":
                 return params["tree_method"] == "exact"
+            case "booster":  # Without drops, dart is gbtree.
+                return params["booster"] == "gblinear"
+            case "refresh_leaf":
+                return "refresh" in params["updater"]
             case "seed":
                 return draws_at_random(params)
             case "formulas":  # At this power, Tweedie's old and new hessians are equal.
@@ -149,8 +165,14 @@ class Changes:
 def draws_at_random(params: dict[str, Any]) -> bool:
     if params.get("booster") == "gblinear":
         return params["feature_selector"] in ("shuffle", "random") or draws_pairs(params)
+    if params["process_type"] == "update":
+        return draws_pairs(params)
     shares = [params.get(name, 1) for name in ("subsample", *COLUMN_SHARES)]
-    return min(shares) < 1 or draws_pairs(params)
+    return min(shares) < 1 or draws_pairs(params) or drops_trees(params)
+
+
+def drops_trees(params: dict[str, Any]) -> bool:
+    return bool(params["rate_drop"] or params["one_drop"])
 
 
 def draws_pairs(params: dict[str, Any]) -> bool:
@@ -171,6 +193,8 @@ def _text(name: str, value: Any, run: RunView) -> str:
         return "a custom objective"
     if value is None or value == []:
         return "unset"
+    if name == "updater":
+        return ",".join(value)
     if name == "interaction_constraints":
         groups = sorted(f"[{', '.join(sorted(map(column, group)))}]" for group in value)
         return f"[{', '.join(groups)}]"

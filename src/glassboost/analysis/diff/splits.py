@@ -9,7 +9,7 @@ from glassboost.analysis.diff import limits
 from glassboost.analysis.diff.divergence import STAGES, Divergence
 from glassboost.analysis.diff.matching import NodePair, TreeMatch
 from glassboost.analysis.diff.missed_splits import with_inferred_cause
-from glassboost.analysis.diff.parameters import REGULARISERS, Changes
+from glassboost.analysis.diff.parameters import REGULARISERS, UPDATING, Changes
 from glassboost.analysis.diff.rounds import RoundPair, has_replay
 from glassboost.analysis.diff.search_space import SearchSpace
 from glassboost.analysis.diff.wording import joined, paragraph
@@ -136,7 +136,7 @@ def _refusal(maker: _Choice, other: _Choice, changes: Changes) -> tuple[Blamed, 
 
 def _different_scores(maker: _Choice, other: _Choice, changes: Changes) -> tuple[Blamed, str]:
     """No changed limit forbids the split, so the runs must score splits differently."""
-    suspects = [*REGULARISERS, "default_direction", "opt_dense_col"]
+    suspects = [*REGULARISERS, *UPDATING[:2], "default_direction", "opt_dense_col"]
     if maker.node.categories or other.node.categories:
         suspects += [*_CATEGORY_RULES, "min_child_weight"]
     if other.node.is_leaf:

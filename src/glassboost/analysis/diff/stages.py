@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from glassboost.analysis.diff.cuts import compare_cuts, have_recorded_cuts
 from glassboost.analysis.diff.divergence import Divergence
+from glassboost.analysis.diff.dropout import compare_drops, compare_new_weights
 from glassboost.analysis.diff.gradients import compare_formulas, compare_gradients
 from glassboost.analysis.diff.inputs import compare_inputs
 from glassboost.analysis.diff.intercepts import compare_intercepts
@@ -24,11 +25,13 @@ from glassboost.analysis.view import RunView
 
 # A round's trees do not depend on each other, so each stage covers all of them before the next.
 _STAGES_OF_A_ROUND = (
+    compare_drops,
     compare_gradients,
     compare_samples,
     compare_stored_sums,
     compare_splits,
     compare_leaves,
+    compare_new_weights,
 )
 
 

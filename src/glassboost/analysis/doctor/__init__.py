@@ -34,11 +34,13 @@ class Rule(NamedTuple):
 
     symptoms : the codes that are not reported if this rule finds a warning or an error
     needs_trees : it is not checked for a linear model
+    needs_growth : it is not checked for a run that only updates a model's trees
     """
 
     check: Callable[[RunView], Finding | None]
     symptoms: tuple[str, ...] = ()
     needs_trees: bool = False
+    needs_growth: bool = False
 
 
 _FIT = ("no-signal", "overfitting", "undertrained", "miscalibrated")
@@ -74,9 +76,9 @@ RULES = {
     "early-stopping-misdirected": Rule(fit.early_stopping_misdirected, _FIT[1:]),
     "suspect-labels": Rule(labels.suspect_labels, ("no-signal", "miscalibrated", "coarse-bins")),
     "no-signal": Rule(signal.no_signal, (*_FIT[1:], "coarse-bins")),
-    "coarse-bins": Rule(features.coarse_bins, needs_trees=True),
+    "coarse-bins": Rule(features.coarse_bins, needs_trees=True, needs_growth=True),
     "overfitting": Rule(fit.overfitting),
-    "undertrained": Rule(fit.undertrained),
+    "undertrained": Rule(fit.undertrained, needs_growth=True),
     "miscalibrated": Rule(calibration.miscalibrated),
 }
 
@@ -97,6 +99,9 @@ def doctor(trace: Trace | str | os.PathLike[str]) -> Diagnosis:
     for code, rule in RULES.items():
         if rule.needs_trees and run.is_linear:
             not_checked[code] = recorded.NO_TREES
+            continue
+        if rule.needs_growth and run.params()["process_type"] == "update":
+            not_checked[code] = "the run updates a model's trees, and grows none"
             continue
         try:
             with np.errstate(all="ignore"):  # A broken run may hold NaN and infinities.

@@ -18,6 +18,8 @@ def caveats(run: RunView) -> list[str]:
         if any(run.certainty(quantity).is_guess for quantity in quantities)
     ]
     found = [" ".join(["glassboost did not train this model.", *guesses])] if guesses else []
+    if run.has_updated_trees:
+        found.append("The trace has the trees as the updaters left them, and no splits that lost.")
     if run.is_redacted:
         found.append(READING_NOTE)
     if not run.trace.complete:

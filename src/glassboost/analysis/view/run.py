@@ -111,13 +111,24 @@ class RunView:
         return is_binned and self.certainty("cuts") is Certainty.RECORDED
 
     @property
+    def has_updated_trees(self) -> bool:
+        """Whether the trees were recorded after `refresh` or `prune`, and not as they grew."""
+        params = self.trace.params
+        return params["process_type"] == "update" or "refresh" in params["updater"]
+
+    @property
     def is_dart(self) -> bool:
-        return self.replay is not None and self.replay.drops_trees
+        if self.replay is None:
+            return "dropout" in self.trace.stored_keywords
+        return self.replay.drops_trees
 
     def dropped_trees(self, iteration: int) -> tuple[int, ...] | None:
         """Return the trees that dart left out of a round, or None if that is not known."""
-        if self.replay is None or not self.is_dart:
+        if not self.is_dart:
             return ()
+        if self.replay is None:
+            rows = self.in_round("dropout", iteration).to_pylist()
+            return tuple(row["model_tree"] for row in rows if row["is_dropped"])
         drops = self.replay.drops
         return drops[iteration] if drops is not None and self.is_confirmed(iteration) else None
 

@@ -14,6 +14,7 @@ from glassboost.analysis.text import amount, splits_on_missing
 from glassboost.analysis.view import Node, RunView
 from glassboost.analysis.view.caveats import caveats
 from glassboost.analysis.view.training_data import how_to_get_data, with_training_data
+from glassboost.analysis.why.dropout import dropout_notes
 from glassboost.analysis.why.indices import checked_index
 from glassboost.analysis.why.splits import Split
 from glassboost.foundation.arrays import Records
@@ -145,7 +146,7 @@ def _margin(split: Split) -> str:
 
 
 def explain_node(run: RunView, iteration: int, tree: int, node: int) -> NodeAnswer:
-    trace, notes = run.trace, caveats(run)
+    trace, notes = run.trace, [*caveats(run), *dropout_notes(run, iteration, tree)]
     nodes = trace.get("tree", iteration, tree)
     node = checked_index(node, range(len(nodes)), "node", f"Tree {tree} of round {iteration}")
     record = best = nodes[node]

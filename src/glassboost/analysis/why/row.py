@@ -182,6 +182,9 @@ def explain_row(run: RunView, row: int) -> RowAnswer:
     else:
         losses = _losses_alone(model, objective, alone, leaves)
 
+    if any(tree.weight != 1 for tree in model.trees):
+        notes.append("Each tree counts at dart's final weight for it, also in the loss by round.")
+
     shares = np.zeros((model.n_outputs, 1), np.float32)
     try:
         shares = predictor.contributions(alone, approximate=False)[0]

@@ -18,6 +18,7 @@ from glassboost.analysis.view.training_data import (
     row_order_caveats,
     with_training_data,
 )
+from glassboost.analysis.why.dropout import dropout_notes
 from glassboost.analysis.why.splits import Split
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import counted
@@ -113,7 +114,7 @@ def _effect_lines(effect: Effect) -> Iterator[list[str]]:
 
 
 def explain_tree(run: RunView, iteration: int, tree: int) -> TreeAnswer:
-    trace, notes = run.trace, caveats(run)
+    trace, notes = run.trace, [*caveats(run), *dropout_notes(run, iteration, tree)]
     nodes = trace.get("tree", iteration, tree)
     splits, leaves = nodes[nodes["left"] >= 0], nodes[nodes["left"] < 0]
     best = splits[np.argsort(-splits["gain"], kind="stable")[:_N_SPLITS]]
@@ -143,7 +144,8 @@ def explain_tree(run: RunView, iteration: int, tree: int) -> TreeAnswer:
 def _effect(trace: "Trace", iteration: int, tree: int, nodes: Records) -> Effect:
     from glassboost.foundation.threads import thread_count
     from glassboost.objectives import Task, make_objective
-    from glassboost.training.margins import add_trees
+    from glassboost.trace.dropout import model_after
+    from glassboost.training.margins import add_trees, starting_margin
 
     assert trace.data is not None
     position = trace.get("position", iteration, tree)
@@ -152,6 +154,10 @@ def _effect(trace: "Trace", iteration: int, tree: int, nodes: Records) -> Effect
     task = Task(trace.data.meta, n_threads)
     first = model.iteration_indptr[iteration]
     margin = trace.get("prediction", iteration).copy()
+    if len(trace.table("dropout")):  # The effect is that at the weights which this round gave.
+        model = model_after(trace, iteration + 1)
+        margin = starting_margin(model, objective, trace.data.meta)
+        add_trees(model, trace.data, margin, range(first), n_threads)
     add_trees(model, trace.data, margin, range(first, first + tree), n_threads)
     before = objective.loss(margin, task)
     add_trees(model, trace.data, margin, range(first + tree, first + tree + 1), n_threads)

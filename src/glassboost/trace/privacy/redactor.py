@@ -31,6 +31,8 @@ class Redactor:
         """Return the redacted tables that are not empty. Custom tables are not changed."""
         given = {name: rows for name, rows in given.items() if len(rows) and _is_kept(name)}
         found = {name: rows for name, rows in given.items() if name not in tables.LAYOUTS}
+        if "dropout" in given:  # Drops and weights follow from the parameters alone.
+            found["dropout"] = given["dropout"]
         if _CHECKS in given:
             found[_CHECKS] = _agreement_only(given[_CHECKS])
         if "float32_merges" in given:
