@@ -210,18 +210,20 @@ def test_contributions_add_up_where_a_refresh_left_nodes_without_rows():
 def test_the_configuration_goes_both_ways():
     given = {"updater": "grow_quantile_histmaker,refresh", "refresh_leaf": False}
     X, y = base_data()
-    # XGBoost's `train` would forget the updaters when it ends.
+    # XGBoost forgets the updaters when it loads a configuration, as its `train` does at the end.
     their_data = xgb.DMatrix(X, y)
     ours, theirs = gb.train(given, gb.DMatrix(X, y), 2), xgb.Booster(given, [their_data])
     theirs.update(their_data, 0)
     taken = gb.Booster(model_file=theirs).given_params
     assert (",".join(taken["updater"]), taken["refresh_leaf"]) == tuple(given.values())
+
+    def section(booster):
+        return json.loads(booster.save_config())["learner"]["gradient_booster"]
+
+    assert section(ours)["gbtree_train_param"] == section(theirs)["gbtree_train_param"]
     loaded = xgb.Booster(model_file=ours.save_raw())
     loaded.load_config(ours.save_config())
-    for booster in (ours, loaded):
-        section = json.loads(booster.save_config())["learner"]["gradient_booster"]
-        assert section["gbtree_train_param"]["updater"] == given["updater"]
-        assert section["tree_train_param"]["refresh_leaf"] == "0"
+    assert section(loaded)["tree_train_param"]["refresh_leaf"] == "0"
 
     theirs.set_param(REFRESH)
     theirs.update(their_data, 0)
