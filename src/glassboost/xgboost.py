@@ -21,6 +21,8 @@ from glassboost.replaying.sources.xgboost.parameters import from_config, has_fix
 from glassboost.replaying.thresholds import splits_only_at
 from glassboost.replaying.trees import replayable, trees_of
 from glassboost.replaying.verification import Verification
+from glassboost.training.callbacks import ObserverGroup
+from glassboost.training.real_xgboost import import_xgboost, is_patched
 
 __all__ = ["watch"]
 
@@ -31,7 +33,8 @@ def watch(dtrain: Any, *observers: Listener) -> Any:
     """Return a callback for `xgboost.train` and XGBoost's estimators, which feeds `observers`.
 
     After each of XGBoost's rounds, its trees are replayed on its own cuts. With `exact`, `approx`
-    or dart, which have no fixed cuts or tree weights, all events come when training ends.
+    or dart, which have no fixed cuts or tree weights, all events come when training ends. Under
+    `patch_xgboost` it is glassboost that trains, and the observers watch it directly.
 
     dtrain : the training rows, as a `DMatrix` of either library
     observers : `Observer`, `Recorder`, `debug_logging_callback` and the like
@@ -46,17 +49,13 @@ def watch(dtrain: Any, *observers: Listener) -> Any:
             "`watch` needs the training rows as a DMatrix of glassboost or of XGBoost 2.0 or "
             f"later, not {type(dtrain).__name__}. For an estimator, pass `xgboost.DMatrix(X, y)`."
         )
-    return _callback_type()(dtrain, observers)
+    return ObserverGroup(observers) if is_patched() else _callback_type()(dtrain, observers)
 
 
 @cache
 def _callback_type() -> type:
     """XGBoost accepts only subclasses of its own callback. It is imported only when needed."""
-    try:
-        from xgboost.callback import TrainingCallback
-    except ImportError:
-        raise GlassboostError("`watch` needs XGBoost: pip install xgboost") from None
-    return type("Watch", (_Watch, TrainingCallback), {})
+    return type("Watch", (_Watch, import_xgboost("watch").callback.TrainingCallback), {})
 
 
 def _without_matrix() -> Any:

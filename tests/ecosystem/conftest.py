@@ -12,7 +12,7 @@ import pytest
 import glassboost
 from tests.datasets import ROOT
 
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_ALLOW_FILE_STORE="true")
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,12 @@ from glassboost.foundation.params import RawParams
 from glassboost.trace.recorder import Recorder
 from glassboost.training.arguments import require_count, require_function
 from glassboost.training.booster import Booster
-from glassboost.training.callbacks import CallbackList, EvalsLog, EvaluationMonitor
+from glassboost.training.callbacks import (
+    CallbackList,
+    EvalsLog,
+    EvaluationMonitor,
+    listed_callbacks,
+)
 from glassboost.training.environment import environment_listeners, unrecorded
 from glassboost.training.evaluation import CustomMetric
 from glassboost.training.loop import run_rounds
@@ -151,9 +156,9 @@ def prepare_job(
     settings = booster.given_params
     if "nthread" not in settings and get_config()["nthread"]:
         booster.set_param("nthread", get_config()["nthread"])
-    given = list(callbacks) if isinstance(callbacks, Iterable) else callbacks
+    given = listed_callbacks(callbacks)
     CallbackList(given)
-    watchers = [*{id(each): each for each in given or ()}.values(), *environment_listeners()]
+    watchers = [*{id(each): each for each in given}.values(), *environment_listeners()]
     if verbose_eval and evals:
         watchers.append(EvaluationMonitor(period=int(verbose_eval)))
     client_side = relays.Relays(watchers, booster)

@@ -14,10 +14,15 @@ from typing import Any
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.version import __version__
 from glassboost.training.booster import Booster
+from glassboost.training.real_xgboost import is_patched
 
 
 def connect() -> None:
-    flavor: Any = importlib.import_module("mlflow.xgboost")
+    _save_with_our_loader(importlib.import_module("mlflow.xgboost"))
+    _show_as_xgboost_models(importlib.import_module("mlflow.pyfunc").PyFuncModel)
+
+
+def _save_with_our_loader(flavor: Any) -> None:
     save = flavor.save_model
 
     @functools.wraps(save)
@@ -36,6 +41,20 @@ def connect() -> None:
     flavor.save_model = save_model
 
 
+def _show_as_xgboost_models(loaded_class: Any) -> None:
+    """`mlflow.evaluate` asks for probabilities only from models whose loader it knows."""
+    initialize = loaded_class.__init__
+
+    @functools.wraps(initialize)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        pyfunc = self.metadata.flavors.get("python_function", {})
+        if pyfunc.get("loader_module") == __name__:
+            pyfunc["loader_module"] = "mlflow.xgboost"
+
+    loaded_class.__init__ = __init__
+
+
 def _requirements(extra: Any) -> list[str]:
     """`mlflow.xgboost` imports pandas and scikit-learn, which mlflow-skinny does not bring."""
     pinned = [f"{name}=={importlib.metadata.version(name)}" for name in ("pandas", "scikit-learn")]
@@ -45,6 +64,8 @@ def _requirements(extra: Any) -> list[str]:
 
 
 class _PythonFunction:
+    """Serves a model in a process without the patch, which need not have XGBoost."""
+
     def __init__(self, model: Any) -> None:
         self.xgb_model = model  # MLflow's name.
 
@@ -57,8 +78,7 @@ class _PythonFunction:
         return self.xgb_model.predict(data, **(params or {}))
 
 
-def _load_pyfunc(path: str) -> _PythonFunction:
+def _load_pyfunc(path: str) -> Any:
     """MLflow calls this, with the model's file or its folder."""
-    from mlflow.xgboost import load_model
-
-    return _PythonFunction(load_model(str(Path(path).parent) if Path(path).is_file() else path))
+    loaded = importlib.import_module("mlflow.xgboost")._load_pyfunc(path)
+    return loaded if is_patched() else _PythonFunction(loaded.xgb_model)

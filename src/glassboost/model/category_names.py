@@ -7,6 +7,7 @@ import numpy as np
 
 from glassboost.data.categories import INTEGER_TYPES, integer_type
 from glassboost.data.schema import CategoryNames, Schema
+from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.xgboost_releases import Version, truncates_category_names
 from glassboost.model.fields import Fields
 
@@ -46,6 +47,29 @@ def _entry(names: Any, kind: str | None) -> tuple[dict[str, Any], list[Any]]:
         "values": np.frombuffer(b"".join(encoded), np.int8),
     }
     return entry, [name.translate(_SIGNED_ORDER) for name in encoded]
+
+
+def cut_names_short(cats: dict[str, Any], schema: Schema) -> None:
+    """Change a `cats` block to the names that XGBoost 3.1 to 3.3 read from a pandas frame.
+
+    They cut the names' joined bytes at offsets that count characters.
+    """
+    for column, names in schema.categories.items():
+        if integer_type(schema, column) is not None:
+            continue
+        texts: Any = names
+        offsets = np.cumsum([0, *map(len, texts)]).tolist()
+        data = "".join(texts).encode()[: offsets[-1]]
+        keys = [data[start:stop].translate(_SIGNED_ORDER) for start, stop in pairwise(offsets)]
+        if len(set(keys)) < len(keys):
+            raise GlassboostError(
+                f"This XGBoost cannot tell apart the categories of {schema.name(column)!r}, "
+                "because it cuts non-ASCII names short. Use XGBoost 3.4 or later, or ASCII names."
+            )
+        values = np.frombuffer(data, np.int8).tolist()
+        cats["enc"][column] = {"offsets": offsets, "values": values}
+        start, order = cats["feature_segments"][column], range(len(keys))
+        cats["sorted_idx"][start : start + len(keys)] = sorted(order, key=keys.__getitem__)
 
 
 def read_category_names(

@@ -56,16 +56,14 @@ def split_snapshot(data: bytes | bytearray) -> tuple[bytes, str]:
     """Return the model file and the configuration that XGBoost's pickles hold in one document."""
     data = bytes(data)
     try:
-        is_binary = ubjson.looks_like_ubjson(data)
-        document = ubjson.decode(data) if is_binary else _parse_json(data)
+        document = ubjson.decode(data) if ubjson.looks_like_ubjson(data) else _parse_json(data)
         model, config = document["Model"], document["Config"]
     except (GlassboostError, KeyError, TypeError):
         raise GlassboostError(
             "Cannot read this pickle of XGBoost's. Load it in the XGBoost that wrote it, and call "
             "save_model('model.json')."
         ) from None
-    encoded = ubjson.encode(model) if is_binary else json.dumps(model).encode()
-    return encoded, json_text.encode(config).decode()
+    return dumps(read_document(model, {}), "ubj"), json_text.encode(config).decode()
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:

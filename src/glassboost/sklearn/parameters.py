@@ -3,8 +3,9 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -67,6 +68,9 @@ _DECLARED = frozenset(field.name for field in fields(Declared))
 class Parameterized(BaseEstimator, Declared):
     """Takes any further training parameter too, and keeps it in `kwargs`."""
 
+    # Without this attribute onnxmltools reads `objective` as given, not as fitted to the classes.
+    kwargs: Mapping[str, Any] = MappingProxyType({})
+
     def __init__(self, **params: Any) -> None:
         Declared.__init__(self, **{name: params.pop(name) for name in _DECLARED & params.keys()})
         if params:
@@ -78,7 +82,7 @@ class Parameterized(BaseEstimator, Declared):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return every parameter, those in `kwargs` included."""
-        return super().get_params(deep) | getattr(self, "kwargs", {})
+        return super().get_params(deep) | self.kwargs
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. They are checked by `fit`."""
@@ -87,7 +91,7 @@ class Parameterized(BaseEstimator, Declared):
             if name in named:
                 setattr(self, name, value)
             else:
-                self.kwargs = getattr(self, "kwargs", {}) | {name: value}
+                self.kwargs = {**self.kwargs, name: value}
         return self
 
     def __sklearn_clone__(self) -> Self:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from glassboost.data.schema import MissingRules
 from glassboost.foundation.arrays import Array
-from glassboost.training import real_xgboost
 from glassboost.training.callbacks import listed_callbacks
 from glassboost.training.real_xgboost import import_xgboost, is_patched, is_xgboost_callback
 
@@ -28,7 +28,7 @@ def to_xgboost(estimator: Any) -> Any:
     if is_classifier(estimator) and not _predicts_alike(estimator):
         kind = _labelling(kind)
     real = kind(**_parameters(estimator))
-    real._Booster = real_xgboost.to_xgboost(booster)
+    real._Booster = booster.to_xgboost()
     if is_classifier(estimator):
         real.n_classes_ = estimator.n_classes_
     if isinstance(real, _Labelling):
@@ -59,6 +59,8 @@ def _parameters(estimator: Any) -> dict[str, Any]:
         params["objective"] = model.objective["name"]
     if str(params["device"]).startswith("opencl"):
         params["device"] = "cpu"
+    if params["missing"] is None or np.isnan(params["missing"]):
+        params["missing"] = _marker(model.schema.missing)
     # Its training refuses any callbacks but its own.
     callbacks = [
         each for each in listed_callbacks(params["callbacks"]) if is_xgboost_callback(each)
@@ -69,6 +71,11 @@ def _parameters(estimator: Any) -> dict[str, Any]:
             params["enable_categorical"] or model.schema.is_categorical.any()
         ),
     }
+
+
+def _marker(rules: MissingRules) -> float:
+    """Our models remember what was missing in training. XGBoost must be told."""
+    return next(iter(rules.markers), 0.0 if rules.zero_is_absent else np.nan)
 
 
 def _predicts_alike(classifier: Any) -> bool:

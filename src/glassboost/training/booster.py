@@ -20,7 +20,7 @@ from glassboost.foundation.params import RawParams, parse
 from glassboost.model import dump, files, training_facts
 from glassboost.model.ensemble import Model
 from glassboost.model.importance import importance
-from glassboost.training import data_facts
+from glassboost.training import data_facts, real_xgboost
 from glassboost.training.arguments import (
     Evals,
     checked_evals,
@@ -267,6 +267,10 @@ class Booster:
         if "base_score" in self.model.unknown and "base_score" in supplied:
             self._learner.configure({"base_score": supplied["base_score"]})
 
+    def to_xgboost(self) -> Any:
+        """Return a real `xgboost.Booster` with the same model, parameters and attributes."""
+        return real_xgboost.to_xgboost(self)
+
     def copy(self) -> Self:
         return copy.copy(self)
 
@@ -280,7 +284,10 @@ class Booster:
         return vars(self) | {"_learner": self._learner.to_state()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _learner=Learner.from_state(state["_learner"]))
+        if "handle" in state:
+            Booster.__init__(self, model_file=real_xgboost.PickledByXGBoost(state["handle"]))
+        else:
+            vars(self).update(state, _learner=Learner.from_state(state["_learner"]))
 
     def __getitem__(self, rounds: Any) -> Self:
         """Return a booster of the chosen rounds. It keeps the intercept."""

@@ -17,6 +17,7 @@ from glassboost.model import files
 from glassboost.model.tree import Tree
 from glassboost.training.arguments import require_count
 from glassboost.training.booster import Booster
+from glassboost.training.real_xgboost import XGBoostCallback, is_xgboost_callback
 
 # By evaluation set, then by metric: a score for each round, or in `cv` a (mean, deviation).
 EvalsLog: TypeAlias = dict[str, dict[str, list[Any]]]
@@ -269,10 +270,22 @@ def _rank(model: Any) -> int:
     return model.collective.rank if isinstance(model, Booster) else 0
 
 
+class ObserverGroup:
+    """Several observers as one entry of `callbacks=`."""
+
+    def __init__(self, observers: Iterable[Listener]) -> None:
+        self.observers = list(observers)
+
+    def __deepcopy__(self, _: dict[int, Any]) -> "ObserverGroup":
+        """scikit-learn copies an estimator's callbacks, and the user could not read a copy."""
+        return self
+
+
 def listed_callbacks(callbacks: Iterable[Any] | None) -> list[Any]:
     if not isinstance(callbacks, Iterable | None):
         raise WrongTypeError(f"`callbacks` must be a list, not {callbacks!r}.")
-    return list(callbacks or ())
+    groups = [c.observers if isinstance(c, ObserverGroup) else [c] for c in callbacks or ()]
+    return [callback for group in groups for callback in group]
 
 
 class CallbackList:
@@ -296,7 +309,8 @@ class CallbackList:
             if isinstance(callback, Listener):
                 self.listeners.append(callback)
             if has_hooks:
-                self.hooks.append(_usable(callback))
+                is_real = is_xgboost_callback(callback)
+                self.hooks.append(XGBoostCallback(callback) if is_real else callback)
 
     def add_built_ins(
         self,
@@ -323,20 +337,10 @@ class CallbackList:
         for callback in self.hooks:
             model = getattr(callback, hook)(model)
             if not isinstance(model, expected):
-                raise GlassboostError(f"{type(callback).__name__}.{hook} must return the model.")
+                given = callback.callback if isinstance(callback, XGBoostCallback) else callback
+                raise GlassboostError(f"{type(given).__name__}.{hook} must return the model.")
         return model
 
     def asks_to_stop(self, hook: str, model: Any, epoch: int) -> bool:
         """Call `before_iteration` or `after_iteration`."""
         return any(getattr(callback, hook)(model, epoch, self.history) for callback in self.hooks)
-
-
-def _usable(callback: Any) -> Any:
-    """XGBoost's own `EarlyStopping` refuses `save_best` for any booster but XGBoost's."""
-    kind = type(callback)
-    if (kind.__module__, kind.__name__) == ("xgboost.callback", "EarlyStopping") and (
-        callback.save_best
-    ):
-        watched = callback.metric_name, callback.data, callback.maximize
-        return EarlyStopping(callback.rounds, *watched, True, callback._min_delta)
-    return callback

@@ -10,7 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.xgboost_releases import truncates_category_names
 from glassboost.model import files, training_facts
+from glassboost.model.category_names import cut_names_short
 
 
 def import_xgboost(caller: str) -> ModuleType:
@@ -29,13 +31,12 @@ def to_xgboost(booster: Any) -> Any:
     xgboost = import_xgboost("to_xgboost")
     if is_patched():
         return booster.copy()
-    model, config = booster.save_raw(), json.loads(booster.save_config())
-    machine = config["learner"]["generic_param"]
-    if not machine["device"].startswith("cuda"):  # It has no OpenCL.
-        machine["device"] = "cpu"
+    release = tuple(map(int, xgboost.__version__.split(".")[:2]))
+    model = _model_file(booster, truncates_category_names(release))
     try:
         real = xgboost.Booster(model_file=model)
-        real.load_config(json.dumps(config))
+        kind = json.loads(real.save_config())["learner"]["gradient_booster"]["name"]
+        real.load_config(_config(booster, kind))
         real.set_attr(**{training_facts.ATTRIBUTE: None})
         real.save_config()  # It checks its parameters only when it first needs them.
     except xgboost.core.XGBoostError as error:
@@ -43,6 +44,33 @@ def to_xgboost(booster: Any) -> Any:
         message = f"XGBoost {xgboost.__version__} cannot take this model. It says: {cause}"
         raise GlassboostError(message) from None
     return real
+
+
+def _model_file(booster: Any, cuts_names_short: bool) -> bytearray:
+    schema = booster.model.schema
+    names = [name for column in schema.categories.values() for name in column]
+    if not cuts_names_short or all(str(name).isascii() for name in names):
+        return booster.save_raw()
+    document = json.loads(booster.save_raw("json"))
+    trees = document["learner"]["gradient_booster"]
+    cut_names_short(trees.get("gbtree", trees)["model"]["cats"], schema)
+    return bytearray(json.dumps(document, ensure_ascii=False).encode())
+
+
+def _config(booster: Any, kind: str) -> str:
+    """`kind` is the booster that the model file names, which is dart if trees have weights."""
+    config = json.loads(booster.save_config())
+    learner = config["learner"]
+    given = learner["gradient_booster"]
+    if given["name"] != kind:
+        trees = given.get("gbtree", given)
+        dropout = {"dart_train_param": given.get("dart_train_param", {})}
+        as_dart = {"name": "dart", "gbtree": trees}
+        learner["gradient_booster"] = (as_dart if kind == "dart" else trees) | dropout
+        learner["learner_train_param"]["booster"] = kind
+    if learner["generic_param"]["device"].startswith("opencl"):
+        learner["generic_param"]["device"] = "cpu"
+    return json.dumps(config)
 
 
 class PickledByXGBoost:
