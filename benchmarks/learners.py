@@ -32,6 +32,7 @@ def numeric_work(name, params, rounds):
 
 
 EXACT = {"tree_method": "exact"}
+APPROX = {"tree_method": "approx"}
 _UPDATE = {"process_type": "update", "gamma": 5}
 WORKS = {
     "exact-small": lambda: Work(*dense_table(2000, 20), EXACT),
@@ -39,6 +40,10 @@ WORKS = {
     "exact-sparse": lambda: Work(*sparse_table(50_000, 5000, skewed=True), EXACT, rounds=20),
     "exact-adult": lambda: numeric_work("adult", EXACT, rounds=50),
     "exact-letter": lambda: numeric_work("letter", EXACT, rounds=5),
+    "approx-small": lambda: Work(*dense_table(2000, 20), APPROX),
+    "approx-large": lambda: Work(*dense_table(200_000), APPROX, rounds=20),
+    "approx-sparse": lambda: Work(*sparse_table(50_000, 5000, skewed=True), APPROX, rounds=20),
+    "approx-adult": lambda: numeric_work("adult", APPROX, rounds=50),
     "refresh": lambda: Work(*dense_table(50_000, 20), _UPDATE | {"updater": "refresh"}, start={}),
     "prune": lambda: Work(*dense_table(50_000, 20), _UPDATE | {"updater": "prune"}, start={}),
     "dart": lambda: Work(*dense_table(5000, 20), {"booster": "dart", "rate_drop": 0.1}),

@@ -44,7 +44,8 @@ def start_ranks(masses, max_bin):
     for run in sorted(runs, key=lambda run: -run[1])[: n_spare // 2]:
         n_bins[run] = 1
     while sum(n_bins.values()) < n_spare:
-        n_bins[max(runs, key=lambda run: run[1] / max(n_bins[run], Fraction(1, 2)))] += 1
+        lacking = [run for run in runs if n_bins[run] < run[1] / remaining * n_spare]
+        n_bins[max(lacking, key=lambda run: run[1] / max(n_bins[run], Fraction(1, 2)))] += 1
     light = [start + i * weight / n for (start, weight), n in n_bins.items() for i in range(n)]
     return sorted([below[at] for at in heavy] + light)
 

@@ -130,7 +130,7 @@ def test_a_bad_value_is_refused_by_name(name, value):
         ({"learningrate": 3}, "Did you mean 'learning_rate'"),
         ({"grow_policy": "lossguided"}, "Did you mean 'lossguide'"),
         ({"monotone_constraints": {"bb": 1}}, "'bb'.*Did you mean 'b'"),
-        ({"tree_method": "approx"}, "'approx' is not supported.*hist"),
+        ({"tree_method": "aprox"}, "Did you mean 'approx'"),
         ({"rate_drop": 1.1}, "rate_drop.*from 0 to 1"),
         ({"updater": "sync"}, "grow_quantile_histmaker.*'sync'"),
         ({"device": "cuda:one"}, "'opencl.*not 'cuda:one'"),

@@ -79,10 +79,14 @@ class ColumnShare(BinnedMatrix):
 
 @dataclass
 class Quantized:
-    """Cuts and, once asked for, their bins. `key` is all that they depend on."""
+    """Cuts and, once asked for, their bins. `key` is all that they depend on.
+
+    tree_cuts : those of the last tree, if `approx` grew it
+    """
 
     key: tuple[Any, ...]
     weight: Floats | None
     group_ptr: Longs | None
     cuts: Cuts
     binned: BinnedMatrix | None = None
+    tree_cuts: Cuts | None = None

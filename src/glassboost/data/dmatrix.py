@@ -232,7 +232,7 @@ class DMatrix(MatrixInfo):
         if cached is None or not self._is_current(cached):
             schema = self.schema if self._ref is None else self._ref.schema
             cached = self._quantize(None, self._n_threads, ALONE, schema)
-        return cached.cuts.to_xgboost()
+        return (cached.tree_cuts or cached.cuts).to_xgboost()
 
     def binned(
         self,

@@ -242,7 +242,7 @@ def first_row(n_rows: int, collective: Collective) -> int:
 
 
 def bin_totals(
-    binned: BinnedMatrix, weight: Floats | None, n_threads: int, collective: Collective = ALONE
+    binned: BinnedMatrix, weight: Array | None, n_threads: int, collective: Collective = ALONE
 ) -> Longs:
     """Return (bins,): each bin's row count or, given `weight` (rows,), its fixed-point weight."""
     offsets = binned.cuts.slot_offsets

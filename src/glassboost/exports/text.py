@@ -12,7 +12,7 @@ from glassboost.trace.reader import Trace
 
 _COORDINATES = ("iteration", "tree", "node", "dataset")
 # These tables summarise arrays, so a change shows even if the arrays were not stored.
-_DERIVED = {"summaries": "row_summaries", "trees": "tree_digests"}
+_DERIVED = {"summaries": "row_summaries", "trees": "tree_digests", "tree_cuts": "cuts_digests"}
 
 
 def write_text(trace: Trace, limit: int | None, file: IO[bytes]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Doubles, Hashes, Ints, Records
+from glassboost.foundation.arrays import Array, Doubles, Floats, Hashes, Ints, Records
 
 
 class PackedRecords(NamedTuple):
@@ -74,7 +74,17 @@ class PackedPositions(NamedTuple):
     leaf_sums: Callable[[Array], Hashes]
 
 
-Packed = PackedRecords | PackedPositions
+class PackedSketch(NamedTuple):
+    """Stands for one tree's `quantile_sketch`, whose shares take a pass over all bins.
+
+    cuts : (bins,), its column of cuts
+    """
+
+    unpacked: Callable[[], Doubles]
+    cuts: Floats
+
+
+Packed = PackedRecords | PackedPositions | PackedSketch
 
 
 def packed_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -359,7 +359,8 @@ _KINDS = {
     "booster": choice("gbtree", "dart", "gblinear"),
     "tree_method": choice("hist", "auto", "approx", "exact"),
     "updater": sequence_of(
-        *LINEAR_UPDATERS, "grow_quantile_histmaker", "grow_colmaker", "prune", "refresh"
+        *LINEAR_UPDATERS,
+        *("grow_quantile_histmaker", "grow_histmaker", "grow_colmaker", "prune", "refresh"),
     ),
     "process_type": choice("default", "update"),
     "refresh_leaf": FLAG,
@@ -392,7 +393,6 @@ NAMES = frozenset({*_KINDS, *ALIASES})
 _USE_HIST = "Use tree_method='hist'"
 
 _REFUSED_VALUES = {
-    ("tree_method", "approx"): f"{_USE_HIST}, which makes its cuts once rather than every round.",
     ("tree_method", "gpu_hist"): f"{_USE_HIST} with device='cuda'.",
 }
 _REFUSED_NAMES = {

@@ -104,6 +104,9 @@ class BinnedBackend(Backend, Protocol):
     def evaluate(self) -> None:
         """Get the siblings' histograms by subtraction, and fill `batch.candidates`."""
 
+    def rebin(self, binned: BinnedMatrix) -> None:
+        """Use these bins from the next tree on. Only their codes and the cuts' values are new."""
+
 
 class Importance(Protocol):
     """How much each row matters to one tree: the size of its pairs, or 0 if it is not eligible."""

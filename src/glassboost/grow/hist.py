@@ -70,7 +70,7 @@ class HistBuilder:
         self.binned = binned
         self._n_tree_outputs = n_tree_outputs
         self._feature_weights: Floats | None = None
-        self._rules_version = rules_version
+        self._rules_version, self._collective = rules_version, collective
         self._sampler = RowSampler(binned.n_rows, processor, collective)
         self._backend = self._make_backend(processor, n_outputs)
         most_rows = int(collective.allreduce(np.array([binned.n_rows]), "max")[0])
@@ -139,6 +139,7 @@ class HistBuilder:
         )
         if self._n_tree_outputs > 1:
             gradients = gradients._replace(factors=inputs.gain_scale.factors)
+        self._take_cuts(inputs, group.outputs[0], gradients)
         growth.nodes.rules, growth.grown.outputs = group.rules, group.outputs
         growth.columns.start(iteration, trees)
         forced = probes = None
@@ -149,7 +150,7 @@ class HistBuilder:
             probes = Probes(
                 inputs.dispatcher, params, self._packer, iteration, trees, growth, backend
             )
-            probes.tree_begins(0, partial(self._fitted, gradients))
+            self._tree_begins(probes, gradients, 0)
 
         def inspect() -> None:
             if forced:
@@ -175,7 +176,7 @@ class HistBuilder:
         if probes:
             for tree in range(len(trees)):
                 if tree:  # Late, so that each tree's events stay together.
-                    probes.tree_begins(tree, partial(self._fitted, gradients))
+                    self._tree_begins(probes, gradients, tree)
                 probes.tree_ends(tree)
         if inputs.explain_roots and grown.size == len(trees):
             for tree in range(len(trees)):
@@ -183,6 +184,12 @@ class HistBuilder:
 
     def _grow(self, gradients: Gradients, inspect: Callable[[], None]) -> GrownTrees:
         return self._growth.run(gradients, inspect)
+
+    def _take_cuts(self, inputs: RoundInputs, output: int, gradients: Gradients) -> None:
+        """Choose the cuts of a group's trees. With `hist`, all trees have the matrix's."""
+
+    def _tree_begins(self, probes: Probes, gradients: Gradients, tree: int) -> None:
+        probes.tree_begins(tree, partial(self._fitted, gradients))
 
     def _fitted(self, gradients: Gradients, tree: int) -> Bools:
         if gradients.fitted is None:

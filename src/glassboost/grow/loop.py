@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from glassboost.data.cuts import Cuts
 from glassboost.foundation.arrays import Floats, Longs
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
@@ -48,7 +49,7 @@ class Growth:
         self._binned_backend = cast(BinnedBackend, backend)  # No other leaves steps to Python.
         self.batch, self.nodes = batch, nodes = backend.batch, backend.batch.nodes
         nodes.is_open_ended = is_open_ended
-        nodes.thresholds = nodes.cuts.open_thresholds if is_open_ended else nodes.cuts.thresholds
+        self.use_cuts(nodes.cuts)
         self._choice, self._queue = Choice(batch), Queue(batch, most_trees)
         self.grown, self.shortlist = GrownTrees(nodes, most_trees), Shortlist(self._choice)
         self._driver = Driver(
@@ -77,6 +78,12 @@ class Growth:
             driver.veto = write_vetoes.on(self.columns) if self.columns.has_vetoes else None
         steps = self._backend.configure(params, is_alone=self._collective.size == 1)
         driver.partition, driver.sum_rows, driver.search = steps or (None, None, None)
+
+    def use_cuts(self, cuts: Cuts) -> None:
+        """They must have the bin counts of the batch's."""
+        nodes = self.nodes
+        nodes.cuts = cuts
+        nodes.thresholds = cuts.open_thresholds if nodes.is_open_ended else cuts.thresholds
 
     def attend(self, attention: Attention) -> None:
         if attention != self._attention:

@@ -7,6 +7,7 @@ import numpy as np
 
 from glassboost.events import Dispatcher
 from glassboost.foundation.arrays import Bools, Doubles, Longs
+from glassboost.foundation.packed_records import PackedSketch
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend
 from glassboost.grow.loop import EVERY_DEPTH, Attention, Growth
@@ -49,6 +50,9 @@ class Probes:
         where = (self._iteration, self._trees[tree])
         self._dispatcher.emit("sample", lambda: fitted(tree), *where)
         self._dispatcher.emit("columns", lambda: self._growth.columns.of_tree(tree), *where)
+
+    def cuts_taken(self, tree: int, sketch: PackedSketch) -> None:
+        self._dispatcher.emit("quantile_sketch", lambda: sketch, self._iteration, self._trees[tree])
 
     def batch_evaluated(self) -> None:
         if not any(self._dispatcher.wants(keyword, self._iteration) for keyword in _OF_EVALUATION):

@@ -28,16 +28,20 @@ class DigestCheck:
             raise self.mismatch_error(quantity, iteration)
 
     def check_tree(self, keyword: str, array: Array, iteration: int, tree: int) -> None:
-        """Check a tree's "sample", "columns" or "position"."""
-        if keyword == "sample":
+        """Check a tree's "sample", "columns", "quantile_sketch" or "position"."""
+        table, column = "trees", f"{keyword}_digest"
+        if keyword == "quantile_sketch":
+            table, column = "tree_cuts", "digest"
+            digest = summaries.cuts_digest(array[:, 1], self._trace.cuts.values)
+        elif keyword == "sample":
             digest = self._summarizer.sample_digest(array)[1]
         elif keyword == "columns":
             digest = summaries.columns_digest(array)
         else:
             n_nodes = len(self._trace.select("nodes", iteration=iteration, tree=tree))
             digest = summaries.position_digest(self._summarizer.sums_by_leaf(array, n_nodes))
-        recorded = self._trace.select("trees", iteration=iteration, tree=tree)
-        if [digest] != recorded[f"{keyword}_digest"].to_pylist():
+        recorded = self._trace.select(table, iteration=iteration, tree=tree)
+        if [digest] != recorded[column].to_pylist():
             raise self.mismatch_error(keyword, iteration)
 
     def mismatch_error(self, quantity: str, iteration: int) -> GlassboostError:

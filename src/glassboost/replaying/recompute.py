@@ -198,6 +198,7 @@ class Recomputer:
         n_outputs = tree_outputs(trace.resolved_params(iteration), trace.model)
         bytes_each = {
             "histogram": 16 * n_outputs * len(trace.cuts.values),
+            "quantile_sketch": 24 * len(trace.cuts.values),
             "split_candidates": events.CANDIDATE.itemsize * trace.schema.n_columns,
             "columns": 4 * trace.schema.n_columns,
             "sample": self._data.num_row(),
@@ -244,12 +245,12 @@ class _Collector(Listener):
         self.arrays: dict[Slot | None, Any] = {}
         self._digests, self._wanted_depths = digests, set(depths.values())
         self._checked = ["prediction", "gradient", "hessian"]
-        if keyword in events.TREE_KEYWORDS:
+        if keyword in (*events.TREE_KEYWORDS, "quantile_sketch"):
             self._checked += [name for name in ("sample", "columns") if _is_recorded(trace, name)]
-            self._checked.append("position")
+            self._checked += ["quantile_sketch", "position"]
 
     def wants(self, keyword: str, iteration: int | None) -> bool:
-        return keyword == self.keyword or keyword in self._checked
+        return iteration is not None and (keyword == self.keyword or keyword in self._checked)
 
     def wants_depth(self, depth: int) -> bool:
         return depth in self._wanted_depths

@@ -42,6 +42,7 @@ _REQUIRED_TABLES = {"datasets", "profiles", "cuts", "rounds", "summaries", "tree
 _ROW_DIMENSIONS = {
     **dict.fromkeys(("input", "label", "offset", "label_bounds"), (1,)),
     **dict.fromkeys(("prediction", "gradient", "hessian"), (1,)),
+    "quantile_sketch": (1,),
     "histogram": (2,),
     "output": (0, 1),
 }

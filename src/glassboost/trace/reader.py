@@ -298,7 +298,8 @@ class Trace:
         array = self._from_tables(keyword, place)
         if array is None:
             array = self._from_arrays(keyword, place)
-        if array is None and self._recomputer is not None and keyword not in tables.ALWAYS_KEPT:
+        is_kept = tables.is_always_kept(keyword, place.get("iteration"))
+        if array is None and self._recomputer is not None and not is_kept:
             array = self._recomputer.get(keyword, place)
         if array is None:
             raise GlassboostError(self._explain_missing(keyword, place))
@@ -336,13 +337,13 @@ class Trace:
         """Return the coordinates that the keyword's events have."""
         events.chosen_keywords([keyword])
         place: dict[str, Any] = {}
-        if (
-            keyword
-            in events.ROUND_START_KEYWORDS + events.TREE_KEYWORDS + events.ROUND_END_KEYWORDS
-        ):
+        is_of_tree = keyword in events.TREE_KEYWORDS
+        if keyword == "quantile_sketch" and iteration in self.iterations:
+            is_of_tree = len(self.select("tree_cuts", iteration=iteration)) > 0
+        if is_of_tree or keyword in events.ROUND_START_KEYWORDS + events.ROUND_END_KEYWORDS:
             self._check_iteration(keyword, iteration)
             place["iteration"] = iteration
-        if keyword in events.TREE_KEYWORDS:
+        if is_of_tree:
             place["tree"] = tree
         if keyword in _NODE_KEYWORDS:
             place["node"] = node
@@ -370,7 +371,7 @@ class Trace:
     def _from_tables(self, keyword: str, place: Mapping[str, Any]) -> Array | None:
         if keyword == "intercept" and self.intercept is not None:
             return np.array(self.intercept, np.float32)
-        if keyword == "quantile_sketch" and self._parts.get("cuts"):
+        if keyword == "quantile_sketch" and not place and self._parts.get("cuts"):
             return np.column_stack([self.table("cuts")[name] for name in tables.CUT.names or ()])
         whole = "tree" if keyword == "node" else keyword
         if whole not in tables.TABLE_OF or whole not in self.stored_keywords:
@@ -423,7 +424,8 @@ class Trace:
                 return f"{message} A leaf at max_depth is not evaluated."
         if keyword == "worst_rows" and self.level == "private":
             return f"{message} A private trace describes no single row."
-        if self.is_redacted and keyword not in tables.ALWAYS_KEPT:
+        is_kept = tables.is_always_kept(keyword, place.get("iteration"))
+        if self.is_redacted and not is_kept:
             return (
                 f"{message} A private trace stores no arrays, and no model to recompute them "
                 "from. Record the run at level 'summary' or 'full'."
@@ -432,7 +434,7 @@ class Trace:
             return f"{message} A private trace withholds statistics of so few rows."
         if "dataset" in place and place["dataset"] is None and keyword in ("metric", "overlap"):
             return f"{message} Name one of the evaluation sets in `dataset`."
-        if keyword in tables.ALWAYS_KEPT or self._recomputer is not None:
+        if is_kept or self._recomputer is not None:
             return f"{message} The run had no such event."
         return (
             f"{message} If the run had that event, open the trace with its training matrix, "

@@ -51,6 +51,8 @@ class Recorder(Listener):
             )
         self.path, self.level, self.overwrite = Path(path).expanduser(), level, overwrite
         self.keywords = events.chosen_keywords(keywords if level == "full" else ())
+        if "histogram" in self.keywords:  # With `approx`, its bins are those of its tree.
+            self.keywords |= {"quantile_sketch"}
         self.iterations = events.chosen_numbers(iterations, "iterations")
         self._notes: dict[str, Any] = {"origin": "training", "provenance": {}, "details": {}}
         self._recording: _Recording | None = None
@@ -144,7 +146,7 @@ class Recorder(Listener):
 
     def _stores(self, keyword: str, iteration: int | None) -> bool:
         """Whether the whole array of one of `keywords` is stored."""
-        return keyword not in tables.ALWAYS_KEPT and (
+        return not tables.is_always_kept(keyword, iteration) and (
             iteration is None or self.iterations is None or iteration in self.iterations
         )
 

@@ -1,5 +1,6 @@
 """Digests and summaries of per-row quantities, none of which depends on the order of the rows."""
 
+import hashlib
 import math
 
 import numpy as np
@@ -16,6 +17,7 @@ from glassboost.foundation.record_types import SUMMARY
 from glassboost.foundation.team import Team, team_kernel
 from glassboost.trace import tallies
 from glassboost.trace.percentiles import find_percentiles, float_of_rank, percentile_scratch
+from glassboost.trace.tables import OWN_CUTS
 from glassboost.trace.tallies import Tallier
 
 QUANTITIES = ("prediction", "loss", "gradient", "hessian")
@@ -162,6 +164,14 @@ def position_digest(sums_by_leaf: Hashes) -> int:
 
 def columns_digest(columns: Ints) -> int:
     return int(_hash_columns(np.ascontiguousarray(columns, np.int32)))
+
+
+def cuts_digest(cuts: Array, own: Array) -> int:
+    """`cuts` are a tree's and `own` the matrix's, both (bins,)."""
+    if np.array_equal(cuts, own):
+        return OWN_CUTS
+    digest = hashlib.blake2b(cuts.astype("<f4").tobytes(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") | 1
 
 
 def row_digests(parents: Ints, sums_by_leaf: Hashes) -> Array:

@@ -55,6 +55,7 @@ LAYOUTS: dict[str, tuple[tuple[str, ...], np.dtype[Any]]] = {
     "summaries": (("iteration",), record_types.SUMMARY),
     "dropout": (("iteration",), events.DROPOUT),
     "trees": (("iteration", "tree"), TREE),
+    "tree_cuts": (("iteration", "tree"), np.dtype([("digest", "u8")])),
     "nodes": (("iteration", "tree"), events.node_dtype(1)),
     "candidates": (("iteration", "tree"), events.RANKED_CANDIDATE),
     "first_coefficients": ((), events.coefficients_dtype(1)),
@@ -83,6 +84,8 @@ TABLE_OF = {
 }
 # Every level keeps these in its tables or manifest, so `full` does not store them as arrays.
 ALWAYS_KEPT = frozenset({*TABLE_OF, "node", "quantile_sketch", "intercept"})
+# In `tree_cuts`, the digest of a tree that has the matrix's own cuts.
+OWN_CUTS = 0
 
 _OBJECT_TYPES = {
     "name": pa.string(),
@@ -104,6 +107,11 @@ class Rows:
     place: tuple[Any, ...]
     records: Records | PackedRecords | list[tuple[Any, ...]]
     row_digest: Array | None = None
+
+
+def is_always_kept(keyword: str, iteration: int | None) -> bool:
+    """Of a tree's `quantile_sketch`, only a digest is."""
+    return keyword in ALWAYS_KEPT and (keyword != "quantile_sketch" or iteration is None)
 
 
 def build_table(pieces: Sequence[Rows], schema: Schema) -> pa.Table:

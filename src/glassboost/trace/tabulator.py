@@ -35,6 +35,7 @@ class Tabulator:
         self._run = run
         self._changed_params = "{}"
         self._summarizer: Summarizer
+        self._own_cuts: Floats
         self._label: Floats | None = None
         self._weight: Floats | None = None
         self._mean_weight = 1.0
@@ -64,6 +65,7 @@ class Tabulator:
             case "row_key":
                 self._start_summarizer(array)
             case "quantile_sketch":
+                self._own_cuts = array[:, 1].astype(np.float32)
                 return [Rows("cuts", (), np.asarray(np.rec.fromarrays(array.T, dtype=tables.CUT)))]
             case _:
                 if keyword == "meta_profile" and dataset is None:
@@ -97,6 +99,9 @@ class Tabulator:
                 listed = payload.tolist() if len(payload) <= _MAX_LISTED_COLUMNS else None
                 digest = summaries.columns_digest(payload)
                 self._of_tree[tree, keyword] = len(payload), digest, listed
+            case "quantile_sketch":
+                digest = summaries.cuts_digest(payload.cuts, self._own_cuts)
+                self._rows.append(Rows("tree_cuts", (iteration, tree), [(digest,)]))
             case "tree":
                 self._of_tree[tree, keyword] = payload
             case "best_candidates":

@@ -96,7 +96,10 @@ def _different_settings(a: SearchSpace, b: SearchSpace) -> Divergence | None:
         return None
     changes = Changes(a.run, b.run)
     blamed = changes.among(["max_bin"])
-    if (a.method == "exact") != (b.method == "exact"):
+    has_moved_cuts = {a.method, b.method} == {"hist", "approx"} and (
+        a.run.moved_cuts or b.run.moved_cuts
+    )
+    if has_moved_cuts or (a.method == "exact") != (b.method == "exact"):
         cause = f"A {_METHOD_DESCRIPTIONS[a.method]}, and B {_METHOD_DESCRIPTIONS[b.method]}."
     elif blamed:
         cause = changes.in_b(blamed)

@@ -22,7 +22,7 @@ class SearchSpace:
 
     def __init__(self, run: RunView) -> None:
         self.run, self.name, self.method = run, run.name, run.tree_method
-        self.has_recorded_cuts = run.has_recorded_cuts
+        self.has_recorded_cuts = run.has_recorded_cuts and not run.moved_cuts
 
     @property
     def n_bins(self) -> float:
@@ -56,6 +56,9 @@ class SearchSpace:
         """Return the share of a column's present values that go left at one of this run's cuts."""
         cuts = self.run.trace.cuts
         first, stop = cuts.offsets[feature : feature + 2]
+        if self.run.moved_cuts:  # A tree's cut may lie between two of the matrix's.
+            edges = [cuts.floors[feature], *cuts.values[first:stop]]
+            return round(float(np.interp(threshold, edges, [0, *self._shares[first:stop]])), 10)
         count = cuts.values[first:stop].searchsorted(np.float32(threshold), "right")
         return round(float(self._shares[first + count - 1]), 10) if count else 0.0
 

@@ -21,6 +21,7 @@ from glassboost.analysis.diff.rounds import RoundPair, has_replay
 from glassboost.analysis.diff.sampling import compare_samples
 from glassboost.analysis.diff.splits import compare_splits
 from glassboost.analysis.diff.stored_sums import compare_stored_sums
+from glassboost.analysis.diff.tree_cuts import compare_tree_cuts
 from glassboost.analysis.view import RunView
 
 # A round's trees do not depend on each other, so each stage covers all of them before the next.
@@ -28,6 +29,7 @@ _STAGES_OF_A_ROUND = (
     compare_drops,
     compare_gradients,
     compare_samples,
+    compare_tree_cuts,
     compare_stored_sums,
     compare_splits,
     compare_leaves,

@@ -100,6 +100,9 @@ def _tail_in_one_bin(run: RunView, is_binned: Bools) -> Finding | None:
     if not is_binned[feature] or len(cuts) < 2:
         return None
     own = nodes.is_split & (nodes.feature == feature)
+    if run.moved_cuts:  # Only the other trees are known to have no cut in the tail.
+        trees = zip(nodes.iteration.tolist(), nodes.tree.tolist(), strict=True)
+        own &= np.array([tree not in run.moved_cuts for tree in trees])
     total = nodes.gain[nodes.is_split].sum()
     for cut, extreme in ((cuts[-1], profile["max"][feature]), (cuts[0], profile["min"][feature])):
         share = nodes.gain[own & (nodes.threshold == cut)].sum() / total

@@ -13,6 +13,7 @@ from glassboost.analysis.view.linear import effects
 from glassboost.foundation.arrays import Array, Doubles
 from glassboost.trace.linear import weights_after
 from glassboost.trace.reader import Trace
+from glassboost.trace.tree_cuts import moved_cuts
 
 MOST_FEATURES = 200
 _MOST_IMPORTANCES = 12
@@ -68,6 +69,11 @@ class Features:
             omissions.append(
                 f"Distributions are drawn for the {MOST_FEATURES} features that gain most, "
                 f"of {len(self._order):,}."
+            )
+        if moved_cuts(trace):
+            omissions.append(
+                "With tree_method='approx' each tree takes its own cuts. Distributions are drawn "
+                "with the matrix's cuts, and splits that lie between those are not marked."
             )
         counts = self._counts_by_set()
         n_rows = trace.select("datasets", dataset=None)["n_rows"][0].as_py()

@@ -10,9 +10,11 @@ from glassboost.analysis.report.packing import pack, rounded
 from glassboost.analysis.text import category_name, exact
 from glassboost.analysis.view import RunView
 from glassboost.analysis.view.training_data import how_to_get_data
+from glassboost.data.cuts import Cuts
 from glassboost.foundation.arrays import Doubles
 from glassboost.foundation.errors import GlassboostError, counted, listing
 from glassboost.trace.reader import Trace
+from glassboost.trace.tree_cuts import cuts_of_tree
 
 if TYPE_CHECKING:
     from glassboost.grow.cpu.gain_curve import GainCurve
@@ -98,8 +100,9 @@ def _of_round(
                 content["nodes"][node].append(_chart(trace, column, bins, curve))
                 content["labels"].setdefault(column, None)
                 room -= _BYTES_PER_BIN * len(content["nodes"][node][-1]["bins"])
-    for content in trees.values():
-        content["labels"] = {column: _labels(trace, column) for column in content["labels"]}
+    for tree, content in trees.items():
+        own = cuts_of_tree(trace, iteration, tree)
+        content["labels"] = {column: _labels(trace, own, column) for column in content["labels"]}
     is_whole = sum(len(content["nodes"]) for content in trees.values()) == len(features)
     return {f"{iteration}/{tree}": pack(content) for tree, content in trees.items()}, is_whole
 
@@ -130,9 +133,9 @@ def _chart(trace: Trace, column: int, bins: Doubles, curve: "GainCurve") -> dict
     }
 
 
-def _labels(trace: Trace, column: int) -> list[str]:
-    values = trace.cuts.values[trace.cuts.offsets[column] : trace.cuts.offsets[column + 1]]
-    if trace.cuts.is_categorical[column]:
+def _labels(trace: Trace, cuts: Cuts, column: int) -> list[str]:
+    values = cuts.values[cuts.offsets[column] : cuts.offsets[column + 1]]
+    if cuts.is_categorical[column]:
         return [category_name(trace.schema, column, code) for code in range(len(values))]
     # The last cut is no threshold: it only lies above every value.
     last = f">= {exact(values[-2])}" if len(values) > 1 else "present"

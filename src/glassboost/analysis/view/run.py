@@ -16,6 +16,7 @@ from glassboost.foundation.errors import GlassboostError
 from glassboost.model.tree import Tree
 from glassboost.replaying.record import ReplayRecord
 from glassboost.trace.reader import Trace
+from glassboost.trace.tree_cuts import moved_cuts
 
 Row = dict[str, Any]
 
@@ -175,6 +176,11 @@ class RunView:
         starts = numbers(table["feature"]).searchsorted(np.arange(self.schema.n_columns + 1))
         values, edges = numbers(table["cut"]).tobytes(), (4 * starts).tolist()
         return [values[edges[at] : edges[at + 1]] for at in range(self.schema.n_columns)]
+
+    @cached_property
+    def moved_cuts(self) -> dict[tuple[int, int], int]:
+        """By round and tree, a digest of the cuts of each tree that does not have `cuts`."""
+        return moved_cuts(self.trace)
 
     def array(self, keyword: str, iteration: int | None = None, tree: int = 0) -> Any:
         """Return an event's array, or None if the trace can neither read nor recompute it."""

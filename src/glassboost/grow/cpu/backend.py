@@ -23,7 +23,7 @@ from glassboost.grow.cpu.partition import Partition, partition_page, split_dense
 from glassboost.grow.cpu.rows import Leaves, RowSets
 from glassboost.grow.cpu.runs import Reading, Runs, flatten_runs
 from glassboost.grow.cpu.search import Search
-from glassboost.grow.cpu.sparse_blocks import add_block, sparse_blocks
+from glassboost.grow.cpu.sparse_blocks import add_block, fill_blocks, sparse_blocks
 from glassboost.grow.cpu.summing import DenseSteps, add_dense, add_listed, add_sparse
 from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.nodes import Candidates
@@ -72,15 +72,22 @@ class CpuBackend:
         self._histograms.skips_undrawn = False
         if is_stepwise:
             return None
-        self._open_page(0)
+        self._open_only_page()
         if self._blocks:
-            self._histograms.add_rows = add_block.on(self._blocks)
             self._evaluation.fix_groups(self._blocks.feature_starts)
         return (
             partition_page.on(self._partition),
             sum_page.on(self._histograms),
             evaluate_batch.on(self._evaluation),
         )
+
+    def rebin(self, binned: BinnedMatrix) -> None:
+        # Making the joint codes again for each tree would cost more than they save.
+        self._binned, self._dense.add_joint = binned, None
+        if self._blocks:
+            fill_blocks(self._blocks, binned.pages[0].load())
+        if not self._layout[1]:
+            self._open_only_page()
 
     def reserve(self, n_slots: int) -> None:
         self._row_sets.reserve(n_slots)
@@ -170,6 +177,11 @@ class CpuBackend:
 
     def _send_for_helpers(self) -> None:
         self._row_sets.board = self._team.board_for(self._n_helpful)
+
+    def _open_only_page(self) -> None:
+        self._open_page(0)
+        if self._blocks:
+            self._histograms.add_rows = add_block.on(self._blocks)
 
     def _open_page(self, number: int) -> None:
         shards = self._row_sets.page_shards[number]

@@ -6,7 +6,7 @@ stay where they are built. Workers exchange their best splits, and one bit for e
 
 import numpy as np
 
-from glassboost.data.binned import ColumnShare, DenseBins
+from glassboost.data.binned import BinnedMatrix, ColumnShare, DenseBins
 from glassboost.foundation.arrays import Array, Longs
 from glassboost.foundation.params import Params
 from glassboost.foundation.structs import Struct, array, step
@@ -51,6 +51,11 @@ class ColumnSplitBackend(CpuBackend):
 
     def configure(self, params: Params, is_alone: bool) -> None:
         super().configure(params, is_alone=False)
+
+    def rebin(self, binned: BinnedMatrix) -> None:
+        assert isinstance(binned, ColumnShare)
+        self._share = binned
+        super().rebin(binned.own)
 
     def partition(self) -> None:
         nodes, parents, n_rows = self.batch.nodes, self.batch.partitioned, self._share.n_rows

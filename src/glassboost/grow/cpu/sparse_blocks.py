@@ -6,7 +6,7 @@ from memory costs more than all the sums.
 
 import numpy as np
 
-from glassboost.data.binned import BinnedMatrix, SparseBins
+from glassboost.data.binned import BinnedMatrix, Bins, SparseBins
 from glassboost.foundation.arrays import Array, Longs
 from glassboost.foundation.intrinsics import prefetch, signed, unsigned
 from glassboost.foundation.pairs import add_pair, fixed_pair, or_zero, pair_address
@@ -49,15 +49,20 @@ def sparse_blocks(binned: BinnedMatrix, n_threads: int) -> SparseBlocks | None:
     costs = bins.column_ptr + 8 * offsets
     starts = np.unique(costs.searchsorted(costs[-1] * np.arange(n_blocks + 1) // n_blocks))
     blocks = SparseBlocks(
-        page=as_struct(bins),
         feature_starts=starts,
         slot_starts=offsets[starts],
         row_ptr=np.empty((len(starts) - 1, binned.n_rows + 1), np.uint32),
         slots=np.zeros(n_entries + _AT_ONCE, np.uint32),
     )
     blocks.row_ptr[:, 0] = bins.column_ptr[starts[:-1]]
-    _regroup(blocks)
+    fill_blocks(blocks, bins)
     return blocks
+
+
+def fill_blocks(blocks: SparseBlocks, bins: Bins) -> None:
+    """`bins` must have the cells that the blocks were made for."""
+    blocks.update(page=as_struct(bins))
+    _regroup(blocks)
 
 
 @step

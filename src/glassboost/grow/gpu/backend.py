@@ -32,13 +32,16 @@ class GpuBackend:
         n_buffers = buffers_within_budget(cuts, n_tree_outputs)
         self.batch = Batch(cuts, n_tree_outputs, n_buffers)
         row_bytes = binned.n_rows * (_BYTES_A_ROW + _BYTES_AN_OUTPUT * n_outputs)
-        pages = Pages(device, binned, row_bytes + 8 * math.prod(shape) * n_buffers)
+        self._pages = pages = Pages(device, binned, row_bytes + 8 * math.prod(shape) * n_buffers)
         self._row_sets = RowSets(device, pages, binned.n_rows)
         self._histograms = Histograms(device, pages, cuts.slot_offsets, (n_buffers, *shape))
         self._search = Search(device, cuts, pages.slot_offsets)
 
     def configure(self, params: Params, is_alone: bool) -> None:
         """Python launches each step's kernels."""
+
+    def rebin(self, binned: BinnedMatrix) -> None:
+        self._pages.refill(binned)
 
     def reserve(self, n_slots: int) -> None:
         self._row_sets.reserve(n_slots)

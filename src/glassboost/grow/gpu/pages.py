@@ -31,6 +31,12 @@ class Pages:
             if (budget := budget - size) >= 0:
                 self._kept |= {(number, name): self.array(number, name) for name in names}
 
+    def refill(self, binned: BinnedMatrix) -> None:
+        """Take other bins of the same shapes."""
+        self._pages = binned.pages
+        for (page, name), buffer in self._kept.items():
+            self._device.write(buffer, getattr(self._pages[page].load(), name))
+
     def array(self, page: int, name: str) -> Buffer:
         """Return a field of the page's `DenseBins` or `SparseBins`."""
         if (page, name) in self._kept:

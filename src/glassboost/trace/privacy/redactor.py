@@ -81,6 +81,7 @@ class Redactor:
             "rounds": round_tables.rounds,
             "calibration": round_tables.calibration,
             "trees": tree_tables.trees,
+            "tree_cuts": tree_tables.tree_cuts,
         }
         found = {name: rule(given[name], data) for name, rule in rules.items() if name in given}
         if "coefficients" in given:

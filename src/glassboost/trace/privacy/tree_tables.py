@@ -81,6 +81,12 @@ def trees(table: pa.Table, data: DataTables) -> pa.Table:
     return replaced(table, **{n: digests.of_rows(read(table, n), key=data.key) for n in names})
 
 
+def tree_cuts(table: pa.Table, data: DataTables) -> pa.Table:
+    """The digest that stands for the matrix's own cuts stays 0."""
+    digest = read(table, "digest")
+    return replaced(table, digest=digests.of_rows(digest, key=data.key) * (digest != 0))
+
+
 class Nodes:
     """The table `nodes` of some whole rounds, and which of its sums may be shown."""
 

@@ -1,0 +1,182 @@
+"""Gives a matrix's cuts and bins under new row weights, wherever its rows are."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Protocol
+
+import numpy as np
+
+from glassboost.data import quantiles
+from glassboost.data.binned import BinnedMatrix, ColumnShare, DenseBins, Page
+from glassboost.data.binning import in_memory
+from glassboost.data.blocks import Block, concatenate, offsets_of
+from glassboost.data.cuts import Cuts
+from glassboost.data.dmatrix import DMatrix
+from glassboost.data.paging import Pages
+from glassboost.data.schema import Schema
+from glassboost.data.selection import select_bin_starts
+from glassboost.data.spread import SpreadMatrix
+from glassboost.data.tree_cuts.rebinning import DenseRebinner, SparseRebinner
+from glassboost.data.tree_cuts.strips import Strip, StripCutter, entries_of, sorted_strip
+from glassboost.foundation.arrays import Floats, Longs
+from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.errors import GlassboostError
+
+# Strips are of about this size, unless all columns are sorted in one process's memory.
+STRIP_CELLS = 2**21
+# Workers share the sorted columns out, and each gets all rows' weights for each tree. Beyond these
+# sizes that would take more memory and traffic than selection from counts does.
+MOST_SHARED_ROWS, _MOST_SHARED_CELLS = 2**23, 2**28
+
+
+class Recutter(Protocol):
+    def binned(self, weights: Longs) -> BinnedMatrix:
+        """Return the bins under `weights`, (this worker's rows,). The next call may change them."""
+
+
+def columns_to_recut(cuts: Cuts, max_bin: int) -> Longs:
+    return np.flatnonzero((np.diff(cuts.offsets) == max_bin) & ~cuts.is_categorical)
+
+
+def refuse_given_cuts(data: DMatrix) -> None:
+    data = data.own if isinstance(data, SpreadMatrix) else data
+    if data._given_cuts is not None or data._ref is not None:
+        raise GlassboostError(
+            "tree_method='approx' takes new cuts for each tree, but the training matrix was given "
+            "its cuts with `cuts=` or `ref=`. Leave that out, or use tree_method='hist'."
+        )
+
+
+def recutter_of(
+    data: DMatrix,
+    schema: Schema,
+    own: BinnedMatrix,
+    max_bin: int,
+    n_threads: int,
+    peers: Collective,
+) -> Recutter:
+    """`own` is `data` under its own cuts, as a model of this `schema` reads it."""
+    if isinstance(own, ColumnShare):
+        return _ColumnShareRecutter(data, schema, own, max_bin, n_threads)
+    return _RowsRecutter(data, schema, own, max_bin, n_threads, peers)
+
+
+class _RowsRecutter:
+    def __init__(
+        self,
+        data: DMatrix,
+        schema: Schema,
+        own: BinnedMatrix,
+        max_bin: int,
+        n_threads: int,
+        peers: Collective,
+    ) -> None:
+        self._data, self._schema, self._own, self._peers = data, schema, own, peers
+        self._max_bin, self._n_threads = max_bin, n_threads
+        self._columns = columns_to_recut(own.cuts, max_bin)
+        self._n_present = peers.allreduce(data._n_present_for(schema)[self._columns])
+        row_starts = offsets_of(np.concatenate(peers.allgather(np.array([own.n_rows]))))
+        self._first_row = int(row_starts[peers.rank])
+        is_small = (
+            row_starts[-1] <= MOST_SHARED_ROWS and self._n_present.sum() <= _MOST_SHARED_CELLS
+        )
+        self._selects = peers.size > 1 and not is_small
+        self._is_in_memory = peers.size == 1 and not data.out_of_core
+        self._cutter: StripCutter | None = None
+
+    def binned(self, weights: Longs) -> BinnedMatrix:
+        if not len(self._columns):
+            return self._own
+        if self._is_in_memory:
+            ((strip, starts, inner),) = self._cut(weights)
+            page = Page(0, self._own.n_rows, in_memory(self._rebinner.rebin(strip, starts)))
+            return BinnedMatrix(self._with_inner(strip.columns, inner), [page])
+        cuts = self._select(weights) if self._selects else self._cut_strips(weights)
+        return self._data.binned_with(cuts, self._n_threads, self._schema)
+
+    def _cut_strips(self, weights: Longs) -> Cuts:
+        gather = self._peers.allgather
+        columns, inner = [self._columns[:0]], [np.empty((0, self._max_bin - 1), np.float32)]
+        for strip, _, of_strip in self._cut(np.concatenate(gather(weights))):
+            columns.append(strip.columns.copy())
+            inner.append(of_strip)
+        all_columns, all_inner = (
+            np.concatenate(gather(np.concatenate(own))) for own in (columns, inner)
+        )
+        return self._with_inner(all_columns, all_inner)
+
+    def _select(self, weights: Longs) -> Cuts:
+        columns, max_bin = self._columns, self._max_bin
+
+        def weighted_blocks() -> Iterator[tuple[Block, Longs]]:
+            start = 0
+            for block in self._data.blocks(self._schema):
+                yield block.take_columns(columns), weights[start : start + block.n_rows]
+                start += block.n_rows
+
+        found = select_bin_starts(
+            weighted_blocks, len(columns), max_bin, self._n_threads, self._peers
+        )
+        is_full = found.counts == max_bin  # Any other column would not fit the histograms.
+        keys = found.keys[np.repeat(is_full, found.counts)].reshape(-1, max_bin)
+        return self._with_inner(columns[is_full], quantiles.values_of(keys)[:, 1:])
+
+    def _with_inner(self, columns: Longs, inner: Floats) -> Cuts:
+        """inner : (columns, max_bin - 1), all of their cuts but the last"""
+        own = self._own.cuts
+        values = own.values.copy()
+        values[own.offsets[columns, None] + np.arange(self._max_bin - 1)] = inner
+        return Cuts(own.offsets, values, own.floors, own.is_categorical)
+
+    def _cut(self, weights: Longs) -> Iterable[tuple[Strip, Longs, Floats]]:
+        # In Python 3.11 a `cached_property` has one lock for all workers that are threads.
+        self._cutter = self._cutter or self._sort_columns()
+        return self._cutter.cut(weights)
+
+    def _sort_columns(self) -> StripCutter:
+        data, peers, n_threads = self._data, self._peers, self._n_threads
+        spool = data._block.spool.inner() if isinstance(data._block, Pages) else None
+        load_strips: list[Callable[[], Strip]] = []
+        for index, columns in enumerate(self._strips_of_columns()):
+            blocks = data.blocks(self._schema)
+            parts = entries_of(blocks, columns, self._first_row, n_threads, peers)
+            if index % peers.size == peers.rank:
+                strip = sorted_strip(columns, parts, n_threads)
+                load_strips.append(spool.keep(strip) if spool else partial(replace, strip))
+        return StripCutter(load_strips, int(self._n_present.max()), self._max_bin, n_threads)
+
+    def _strips_of_columns(self) -> list[Longs]:
+        if self._is_in_memory:
+            return [self._columns]
+        size, n_cells = self._peers.size, int(self._n_present.sum())
+        n_strips = size * (1 + n_cells // (size * STRIP_CELLS))
+        strip_of = offsets_of(self._n_present)[:-1] * n_strips // n_cells
+        return np.split(self._columns, np.flatnonzero(np.diff(strip_of)) + 1)
+
+    @cached_property
+    def _rebinner(self) -> DenseRebinner | SparseRebinner:
+        bins = self._own.pages[0].load()
+        if isinstance(bins, DenseBins):
+            return DenseRebinner(bins, self._n_threads)
+        block, slot_offsets = next(self._data.blocks(self._schema)), self._own.cuts.slot_offsets
+        return SparseRebinner(bins, block, slot_offsets, self._n_threads)
+
+
+class _ColumnShareRecutter:
+    """Each worker has all rows' weights, and cuts its own columns."""
+
+    def __init__(
+        self, data: DMatrix, schema: Schema, share: ColumnShare, max_bin: int, n_threads: int
+    ) -> None:
+        self._data, self._schema, self._share, self._n_threads = data, schema, share, n_threads
+        start, stop = share.first_column, share.first_column + share.own.cuts.n_features
+        block = concatenate([page.column_range(start, stop) for page in data.blocks(schema)])
+        own = DMatrix.from_block(block, Schema(stop - start))
+        self._of_own = _RowsRecutter(own, own.schema, share.own, max_bin, n_threads, ALONE)
+
+    def binned(self, weights: Longs) -> BinnedMatrix:
+        share, own = self._share, self._of_own.binned(weights)
+        cuts = replace(share.cuts, values=np.concatenate(share.peers.allgather(own.cuts.values)))
+        pages = self._data.binned_with(cuts, self._n_threads, self._schema).pages
+        return replace(share, cuts=cuts, pages=pages, own=own)
