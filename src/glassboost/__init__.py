@@ -82,6 +82,7 @@ _SUBMODULES = (
     "core",
     "dask",
     "interpret",
+    "objective",
     "plotting",
     "sklearn",
     "spark",

@@ -34,7 +34,15 @@ RUN_KEYWORDS = (
     "quantile_sketch",
     "intercept",
 )
-ROUND_START_KEYWORDS = ("prediction", "loss", "gradient", "hessian", "gradient_pair", "dropout")
+ROUND_START_KEYWORDS = (
+    "prediction",
+    "loss",
+    "gradient",
+    "hessian",
+    "gradient_pair",
+    "split_gradient",
+    "dropout",
+)
 TREE_KEYWORDS = (
     "sample",
     "columns",

@@ -17,6 +17,9 @@ from glassboost.grow.processors import open_processor
 from glassboost.model.files import dumps
 from glassboost.objectives import Task, make_objective
 from glassboost.training.trainer import Trainer
+from tests.objectives.test_position_bias import UNBIASED, clicks
+from tests.training.test_reduced_gradient import Reducing
+from tests.training.test_reduced_gradient import matrix as several_targets
 from tests.watching import CATEGORICAL, as_sparse, mixed_table, watch
 from tests.workers import on_workers
 
@@ -31,6 +34,13 @@ SETTINGS = {
     "clipped": {"max_delta_step": 0.4},
     "vector": {**CLASSES, "multi_strategy": "multi_output_tree", "min_child_weight": 9},
     "sampled vector": {**CLASSES, "multi_strategy": "multi_output_tree", **BY_GRADIENT},
+    "monotone vector": {
+        **CLASSES,
+        "multi_strategy": "multi_output_tree",
+        "monotone_constraints": (1, 0, -1),
+        "alpha": 5,
+        "max_delta_step": 0.7,
+    },
     "lossguide": {**CLASSES, "grow_policy": "lossguide", "max_leaves": 30, "max_depth": 0},
     "constrained": {
         "monotone_constraints": (1, 0, -1),
@@ -59,8 +69,7 @@ def table(params, container=np.asarray, rows=slice(None), n_rows=5000):
 
 
 def matrix(params, *arguments, **options):
-    kinds = {} if "multi_strategy" in params else CATEGORICAL
-    return gb.DMatrix(**table(params, *arguments, **options), **kinds)
+    return gb.DMatrix(**table(params, *arguments, **options), **CATEGORICAL)
 
 
 def model_bytes(params, data, device, **options):
@@ -93,6 +102,24 @@ def test_every_event_is_the_cpus(gpu, setting):
                 assert_array_equal(event.array[name], expected.array[name], event.keyword)
         else:
             assert event.array.tobytes() == expected.array.tobytes(), event.keyword
+
+
+def test_vector_bounds_follow_a_small_target_as_on_the_cpu(gpu):
+    X, y = mixed_table(2000)
+    data = gb.DMatrix(X, np.column_stack([y, 1e-6 * (X[:, 0] - y)]), **CATEGORICAL)
+    params = {"multi_strategy": "multi_output_tree", "monotone_constraints": (1, 0, -1)}
+    assert_same_model(params, data, gpu)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("setting", ["vector", "sampled vector"])
+def test_a_reduced_gradient_gives_the_cpus_model(gpu, setting, width):
+    params = SETTINGS[setting] | {"objective": "reg:squarederror", "num_class": 0}
+    assert_same_model(params, several_targets(), gpu, obj=Reducing(width))
+
+
+def test_position_biases_give_the_cpus_model(gpu):
+    assert_same_model(UNBIASED, clicks(), gpu)
 
 
 def test_ties_and_many_features_go_as_on_the_cpu(gpu):

@@ -24,6 +24,13 @@ UNSAMPLED = {
     "logistic": {"objective": "binary:logistic"},
     "classes": CLASSES,
     "vector": {**CLASSES, "multi_strategy": "multi_output_tree"},
+    "monotone vector": {
+        **CLASSES,
+        "multi_strategy": "multi_output_tree",
+        "monotone_constraints": (1, 0, -1),
+    },
+    "expectiles": {"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.7]},
+    "normal": {"objective": "reg:normal"},
     "lossguide": {**CLASSES, "grow_policy": "lossguide", "max_leaves": 40, "max_depth": 0},
     "constrained": {
         "monotone_constraints": (1, 0, -1),
@@ -50,7 +57,7 @@ def matrix(params, n_rows, rows=slice(None), container=np.asarray):
     elif params.get("objective") == "binary:logistic":
         y = y > 1
     weight = np.random.default_rng(1).random(n_rows) + 0.5
-    kinds = {} if params.keys() & {"multi_strategy", "feature_selector"} else CATEGORICAL
+    kinds = {} if "feature_selector" in params else CATEGORICAL
     return gb.DMatrix(container(X[rows]), y[rows], weight=weight[rows], **kinds)
 
 

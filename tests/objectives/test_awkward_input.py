@@ -145,7 +145,6 @@ def test_data_without_labels_or_without_weight_is_refused(setting):
         ({"objective": "survival:aft", "aft_loss_distribution": "weibull"}, [1], "extreme"),
         ({"objective": "rank:ndcg"}, [0, 32], "ndcg_exp_gain=False.*row 1"),
         ({"objective": "rank:map"}, [0, 2], "0 or 1, but row 1"),
-        ({"objective": "rank:ndcg", "lambdarank_unbiased": True}, [0, 1], "lambdarank_unbiased"),
         ({"objective": "binary:logisitc"}, [0], "Did you mean 'binary:logistic'"),
     ],
 )

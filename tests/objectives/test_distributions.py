@@ -43,7 +43,9 @@ def test_training_gives_the_releases_model_and_scores(case, release):
 
 @STORED
 def test_a_replay_verifies_the_releases_model(case, release, tmp_path):
-    trace = gb.replay(stored(case, release)[0], matrix_of(case, gb), tmp_path / "run")
+    model, data = stored(case, release)[0], matrix_of(case, gb)
+
+    trace = gb.replay(model, data, tmp_path / "run", params=params_of(case))
 
     assert trace.manifest["details"]["replay"]["first_disagreement"] is None
     assert trace.provenance("gradient") == "verified"
@@ -63,7 +65,9 @@ def test_the_gradient_is_the_slope_of_the_loss(setting):
 
 def test_expectiles_never_cross_and_balance_their_errors():
     (X, y), levels = spreading(), np.array([0.05, 0.5, 0.95])
-    model = gb.XGBRegressor(objective="reg:expectileerror", expectile_alpha=levels, max_depth=2)
+    model = gb.XGBRegressor(
+        objective="reg:expectileerror", expectile_alpha=levels, max_depth=1, n_estimators=600
+    )
 
     errors = y[:, None] - model.fit(X, y).predict(X)
 

@@ -124,7 +124,6 @@ class Job:
                 recorder._notes = recorder._notes | {"n_workers": peers.size}
             matrices, peers = [SpreadMatrix(matrix, peers) for matrix in matrices], ALONE
         elif peers.size > 1:
-            objective = objective and _skip_if_no_rows(objective)
             metric = metric and _on_all_rows(metric, peers)
             starts = [first_row(matrix.num_row(), peers) for matrix in matrices]
         self.booster.check_columns(matrices)
@@ -168,10 +167,6 @@ def prepare_job(
 
 def _discard(message: bytes) -> None:
     """Drop a message. Only rank 0 sends to the client, as the others would send the same."""
-
-
-def _skip_if_no_rows(objective: CustomObjective) -> CustomObjective:
-    return lambda margin, data: objective(margin, data) if len(margin) else (margin, margin)
 
 
 def _on_all_rows(metric: CustomMetric, collective: Collective) -> CustomMetric:

@@ -414,7 +414,6 @@ _REFUSED_NAMES = {
         "Weight the rows, with `sample_weight=` in `fit` or `weight=` in `DMatrix`. For two "
         "classes there is also `scale_pos_weight`.",
     ),
-    "expectile_alpha": "The nearest is `quantile_alpha`, with objective='reg:quantileerror'.",
     "multi_projection_ratio": "Vector trees always search on all of their outputs.",
     "sketch_eps": "Use `max_bin`.",
     "gpu_id": "Use device='cuda:N'.",

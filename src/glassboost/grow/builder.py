@@ -44,6 +44,7 @@ class RoundInputs:
     refit : finds the leaves' values anew, for an objective whose Newton step is of no use
     explain_roots : whether to say why a tree has no split
     feature_weights : (features,), for column sampling
+    split_pairs : (columns, rows, 2), a reduced gradient on which vector trees find their splits
     """
 
     iteration: int
@@ -56,6 +57,7 @@ class RoundInputs:
     explain_roots: bool = False
     forced: ForcedTrees | None = None
     feature_weights: Floats | None = None
+    split_pairs: Held | None = None
 
 
 class BuiltRound(NamedTuple):

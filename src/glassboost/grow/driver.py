@@ -15,7 +15,14 @@ from glassboost.foundation.structs import Hook, Struct, call, step
 from glassboost.grow.batch import Batch
 from glassboost.grow.buffers import Buffers, assign_to_summed, release
 from glassboost.grow.nodes import LEFT, Nodes
-from glassboost.grow.rules import ADMITTED, MAX_DEPTH, UNBOUNDED, Limits, bounded_weight
+from glassboost.grow.rules import (
+    ADMITTED,
+    MAX_DEPTH,
+    UNBOUNDED,
+    Limits,
+    bounded_weight,
+    ordered_weights,
+)
 
 # The stages of a batch. Once Python has done the one that `advance` returned, it asks for the next.
 PLANT, MAKE_ROOM, PARTITION, SUM, SEARCH, INSPECT, QUEUE, FINISHED = range(8)
@@ -68,6 +75,8 @@ def _plant(driver: Driver) -> None:
         root.tree, root.depth, root.path = tree, 0, 0
         root.parent = root.left = root.left_id = root.buffer = -1
         root.lower, root.upper = -UNBOUNDED, UNBOUNDED
+        for output in range(nodes.bounds.shape[1] * nodes.bounds_vectors):
+            nodes.bounds[tree, output, 0], nodes.bounds[tree, output, 1] = -UNBOUNDED, UNBOUNDED
         _clear_split(nodes, tree)
         batch.summed[tree], batch.siblings[tree] = tree, -1
     batch.first = batch.n_parents = nodes.n_codes = 0
@@ -84,6 +93,28 @@ def _is_last_split(batch: Batch, node: Record) -> bool:
 def _weight(nodes: Nodes, slot: int, limits: Limits) -> Any:
     sums, scales = nodes.sums[slot, 0], nodes.scales[nodes.table[slot].tree, 0]
     return bounded_weight(sums[0] / scales[0], sums[1] / scales[1], limits, nodes.rules)
+
+
+@inline
+def _bound_outputs(nodes: Nodes, slot: int, left: int, direction: int) -> None:
+    """Do for each output of a vector node's children what `_open` does for a scalar's."""
+    bounds, sums, scales = nodes.bounds, nodes.sums, nodes.scales[nodes.table[slot].tree]
+    for output in range(bounds.shape[1]):
+        lower, upper = bounds[slot, output, 0], bounds[slot, output, 1]
+        for child in range(left, left + 2):
+            bounds[child, output, 0], bounds[child, output, 1] = lower, upper
+        if direction:
+            sides = (
+                sums[left, output, 0] / scales[output, 0],
+                sums[left, output, 1] / scales[output, 1],
+                sums[left + 1, output, 0] / scales[output, 0],
+                sums[left + 1, output, 1] / scales[output, 1],
+            )
+            limits = Limits(nodes.rules.min_child_weight, lower, upper, direction)
+            weights = ordered_weights(sides, limits, nodes.rules)
+            middle = (weights[0] + weights[1]) / np.float32(2)
+            bounds[left + (direction < 0), output, 1] = middle
+            bounds[left + (direction > 0), output, 0] = middle
 
 
 @inline
@@ -104,7 +135,9 @@ def _open(nodes: Nodes, slot: int) -> None:
             sums[left + 1, output, half] = sums[slot, output, half] - sums[left, output, half]
 
     direction = nodes.monotone[nodes.splits[slot].feature]
-    if direction:
+    if nodes.bounds_vectors:
+        _bound_outputs(nodes, slot, left, direction)
+    elif direction:
         limits = Limits(nodes.rules.min_child_weight, parent.lower, parent.upper, direction)
         middle = (_weight(nodes, left, limits) + _weight(nodes, left + 1, limits)) / np.float32(2)
         table[left + (direction < 0)].upper = middle

@@ -22,7 +22,9 @@ from glassboost.grow.rules import (
     UNKNOWN,
     Limits,
     Rules,
+    bounded_score,
     bounded_weight,
+    ordered_weights,
     output_score,
     plain_score,
     score_at,
@@ -76,6 +78,7 @@ class ForcedSplits:
         _measure(
             backend.read_histograms(slots), nodes.routes(slots), slots,
             nodes.table, nodes.scales, self._cuts.slot_offsets, self._rules,
+            nodes.bounds[: None if nodes.bounds_vectors else 0], nodes.monotone,
             splits, nodes.split_sums,
         )  # fmt: skip
         candidates.splits[indices, features] = splits[slots]
@@ -112,7 +115,10 @@ def _score(grad: float, hess: float, limits: Limits, rules: Rules) -> np.float32
 
 
 @inline
-def _gain(left: Longs, total: Longs, scales: Doubles, limits: Limits, rules: Rules) -> float:
+def _gain(
+    left: Longs, total: Longs, scales: Doubles, limits: Limits, rules: Rules, bounds: Floats
+) -> float:
+    """bounds : (1, outputs, 2) for a vector node under monotone constraints, and else empty"""
     gain = 0.0
     for output in range(len(total)):
         grad, hess = total[output, 0] / scales[output, 0], total[output, 1] / scales[output, 1]
@@ -124,9 +130,17 @@ def _gain(left: Longs, total: Longs, scales: Doubles, limits: Limits, rules: Rul
             after = _score(left_grad, left_hess, limits, rules)
             after += _score(right_grad, right_hess, limits, rules)
             return float(after - _score(grad, hess, limits, rules))
-        gain += output_score(left_grad, left_hess, limits.min_hess, rules)
-        gain += output_score(right_grad, right_hess, limits.min_hess, rules)
-        gain -= output_score(grad, hess, limits.min_hess, rules)
+        if len(bounds):
+            lower, upper = bounds[0, output, 0], bounds[0, output, 1]
+            own = Limits(limits.min_hess, lower, upper, limits.direction)
+            weights = ordered_weights((left_grad, left_hess, right_grad, right_hess), own, rules)
+            gain += bounded_score(weights[0], left_grad, left_hess, rules)
+            gain += bounded_score(weights[1], right_grad, right_hess, rules)
+            gain -= bounded_score(bounded_weight(grad, hess, own, rules), grad, hess, rules)
+        else:
+            gain += output_score(left_grad, left_hess, limits.min_hess, rules)
+            gain += output_score(right_grad, right_hess, limits.min_hess, rules)
+            gain -= output_score(grad, hess, limits.min_hess, rules)
     return gain
 
 
@@ -139,6 +153,8 @@ def _measure(
     scales: Doubles,
     slot_offsets: Longs,
     rules: Rules,
+    bounds: Floats,
+    monotone: Longs,
     splits: Records,
     split_sums: Longs,
 ) -> None:
@@ -154,5 +170,6 @@ def _measure(
                     left, missing = left + cell * goes_left[index, code], missing - cell
                 sums[LEFT, output, half] = left + missing * split.default_left
                 sums[MISSING, output, half] = missing
-        limits = Limits(rules.min_child_weight, node.lower, node.upper, 0)
-        split.gain = _gain(sums[LEFT], total, scales[node.tree], limits, rules)
+        limits = Limits(rules.min_child_weight, node.lower, node.upper, monotone[split.feature])
+        own = bounds[slots[index] : slots[index] + 1]
+        split.gain = _gain(sums[LEFT], total, scales[node.tree], limits, rules, own)

@@ -115,6 +115,9 @@ def number_nodes(grown: GrownTrees) -> int:
             hess = nodes.sums[slot, output, 1] / nodes.scales[node.tree, output, 1]
             weight = free_weight(grad, hess, rules.min_child_weight, rules)
             weight = min(max(weight, node.lower), node.upper)
+            if nodes.bounds_vectors:
+                lower, upper = nodes.bounds[slot, output, 0], nodes.bounds[slot, output, 1]
+                weight = min(max(weight, lower), upper)
             grown.node_weights[at, output] = weight
             if n_outputs > 1 and node_id:  # XGBoost rounds only once in a vector tree's children.
                 grown.node_values[at, output] = weight * grown.eta

@@ -24,6 +24,7 @@ from glassboost.grow.records import RecordPacker
 from glassboost.grow.rules import Rules
 from glassboost.grow.sampling import RowSampler
 from glassboost.grow.tree_store import TreeStore
+from glassboost.model.tree import Tree
 
 # Trees grow side by side while they hold no more rows than this together. That gives each step
 # more to share among threads, and shares the cost of a message or a launch among the trees.
@@ -170,8 +171,7 @@ class HistBuilder:
             backend.add_leaves(grown, inputs.margin)
             grown.values[:] = forced.values()
         else:
-            built.trees.extend(self._store.trees(len(trees)))
-            backend.add_leaves(grown, inputs.margin)
+            built.trees.extend(self._finish_trees(inputs, grown, gradients))
         built.outputs.extend(group.outputs.tolist())
         if probes:
             for tree in range(len(trees)):
@@ -191,6 +191,14 @@ class HistBuilder:
     def _tree_begins(self, probes: Probes, gradients: Gradients, tree: int) -> None:
         probes.tree_begins(tree, partial(self._fitted, gradients))
 
+    def _finish_trees(
+        self, inputs: RoundInputs, grown: GrownTrees, gradients: Gradients
+    ) -> list[Tree]:
+        """Return a group's trees, and add their leaves to the margin."""
+        trees = self._store.trees(len(grown.outputs))
+        self._backend.add_leaves(grown, inputs.margin)
+        return trees
+
     def _fitted(self, gradients: Gradients, tree: int) -> Bools:
         if gradients.fitted is None:
             return self._every_row
@@ -203,13 +211,14 @@ class HistBuilder:
     def _refit(self, grown: GrownTrees, gradients: Gradients, refit: Refit) -> None:
         for tree, output in enumerate(grown.outputs.tolist()):
             span, positions = grown.span(tree), self._backend.positions(grown, tree)
-            table, values = grown.nodes.table.take(grown.slots[span]), grown.values[span]
+            slots, values = grown.slots[span], grown.values[span]
             for column in range(self._n_tree_outputs):
                 weights = refit(
-                    output + column, positions, self._fitted(gradients, tree), len(table)
+                    output + column, positions, self._fitted(gradients, tree), len(slots)
                 )
                 # Without the clip, a refitted model would break its monotone constraints.
-                refitted = np.clip(weights, table["lower"], table["upper"]) * np.float32(grown.eta)
+                bounds = grown.nodes.bounds_of(slots, column)
+                refitted = np.clip(weights, *bounds) * np.float32(grown.eta)
                 values[:, column] = np.where(np.isnan(weights), values[:, column], refitted)
 
 

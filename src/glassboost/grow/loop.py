@@ -64,9 +64,9 @@ class Growth:
         self._make_room(4 * most_trees)
 
     def configure(self, params: Params, feature_weights: Floats | None, is_forced: bool) -> None:
-        driver, batch, monotone = self._driver, self.batch, self.nodes.monotone
-        batch.max_depth, monotone[:] = params.max_depth, 0
-        monotone[: len(params.monotone_constraints)] = params.monotone_constraints
+        driver, batch = self._driver, self.batch
+        batch.max_depth = params.max_depth
+        self.nodes.constrain(params.monotone_constraints)
         self.grown.eta = float(np.float32(params.eta) / np.float32(params.num_parallel_tree))
         self._queue.update(max_leaves=params.max_leaves or NO_LEAF_LIMIT, is_forced=is_forced)
         is_by_gain = params.grow_policy == "lossguide" and not is_forced

@@ -84,6 +84,9 @@ class Nodes(Struct):
     splits, split_sums : each node's best split, kept or refused
     codes : those that categorical splits send right: `bin` of them from a start on, ascending
     is_open_ended : whether a split of missing from present values puts no limit on the latter
+    bounds : (slots, outputs, 2), a vector node's `lower` and `upper` for each output
+    bounds_vectors : whether the trees have vector leaves and monotone constraints. Else `bounds`
+        is not used.
     thresholds : by histogram slot, see `Cuts.thresholds`
     """
 
@@ -92,6 +95,7 @@ class Nodes(Struct):
     n_codes: int
     is_open_ended: bool
     is_exact: bool
+    bounds_vectors: bool
     rules: Rules
     scales: Doubles = array(np.float64, 3, (2,))
     table: Records = array(NODE)
@@ -104,6 +108,7 @@ class Nodes(Struct):
     is_categorical: Bools = array(bool)
     thresholds: Floats = array(np.float32)
     monotone: Longs = array(np.int64)
+    bounds: Floats = array(np.float32, 3, (2,))
 
     def __init__(self, cuts: Cuts, n_outputs: int) -> None:
         super().__init__(
@@ -116,6 +121,7 @@ class Nodes(Struct):
             bin_offsets=cuts.offsets,
             is_categorical=cuts.is_categorical,
             monotone=np.zeros(cuts.n_features, np.int64),
+            bounds=np.empty((0, n_outputs, 2), np.float32),
         )
         self.cuts = cuts
 
@@ -123,8 +129,20 @@ class Nodes(Struct):
     def roots(self) -> Longs:
         return np.arange(self.n_trees)
 
+    def constrain(self, directions: tuple[int, ...]) -> None:
+        """Set the monotone constraints of the first features."""
+        self.monotone[:] = 0
+        self.monotone[: len(directions)] = directions
+        self.bounds_vectors = any(directions) and self.sums.shape[1] > 1
+
+    def bounds_of(self, slots: Longs, output: int) -> tuple[Floats, Floats]:
+        """Return the least and the greatest weight that one output of each node may have."""
+        if self.bounds_vectors:
+            return self.bounds[slots, output, 0], self.bounds[slots, output, 1]
+        return self.table["lower"][slots], self.table["upper"][slots]
+
     def reserve(self, n_slots: int) -> None:
-        for name in ("table", "sums", "splits", "split_sums", "code_starts"):
+        for name in ("table", "sums", "splits", "split_sums", "code_starts", "bounds"):
             setattr(self, name, extended(getattr(self, name), n_slots))
 
     def reserve_codes(self, count: int) -> None:

@@ -119,3 +119,30 @@ def score_at(weight: np.float32, grad: float, hess: float, rules: Rules) -> np.f
 def output_score(grad: float, hess: float, min_hess: float, rules: Rules) -> float:
     """One output's term in the score of a vector leaf."""
     return -np.float64(np.float32(free_weight(grad, hess, min_hess, rules))) * shrunk(grad, rules)
+
+
+@inline
+def bounded_score(weight: np.float32, grad: float, hess: float, rules: Rules) -> float:
+    """The same term under monotone constraints, as in XGBoost 3.4, at any weight."""
+    wide = np.float64(weight)
+    pull = 2 * (grad * wide + rules.reg_alpha * abs(wide))
+    return -(pull + (hess + rules.reg_lambda) * (wide * wide))
+
+
+@inline
+def ordered_weights(
+    sides: tuple[float, float, float, float], limits: Limits, rules: Rules
+) -> tuple[np.float32, np.float32]:
+    """One output's weights in the children of a vector node, given their gradients and hessians.
+
+    Refusing a split for one output that runs against `limits.direction` would stop the others
+    too. So both children get that output's best common weight instead.
+    """
+    left = bounded_weight(sides[0], sides[1], limits, rules)
+    right = bounded_weight(sides[2], sides[3], limits, rules)
+    # Both children pay the penalties, which is the same as one with half of their sums.
+    grad, hess = (sides[0] + sides[2]) / 2, (sides[1] + sides[3]) / 2
+    common = np.float32(free_weight(grad, hess, 0.0, rules))
+    common = min(max(common, min(left, right)), max(left, right))
+    is_ordered = (right - left) * limits.direction >= 0
+    return left if is_ordered else common, right if is_ordered else common

@@ -12,6 +12,10 @@ from glassboost.model.tree import Tree
 
 _LEAST_ROOM = 4096
 _FULL, _NOT_FINITE = -1, -2
+LEAF_OVERFLOW = (
+    "A new leaf's value is too large for float32. The margins have exploded: "
+    "lower `eta`, set `max_delta_step`, or rescale the labels and weights."
+)
 
 
 class TreeStore(Struct):
@@ -44,10 +48,7 @@ class TreeStore(Struct):
         """Return the group's trees."""
         while (start := _store(self)) < 0:
             if start == _NOT_FINITE:  # No model file could hold it.
-                raise GlassboostError(
-                    "A new leaf's value is too large for float32. The margins have exploded: "
-                    "lower `eta`, set `max_delta_step`, or rescale the labels and weights."
-                )
+                raise GlassboostError(LEAF_OVERFLOW)
             self._start_new_arrays()
         trees, first_listed, codes = [], 0, self.codes
         for stop, stop_listed in self.stops[:n_trees].tolist():

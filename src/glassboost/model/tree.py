@@ -19,7 +19,7 @@ class Tree:
     left, right : child ids, -1 at a leaf
     feature, threshold, default_left, gain : the split, zero at a leaf
     value : (nodes, tree outputs), what a leaf adds to the margin; zero at a split
-    base_weight : (nodes, tree outputs), XGBoost's `base_weights`
+    base_weight : (nodes, columns of the gradient that was searched), XGBoost's `base_weights`
     cover : the sum of hessians, over all of the tree's outputs
     categories : for each categorical split, the ascending codes that go right
     weight : what dart multiplies `value` by

@@ -37,6 +37,7 @@ class _Nodes:
     """The nodes of consecutive trees. Tree i has those from `offsets[i]` on.
 
     width : the number of values in a leaf
+    base_width : that of a node's base weights, which is less after a reduced gradient
     """
 
     def __init__(self, fields: TableFields, width: int) -> None:
@@ -45,7 +46,7 @@ class _Nodes:
         if not self.counts.all():
             sizes = fields.row(int(self.counts.argmin())).child("tree_param")
             raise sizes.error("num_nodes", "is 0, but a tree has a root")
-        self.offsets = offsets_of(self.counts)
+        self.offsets, self.base_width = offsets_of(self.counts), width
 
     def integers(self, key: str) -> Longs:
         return self.fields.integers(key, self.counts).values
@@ -76,7 +77,17 @@ def _runs_of_one_width(fields: TableFields, n_outputs: int) -> list[_Nodes]:
     if widths[0] not in (1, n_outputs):
         fault = f"is {widths[0]}, but the model has {n_outputs} outputs"
         raise fields.row(0).child("tree_param").error("size_leaf_vector", fault)
-    return [_Nodes(fields, widths[0])]
+    nodes = _Nodes(fields, widths[0])
+    if nodes.width > 1 and "leaf_weights" in fields:
+        # A length that fits no width is refused when the weights are read.
+        lengths = fields.floats("base_weights").lengths
+        base_widths = np.clip(lengths // nodes.counts, 1, nodes.width)
+        base_widths = np.where(lengths % nodes.counts, nodes.width, base_widths).tolist()
+        if len(set(base_widths)) > 1:
+            runs = fields.split_by(base_widths)
+            return [nodes for run in runs for nodes in _runs_of_one_width(run, n_outputs)]
+        nodes.base_width = base_widths[0]
+    return [nodes]
 
 
 def _read_run(nodes: _Nodes, n_columns: int, weights: Floats) -> list[Tree]:
@@ -97,8 +108,8 @@ def _read_run(nodes: _Nodes, n_columns: int, weights: Floats) -> list[Tree]:
     is_numeric[categorical] = False
     nodes.refuse_any("split_conditions", is_numeric & np.isnan(conditions), "has no threshold")
 
-    base_weight = nodes.floats("base_weights", nodes.width, required=nodes.width > 1)
-    base_weight = base_weight.reshape(-1, nodes.width)
+    base_weight = nodes.floats("base_weights", nodes.base_width, required=nodes.width > 1)
+    base_weight = base_weight.reshape(-1, nodes.base_width)
     value = _leaf_values(nodes, is_leaf, right, conditions, base_weight, weights)
     by_node = {  # In the order of the fields of `Tree`.
         "left": np.where(is_split, left, -1).astype(np.int32),

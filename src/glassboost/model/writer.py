@@ -65,9 +65,9 @@ def _booster(model: Model) -> dict[str, Any]:
 
 
 def _tables(trees: list[Tree], n_columns: int) -> list[Table]:
-    """Return one table for each run of trees whose leaves are equally wide."""
+    """Return one table for each run of trees whose leaves and base weights are equally wide."""
     tables, first_id = [], 0
-    for _, run in groupby(trees, key=lambda tree: tree.n_outputs):
+    for _, run in groupby(trees, key=lambda tree: (tree.n_outputs, tree.base_weight.shape[1])):
         tables.append(_table(list(run), first_id, n_columns))
         first_id += tables[-1].n_rows
     return tables
@@ -97,8 +97,9 @@ def _table(trees: list[Tree], first_id: int, n_columns: int) -> Table:
     default_left = (joined("default_left", bool) & is_split).view(np.uint8)
     parents = _parents(left, offsets, of_root=-1 if is_vector else _NO_NODE)
     features[pruned], default_left[pruned], parents[pruned] = _NO_NODE, 1, 0
+    base_weights = joined("base_weight", np.float32)
     columns: dict[str, Any] = {
-        "base_weights": Lists(joined("base_weight", np.float32).ravel(), offsets * width),
+        "base_weights": Lists(base_weights.ravel(), offsets * base_weights.shape[1]),
         "id": list(range(first_id, first_id + len(trees))),
         "tree_param": _sizes(trees, n_nodes, n_columns),
     }

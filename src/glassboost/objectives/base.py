@@ -23,6 +23,8 @@ class Objective(ABC):
     name: ClassVar[str]
     default_metric: str
     refits_leaves: ClassVar[bool] = False
+    # Whether training calls `debiased_gradient` in place of `gradient`.
+    learns_biases = False
     # Whether gains shrink with the scale of the labels, as they do if gradients are residuals.
     gains_follow_labels: ClassVar[bool] = False
     # The power of the labels' scale by which gradients and hessians both grow.
@@ -67,6 +69,12 @@ class Objective(ABC):
     @abstractmethod
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
         """Write the weighted gradient and hessian at `margin` (rows, K) to `out` (K, rows, 2)."""
+
+    def debiased_gradient(
+        self, margin: Floats, task: Task, iteration: int, block: dict[str, Any], out: Floats
+    ) -> dict[str, Any]:
+        """Do what `gradient` does under the biases in a model's `block`. Return its next block."""
+        raise TypeError(f"{self.name} learns no position biases.")
 
     @abstractmethod
     def loss(self, margin: Floats, task: Task) -> Doubles:

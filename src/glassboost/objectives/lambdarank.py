@@ -14,6 +14,7 @@ from glassboost.foundation.intrinsics import bits_of_float, signed, unsigned
 from glassboost.foundation.kernel import inline, subroutine
 from glassboost.foundation.portable_math import LN2, scalar_log, scalar_sigmoid32, scalar_softplus
 from glassboost.foundation.team import task_range, team_kernel
+from glassboost.objectives.position_bias import Biases, debias
 
 # What a pair is worth: 1, or the change in NDCG or in average precision if its rows swap.
 PAIRWISE, NDCG, AVERAGE_PRECISION = range(3)
@@ -90,6 +91,7 @@ def write_pairs(
     margin: Floats,
     order: Longs,
     scratch: tuple[Floats, Doubles, Longs],
+    biases: Biases,
     out: Floats,
 ) -> None:
     """Write each row's weighted gradient and hessian to `out` (rows, 2).
@@ -105,9 +107,11 @@ def write_pairs(
         _arrange(query, rows, margin, ranking, rules.measure)
         scales = rules.scale_by_gap and query.margin[0] != query.margin[len(rows) - 1]
         if rules.sampled:
-            pull = _add_sampled_pairs(query, rows, scratch[2], ranking, index, rules, scales, False)
+            pull = _add_sampled_pairs(
+                query, rows, scratch[2], ranking, index, rules, biases, scales, False
+            )
         else:
-            pull = _add_top_pairs(query, len(rows), ranking, index, rules, scales)
+            pull = _add_top_pairs(query, rows, ranking, index, rules, biases, scales)
         shrink = np.float32(1)
         if rules.normalize and pull > 0:
             shrink = np.float32(
@@ -129,6 +133,7 @@ def write_losses(
     margin: Floats,
     order: Longs,
     scratch: tuple[Floats, Doubles, Longs],
+    biases: Biases,
     out: Doubles,
 ) -> None:
     """Like `write_pairs`, for each row's weighted loss (rows,)."""
@@ -138,7 +143,7 @@ def write_losses(
         rows = order[ranking.start[index] : ranking.start[index + 1]]
         _arrange(query, rows, margin, ranking, rules.measure)
         if rules.sampled:
-            _add_sampled_pairs(query, rows, scratch[2], ranking, index, rules, False, True)
+            _add_sampled_pairs(query, rows, scratch[2], ranking, index, rules, biases, False, True)
         else:
             _add_top_losses(query, len(rows), ranking, index, rules)
         for rank in range(unsigned(len(rows))):
@@ -224,9 +229,14 @@ def _list_pairs(
 
 
 @inline
+def _scaled_by_gap(lead: Any, worth: Any, scales: bool) -> Any:
+    return worth / (np.float64(abs(lead)) + 0.01 if scales else 1.0)
+
+
+@inline
 def _derivatives(lead: Any, worth: Any, scales: bool) -> Any:
     """Return a pair's gradient, which has the sign of `worth`, and its hessian."""
-    worth = worth / (np.float64(abs(lead)) + 0.01 if scales else 1.0)
+    worth = _scaled_by_gap(lead, worth, scales)
     p = np.float64(scalar_sigmoid32(lead))
     return np.float32((1 - p) * worth), np.float32(max(p * (1 - p), 1e-16) * abs(worth) * 2)
 
@@ -237,13 +247,38 @@ def _half_loss(lead: Any, worth: Any) -> Any:
 
 
 @subroutine
+def _debias_batch(
+    query: _Query, rows: Longs, first: int, stop: int, first_row: int, biases: Biases, scales: bool
+) -> None:
+    """Divide the worth of the pairs that `_list_pairs` listed for the ranks `first:stop`."""
+    pair = 0
+    for upper in range(first, stop):
+        for lower in range(upper + 1, len(rows)):
+            lead, worth = query.pair_lead[pair], query.pair_worth[pair]
+            if worth != 0:
+                better, worse = (upper, lower) if worth > 0 else (lower, upper)
+                scaled = _scaled_by_gap(lead, worth, scales)
+                divisor = debias(biases, first_row, rows[better], rows[worse], lead, scaled)
+                query.pair_worth[pair] = worth / divisor
+            pair += 1
+
+
+@subroutine
 def _add_top_pairs(
-    query: _Query, size: int, ranking: Ranking, index: int, rules: Rules, scales: bool
+    query: _Query,
+    rows: Longs,
+    ranking: Ranking,
+    index: int,
+    rules: Rules,
+    biases: Biases,
+    scales: bool,
 ) -> float:
     """Return the sum of the pairs' absolute gradients."""
-    first, pull = 0, 0.0
+    size, first, pull = len(rows), 0, 0.0
     while first < min(size, rules.n_pairs):
         stop, n_pairs = _list_pairs(query, size, first, ranking, index, rules)
+        if len(biases.costs):
+            _debias_batch(query, rows, first, stop, ranking.start[index], biases, scales)
         for pair in range(unsigned(n_pairs)):
             lead, worth = query.pair_lead[pair], query.pair_worth[pair]
             query.pair_grad[pair], query.pair_hess[pair] = _derivatives(lead, worth, scales)
@@ -286,6 +321,7 @@ def _add_sampled_pairs(
     ranking: Ranking,
     index: int,
     rules: Rules,
+    biases: Biases,
     scales: bool,
     wants_loss: bool,
 ) -> float:
@@ -316,6 +352,9 @@ def _add_sampled_pairs(
                 query.loss[better] += half
                 query.loss[worse] += half
             else:
+                if len(biases.costs):
+                    scaled, first_row = _scaled_by_gap(lead, worth, scales), ranking.start[index]
+                    worth /= debias(biases, first_row, rows[better], rows[worse], lead, scaled)
                 grad, hess = _derivatives(lead, worth, scales)
                 query.grad[better] -= grad
                 query.grad[worse] += grad

@@ -21,6 +21,8 @@ from glassboost.foundation.params import Params
 from glassboost.foundation.threads import thread_count
 from glassboost.grow.builder import ForcedTrees
 from glassboost.model.ensemble import Model
+from glassboost.objectives import make_objective
+from glassboost.objectives.position_bias import stored_biases
 from glassboost.replaying.data_check import private_cuts
 from glassboost.replaying.record import ReplayRecord
 from glassboost.replaying.sources.protocol import adapter_of
@@ -76,6 +78,12 @@ class Regrower:
         else:
             model, first, cuts = trace.model, min(iteration, trace.model.n_rounds), trace.cuts
             first = 0 if trace.is_linear else first  # `skip_to` sets a linear model's weights.
+        # Position biases follow from all earlier rounds of the run, so none can be skipped.
+        self._copies_rounds = model is not None and not _learns_biases(trace)
+        if model is not None and not self._copies_rounds:
+            first, biases = trace.iterations.start, trace.manifest.get("position_biases")
+            biases = stored_biases(biases if isinstance(biases, dict) else {})
+            model = replace(model, objective=model.objective | biases)
         with _no_warnings():
             params = trace.resolved_params(iteration)
             self._trainer = trainer_at(
@@ -89,7 +97,7 @@ class Regrower:
 
     def skip_to(self, iteration: int) -> None:
         """Take the rounds before `iteration` from the trace's model, and grow any that it lacks."""
-        if not self._trace.is_redacted:
+        if self._copies_rounds:
             n_stored = self._trace.model.n_rounds
             copy_rounds(self._trace, self._trainer.model, min(iteration, n_stored))
         while self.next_round < iteration:
@@ -98,7 +106,7 @@ class Regrower:
     def grow(
         self,
         listeners: Sequence[Listener] = (),
-        gradients: tuple[Floats, Floats] | None = None,
+        gradients: tuple[Floats, ...] | None = None,
         **changes: Any,
     ) -> None:
         """Grow the next round the way the run did, and send its events to `listeners`.
@@ -135,6 +143,12 @@ class Regrower:
             [self._trace.model.trees[index] for index in indices],
             steps_light_roots=record is not None and adapter_of(record.library).steps_light_roots,
         )
+
+
+def _learns_biases(trace: Trace) -> bool:
+    ends = trace.iterations.start, max(trace.iterations.start, trace.iterations.stop - 1)
+    objectives = (make_objective(trace.resolved_params(iteration)) for iteration in ends)
+    return not trace.has_custom_objective and any(each.learns_biases for each in objectives)
 
 
 def tree_indices(trace: Trace, iteration: int) -> range:

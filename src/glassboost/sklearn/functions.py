@@ -10,6 +10,7 @@ import numpy as np
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError
+from glassboost.objective import Objective
 from glassboost.training.evaluation import CustomMetric
 from glassboost.training.trainer import CustomObjective
 
@@ -17,6 +18,8 @@ Function = Callable[..., Any]
 
 
 def as_objective(function: Function) -> CustomObjective:
+    if isinstance(function, Objective):  # It takes the matrix, as it does in `train`.
+        return function
     takes_weights = "sample_weight" in inspect.signature(function).parameters
 
     def objective(margin: Floats, data: DMatrix) -> Any:

@@ -45,7 +45,15 @@ def first_manifest(run: Run, level: str) -> dict[str, Any]:
         "n_workers": run.collective.size,
         "intercept": None,
         "keywords": {},
-    }
+    } | _starting_biases(run)
+
+
+def _starting_biases(run: Run) -> dict[str, Any]:
+    """A trace's model has only the last position biases, and recomputing needs the first."""
+    block = run.model.objective if run.first_iteration else {}
+    return (
+        {"position_biases": {key: block[key] for key in ("ti+", "tj-")}} if block.get("ti+") else {}
+    )
 
 
 def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:

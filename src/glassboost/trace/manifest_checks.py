@@ -44,6 +44,7 @@ _ROW_DIMENSIONS = {
     **dict.fromkeys(("prediction", "gradient", "hessian"), (1,)),
     "quantile_sketch": (1,),
     "histogram": (2,),
+    "split_gradient": (2,),
     "output": (0, 1),
 }
 # These were added within format version 1. A trace that lacks one reads as having this value.

@@ -119,6 +119,10 @@ class Trace:
         return bool(self.manifest["custom_objective"])
 
     @property
+    def has_reduced_gradient(self) -> bool:
+        return bool(self.manifest.get("reduced_gradient"))
+
+    @property
     def rules_version(self) -> int:
         """The version of the rules that grew the trees: see `RULES_VERSION` in `grow/`."""
         return int(self.manifest["rules_version"])

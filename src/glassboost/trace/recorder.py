@@ -15,11 +15,11 @@ from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.trace import folder, manifest, stored_arrays, tables, tabulator
 from glassboost.trace.destination import Destination, LockedFolder
 from glassboost.trace.manifest_checks import LEVELS, ORIGINS, PROVENANCES
-from glassboost.trace.privacy.redactor import Redactor
+from glassboost.trace.privacy.redactor import NOT_FOR_REDUCED_GRADIENT, Redactor
 from glassboost.trace.worker_rows import gather_rows
 from glassboost.trace.writer import Batch, ModelProgress, Writer
 
-_ALWAYS_WANTED = (tabulator.KEYWORDS | {"intercept"}) - {"loss", "worst_rows"}
+_ALWAYS_WANTED = (tabulator.KEYWORDS | {"intercept", "split_gradient"}) - {"loss", "worst_rows"}
 
 
 class Recorder(Listener):
@@ -124,6 +124,10 @@ class Recorder(Listener):
 
     def receive(self, keyword: str, payload: Any, place: Place) -> None:
         recording, (iteration, tree, _, _, dataset, _) = self._current, place
+        if keyword == "split_gradient":
+            if self.level == "private":
+                raise GlassboostError(NOT_FOR_REDUCED_GRADIENT)
+            recording.put(Batch(manifest={"reduced_gradient": True}))
         if iteration is None:
             recording.tabulate_data(keyword, payload, dataset)
         else:
@@ -193,6 +197,8 @@ class _Recording:
     def store_whole(self, event: Event) -> None:
         if event.keyword not in self._descriptions:
             self._describe(event.keyword, event.array)
+        if list(event.array.shape[1:]) != (self._descriptions[event.keyword]["row_shape"] or []):
+            return  # The trees have changed their width. A table has one, so these are recomputed.
         event = gather_rows(event, self._run.collective)
         for piece in stored_arrays.pieces_of(event, self._rows_seen[event.keyword]):
             self.put(Batch(pieces=[piece]))

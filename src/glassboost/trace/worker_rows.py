@@ -11,7 +11,7 @@ from glassboost.foundation.collective import Collective
 
 _PER_ROW_KEYWORDS = frozenset(
     {"input", "label", "weight", "offset", "label_bounds", "row_key", "prediction", "loss"}
-    | {"gradient", "hessian", "gradient_pair", "sample", "position", "output"}
+    | {"gradient", "hessian", "gradient_pair", "split_gradient", "sample", "position", "output"}
 )
 
 

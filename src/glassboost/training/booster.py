@@ -1,6 +1,7 @@
 """XGBoost's `Booster`: a model with the parameters that it is trained and evaluated with."""
 
 import copy
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -38,7 +39,8 @@ from glassboost.training.thresholds import threshold_histogram
 from glassboost.training.trainer import CustomObjective
 
 PathLike = str | os.PathLike[str]
-_SHAPE_OF_A_DUMP = ("objective", "num_class", "num_target", "quantile_alpha", "num_parallel_tree")
+_LEVELS = ("quantile_alpha", "expectile_alpha")
+_SHAPE_OF_A_DUMP = ("objective", "num_class", "num_target", "num_parallel_tree", *_LEVELS)
 
 
 class Booster:
@@ -101,6 +103,7 @@ class Booster:
         settings = read_config(config)
         self._learner.configure(settings)
         self._learner.settings["eval_metric"] = settings["eval_metric"]
+        self._learner.load_biases(json.loads(config)["learner"]["objective"])
 
     # Training and evaluation
 

@@ -22,6 +22,7 @@ from glassboost.grow.backend import Processor
 from glassboost.grow.builder import TreeBuilder
 from glassboost.grow.exact.builder import ExactBuilder
 from glassboost.grow.hist import HistBuilder
+from glassboost.grow.reduced_gradient import VectorBuilder
 from glassboost.training.state import ModelState
 from glassboost.training.stopwatch import Stopwatch
 
@@ -56,7 +57,7 @@ class Builders:
             recutter, row_weight = self._recutter(n_tree_outputs), self.dtrain.meta.row_weight()
             n_threads = self.state.n_threads
             return ApproxBuilder(recutter, row_weight, self._note_bins, n_threads, *arguments)
-        return HistBuilder(*arguments)
+        return (VectorBuilder if n_tree_outputs > 1 else HistBuilder)(*arguments)
 
     def _check_exact(self, n_tree_outputs: int) -> None:
         schema, device = self.state.model.schema, self.state.params.device

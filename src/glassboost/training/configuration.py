@@ -42,6 +42,7 @@ _EXACT = ("default_direction", "opt_dense_col")
 _METRIC_SECTIONS = {
     "mphe": "pseudo_huber_param",
     "quantile": "quantile_loss_param",
+    "expectile": "expectile_loss_param",
     "aft-nloglik": "aft_loss_param",
 }
 # The parameters that only some objectives read, each with the metric that reads it too.
@@ -50,6 +51,7 @@ _SPECIALISED = {
     "huber_slope": "mphe",
     "tweedie_variance_power": "tweedie-nloglik",
     "quantile_alpha": "quantile",
+    "expectile_alpha": "expectile",
     "aft_loss_distribution": "aft-nloglik",
     "aft_loss_distribution_scale": "aft-nloglik",
     "ndcg_exp_gain": "ndcg",

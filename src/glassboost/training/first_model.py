@@ -45,19 +45,3 @@ def first_model(
 def tree_outputs(params: Params, model: Model) -> int:
     """Return how many outputs each new tree has."""
     return model.n_outputs if params.multi_strategy == "multi_output_tree" else 1
-
-
-def check_vector_leaves(params: Params, model: Model) -> None:
-    """Refuse what vector leaves cannot be trained with. A replay may follow such trees."""
-    if tree_outputs(params, model) == 1:
-        return
-    unsupported = {
-        "categorical features": model.schema.is_categorical.any(),
-        "`monotone_constraints`": any(params.monotone_constraints),
-    }
-    for name, is_used in unsupported.items():
-        if is_used:
-            raise GlassboostError(
-                f"multi_strategy='multi_output_tree' does not support {name}. "
-                "Use multi_strategy='one_output_per_tree'."
-            )

@@ -9,6 +9,7 @@ import numpy as np
 
 from glassboost.config import get_config
 from glassboost.data.dmatrix import DMatrix
+from glassboost.data.meta import Meta
 from glassboost.data.schema import Schema, check_features
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError, warn
@@ -18,6 +19,7 @@ from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.model.weights import Weights, shared_intercept
 from glassboost.objectives import make_objective, params_of_block
+from glassboost.objectives.position_bias import stored_biases, with_biases_of
 from glassboost.training import data_facts
 from glassboost.training.arguments import Evals
 from glassboost.training.configuration import (
@@ -34,7 +36,6 @@ from glassboost.training.evaluation import (
     custom_scores,
     metric_names,
 )
-from glassboost.training.first_model import check_vector_leaves
 from glassboost.training.linear_params import settings_for_model, warn_of_other_booster
 from glassboost.training.prediction import Predictor, check_linear_rounds, chosen_rounds
 from glassboost.training.state import ModelState
@@ -130,6 +131,12 @@ class Learner:
         self.settings |= changes | {"eval_metric": tuple(dict.fromkeys(metrics))}
         self._is_resolved = False
 
+    def load_biases(self, block: dict[str, Any]) -> None:
+        """Take the position biases of a configuration's `objective` block, if it has any."""
+        if block.get("ti+") and not self.blank:
+            self.state()
+            self.model.objective = with_biases_of(stored_biases(block), self.model.objective)
+
     def state(self) -> ModelState:
         """Resolve the parameters, and hand any change of objective on to the model."""
         if self._state and self._is_resolved:
@@ -143,7 +150,7 @@ class Learner:
             self._shape_placeholder(params)
         stored = self.model.objective
         if block != stored and params_of_block(block) != params_of_block(stored):
-            self.model.objective = block
+            self.model.objective = with_biases_of(stored, block)
             if self._trainer is None:
                 self._state = None  # Cached margins start from the old objective's intercept.
         self.model.formulas, self.model.is_dart = params.formulas, params.booster == "dart"
@@ -164,8 +171,7 @@ class Learner:
             self.release()
         trainer = self._trainer
         if trainer and trainer.dtrain is dtrain and trainer.custom_objective == custom_objective:
-            check_vector_leaves(params := self.state().params, self.model)
-            trainer.reconfigure(params)
+            trainer.reconfigure(self.state().params)
             return trainer
         self._trainer = None
         self.model.require_complete("be trained further")
@@ -194,7 +200,6 @@ class Learner:
             to_update=to_update,
         )
         _check_shape(trainer.model, self.settings)
-        check_vector_leaves(params, trainer.model)
         trainer.model.attributes |= model.attributes
         self.model, self.blank, self.to_update = trainer.model, False, to_update
         if not self.model.schema.names and dtrain.schema.n_columns == self.model.schema.n_columns:
@@ -298,7 +303,8 @@ class Learner:
     def _shape_placeholder(self, params: Params) -> None:
         base_score = np.array(params.base_score or (0.5,), np.float32)
         n_outputs = max(params.num_class, self.settings.get("num_target", 1), len(base_score))
-        self.model.base_score = np.resize(base_score, max(n_outputs, len(params.quantile_alpha)))
+        n_outputs = max(n_outputs, make_objective(params).n_outputs(Meta(0)))
+        self.model.base_score = np.resize(base_score, n_outputs)
         self.model.num_class = params.num_class
         self.model.num_parallel_tree = params.num_parallel_tree
         self.model.boost_from_average = params.base_score is None
@@ -328,9 +334,9 @@ def _check_shape(model: Model, settings: Settings) -> None:
         "num_target": 1 if model.num_class else model.n_outputs,
         "num_feature": model.schema.n_columns,
     }
-    levels = settings.get("quantile_alpha", ())
-    if model.unknown and len(levels) > model.n_outputs:
-        raise GlassboostError("Give `quantile_alpha` when a dump is loaded: it sets the outputs.")
+    for name in ("quantile_alpha", "expectile_alpha"):
+        if model.unknown and len(settings.get(name, ())) > model.n_outputs:
+            raise GlassboostError(f"Give `{name}` when a dump is loaded: it sets the outputs.")
     for name, value in actual.items():
         if max(settings.get(name) or value, 1) != max(value, 1):
             raise GlassboostError(

@@ -78,6 +78,11 @@ class RunEvents:
             emit("hessian", lambda: pairs[:, :, 1].T, now, borrowed=True)
             emit("gradient_pair", lambda: pairs.view(GRADIENT_PAIR)[:, :, 0].T, now, borrowed=True)
 
+    def gradient_reduced(self, pairs: Floats) -> None:
+        """pairs : (columns, rows, 2)"""
+        by_row = partial(pairs.swapaxes, 0, 1)
+        self.dispatcher.emit("split_gradient", by_row, self._state.model.n_rounds)
+
     def round_ends(self, scores: Mapping[str, Mapping[str, float]]) -> None:
         iteration = self._state.model.n_rounds - 1
         if self.dispatcher.wants("output", iteration):

@@ -23,6 +23,12 @@ from glassboost.grow.gain_scale import GainScale
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Task, make_objective
 from glassboost.training.builders import Builders
+from glassboost.training.custom_objectives import (
+    GivenGradients,
+    call_objective,
+    check_reduced_gradient,
+    split_width,
+)
 from glassboost.training.first_model import first_model
 from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row
 from glassboost.training.prediction import squeezed
@@ -32,8 +38,8 @@ from glassboost.training.stopwatch import Stopwatch
 from glassboost.training.strategies import make_boosting, strategy_of
 from glassboost.training.stumps import warn_of_stumps
 
-# (margin, DMatrix) -> (gradient, hessian)
-CustomObjective = Callable[[Floats, DMatrix], tuple[Any, Any]]
+# (margin, DMatrix) -> (gradient, hessian), or an `objective.Objective`
+CustomObjective = Callable[..., tuple[Any, Any]]
 
 _NO_LISTENERS = Dispatcher()
 
@@ -110,7 +116,7 @@ class Trainer:
         self.boost(None if objective is None else self.custom_gradients(objective))
 
     def boost(
-        self, gradients: tuple[Any, Any] | None = None, forced: ForcedTrees | None = None
+        self, gradients: GivenGradients | None = None, forced: ForcedTrees | None = None
     ) -> BuiltRound:
         """Add one round, fitted to the objective's gradients and hessians or to the given ones.
 
@@ -142,25 +148,21 @@ class Trainer:
             explain_roots=forced is None and iteration == 0,
             forced=forced,
             feature_weights=self.dtrain.meta.feature_weights,
+            split_pairs=self._split_pairs(gradients[2:]) if gradients else None,
         )
         built = self._boosting.add_round(inputs)
+        if gradients is None and state.objective.learns_biases:
+            state.model.objective = self._next_block
         state.margins.put(self.dtrain, margin)
         if built.trees and len(built.unsplit_roots) == len(built.trees):
             warn_of_stumps(built.unsplit_roots, inputs, self._task, gradients is not None)
         return built
 
-    def custom_gradients(self, objective: CustomObjective) -> tuple[Any, Any]:
+    def custom_gradients(self, objective: CustomObjective) -> GivenGradients:
         """Return what a user's function gives for the next round."""
         margin = self._boosting.margin_to_fit(self.state.margin(self.dtrain))
-        gradients = objective(squeezed(np.array(margin)), self.dtrain)
-        try:
-            grad, hess = gradients
-        except (TypeError, ValueError):
-            raise GlassboostError(
-                "A custom objective must return the pair (gradient, hessian), not a "
-                f"{type(gradients).__name__}."
-            ) from None
-        return grad, hess
+        given = squeezed(np.array(margin)), self.dtrain
+        return call_objective(objective, self.model.n_rounds, *given, self._collective)
 
     # Watching
 
@@ -222,6 +224,16 @@ class Trainer:
     def _pair_shape(self) -> tuple[int, int, int]:
         return self.model.n_outputs, self.dtrain.meta.n_rows, 2
 
+    def _split_pairs(self, reduced: GivenGradients) -> Held | None:
+        if not reduced:
+            return None
+        n_outputs, n_rows, _ = self._pair_shape
+        check_reduced_gradient(width := split_width(reduced, n_rows), n_outputs, self.params)
+        pairs = _as_pairs(reduced, self.model.n_rounds, (width, n_rows, 2), "`split_grad`")
+        if self._events:
+            self._events.gradient_reduced(pairs)
+        return self.state.processor().hold(pairs)
+
     def _built_in_gradients(
         self, processor: Processor, margin: Held, iteration: int, forced: ForcedTrees | None
     ) -> tuple[Held, Refit | None]:
@@ -233,12 +245,22 @@ class Trainer:
         if self._pair_buffer is None or self._pair_buffer[0] is not processor:
             self._pair_buffer = processor, processor.empty(self._pair_shape, np.float32)
         pairs = self._pair_buffer[1]
-        processor.gradient(objective, margin, self._task, iteration, pairs)
+        if objective.learns_biases:
+            pairs = processor.hold(self._debiased_pairs(np.asarray(margin), iteration))
+        else:
+            processor.gradient(objective, margin, self._task, iteration, pairs)
         if (factors := self._gain_scale().pair_factors) is not None:
             pairs = processor.hold(np.asarray(pairs) * factors.astype(np.float32)[:, None, None])
         if objective.refits_leaves:
             return pairs, partial(objective.refit_leaves, np.array(margin), self._task)
         return pairs, None
+
+    def _debiased_pairs(self, margin: Floats, iteration: int) -> Floats:
+        """The model gets the new biases only with the round, which may yet fail."""
+        objective, pairs = self.state.objective, np.empty(self._pair_shape, np.float32)
+        block = self.model.objective if iteration else objective.block()
+        self._next_block = objective.debiased_gradient(margin, self._task, iteration, block, pairs)
+        return pairs
 
     def _gain_scale(self) -> GainScale:
         key = "gain scale", type(self.state.objective)
@@ -266,7 +288,9 @@ def _refuse_empty(dtrain: DMatrix, collective: Collective) -> None:
         )
 
 
-def _as_pairs(gradients: tuple[Any, Any], iteration: int, shape: tuple[int, ...]) -> Floats:
+def _as_pairs(
+    gradients: GivenGradients, iteration: int, shape: tuple[int, ...], source: str = "the objective"
+) -> Floats:
     """Return a custom objective's result in `shape`, which is (outputs, rows, 2)."""
     out, (n_outputs, n_rows, _) = np.empty(shape, np.float32), shape
     for half, name in enumerate(("gradient", "hessian")):
@@ -274,7 +298,7 @@ def _as_pairs(gradients: tuple[Any, Any], iteration: int, shape: tuple[int, ...]
             values: Array = np.asarray(on_host(gradients[half]), np.float64)
         except (TypeError, ValueError, IndexError):
             raise GlassboostError(
-                f"In round {iteration}, the objective did not return a numeric {name}. "
+                f"In round {iteration}, {source} did not return a numeric {name}. "
                 "It must return two arrays: gradients and hessians."
             ) from None
         if values.shape not in (
@@ -283,7 +307,7 @@ def _as_pairs(gradients: tuple[Any, Any], iteration: int, shape: tuple[int, ...]
             (n_rows * n_outputs, 1),
         ):
             raise GlassboostError(
-                f"In round {iteration}, the objective's {name} has shape {values.shape}, "
+                f"In round {iteration}, {source}'s {name} has shape {values.shape}, "
                 f"but the model needs {(n_rows, n_outputs)}: one value for each row and output."
             )
         with np.errstate(over="ignore"):  # The tree builder names the row of an infinity.

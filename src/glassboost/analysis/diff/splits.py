@@ -155,6 +155,8 @@ def _different_scores(maker: _Choice, other: _Choice, changes: Changes) -> tuple
     if "min_child_weight" in blamed:
         parts.append("A category below min_child_weight is sorted as if its weight were 0.")
     blamed = blamed or changes.among([*limits.VIOLATIONS, *_CATEGORY_RULES])
+    if not blamed and any(each.run.trace.has_reduced_gradient for each in (maker, other)):
+        parts.append("A reduced gradient chose these splits, so compare what `split_grad` returns.")
     return blamed, paragraph(*parts, changes.explain(blamed))
 
 

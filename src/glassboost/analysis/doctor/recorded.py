@@ -96,6 +96,8 @@ def rounds(run: RunView) -> Columns:
 def first_rounds(run: RunView, column: str) -> Doubles:
     """Return "dispersion" or "attainable_gain", which are recorded only for the first rounds."""
     _require_known_gradients(run)
+    if run.trace.has_reduced_gradient:
+        raise NoEvidenceError("the gains come from a reduced gradient, whose variance is not known")
     values = rounds(run)[column]
     if not values[0] > 0:
         raise NoEvidenceError("the trace does not have the variance of the gradients")
@@ -105,7 +107,7 @@ def first_rounds(run: RunView, column: str) -> Doubles:
 def dispersion(run: RunView) -> float:
     """Return the mean gain of a first-round split on pure noise, or 0 if that is not known."""
     first = rounds(run)["dispersion"][0]
-    return float(first) if 0 < first < math.inf else 0.0
+    return float(first) if 0 < first < math.inf and not run.trace.has_reduced_gradient else 0.0
 
 
 def nodes(run: RunView) -> NodeArrays:

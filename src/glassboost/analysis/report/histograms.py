@@ -35,6 +35,9 @@ def packed_histograms(
     if trace.is_redacted:
         omissions.append("The report of a private trace has no histograms: a bin may hold one row.")
         return {}
+    if trace.has_reduced_gradient:
+        omissions.append("The report has no histograms of a reduced gradient.")
+        return {}
     stored = set(trace.select("array_index", keyword="histogram")["iteration"].to_pylist())
     if not stored and trace.data is None:
         if rounds:

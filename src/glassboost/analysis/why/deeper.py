@@ -16,12 +16,23 @@ _NO_SAMPLING = dict.fromkeys(
 )
 
 
+def _reduced_gradient(trace: Trace, iteration: int) -> tuple[Any, ...]:
+    """Return its gradient and hessian, or nothing if this round had none."""
+    try:
+        pairs = trace.get("split_gradient", iteration)
+    except GlassboostError:
+        return ()
+    return pairs[:, :, 0], pairs[:, :, 1]
+
+
 def evaluate_leaf(
     trace: Trace, iteration: int, tree: int, nodes: Records, leaf: int
 ) -> tuple[Any, Records]:
     """Return the record that `leaf` would have in a deeper tree, and its candidates (features,)."""
     assert trace.data is not None
-    gradients = trace.get("gradient", iteration), trace.get("hessian", iteration)
+    gradients: tuple[Any, ...] = trace.get("gradient", iteration), trace.get("hessian", iteration)
+    if trace.has_reduced_gradient:
+        gradients += _reduced_gradient(trace, iteration)
     if trace.is_replayed:
         # glassboost might grow another tree, so the leaf's rows are made the root of a new one.
         inside = (trace.get("position", iteration, tree) == leaf)[:, None]

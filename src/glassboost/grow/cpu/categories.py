@@ -3,11 +3,14 @@
 Codes are sorted stably by weight. Most are absent from a deep node: they weigh 0, like those that
 are too light, and a candidate that adds one only repeats the candidate before it. So only the
 node's own codes are sorted and listed, each with its place in the order of all codes.
+
+In a vector tree a code has a weight for each output. As in XGBoost 3.4, it is sorted by their dot
+product with the node's own weights. If those are all 0, it is sorted by the first output.
 """
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Bools, Longs
+from glassboost.foundation.arrays import Array, Bools, Doubles, Longs
 from glassboost.foundation.intrinsics import bits_of_float, signed, unsigned
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.pairs import minus, plus, read_pair, write_pair, zero_pair
@@ -66,16 +69,43 @@ def _list_one_hot(runs: Runs, slot: int, run: int, n_bins: int, line: int) -> No
 
 
 @inline
+def _weigh_vectors(runs: Runs, slot: int, run: int, out: Doubles) -> None:
+    """Write the dot product of each code in a run."""
+    nodes, count = runs.batch.nodes, runs.bins[run]
+    total, scales, rules = nodes.sums[slot], runs.scales[nodes.table[slot].tree], nodes.rules
+    has_direction = False
+    for output in range(len(total)):
+        grad, hess = total[output, 0] / scales[output, 0], total[output, 1] / scales[output, 1]
+        has_direction |= np.float32(free_weight(grad, hess, 0.0, rules)) != 0
+    for i in range(count):
+        out[i] = 0
+    for output in range(len(total) if has_direction else 1):
+        sums, units = runs.sums[output, run:], (1 / scales[output, 0], 1 / scales[output, 1])
+        grad, hess = total[output, 0] * units[0], total[output, 1] * units[1]
+        way = np.float64(np.float32(free_weight(grad, hess, 0.0, rules))) if has_direction else 1.0
+        for i in range(count):
+            grad = (sums[i + 1, 0] - sums[i, 0]) * units[0]
+            hess = (sums[i + 1, 1] - sums[i, 1]) * units[1]
+            out[i] += way * np.float32(free_weight(grad, hess, 0.0, rules))
+
+
+@inline
 def _place_codes(categories: Categories, seat: int, slot: int, run: int, n_bins: int) -> None:
-    """Fill the _PLACED keys. Vectors, which meet categories only in a replay, go by output 0."""
+    """Fill the _PLACED keys."""
     runs, keys = categories.runs, categories.keys[seat]
     nodes, sums = runs.batch.nodes, runs.sums[0, run:]
     scales, rules, count = runs.scales[nodes.table[slot].tree, 0], nodes.rules, runs.bins[run]
+    is_vector, products = len(runs.sums) > 1, runs.scores[seat, 0]
+    if is_vector:
+        _weigh_vectors(runs, slot, run, products)
     n_weighted = n_negative = 0
     for i in range(count):
-        grad = (sums[i + 1, 0] - sums[i, 0]) / scales[0]
-        hess = (sums[i + 1, 1] - sums[i, 1]) / scales[1]
-        weight = np.float32(free_weight(grad, hess, rules.min_child_weight, rules))
+        if is_vector:
+            weight = np.float32(products[i])
+        else:
+            grad = (sums[i + 1, 0] - sums[i, 0]) / scales[0]
+            hess = (sums[i + 1, 1] - sums[i, 1]) / scales[1]
+            weight = np.float32(free_weight(grad, hess, rules.min_child_weight, rules))
         size = signed(bits_of_float(np.float32(abs(weight))))
         keys[_WEIGHTED, unsigned(n_weighted)] = ((-size if weight < 0 else size) << 32) | (i + 1)
         place = signed(runs.bins[unsigned(run + i + 1)]) - n_weighted

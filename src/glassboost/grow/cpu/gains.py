@@ -12,13 +12,15 @@ and return the highest rank, or NO_RANK if every candidate is refused.
 
 import numpy as np
 
-from glassboost.foundation.arrays import Doubles, Longs
+from glassboost.foundation.arrays import Doubles, Floats, Longs
 from glassboost.foundation.intrinsics import bits_of_float, float_of_bits, signed, unsigned
 from glassboost.foundation.kernel import inline
 from glassboost.grow.rules import (
     Limits,
     Rules,
+    bounded_score,
     bounded_weight,
+    ordered_weights,
     output_score,
     plain_score,
     score_at,
@@ -175,4 +177,40 @@ def best_vector(
     for i in range(count):
         gain = np.float32(left_scores[i] + right_scores[i] - before)
         best = max(best, _rank(gain, i, n_parting[i] > 0))
+    return best
+
+
+@inline
+def best_bounded_vector(
+    left: Longs,
+    start: int,
+    count: int,
+    total: Longs,
+    scales: Doubles,
+    limits: Limits,
+    rules: Rules,
+    scores: Doubles,
+    bounds: Floats,
+) -> int:
+    """`best_vector` under monotone constraints.
+
+    bounds : (outputs, 2), which take the place of `limits.lower` and `limits.upper`
+    """
+    before, best, after, n_parting = 0.0, NO_RANK, scores[0], scores[1]
+    for i in range(_padded(count)):
+        after[i] = n_parting[i] = 0
+    for output in range(len(total)):
+        sums, line = (total[output, 0], total[output, 1]), left[output, start:]
+        units = (1 / scales[output, 0], 1 / scales[output, 1])
+        own = Limits(limits.min_hess, bounds[output, 0], bounds[output, 1], limits.direction)
+        grad, hess = sums[0] * units[0], sums[1] * units[1]
+        before += bounded_score(bounded_weight(grad, hess, own, rules), grad, hess, rules)
+        for i in range(_padded(count)):
+            left_grad, left_hess, right_grad, right_hess, parts_rows = _sides(line, i, sums, units)
+            weights = ordered_weights((left_grad, left_hess, right_grad, right_hess), own, rules)
+            left_score = bounded_score(weights[0], left_grad, left_hess, rules)
+            after[i] += left_score + bounded_score(weights[1], right_grad, right_hess, rules)
+            n_parting[i] += parts_rows
+    for i in range(count):
+        best = max(best, _rank(np.float32(after[i] - before), i, n_parting[i] > 0))
     return best

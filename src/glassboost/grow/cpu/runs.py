@@ -14,7 +14,7 @@ the smaller child's flat histogram, subtracts it, and writes the runs of both ch
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Doubles, Longs
+from glassboost.foundation.arrays import Array, Doubles, Floats, Longs
 from glassboost.foundation.intrinsics import prefetch, unsigned
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.pairs import differ, minus, plus, read_pair, write_pair, zero_pair
@@ -34,7 +34,7 @@ class Runs(Struct):
     sums : (outputs, cells, 2)
     line_cells : the length of a line of scratch cells
     scales : (trees, outputs, 2), as the search is to see the sums
-    scores : each seat's scratch for vector trees
+    scores, bounds : each seat's scratch for vector trees
     """
 
     batch: Batch
@@ -45,6 +45,7 @@ class Runs(Struct):
     sums: Longs = array(np.int64, 3, (2,))
     scales: Doubles = array(np.float64, 3, (2,))
     scores: Doubles = array(np.float64, 3)
+    bounds: Floats = array(np.float32, 3, (2,))
 
     def __init__(self, batch: Batch, slot_offsets: Longs, n_seats: int) -> None:
         # An odd number of cache lines, so that buffers do not compete for the same cache sets.
@@ -56,6 +57,7 @@ class Runs(Struct):
             line_cells=line_cells,
             slot_offsets=slot_offsets,
             scores=np.empty((n_seats, 3, line_cells), np.float64),
+            bounds=np.empty((n_seats, batch.nodes.sums.shape[1], 2), np.float32),
         )
 
     def allocate(self, n_buffers: int) -> None:

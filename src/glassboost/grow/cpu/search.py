@@ -60,6 +60,8 @@ class Search(Struct):
         is_clipped = params.monotone_constraints or np.float32(params.max_delta_step) > 0
         is_vector = self.runs.batch.nodes.sums.shape[1] > 1
         scan = _scan_vector if is_vector else _scan_clipped if is_clipped else _scan_plain
+        if is_vector and any(params.monotone_constraints):
+            scan = _scan_bounded_vector
         self.scan, self.is_plain = scan.on(self.runs), scan is _scan_plain
 
 
@@ -93,6 +95,23 @@ def _scan_clipped(runs: Runs, _seat: int, slot: int, line: int, lifted: int, dir
 def _scan_vector(runs: Runs, seat: int, slot: int, line: int, lifted: int, direction: int) -> int:
     terms = _terms(runs, slot, lifted, direction)
     return gains.best_vector(runs.sums, line + 1, runs.bins[line], *terms, runs.scores[seat])
+
+
+@step
+def _scan_bounded_vector(
+    runs: Runs, seat: int, slot: int, line: int, lifted: int, direction: int
+) -> int:
+    nodes, bounds = runs.batch.nodes, runs.bounds[seat]
+    tree = nodes.table[slot].tree
+    for output in range(len(bounds)):
+        # The search may see an output's gradients, and so its weights, multiplied.
+        factor = nodes.scales[tree, output, 0] / runs.scales[tree, output, 0]
+        for end in range(2):
+            bounds[output, end] = nodes.bounds[slot, output, end] * factor
+        if lifted == verdicts.CONSTRAINT:
+            bounds[output, 0], bounds[output, 1] = -UNBOUNDED, UNBOUNDED
+    terms, count = _terms(runs, slot, lifted, direction), runs.bins[line]
+    return gains.best_bounded_vector(runs.sums, line + 1, count, *terms, runs.scores[seat], bounds)
 
 
 @inline

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from glassboost.data.binned import BinnedMatrix
-from glassboost.foundation.arrays import Ints, Longs
+from glassboost.foundation.arrays import Floats, Ints, Longs
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Gradients, Held
 from glassboost.grow.batch import Batch
@@ -50,6 +50,7 @@ class GpuBackend:
         arrays = (gradients.pairs, gradients.planes, gradients.scales)
         self._source = Source(*map(self._device.hold, arrays))
         self._search_scales = self._device.hold(gradients.search_scales)
+        self._gradients = gradients
         counts = self._row_sets.reset(len(gradients.planes), gradients.fitted)
         self.batch.nodes.table["n_rows"][: len(counts)] = counts
 
@@ -81,8 +82,16 @@ class GpuBackend:
         table = nodes.table[batch.first : batch.stop]
         batch.candidates = self._search.run(
             table, self._histograms.buffers, self._search_scales, nodes.rules, nodes.monotone,
+            self._search_bounds() if nodes.bounds_vectors else None,
             batch.vetoes[: len(table)] if len(batch.vetoes) else None, batch.explains,
         )  # fmt: skip
+
+    def _search_bounds(self) -> Floats:
+        """The search may see an output's gradients, and so its weights, multiplied."""
+        nodes, slots = self.batch.nodes, self.batch.evaluated
+        factors = (self._gradients.scales / self._gradients.search_scales)[:, :, :1]
+        with np.errstate(over="ignore"):
+            return (nodes.bounds[slots] * factors[nodes.table["tree"][slots]]).astype(np.float32)
 
     def read_histograms(self, slots: Longs) -> Longs:
         return self._histograms.read(self.batch.nodes.table["buffer"][slots])

@@ -8,7 +8,7 @@ import numpy as np
 
 from glassboost.data.blocks import offsets_of
 from glassboost.data.cuts import Cuts
-from glassboost.foundation.arrays import Array, Longs, Records
+from glassboost.foundation.arrays import Array, Floats, Longs, Records
 from glassboost.grow.gpu.device import Buffer, Device
 from glassboost.grow.nodes import SPLIT, Candidates
 from glassboost.grow.rules import Rules
@@ -34,10 +34,13 @@ class Search:
         scales: Buffer,
         rules: Rules,
         monotone: Longs,
+        bounds: Floats | None,
         vetoes: Array | None,
         explain: bool,
     ) -> Candidates:
-        """table : the records of the batch's nodes"""
+        """table : the records of the batch's nodes
+        bounds : (nodes, outputs, 2), if they are vector nodes under monotone constraints
+        """
         self._settle(rules, monotone)
         device, n_nodes, n_features = self._device, len(table), len(self._n_codes)
         n_outputs = buffers.shape[1]
@@ -52,7 +55,7 @@ class Search:
         n_sorted, n_cells = len(self._sorted), n_nodes * n_features
         device.launch("sort_codes", n_nodes * n_sorted, *common, self._sorted, n_sorted)
         device.launch("accumulate", n_cells * n_outputs, *common)
-        device.launch("search", n_cells, *common, self._monotone, vetoes, explain, records)
+        device.launch("search", n_cells, *common, self._monotone, bounds, vetoes, explain, records)
         if explain:
             return _candidates(records, orders, self._order_offsets)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from glassboost.foundation.errors import GlassboostError
 from glassboost.trace import manifest, tables
 from glassboost.trace.privacy import data_tables, digests, linear_tables, round_tables, tree_tables
 from glassboost.trace.privacy.columns import read, replaced
@@ -16,12 +17,18 @@ from glassboost.trace.privacy.data_tables import DataTables
 # A replay's table: how far each stored number is from the data's, in tolerances.
 _CHECKS = "checks"
 _NEVER_KEPT = ("worst_rows", "array_index")
+NOT_FOR_REDUCED_GRADIENT = (
+    "A run with a reduced gradient cannot have a private trace: its gains come from `split_grad`, "
+    "so it is not known how far they must be rounded to hide a row. Use level='summary'."
+)
 
 
 class Redactor:
     """Give it all tables that describe the data in one call, and whole rounds after that."""
 
     def __init__(self, first_manifest: Mapping[str, Any]) -> None:
+        if first_manifest.get("reduced_gradient"):
+            raise GlassboostError(NOT_FOR_REDUCED_GRADIENT)
         self._params, self._schema = first_manifest["params"], manifest.schema_of(first_manifest)
         self._data: DataTables | None = None
         # From each metric value to its rounded form.
@@ -64,7 +71,7 @@ class Redactor:
             facts["intercept_digest"] = f"{digests.of_rows([intercept], key=data.key)[0]:016x}"
         kept = {*tables.TABLE_OF} - {"coefficients", "worst_rows"}
         return {
-            **given,
+            **{key: value for key, value in given.items() if key != "position_biases"},
             **_without_model_intercept(given),
             "format_version": manifest.PRIVATE_VERSION,
             "level": "private",

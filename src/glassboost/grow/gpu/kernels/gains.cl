@@ -53,6 +53,24 @@ FUNCTION double output_score(Real sum, double min_hess, Rules rules) {
   return -(double)free_weight(sum, min_hess, rules) * shrunk(sum.grad, rules);
 }
 
+FUNCTION double bounded_score(float weight, Real sum, Rules rules) {
+  double wide = weight, pull = 2 * (sum.grad * wide + rules.reg_alpha * MOST(wide, -wide));
+  return -(pull + (sum.hess + rules.reg_lambda) * (wide * wide));
+}
+
+// One output's scores in both children, at the weights of `ordered_weights`.
+FUNCTION double ordered_scores(Real left, Real right, Limits limits, Rules rules) {
+  float left_weight = bounded_weight(left, limits, rules);
+  float right_weight = bounded_weight(right, limits, rules);
+  if (!((right_weight - left_weight) * limits.direction >= 0)) {
+    Real halved = {(left.grad + right.grad) / 2, (left.hess + right.hess) / 2};
+    float common = free_weight(halved, 0.0, rules);
+    float least = LEAST(left_weight, right_weight), most = MOST(left_weight, right_weight);
+    left_weight = right_weight = LEAST(MOST(common, least), most);
+  }
+  return bounded_score(left_weight, left, rules) + bounded_score(right_weight, right, rules);
+}
+
 // Turns a float's bits into an integer that sorts as the float does, and back.
 FUNCTION int flip(int bits) { return bits ^ ((bits >> 31) & 0x7FFFFFFF); }
 

@@ -28,6 +28,7 @@ typedef struct {
   GLOBAL const double* scales;
   GLOBAL Sum* running;  // The sums over the first 0, 1, ..., n_bins bins, in `order` if SORTED.
   GLOBAL int* order;
+  GLOBAL const float* bounds;  // (outputs, 2), of a vector node under constraints; else null.
 } Cell;
 
 #define TABLE                                                                                 \
@@ -43,6 +44,7 @@ FUNCTION Cell cell_of(i64 index, i64 feature, TABLE) {
   i64 first = slot_offsets[feature];
   cell.node = nodes[index];
   cell.feature = (int)feature;
+  cell.bounds = 0;
   cell.n_bins = (int)(slot_offsets[feature + 1] - first - 1);
   cell.n_outputs = (int)n_outputs;
   cell.n_slots = slot_offsets[n_features] + 1;
@@ -75,6 +77,21 @@ FUNCTION Real unit_of(Cell cell, int output) {
   return unit;
 }
 
+// What a code is sorted by. See `grow/cpu/categories.py`.
+FUNCTION float sort_weight(Cell cell, int code, Rules rules) {
+  Real first = real_of(cell.bins[code], unit_of(cell, 0));
+  if (cell.n_outputs == 1) return free_weight(first, rules.min_child_weight, rules);
+  double product = 0;
+  bool has_direction = false;
+  for (int output = 0; output < cell.n_outputs; output++) {
+    Real unit = unit_of(cell, output);
+    double way = free_weight(real_of(cell.total[output * cell.n_slots], unit), 0.0, rules);
+    product += way * free_weight(real_of(cell.bins[output * cell.n_slots + code], unit), 0.0, rules);
+    has_direction |= way != 0;
+  }
+  return has_direction ? (float)product : free_weight(first, 0.0, rules);
+}
+
 // Sort each of `features` stably by weight, with a bitonic network in which every exchange goes
 // the same way, so that it needs no padding. The keys borrow the place of the running sums.
 KERNEL(THREADS) sort_codes(TABLE, GLOBAL const i64* features, i64 n_sorted) {
@@ -82,8 +99,7 @@ KERNEL(THREADS) sort_codes(TABLE, GLOBAL const i64* features, i64 n_sorted) {
   Rules rules = *rules_at;
   GLOBAL i64* keys = (GLOBAL i64*)cell.running;
   for (int code = THREAD; code < cell.n_bins; code += THREADS) {
-    Real sum = real_of(cell.bins[code], unit_of(cell, 0));
-    int bits = BITS_OF_FLOAT(free_weight(sum, rules.min_child_weight, rules));
+    int bits = BITS_OF_FLOAT(sort_weight(cell, code, rules));
     i64 size = bits & 0x7FFFFFFF;
     keys[code] = (bits < 0 ? -size : size) * 0x100000000 + code;
   }
@@ -152,7 +168,7 @@ FUNCTION bool is_listed(Cell cell, i64 candidate, bool has_missing, Rules rules)
   return cell.n_outputs > 1 || !is_empty(cell.bins[is_second ? cell.n_bins - 1 - i : i]);
 }
 
-FUNCTION int candidate_key(Cell cell, i64 candidate, Limits limits, Rules rules) {
+FUNCTION int candidate_key(Cell cell, i64 candidate, int lifted, Limits limits, Rules rules) {
   double left_score = 0, right_score = 0, before = 0;
   bool parts_rows = false;
   for (int output = 0; output < cell.n_outputs; output++) {
@@ -164,6 +180,14 @@ FUNCTION int candidate_key(Cell cell, i64 candidate, Limits limits, Rules rules)
       if (!parts_rows) return NO_KEY;
       return scalar_key(
           real_of(left, unit), real_of(right, unit), real_of(total, unit), limits, rules);
+    }
+    if (cell.bounds) {
+      if (lifted != CONSTRAINT)
+        limits.lower = cell.bounds[2 * output], limits.upper = cell.bounds[2 * output + 1];
+      Real whole = real_of(total, unit);
+      before += bounded_score(bounded_weight(whole, limits, rules), whole, rules);
+      left_score += ordered_scores(real_of(left, unit), real_of(right, unit), limits, rules);
+      continue;
     }
     before += output_score(real_of(total, unit), limits.min_hess, rules);
     left_score += output_score(real_of(left, unit), limits.min_hess, rules);
@@ -187,14 +211,15 @@ FUNCTION Limits limits_without(int lifted, Node node, i64 direction, Rules rules
 // A bid holds a key above the complement of a candidate's number, so the greatest bid wins.
 #define NO_BID ((i64)NO_KEY * 0x100000000 + 0xFFFFFFFF)
 
-FUNCTION i64 best_bid_of_lane(Cell cell, Limits limits, Rules rules) {
+FUNCTION i64 best_bid_of_lane(Cell cell, int lifted, Limits limits, Rules rules) {
   bool has_missing = false;
   for (int output = 0; output < cell.n_outputs; output++)
     has_missing |= !is_empty(missing_sum(cell, output));
   i64 best = NO_BID;
   for (i64 candidate = THREAD; candidate < 2 * (i64)cell.n_bins; candidate += LANES) {
     if (!is_listed(cell, candidate, has_missing, rules)) continue;
-    i64 bid = (i64)candidate_key(cell, candidate, limits, rules) * 0x100000000 + (u32)~candidate;
+    i64 key = candidate_key(cell, candidate, lifted, limits, rules);
+    i64 bid = key * 0x100000000 + (u32)~candidate;
     best = MOST(best, bid);
   }
   return best;
@@ -248,17 +273,22 @@ FUNCTION void report(
   *(GLOBAL Split*)record = split;
 }
 
-// `vetoes` is (nodes, features), or null. `records` is (nodes, features).
+// `bounds` is (nodes, outputs, 2) and `vetoes` (nodes, features), or null.
+// `records` is (nodes, features).
 KERNEL(LANES) search(
-    TABLE, GLOBAL const i64* monotone, GLOBAL const u8* vetoes, i64 explain, GLOBAL Sum* records) {
+    TABLE, GLOBAL const i64* monotone, GLOBAL const float* bounds, GLOBAL const u8* vetoes,
+    i64 explain, GLOBAL Sum* records) {
   SHARED i64 bids[3 * LANES];
   Cell cell = CELL_OF(GROUP / n_features, GROUP % n_features);
+  if (bounds) cell.bounds = bounds + 2 * n_outputs * (GROUP / n_features);
   Rules rules = *rules_at;
   int veto = vetoes ? vetoes[GROUP] : ADMITTED, n_attempts = explain ? 3 : veto ? 0 : 1;
   for (int attempt = 0; attempt < n_attempts; attempt++) {
-    Limits limits = limits_without(lifted_in(attempt), cell.node, monotone[cell.feature], rules);
-    bool is_moot = lifted_in(attempt) == CONSTRAINT && !rules.is_monotone;
-    bids[attempt * LANES + THREAD] = is_moot ? NO_BID : best_bid_of_lane(cell, limits, rules);
+    int lifted = lifted_in(attempt);
+    Limits limits = limits_without(lifted, cell.node, monotone[cell.feature], rules);
+    bool is_moot = lifted == CONSTRAINT && !rules.is_monotone;
+    i64 bid = is_moot ? NO_BID : best_bid_of_lane(cell, lifted, limits, rules);
+    bids[attempt * LANES + THREAD] = bid;
   }
   BARRIER;
   GLOBAL Sum* record = records + GROUP * (1 + 2 * n_outputs);

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.data.schema import Schema
-from glassboost.foundation.errors import warn
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import Params, RawParams, Settings, resolve
 from glassboost.foundation.xgboost_releases import (
     BASELINE_FORMULAS,
@@ -65,18 +65,20 @@ class XGBoostAdapter:
                 "dump-incomplete",
                 f"A dump holds only trees, so the replay must infer its {' and '.join(unknown)}.",
             )
+        if any(tree.base_weight.shape != tree.value.shape for tree in model.trees):
+            raise GlassboostError(
+                "This model cannot be replayed: its splits, gains and covers come from a reduced "
+                "gradient, which only its objective's `split_grad` can give. Train it in "
+                "glassboost with a Recorder instead."
+            )
         return replace(model, unknown=())  # The trace says what was inferred, and how well it fits.
 
     def resolve_params(self, model: Model, settings: Settings) -> Params:
         held = settings_of_model(model)
-        # Unbiased ranking is replayed as plain ranking, so its gradients stay unverified.
-        held["lambdarank_unbiased"] = False
         # A file names the release that saved it, which need not be the one that trained it.
         held["formulas"] = settings.get("formulas", model.formulas)
         if formulas_in(release_of(held["formulas"]), held["objective"]) != model.formulas:
             held.pop("max_delta_step", None)  # Poisson's default, which depends on the formulas.
-        if held.get("multi_strategy") == "multi_output_tree":
-            held["monotone_constraints"] = ()  # Our trainer cannot bound vector leaves.
         return resolve(settings | held, model.schema)
 
     def other_release(self, params: Params) -> OtherRelease | None:
