@@ -169,6 +169,24 @@ def test_predict_stops_at_the_round_that_early_stopping_found_best(cli):
     assert np.sqrt(np.mean(errors**2)) == pytest.approx(scores.min(), rel=1e-6)  # float32
 
 
+@pytest.mark.parametrize(
+    ("level", "model_file"), [("summary", "run/model.json"), ("private", "run.model.json")]
+)
+def test_dart_predicts_with_the_weights_of_its_best_round(cli, level, model_file):
+    frame = numeric_frame(300).assign(y=lambda f: f.y + np.sin(np.arange(300) ** 2) * 3)
+    frame[:200].to_csv("d.csv", index=False)
+    frame[200:].to_csv("v.csv", index=False)
+
+    options = f"--early-stopping 5 --level {level} --param rate_drop=0.4"
+    cli(f"train d.csv --label y --valid v.csv --out run {options}")
+
+    scores = gb.open_trace("run").metrics.to_pandas().query("dataset == 'valid'").value
+    for model in ("run", model_file):
+        predictions = cli(f"predict {model} v.csv").frame.prediction.to_numpy()
+        rmse = np.sqrt(np.mean((predictions - frame.y[200:].to_numpy()) ** 2))
+        assert rmse == pytest.approx(scores.min(), rel=1e-6)  # float32
+
+
 def test_the_summary_agrees_with_the_trace(cli, penguins):
     summary = cli(f"train p.csv --label species --out run {QUICK}").out
 

@@ -72,6 +72,7 @@ def case(name, seed=0):
             {"multi_strategy": "multi_output_tree"},
             {"data": X, "label": np.column_stack([y, y**2])},
         ),
+        "dart": lambda: (SAMPLING | {"rate_drop": 0.5, "one_drop": True}, {"data": X, "label": y}),
         "survival": lambda: (
             {"objective": "survival:aft"},
             {"data": X, "label_lower_bound": np.exp(y / 3), "label_upper_bound": np.exp(y / 3) + 1},

@@ -29,6 +29,7 @@ CASES = {
     "classes": (4,),
     "sparse": (3,),
     "vector leaves": (2,),
+    "dart": (3,),
     "survival": (4,),
 }
 
@@ -154,6 +155,20 @@ def test_custom_functions_and_early_stopping_are_exact(client, mode):
     assert expected.num_boosted_rounds() < 50
     assert_same_model(result["booster"], expected)
     assert result["history"] == history
+
+
+@pytest.mark.parametrize("mode", [0, 1])
+def test_workers_update_a_model_as_one_process_does(client, mode, tmp_path):
+    rows, new_rows = (case("categories", seed)[1] for seed in (0, 1))
+    grown = gb.train({"max_depth": 4}, in_process(rows), 3)
+    params = {"process_type": "update", "updater": "refresh,prune", "gamma": 8, "nthread": 1}
+    dtrain = on_cluster(client, new_rows, workers_of(client, 3), data_split_mode=mode)
+    one, many = ({"xgb_model": grown, "callbacks": [gb.Recorder(tmp_path / n)]} for n in "ab")
+    booster = gb.dask.train(client, params, dtrain, 3, **many)["booster"]
+    assert_same_model(booster, gb.train(params, in_process(new_rows), 3, **one))
+    assert any(tree.pruned for tree in booster.model.trees)
+    x, y = (gb.open_trace(tmp_path / name).nodes.to_pandas() for name in "ab")
+    assert x.equals(y)
 
 
 @pytest.mark.parametrize("mode", [0, 1])

@@ -90,6 +90,17 @@ def test_a_regressor_fits_the_model_and_the_trace_of_one_process(spark, tmp_path
     np.testing.assert_allclose(values_of(scored, "shap").sum(1), expected.predict(X), atol=1e-5)
 
 
+def test_dart_and_a_refresh_give_the_models_of_one_process(spark):
+    X, y = table()
+    data, model = spark_frame(spark, features=X, label=y), None
+    for settings in ({"rate_drop": 0.7}, {"process_type": "update", "updater": "refresh"}):
+        settings = {"n_estimators": 3, "booster": "dart", **settings}
+        expected = gb.XGBRegressor(**settings).fit(X, y, xgb_model=model).get_booster()
+        fitted = SparkXGBRegressor(num_workers=2, xgb_model=model, **settings).fit(data)
+        assert_same_model(fitted.get_booster(), expected)
+        model = gb.Booster(model_file=expected.save_raw())
+
+
 def test_a_classifier_saves_and_loads_inside_a_pipeline(spark, tmp_path):
     X, y = table()
     labels = np.digitize(y, [-1, 1])

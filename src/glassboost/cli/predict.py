@@ -64,6 +64,8 @@ def predict(
         raise trees_needed("--rounds")
     best = None if booster.model.linear else booster.attr("best_iteration")
     n_rounds = _chosen_rounds(rounds, booster.model.n_rounds, best)
+    if booster.model.is_dart and n_rounds < booster.model.n_rounds:
+        _restore_dart_weights(model, booster.model, n_rounds)
     layout = Layout.of_model(booster.model.schema, booster.model.attributes)
     how = options.file_options(encoding, sheet, doubtful_rows, decimal, dates, missing)
     table = read_table_like(data, layout, how, load_spelling(model), False, drop or ())
@@ -91,6 +93,17 @@ def _model_file(model: Path) -> Path:
     if not (folder.holds_trace(model) and folder.read_manifest(model).get("level") == "private"):
         raise GlassboostError(f"{model} is not a run: it has no model.json.")
     return private_model_file(open_trace(model))
+
+
+def _restore_dart_weights(given: Path, model: "Model", n_rounds: int) -> None:
+    """Later rounds reweighted the first `n_rounds`. A run's trace has the weights that they had."""
+    from glassboost.replaying.opening import open_trace
+    from glassboost.trace import folder
+    from glassboost.trace.dropout import weights_after
+
+    run = given.parent if given.name == folder.MODEL else given
+    if run.is_dir() and folder.holds_trace(run):
+        model.reweight(dict(enumerate(weights_after(open_trace(run), model, n_rounds).tolist())))
 
 
 def _check_run(model_file: Path, model: "Model") -> None:

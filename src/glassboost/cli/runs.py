@@ -75,6 +75,9 @@ def private_model_file(trace: "Trace") -> Path:
             f"that `glassboost train` saves beside it, as {path.name}."
         )
     model, stop = files.load(path), trace.iterations.stop
+    ends_at_best = model.attributes.get("best_iteration") == str(model.n_rounds - 1)
+    if ends_at_best and "dropout" in trace.stored_keywords:
+        stop = min(stop, model.n_rounds)  # Early stopping returned the model of its best round.
     last = [model.trees[at] for at in model.tree_range(max(model.n_rounds - 1, 0), model.n_rounds)]
     features = [feature for tree in last for feature in tree.feature[tree.left >= 0].tolist()]
     recorded = trace.select("nodes", iteration=stop - 1, stop_reason="")["feature"].to_pylist()

@@ -127,16 +127,16 @@ def _fit(
         evals = [(_matrix(tables.pop(name), settings, stream, cleanup), name) for name in [*tables]]
 
         import glassboost as gb
+        from glassboost.cli import runs
         from glassboost.cli.progress import Progress
-        from glassboost.cli.runs import LayoutKeeper, ModelKeeper, model_path, new_run_id, recording
         from glassboost.cli.summary import Summary
 
-        summary, run_id = Summary(), new_run_id()
-        with recording(out, level, overwrite, spelling, run_id) as recorder:
-            watchers = [LayoutKeeper(layout), recorder, Progress(rounds), summary]
+        summary, run_id = Summary(), runs.new_run_id()
+        with runs.recording(out, level, overwrite, spelling, run_id) as recorder:
+            watchers = [runs.LayoutKeeper(layout), recorder, Progress(rounds), summary]
             if level == "private":
-                watchers.insert(0, ModelKeeper(out, run_id))
-            gb.train(
+                watchers.insert(0, runs.ModelKeeper(out, run_id))
+            booster = gb.train(
                 settings,
                 evals[0][0],
                 rounds,
@@ -145,7 +145,9 @@ def _fit(
                 verbose_eval=False,
                 callbacks=watchers,
             )
-    summary.show(out, model_path(out, level))
+    if level == "private" and patience:  # With dart, early stopping returns an earlier model.
+        runs.save_beside(booster.model, out, run_id)
+    summary.show(out, runs.model_path(out, level))
 
 
 def _matrix(

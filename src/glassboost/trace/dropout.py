@@ -2,26 +2,33 @@
 
 import numpy as np
 
+from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import Model
 from glassboost.trace.reader import Trace
 
 
-def restore_weights(trace: Trace, model: Model) -> None:
-    """Give `model`, which has the first rounds of the trace's, the weights that it then had."""
-    table = trace.table("dropout")
-    if not len(table) or model.n_rounds > trace.model.n_rounds:
-        return
+def weights_after(trace: Trace, final: Model, n_rounds: int) -> Floats:
+    """Return the weights of the trees of `final`'s first rounds, when those were all it had."""
+    weights = final.tree_weights[: final.iteration_indptr[n_rounds]]
     trees, iterations, is_dropped, old_weights = (
-        table[name].to_numpy() for name in ("model_tree", "iteration", "is_dropped", "old_weight")
+        trace.table("dropout")[name].to_numpy()
+        for name in ("model_tree", "iteration", "is_dropped", "old_weight")
     )
-    if trees.min() < 0:
+    if trees.min(initial=0) < 0:
         raise GlassboostError(f"The table 'dropout' of the trace in {trace.path} is damaged.")
-    is_later = is_dropped & (iterations >= model.n_rounds) & (trees < len(model.trees))
+    is_later = is_dropped & (iterations >= n_rounds) & (trees < len(weights))
     # A tree keeps its weight until it is next dropped.
     trees, next_drop = np.unique(trees[is_later], return_index=True)
-    weights = trace.model.tree_weights[: len(model.trees)]
     weights[trees] = old_weights[is_later][next_drop]
+    return weights
+
+
+def restore_weights(trace: Trace, model: Model) -> None:
+    """Give `model`, which has the first rounds of the trace's, the weights that it then had."""
+    if "dropout" not in trace.stored_keywords or model.n_rounds > trace.model.n_rounds:
+        return
+    weights = weights_after(trace, trace.model, model.n_rounds)
     if changed := np.flatnonzero(weights != model.tree_weights).tolist():
         model.reweight({index: float(weights[index]) for index in changed})
 

@@ -9,8 +9,7 @@ from glassboost.foundation.errors import counted, listing
 
 def dropout_notes(run: RunView, iteration: int, tree: int) -> Iterator[str]:
     """Say what dart did to one tree of a run that glassboost trained."""
-    table = run.trace.table("dropout")
-    if not len(table):
+    if not run.is_dart or run.replay:
         return
     if dropped := run.dropped_trees(iteration):
         yield f"Dart fitted it without these trees of the model: {listing(dropped, quote=str)}."

@@ -154,7 +154,7 @@ def _effect(trace: "Trace", iteration: int, tree: int, nodes: Records) -> Effect
     task = Task(trace.data.meta, n_threads)
     first = model.iteration_indptr[iteration]
     margin = trace.get("prediction", iteration).copy()
-    if len(trace.table("dropout")):  # The effect is that at the weights which this round gave.
+    if "dropout" in trace.stored_keywords:  # Use the weights that this round gave.
         model = model_after(trace, iteration + 1)
         margin = starting_margin(model, objective, trace.data.meta)
         add_trees(model, trace.data, margin, range(first), n_threads)
