@@ -24,6 +24,8 @@ LEARNERS = [
     {"booster": "dart", "rate_drop": 0.5},
     {"rate_drop": 0.5},
     {"tree_method": "exact"},
+    {"tree_method": "approx"},
+    {"booster": "gblinear"},
 ]
 
 
@@ -69,6 +71,8 @@ def test_a_booster_keeps_its_parameters_attributes_and_categories():
         ("XGBRegressor", {"missing": 0.0}, LABELS["regression"]),
         ("XGBRegressor", {"multi_strategy": "multi_output_tree"}, np.nan_to_num(X[:, :2])),
         ("XGBRegressor", {"objective": "count:poisson", "formulas": "3.5"}, LABELS["counts"]),
+        ("XGBRegressor", {"booster": "gblinear", "early_stopping_rounds": 1}, LABELS["counts"]),
+        ("XGBClassifier", {"booster": "dart", "rate_drop": 0.3}, LABELS["binary"]),
         ("XGBRFRegressor", {}, LABELS["regression"]),
         ("XGBClassifier", {"early_stopping_rounds": 1, "learning_rate": 1}, LABELS["binary"]),
         ("XGBClassifier", {}, LABELS["multiclass"]),

@@ -73,11 +73,8 @@ class _Loader(importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         """An import returns what `sys.modules` holds afterwards, so no module runs twice."""
-        name = module.__name__
-        ours = stand_in() if name == "xgboost" else importlib.import_module(_our_name(name))
-        if ours is stand_in():
-            ours.__spec__ = module.__spec__
-        sys.modules[name] = ours
+        if module is not stand_in():
+            sys.modules[module.__name__] = importlib.import_module(_our_name(module.__name__))
 
 
 def _our_name(name: str) -> str:

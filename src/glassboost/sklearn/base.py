@@ -99,7 +99,7 @@ class XGBModel(Parameterized):
         params = {
             name: value
             for name, value in self.get_params(deep=False).items()
-            if (name in NAMES or name in getattr(self, "kwargs", ()))
+            if (name in NAMES or name in self.kwargs)
             and not (name in ("objective", "eval_metric") and callable(value))
         }
         if isinstance(self.eval_metric, list | tuple):

@@ -61,10 +61,11 @@ def test_an_estimator_is_logged(client):
 
 
 def test_a_logged_classifier_is_evaluated_by_its_probabilities(client):
+    mlflow.xgboost.autolog(disable=True)
     model = xgb.XGBClassifier(n_estimators=2).fit(FRAME, y)
-    uri = f"models:/{mlflow.last_logged_model().model_id}"
     options = {"targets": "y", "model_type": "classifier", "evaluators": "classifier"}
     with mlflow.start_run():
+        uri = mlflow.xgboost.log_model(model, name="model").model_uri
         result = mlflow.models.evaluate(uri, FRAME.assign(y=y), **options)
     assert result.metrics["log_loss"] == pytest.approx(log_loss(y, model.predict_proba(FRAME)))
 
