@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import xgboost as xgb
+import xgboost.objective
 
 import glassboost as gb
 from benchmarks.libraries import ETA
@@ -16,19 +17,46 @@ from tests.datasets import real_set
 
 @dataclass(frozen=True)
 class Work:
-    """start : the parameters of a model to go on from, whose training is not timed"""
+    """start : the parameters of a model to go on from, whose training is not timed
+    reduces : whether to find the splits on the mean of the outputs' gradients
+    """
 
     X: object
     y: np.ndarray
     params: dict
     rounds: int = 100
     start: dict | None = None
+    qid: np.ndarray | None = None
+    reduces: bool = False
 
 
 def numeric_work(name, params, rounds):
     """A real table, with its categories as indicator columns."""
     X, y, own, _ = real_set(name)
     return Work(pd.get_dummies(X).to_numpy(np.float32), y, own | params, rounds)
+
+
+def clicks_work():
+    X, y = dense_table(50_000, 20)
+    position = np.arange(len(y)) % 20
+    is_seen = np.random.default_rng(0).random(len(y)) < (position + 1) ** -0.7
+    params = {"objective": "rank:ndcg", "lambdarank_unbiased": True}
+    return Work(X, y * is_seen, params, rounds=50, qid=np.arange(len(y)) // 20)
+
+
+def reduced_work():
+    X, _ = dense_table(20_000, 20)
+    y = np.sin(X @ np.random.default_rng(0).standard_normal((20, 16)) / 5)
+    params = {"objective": "reg:squarederror", "multi_strategy": "multi_output_tree"}
+    return Work(X, y, params, rounds=50, reduces=True)
+
+
+class SplitOnMean(gb.objective.TreeObjective, xgb.objective.TreeObjective):
+    def __call__(self, iteration, margin, data):
+        return margin - data.get_label(), np.ones_like(margin)
+
+    def split_grad(self, iteration, grad, hess):
+        return grad.mean(axis=1), hess.mean(axis=1)
 
 
 EXACT = {"tree_method": "exact"}
@@ -47,6 +75,8 @@ WORKS = {
     "refresh": lambda: Work(*dense_table(50_000, 20), _UPDATE | {"updater": "refresh"}, start={}),
     "prune": lambda: Work(*dense_table(50_000, 20), _UPDATE | {"updater": "prune"}, start={}),
     "dart": lambda: Work(*dense_table(5000, 20), {"booster": "dart", "rate_drop": 0.1}),
+    "unbiased-ranking": clicks_work,
+    "reduced-gradient": reduced_work,
     "gblinear": lambda: Work(*dense_table(100_000), {"booster": "gblinear"}),
     "gblinear-sparse": lambda: Work(*sparse_table(50_000, 20_000, True), {"booster": "gblinear"}),
 }
@@ -54,9 +84,10 @@ WORKS = {
 
 def train(library, work, params, start=None):
     """The time includes making the matrix."""
-    data = library.DMatrix(work.X, work.y, enable_categorical=True, nthread=THREADS)
+    data = library.DMatrix(work.X, work.y, qid=work.qid, enable_categorical=True, nthread=THREADS)
     params = {"objective": "binary:logistic", "eta": ETA, "nthread": THREADS} | params
-    return library.train(params, data, work.rounds, xgb_model=start), data
+    objective = SplitOnMean() if work.reduces else None
+    return library.train(params, data, work.rounds, obj=objective, xgb_model=start), data
 
 
 def main(*names):

@@ -194,7 +194,7 @@ GROWTH = {
     "sampled": {"subsample": 0.7, "colsample_bynode": 0.7, "num_parallel_tree": 2},
     "by gradient": {"subsample": 0.5, "sampling_method": "gradient_based"},
     "partitioned": {"max_cat_to_onehot": 1, "reg_alpha": 0.1, "max_delta_step": 5},
-    "vectors": {"multi_strategy": "multi_output_tree"},
+    "vectors": {"multi_strategy": "multi_output_tree", "monotone_constraints": (1,)},
 }
 
 
@@ -202,7 +202,7 @@ GROWTH = {
 def test_every_kind_of_tree_adds_up_to_its_contributions(name, tmp_path):
     features = np.where(RNG.random(X.shape) < 0.1, 0, X)
     features[:, 3] %= 5
-    kinds = ["q", "q", "q", "q" if name == "vectors" else "c"]
+    kinds = ["q", "q", "q", "c"]
     params = {"objective": "multi:softprob", "num_class": 3, "max_depth": 3} | GROWTH[name]
     for convert in (np.asarray, sparse.csr_array):
         options = {"missing": 0, "feature_types": kinds, "enable_categorical": True}
@@ -229,13 +229,15 @@ def task_of(objective, weighted):
         metrics = of_times - {"cox-nloglik"}
     elif objective in ("survival:cox", "reg:gamma"):
         fields["label"], metrics = Y, {"cox-nloglik", "gamma-deviance"}
-    if objective == "reg:quantileerror":
-        params["quantile_alpha"], metrics = [0.2, 0.8], {"quantile"}
-    else:
-        metrics.discard("quantile")
+    metrics -= {"quantile", "expectile", "normal-nloglik"}
+    if objective in ("reg:quantileerror", "reg:expectileerror"):
+        kind = objective.removeprefix("reg:").removesuffix("error")
+        params[f"{kind}_alpha"], metrics = [0.2, 0.8], {kind}
+    elif objective == "reg:normal":
+        metrics = {"normal-nloglik"}
     if weighted:
         fields["weight"] = X[: 30 if "qid" in fields else N_ROWS, 3]
-    names = ["tweedie-nloglik@1.5" if name == "tweedie-nloglik" else name for name in metrics]
+    names = [name + {"tweedie-nloglik": "@1.5", "ams": "@0.2"}.get(name, "") for name in metrics]
     return params | {"eval_metric": sorted(names)}, gb.DMatrix(X, **fields)
 
 

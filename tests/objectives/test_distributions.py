@@ -86,11 +86,19 @@ def test_a_normal_model_finds_the_mean_and_the_variance():
     assert np.abs(log_variance - (2 * X[:, 1] - np.log(4))).mean() < 0.2
 
 
-def test_labels_too_large_for_a_normal_model_are_warned_of():
-    X, y = spreading()
+@EACH
+@pytest.mark.parametrize("unit", [1e-2, 1e4])
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_labels_in_another_unit_are_fitted_as_well(setting, unit, strategy):
+    (X, y), params = spreading(), setting | {"max_depth": 2, "multi_strategy": strategy}
+    scores = []
+    for factor in (1, unit):
+        data = gb.DMatrix(X, factor * y)
+        score = float(gb.train(params, data, 60).eval(data).split(":")[1])
+        is_likelihood = setting["objective"] == "reg:normal"
+        scores.append(score - np.log(factor) if is_likelihood else score / factor**2)
 
-    with pytest.warns(gb.GlassboostWarning, match="Divide the labels by their standard"):
-        gb.train({"objective": "reg:normal"}, gb.DMatrix(X, 1000 * y), 1)
+    assert scores[1] < 1.05 * scores[0]
 
 
 @EACH

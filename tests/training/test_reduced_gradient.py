@@ -101,14 +101,21 @@ def test_the_trees_are_xgboosts_and_each_library_reads_the_others(widths, extra)
 
 
 @pytest.mark.parametrize("sampling", SAMPLINGS)
-def test_reducing_to_all_columns_changes_nothing(sampling):
-    data = matrix()
+def test_the_full_gradient_in_another_order_gives_the_plain_model(sampling):
+    data, reversing = matrix(), Reducing()
+    reversing.split_grad = lambda _, grad, hess: (grad[:, ::-1], hess[:, ::-1])
 
-    whole, plain = (gb.train(VECTOR | sampling, data, 3, obj=Reducing(w)) for w in (4, 0))
+    whole, plain = (gb.train(VECTOR | sampling, data, 3, obj=o) for o in (reversing, Reducing(0)))
 
     # Gradient-based sampling divides by a chance, and the full pairs are multiplied by its inverse.
     tolerance = 1e-5 if "sampling_method" in sampling else 0
     assert_allclose(whole.predict(data), plain.predict(data), rtol=0, atol=tolerance)
+
+
+def test_scalar_trees_take_a_split_gradient_that_is_the_full_one():
+    whole, plain = (gb.train({}, matrix(), 2, obj=Reducing(width)) for width in (4, 0))
+
+    assert whole.save_raw() == plain.save_raw()
 
 
 @pytest.mark.parametrize("width", [1, 2])

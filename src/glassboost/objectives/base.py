@@ -95,6 +95,13 @@ class Objective(ABC):
         """Return what metrics see, as a new array (rows, K)."""
         return self.transform(margin, n_threads)
 
+    def pair_factors(self, task: Task) -> Doubles | None:
+        """Return (K,) if the labels' unit would leave an output too little hessian to be fitted.
+
+        Training multiplies each output's gradients and hessians by its factor.
+        """
+        return None
+
     def label_estimates(self, prediction: Floats) -> Floats:
         """Return the leading columns of a `metric_input` that can be compared with a label."""
         return prediction

@@ -10,7 +10,7 @@ from glassboost.foundation.portable_math import scalar_sigmoid32
 from glassboost.foundation.team import task_range, team_kernel
 from glassboost.objectives import links
 from glassboost.objectives.formulas import CELLS_A_TASK, ONE, kernel_weight, weight_at
-from glassboost.objectives.single_label import SingleLabel
+from glassboost.objectives.single_label import SingleLabel, is_too_flat, label_moments
 from glassboost.objectives.task import Task, weighted
 
 
@@ -37,7 +37,7 @@ class ExpectileError(SingleLabel):
     def estimate_base_score(self, task: Task) -> Floats:
         """Take one Newton step from the mean label, as XGBoost does."""
         label = task.label_columns[0]
-        mean = np.float32(task.weighted_total(label) / task.total_weight)
+        mean = np.float32(label_moments(task)[0])
         error, steps = mean - label, []
         for level in self._levels:
             share = np.where(error >= 0, ONE - level, level)
@@ -54,6 +54,12 @@ class ExpectileError(SingleLabel):
         rows = self.transform(margin, task.n_threads), task.label_columns[0]
         weight = kernel_weight(task.weight)
         _write_pairs(task.team, n_tasks, n_tasks, margin, *rows, weight, self._levels, out)
+
+    def pair_factors(self, task: Task) -> Doubles | None:
+        """A later output's hessian is about the square of its gap, if that is below 1."""
+        variance, n_later = label_moments(task)[1], len(self._levels) - 1
+        is_flat = n_later and is_too_flat(variance, task)
+        return np.array([1] + [1 / variance] * n_later) if is_flat else None
 
     def loss(self, margin: Floats, task: Task) -> Doubles:
         self._check_buffers(margin, task)

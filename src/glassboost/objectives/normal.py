@@ -6,12 +6,11 @@ import numpy as np
 
 from glassboost.data.meta import Meta
 from glassboost.foundation.arrays import Doubles, Floats
-from glassboost.foundation.errors import warn
 from glassboost.foundation.kernel import inline
 from glassboost.foundation.portable_math import exp, log, scalar_exp
 from glassboost.foundation.team import task_range, team_kernel
 from glassboost.objectives.formulas import CELLS_A_TASK, kernel_weight, weight_at
-from glassboost.objectives.single_label import SingleLabel
+from glassboost.objectives.single_label import SingleLabel, is_too_flat, label_moments
 from glassboost.objectives.task import Task, weighted
 
 _LOG_TWO_PI = 1.8378770664093453
@@ -32,7 +31,7 @@ class Normal(SingleLabel):
         return 2
 
     def estimate_base_score(self, task: Task) -> Floats:
-        mean, variance = _moments(task)
+        mean, variance = label_moments(task)
         return np.array([mean, log(np.array([variance + _LEAST_VARIANCE]))[0]], np.float32)
 
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
@@ -48,18 +47,10 @@ class Normal(SingleLabel):
     def label_estimates(self, prediction: Floats) -> Floats:
         return prediction[:, :1]
 
-    def _warn_of_useless_labels(self, task: Task) -> None:
-        super()._warn_of_useless_labels(task)
-        variance, params = _moments(task)[1], self.params
-        limit = max(params.min_child_weight, params.reg_lambda)
-        if variance > 1 and task.total_weight / variance < 10 * limit:
-            warn(
-                "label-scale",
-                f"The mean will be fitted poorly: the labels vary by {variance**0.5:.3g}, so the "
-                f"mean's hessians under {self.name} add up to only "
-                f"{task.total_weight / variance:.3g}. That is too little for min_child_weight and "
-                "lambda. Divide the labels by their standard deviation.",
-            )
+    def pair_factors(self, task: Task) -> Doubles | None:
+        """The mean's hessian is one over the variance."""
+        variance = label_moments(task)[1]
+        return np.array([variance, 1]) if is_too_flat(1 / max(variance, 1), task) else None
 
 
 def negative_log_likelihood(prediction: Floats, task: Task, noise: float = 0.0) -> Doubles:
@@ -69,12 +60,6 @@ def negative_log_likelihood(prediction: Floats, task: Task, noise: float = 0.0) 
         squared = np.square(mean - task.label_columns[0]) + noise
         precision = exp(np.minimum(-log_variance, _LARGEST_EXPONENT))
         return (_LOG_TWO_PI + log_variance + squared * precision) / 2
-
-
-def _moments(task: Task) -> tuple[float, float]:
-    label = task.label_columns[0].astype(np.float64)
-    mean = float(np.float32(task.weighted_total(label) / task.total_weight))
-    return mean, task.weighted_total(np.square(label - mean)) / task.total_weight
 
 
 @inline

@@ -23,7 +23,15 @@ _LEAST_COUNT = 0.5
 _LEAST_SUM, GREATEST_SUM = 2.0**-63, 2.0**64
 
 
-def gain_scale_of(objective: Objective, task: Task, n_outputs: int) -> GainScale:
+def gain_scale_of(objective: Objective, task: Task, n_outputs: int, is_custom: bool) -> GainScale:
+    scale = _scale_of_labels(objective, task, n_outputs)
+    if is_custom or (factors := objective.pair_factors(task)) is None:
+        return scale
+    # Gains grow by the same factors, which a vector tree's search undoes.
+    return replace(scale, factors=1 / np.sqrt(factors), pair_factors=factors)
+
+
+def _scale_of_labels(objective: Objective, task: Task, n_outputs: int) -> GainScale:
     if not objective.gains_follow_labels or _lacks_labels(task):
         return GainScale.plain(n_outputs)
     deviations = np.array([_deviation(label, task) for label in task.label_columns])

@@ -88,7 +88,9 @@ class PickledByXGBoost:
 
 def is_xgboost_callback(callback: Any) -> bool:
     module = sys.modules.get("xgboost.callback")
-    return module is not None and not is_patched() and isinstance(callback, module.TrainingCallback)
+    base = getattr(module, "TrainingCallback", None)
+    # The name may lead to our own module, under the patch or an alias of the user's.
+    return base is not None and base.__module__ == "xgboost.callback" and isinstance(callback, base)
 
 
 class XGBoostCallback:

@@ -148,7 +148,7 @@ class Trainer:
             explain_roots=forced is None and iteration == 0,
             forced=forced,
             feature_weights=self.dtrain.meta.feature_weights,
-            split_pairs=self._split_pairs(gradients[2:]) if gradients else None,
+            split_pairs=self._split_pairs(gradients[2:], pairs) if gradients else None,
         )
         built = self._boosting.add_round(inputs)
         if gradients is None and state.objective.learns_biases:
@@ -224,12 +224,15 @@ class Trainer:
     def _pair_shape(self) -> tuple[int, int, int]:
         return self.model.n_outputs, self.dtrain.meta.n_rows, 2
 
-    def _split_pairs(self, reduced: GivenGradients) -> Held | None:
+    def _split_pairs(self, reduced: GivenGradients, full: Held) -> Held | None:
         if not reduced:
             return None
         n_outputs, n_rows, _ = self._pair_shape
-        check_reduced_gradient(width := split_width(reduced, n_rows), n_outputs, self.params)
+        width = split_width(reduced, n_rows)
         pairs = _as_pairs(reduced, self.model.n_rounds, (width, n_rows, 2), "`split_grad`")
+        if width == n_outputs and not self._task.anywhere((pairs != np.asarray(full)).any()):
+            return None  # Nothing is reduced, so any kind of tree will do.
+        check_reduced_gradient(width, n_outputs, self.params)
         if self._events:
             self._events.gradient_reduced(pairs)
         return self.state.processor().hold(pairs)
@@ -269,7 +272,8 @@ class Trainer:
     def _measure_gain_scale(self) -> GainScale:
         if self._rules_version == 1:
             return GainScale.plain(self.model.n_outputs)
-        return gain_scale_of(self.state.objective, self._task, self.model.n_outputs)
+        objective, n_outputs = self.state.objective, self.model.n_outputs
+        return gain_scale_of(objective, self._task, n_outputs, self.custom_objective)
 
     def _refuse_other_outputs(self) -> None:
         wanted = self.state.objective.n_outputs(self.dtrain.meta)
