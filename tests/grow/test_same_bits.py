@@ -38,6 +38,7 @@ UNSAMPLED = {
     },
     "dart": {**CLASSES, "booster": "dart", "rate_drop": 0.4, "sample_type": "weighted"},
     "linear": {**CLASSES, "booster": "gblinear", "feature_selector": "shuffle", "alpha": 0.01},
+    "approx": {**CLASSES, "tree_method": "approx"},
     "quantile": {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.7]},
     "columns": {"colsample_bytree": 0.9, "colsample_bylevel": 0.8, "colsample_bynode": 0.7},
 }
@@ -45,6 +46,8 @@ SETTINGS = {
     **UNSAMPLED,
     "forest": {**CLASSES, "subsample": 0.7, "num_parallel_tree": 2},
     "refreshed": {"updater": "grow_quantile_histmaker,refresh,prune", "subsample": 0.7, "gamma": 1},
+    "sampled approx": {**CLASSES, "tree_method": "approx", "booster": "dart", "rate_drop": 0.5}
+    | {"subsample": 0.6, "sampling_method": "gradient_based"},
     "by gradient": {"subsample": 0.3, "sampling_method": "gradient_based"},
     "sampled lossguide": {"grow_policy": "lossguide", "max_leaves": 20, "colsample_bynode": 0.5},
 }

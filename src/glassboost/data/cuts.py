@@ -41,7 +41,11 @@ class Cuts:
     @cached_property
     def thresholds(self) -> Floats:
         """By slot, the threshold that sends a numeric feature's first 0, 1, ... bins left."""
-        return np.insert(self.values, self.offsets[:-1], self.floors)
+        is_cut, starts = np.ones(self.slot_offsets[-1], bool), self.slot_offsets[:-1]
+        thresholds = np.empty(len(is_cut), np.float32)
+        is_cut[starts], thresholds[starts] = False, self.floors
+        thresholds[is_cut] = self.values
+        return thresholds
 
     @cached_property
     def open_thresholds(self) -> Floats:

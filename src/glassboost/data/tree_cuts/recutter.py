@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -13,12 +14,14 @@ from glassboost.data.binning import in_memory
 from glassboost.data.blocks import Block, concatenate, offsets_of
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
+from glassboost.data.meta import runs_of
 from glassboost.data.paging import Pages
 from glassboost.data.schema import Schema
 from glassboost.data.selection import select_bin_starts
 from glassboost.data.spread import SpreadMatrix
+from glassboost.data.tree_cuts import strips
 from glassboost.data.tree_cuts.rebinning import DenseRebinner, SparseRebinner
-from glassboost.data.tree_cuts.strips import Strip, StripCutter, entries_of, sorted_strip
+from glassboost.data.tree_cuts.strips import Strip, StripCutter
 from glassboost.foundation.arrays import Floats, Longs
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError
@@ -60,6 +63,18 @@ def recutter_of(
     if isinstance(own, ColumnShare):
         return _ColumnShareRecutter(data, schema, own, max_bin, n_threads)
     return _RowsRecutter(data, schema, own, max_bin, n_threads, peers)
+
+
+def _in_memory(strip: Strip) -> Callable[[], Strip]:
+    return lambda: strip
+
+
+def _in_pieces(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Listing a block's cells by column takes several times its memory."""
+    for block in blocks:
+        n_pieces = 1 + block.values.size // STRIP_CELLS
+        for start, stop in pairwise(block.n_rows * np.arange(n_pieces + 1) // n_pieces):
+            yield block.row_range(int(start), int(stop))
 
 
 class _RowsRecutter:
@@ -135,24 +150,33 @@ class _RowsRecutter:
         return self._cutter.cut(weights)
 
     def _sort_columns(self) -> StripCutter:
-        data, peers, n_threads = self._data, self._peers, self._n_threads
-        spool = data._block.spool.inner() if isinstance(data._block, Pages) else None
-        load_strips: list[Callable[[], Strip]] = []
-        for index, columns in enumerate(self._strips_of_columns()):
-            blocks = data.blocks(self._schema)
-            parts = entries_of(blocks, columns, self._first_row, n_threads, peers)
-            if index % peers.size == peers.rank:
-                strip = sorted_strip(columns, parts, n_threads)
-                load_strips.append(spool.keep(strip) if spool else partial(replace, strip))
+        peers, n_threads, blocks = self._peers, self._n_threads, self._data.blocks(self._schema)
+        if not self._is_in_memory:
+            blocks = _in_pieces(blocks)
+        by_block = strips.unsorted_strips(blocks, self._columns, self._first_row, n_threads)
+        if self._is_in_memory:
+            load_strips = [_in_memory(strips.sort_in_place(next(by_block), n_threads))]
+        else:
+            # Each page is read once, and each strip then reads only its own part of each.
+            load_blocks, keep, load_strips = list(map(self._keeper(), by_block)), self._keeper(), []
+            for index, span in enumerate(self._spans_of_strips()):
+                own = strips.joined([load().part(span) for load in load_blocks])
+                parts = strips.of_all_workers(own, peers)
+                if index % peers.size == peers.rank:
+                    load_strips.append(keep(strips.sort_in_place(strips.joined(parts), n_threads)))
         return StripCutter(load_strips, int(self._n_present.max()), self._max_bin, n_threads)
 
-    def _strips_of_columns(self) -> list[Longs]:
-        if self._is_in_memory:
-            return [self._columns]
+    def _keeper(self) -> Callable[[Strip], Callable[[], Strip]]:
+        """Return a function that stores strips where the matrix has its values."""
+        if isinstance(pages := self._data._block, Pages):
+            return pages.spool.inner().keep
+        return _in_memory
+
+    def _spans_of_strips(self) -> list[slice]:
         size, n_cells = self._peers.size, int(self._n_present.sum())
         n_strips = size * (1 + n_cells // (size * STRIP_CELLS))
         strip_of = offsets_of(self._n_present)[:-1] * n_strips // n_cells
-        return np.split(self._columns, np.flatnonzero(np.diff(strip_of)) + 1)
+        return [slice(*edges) for edges in pairwise(runs_of(strip_of).tolist())]
 
     @cached_property
     def _rebinner(self) -> DenseRebinner | SparseRebinner:

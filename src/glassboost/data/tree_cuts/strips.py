@@ -1,6 +1,6 @@
 """Columns that are sorted once, so that new weights need only one pass to give new cuts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glassboost.data import quantiles
-from glassboost.data.blocks import Block, DenseBlock, offsets_of
+from glassboost.data.blocks import Block, DenseBlock, concatenated_ranges, offsets_of
 from glassboost.data.by_column import ColumnOrder, transpose_keys
 from glassboost.data.heavy_values import RUN, write_start_ranks
 from glassboost.data.quantiles import NO_KEY, Keys
@@ -25,44 +25,62 @@ ROW_BITS = np.uint64(0xFFFFFFFF)
 TASK_ENTRIES = 4_000
 _KEY_SHIFT = np.uint64(32)
 _ENTRIES_AHEAD = 32
+_ENTRIES_A_THREAD = 50_000
 
 
 @dataclass(frozen=True, eq=False)
 class Strip:
     """Some columns' present cells. Column `columns[j]` owns `entries[offsets[j]:offsets[j + 1]]`.
 
-    entries : key * 2^32 + row, ascending in each column
+    entries : key * 2^32 + row
     """
 
     columns: Longs
     offsets: Longs
     entries: Hashes
 
+    def part(self, span: slice) -> "Strip":
+        """Return a copy of some consecutive columns."""
+        offsets = self.offsets[span.start : span.stop + 1]
+        entries = self.entries[offsets[0] : offsets[-1]].copy()
+        return Strip(self.columns[span].copy(), offsets - offsets[0], entries)
 
-def entries_of(
-    blocks: Iterable[Block], columns: Longs, first_row: int, n_threads: int, peers: Collective
-) -> list[tuple[Longs, Hashes]]:
-    """Return the cells of `columns` on all workers, in parts: each column's count, and entries."""
-    parts = []
+
+def unsorted_strips(
+    blocks: Iterable[Block], columns: Longs, first_row: int, n_threads: int
+) -> Iterator[Strip]:
+    """Yield each block's cells of the ascending `columns`, by row within each column."""
     for block in blocks:
-        parts.append(_entries_of_block(block, columns, first_row, n_threads))
+        counts, entries = _entries_of_block(block, columns, first_row, n_threads)
+        yield Strip(columns, offsets_of(counts), entries)
         first_row += block.n_rows
-    if peers.size == 1:
-        return parts
-    own = _joined(columns, parts)
-    counts = peers.allgather(np.diff(own.offsets))
-    return list(zip(counts, peers.allgather(own.entries), strict=True))
 
 
-def sorted_strip(columns: Longs, parts: list[tuple[Longs, Hashes]], n_threads: int) -> Strip:
-    """`parts` are from `entries_of`, and may be overwritten."""
-    strip = _joined(columns, parts)
+def joined(parts: list[Strip]) -> Strip:
+    """Join the rows of strips that have the same columns."""
+    if len(parts) == 1:
+        return parts[0]
+    offsets = np.sum([part.offsets for part in parts], axis=0)
+    entries, cursors = np.empty(offsets[-1], np.uint64), offsets[:-1].copy()
+    for part in parts:
+        counts = np.diff(part.offsets)
+        entries[concatenated_ranges(cursors, counts)] = part.entries
+        cursors += counts
+    return Strip(parts[0].columns, offsets, entries)
 
+
+def of_all_workers(own: Strip, peers: Collective) -> list[Strip]:
+    parts = zip(peers.allgather(own.offsets), peers.allgather(own.entries), strict=True)
+    return [Strip(own.columns, *part) for part in parts]
+
+
+def sort_in_place(strip: Strip, n_threads: int) -> Strip:
     def sort(first: int, stop: int) -> None:
         for start, end in pairwise(strip.offsets[first : stop + 1].tolist()):
             sort_keys(strip.entries[start:end], low_bit=32)
 
-    run_row_blocks(sort, len(columns), n_threads if len(strip.entries) > 100_000 else 1, 1)
+    n_helpful = 1 + len(strip.entries) // _ENTRIES_A_THREAD
+    run_row_blocks(sort, len(strip.columns), min(n_threads, n_helpful), 1)
     return strip
 
 
@@ -90,18 +108,6 @@ def _packed(keys: Keys, rows: Array, first_row: int) -> Hashes:
     entries <<= _KEY_SHIFT
     entries |= rows + np.uint32(first_row)
     return entries
-
-
-def _joined(columns: Longs, parts: list[tuple[Longs, Hashes]]) -> Strip:
-    offsets = offsets_of(sum((counts for counts, _ in parts), np.zeros_like(columns)))
-    if len(parts) == 1:
-        return Strip(columns, offsets, parts[0][1])
-    entries, cursors = np.empty(offsets[-1], np.uint64), offsets[:-1].copy()
-    for counts, part in parts:
-        shifts = np.repeat(cursors - offsets_of(counts)[:-1], counts)
-        entries[shifts + np.arange(len(part))] = part
-        cursors += counts
-    return Strip(columns, offsets, entries)
 
 
 class _Scratch(NamedTuple):

@@ -83,10 +83,14 @@ class CpuBackend:
 
     def rebin(self, binned: BinnedMatrix) -> None:
         # Making the joint codes again for each tree would cost more than they save.
-        self._binned, self._dense.add_joint = binned, None
+        before, self._binned, self._dense.add_joint = self._binned, binned, None
+        is_stepwise = self._layout[1]
+        if is_stepwise:
+            return
+        bins = binned.pages[0].load()
         if self._blocks:
-            fill_blocks(self._blocks, binned.pages[0].load())
-        if not self._layout[1]:
+            fill_blocks(self._blocks, bins)
+        if bins is not before.pages[0].load():
             self._open_only_page()
 
     def reserve(self, n_slots: int) -> None:
