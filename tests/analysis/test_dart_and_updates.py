@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glassboost as gb
+from glassboost.analysis.report.content import gather
 from tests.datasets import real_set
 from tests.watching import CATEGORICAL, as_sparse, mixed_table
 
@@ -19,6 +20,11 @@ RUNS = {
     "dart": (DART, None),
     "dart on classes": (DART | CLASSES | {"num_parallel_tree": 2, "sample_type": "weighted"}, None),
     "resumed dart": (DART | {"objective": "reg:absoluteerror"}, {}),
+    "dart on approx": (DART | {"tree_method": "approx"}, None),
+    "dart on exact": (DART | {"tree_method": "exact"}, None),
+    "update of approx": (UPDATE | {"tree_method": "approx"}, {}),
+    "approx sequence": ({"updater": "grow_histmaker,refresh", "subsample": 0.5}, None),
+    "exact sequence": ({"tree_method": "exact", "updater": "grow_colmaker,refresh,prune"}, None),
     "update": (UPDATE, {"gamma": 0}),
     "update on classes": (UPDATE | CLASSES, {"gamma": 0}),
     "prune": (UPDATE | {"updater": "prune", "max_depth": 4}, {"gamma": 0, "max_depth": 6}),
@@ -29,7 +35,8 @@ RUNS = {
 def matrix(params=(), rows=slice(700)):
     X, y = mixed_table(1400)
     y = np.digitize(y, [0.5, 2]) if "num_class" in params else y
-    return gb.DMatrix(X[rows], y[rows], **CATEGORICAL)
+    kinds = {} if dict(params).get("tree_method") == "exact" else CATEGORICAL
+    return gb.DMatrix(X[rows], y[rows], **kinds)
 
 
 @pytest.fixture
@@ -60,9 +67,20 @@ def test_a_trace_gives_back_each_event_in_any_order(name, record):
         assert repr(found.tolist()) == repr(event.array.tolist())
 
 
-def test_darts_histograms_are_recomputed(record):
-    events = []
-    path, _ = record(DART, listeners=[gb.Observer(events.append, "histogram", depths=0)])
+def test_a_refresh_may_start_in_the_middle_of_a_run(tmp_path):
+    class StartRefreshing(gb.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            model.set_param("updater", "grow_quantile_histmaker,refresh")
+
+    gb.train({}, matrix(), 3, callbacks=[StartRefreshing(), gb.Recorder(tmp_path / "run")])
+    kept = gb.open_trace(tmp_path / "run").select("nodes", stop_reason="kept")
+    assert set(kept["iteration"].to_pylist()) == {1, 2}
+
+
+@pytest.mark.parametrize("tree_method", ["hist", "approx"])
+def test_darts_histograms_are_recomputed(tree_method, record):
+    events, params = [], DART | {"tree_method": tree_method}
+    path, _ = record(params, listeners=[gb.Observer(events.append, "histogram", depths=0)])
     trace = gb.open_trace(path, matrix())
     for event in events[::-1]:
         assert_array_equal(trace.get("histogram", event.iteration), event.array)
@@ -122,6 +140,14 @@ def test_a_diff_knows_equal_runs_and_other_given_models(record):
     assert not found.hidden and not found.may_be_noise
 
 
+@pytest.mark.parametrize("name", ["dart", "dart on classes"])
+def test_a_replay_of_our_dart_model_finds_its_drops(name, record, tmp_path):
+    (path, booster), data = record(*RUNS[name]), matrix(RUNS[name][0])
+    replayed = gb.replay(booster, data, tmp_path / "replay")
+    assert replayed.provenance("gradient") == "verified"
+    assert gb.diff(path, replayed).first is None
+
+
 def test_retraining_dart_on_the_runs_own_seed_gives_its_score(record):
     (a, booster), (b, _) = record(DART), record(DART | {"seed": 1})
     (spread,) = gb.diff(a, b).retrain(matrix(), n_seeds=2).spreads
@@ -130,7 +156,7 @@ def test_retraining_dart_on_the_runs_own_seed_gives_its_score(record):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_why_agrees_with_the_model_and_the_report_is_written(name, record, tmp_path):
+def test_why_agrees_with_the_model_and_the_report_has_darts_histograms(name, record):
     (path, booster), data = record(*RUNS[name]), matrix(RUNS[name][0])
     row = gb.why(path, row=5, data=data)
     assert_array_equal(np.float32(row.margin), booster.predict(data, output_margin=True)[5])
@@ -145,9 +171,9 @@ def test_why_agrees_with_the_model_and_the_report_is_written(name, record, tmp_p
     for node in range(len(trace.get("tree", iteration))):
         assert "not known" not in str(gb.why(trace, iteration=iteration, node=node))
     assert gb.why(trace, feature=0).n_wins
-    for given in (trace, record(*RUNS[name], level="private")[0]):
-        gb.report(given, tmp_path / "report.html")
-        assert "kept" in (tmp_path / "report.html").read_text("utf-8")
+
+    page = gather([trace], [])["drawn"]["runs"][0]
+    assert bool(page["histograms"]) == ("dart" in name)
 
 
 def squared_error(margin, data):

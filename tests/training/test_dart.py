@@ -21,6 +21,7 @@ SETTINGS = {
     "forests": {**DART, **CLASSES, "num_parallel_tree": 2, "subsample": 0.7},
     "weighted": {**DART, "sample_type": "weighted", "one_drop": True},
     "quantiles": {**DART, "objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.7]},
+    "approx": {**DART, "tree_method": "approx"},
     "large trees": {**DART, "max_depth": 10, "min_child_weight": 0, "reg_lambda": 0},
 }
 
@@ -50,17 +51,19 @@ def squared_error(margin, data):
         {"rate_drop": 1, "num_parallel_tree": 3},
         {"rate_drop": 1, "objective": "reg:absoluteerror"},
         {"rate_drop": 1, **CLASSES},
+        {"rate_drop": 1, "tree_method": "exact"},
     ],
     ids=str,
 )
 def test_without_chance_the_model_is_xgboosts(params):
     X, y, _, extra = real_set("california_housing")
-    X, y = X[::8], y[::8] / y.mean()
+    X, y = X[::8].select_dtypes("number"), y[::8] / y.mean()
     y = np.digitize(y, [0.7, 1.2]) if "num_class" in params else y
     params = {"booster": "dart", "max_depth": 3, "nthread": 1, **params}
     their_data = xgb.DMatrix(X, y, **extra)
     theirs = xgb.train(params, their_data, 6)
-    data = gb.DMatrix(X, y, cuts=their_data.get_quantile_cut(), **extra)
+    cuts = None if "tree_method" in params else their_data.get_quantile_cut()
+    data = gb.DMatrix(X, y, cuts=cuts, **extra)
     ours = gb.train(params, data, 6)
 
     assert_array_equal(weights_of(ours), weights_of(theirs))

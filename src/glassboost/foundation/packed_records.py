@@ -34,6 +34,7 @@ class PackedRecords(NamedTuple):
             numbers=joined_records([part.numbers for part in parts]),
             vectors=np.concatenate([part.vectors for part in parts]),
             codes=np.concatenate([part.codes for part in parts]),
+            words=max((part.words for part in parts), key=len),  # A longer list extends the others.
         )
 
     def fields(self) -> Iterator[tuple[str, Array]]:

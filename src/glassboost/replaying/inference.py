@@ -20,7 +20,7 @@ from glassboost.objectives.block import ALIASES as OBJECTIVE_ALIASES
 from glassboost.replaying import fits, subsampling
 from glassboost.replaying.checks import NodeStats, gradients_agree
 from glassboost.replaying.columns import with_numbers_as_codes
-from glassboost.replaying.drops import Drop
+from glassboost.replaying.drops import Drop, own_histories
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.session import Session
 from glassboost.replaying.sources.protocol import Adapter, GivenParams
@@ -188,7 +188,8 @@ def _recover_drops(plan: ReplayPlan, data: DMatrix) -> ReplayPlan:
     weights. So each history is tested by comparing the gradients.
     """
     model, has_weights = plan.model, "weight" not in plan.model.lacks
-    for drops, weights in plan.adapter.drop_histories(model, plan.params, plan.library_params):
+    known = model, plan.params, plan.library_params
+    for drops, weights in chain(own_histories(*known), plan.adapter.drop_histories(*known)):
         if has_weights and not _drops_fit(plan, data, drops[:1]):
             # Round 0 already disagrees (rows may be sampled), so no history can be tested.
             return replace(plan, drops=drops)

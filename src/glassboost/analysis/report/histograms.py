@@ -38,6 +38,9 @@ def packed_histograms(
     if trace.has_reduced_gradient:
         omissions.append("The report has no histograms of a reduced gradient.")
         return {}
+    if run.has_updated_trees:
+        omissions.append("The report has no histograms of refreshed or pruned trees.")
+        return {}
     stored = set(trace.select("array_index", keyword="histogram")["iteration"].to_pylist())
     if not stored and trace.data is None:
         if rounds:

@@ -89,7 +89,7 @@ def has_fixed_trees_and_cuts(given: GivenParams) -> bool:
 def _from_booster(booster: Any) -> GivenParams:
     """Read a Booster's parameters. Ignore them if all are defaults, as after loading a file."""
     given = from_config(booster.save_config())
-    has_only_defaults = given.library_params.get("tree_method") == "hist" and all(
+    has_only_defaults = has_fixed_trees_and_cuts(given) and all(
         value == getattr(Params, name)
         for name, value in given.settings.items()
         if name not in ("eval_metric", "num_parallel_tree")
