@@ -9,6 +9,8 @@ import scipy.sparse
 import xgboost as xgb
 
 import glassboost as gb
+from glassboost.analysis.diff.search_space import SearchSpace
+from glassboost.analysis.view import RunView
 from glassboost.foundation.params import resolve
 from glassboost.grow.exact import backend
 from glassboost.model.files import dumps
@@ -301,6 +303,7 @@ def test_a_summary_trace_recomputes_what_a_full_one_stores(tmp_path):
     [
         ({"max_bin": 8, "nthread": 1}, None),
         ({"tree_method": "hist"}, "cuts"),
+        ({"tree_method": "approx"}, "cuts"),
         ({"gamma": 30}, "split"),
         ({"default_direction": "left"}, "split"),
         ({"eta": 0.1}, "leaf"),
@@ -319,6 +322,13 @@ def test_diff_finds_no_difference_from_xgboosts_own_model(tmp_path):
     params = EXACT | {"gamma": 5, "max_depth": 3}
     gb.replay(xgb.train(params, xgb.DMatrix(X, y), 4), data, tmp_path / "theirs")
     assert gb.diff(traced(tmp_path / "ours", params, data), tmp_path / "theirs").first is None
+
+
+def test_diff_knows_that_a_midpoint_and_the_next_value_divide_rows_alike(tmp_path):
+    data, X, _ = table()
+    space = SearchSpace(RunView(traced(tmp_path, EXACT, data)))
+    for threshold in (-1e-6, 0.5, 1.5, 4.0):
+        assert space.share_below(1, threshold) == pytest.approx(np.mean(X[:, 1] < threshold))
 
 
 def test_the_doctor_does_not_blame_bins_that_exact_never_used(tmp_path):

@@ -62,10 +62,10 @@ class Builders:
     def _check_exact(self, n_tree_outputs: int) -> None:
         schema, device = self.state.model.schema, self.state.params.device
         category = schema.name(int(schema.is_categorical.argmax()))
+        has_peers = self.collective.size > 1 or isinstance(self.dtrain, SpreadMatrix)
         unsupported = {
             f"categorical features, such as {category!r}": schema.is_categorical.any(),
-            "distributed training": self.collective.size > 1
-            or isinstance(self.dtrain, SpreadMatrix),
+            "distributed training": has_peers,
             "external memory": self.dtrain.out_of_core,
             "vector leaves": n_tree_outputs > 1,
             f"device={device!r}": device != "cpu",

@@ -56,7 +56,14 @@ class SearchSpace:
         """Return the share of a column's present values that go left at one of this run's cuts."""
         cuts = self.run.trace.cuts
         first, stop = cuts.offsets[feature : feature + 2]
-        if self.run.moved_cuts:  # A tree's cut may lie between two of the matrix's.
+        lies_between_cuts = bool(self.run.moved_cuts)
+        if self.method == "exact" and self.run.replay is None:
+            lies_between_cuts = self.run.column_profile(feature)["n_distinct"] > stop - first
+            if not lies_between_cuts and threshold > self.run.column_profile(feature)["min"]:
+                # Each value is a cut, and the next one divides the rows as the midpoint does.
+                above = cuts.values[first : stop - 1].searchsorted(threshold)
+                return round(float(self._shares[first + above]), 10)
+        if lies_between_cuts:
             edges = [cuts.floors[feature], *cuts.values[first:stop]]
             return round(float(np.interp(threshold, edges, [0, *self._shares[first:stop]])), 10)
         count = cuts.values[first:stop].searchsorted(np.float32(threshold), "right")

@@ -70,7 +70,12 @@ class Features:
                 f"Distributions are drawn for the {MOST_FEATURES} features that gain most, "
                 f"of {len(self._order):,}."
             )
-        if moved_cuts(trace):
+        if trace.params["tree_method"] == "exact":
+            omissions.append(
+                "tree_method='exact' uses no bins. Distributions and histograms are drawn with the "
+                "matrix's cuts, and splits that lie between those are not marked."
+            )
+        elif moved_cuts(trace):
             omissions.append(
                 "With tree_method='approx' each tree takes its own cuts. Distributions are drawn "
                 "with the matrix's cuts, and splits that lie between those are not marked."
