@@ -25,7 +25,7 @@ def test_dask_gives_the_run_of_one_process(client, name, mode, tmp_path):
     assert_same_model(result["booster"], expected)
     assert result["history"] == history
     assert gb.diff(one, many).first is None
-    predictions = gb.dask.predict(client, result, spread).compute()
+    predictions = client.compute(gb.dask.predict(client, result, spread)).result()
     np.testing.assert_array_equal(predictions, expected.predict(data))
 
 

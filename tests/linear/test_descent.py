@@ -208,6 +208,14 @@ def test_features_too_small_to_move_a_weight_are_named_as_the_cause():
         gb.train(LINEAR, gb.DMatrix(X * 1e-7, y), 2)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [2.0**-80, 2.0**80])
+def test_the_unit_of_the_labels_only_scales_the_weights(scale):
+    X, y = table()
+    plain, scaled = (weights_of(gb.train(LINEAR, gb.DMatrix(X, y * s), 3)) for s in (1, scale))
+    assert_array_equal(scaled, plain * np.float32(scale))
+
+
 def test_categories_are_refused():
     frame = pd.DataFrame({"city": pd.Categorical(["a", "b", "a"]), "x": [1.0, 2, 3]})
     with pytest.raises(GlassboostError, match="categorical features, such as 'city'"):

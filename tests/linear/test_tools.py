@@ -139,6 +139,9 @@ def test_a_replay_says_that_it_needs_trees(tmp_path):
     for model in (theirs, theirs.save_raw(), gb.Booster(model_file=theirs)):
         with pytest.raises(GlassboostError, match="A replay needs trees"):
             gb.replay(model, gb.DMatrix(*table()), tmp_path / "run")
+    data = xgb.DMatrix(*table())
+    with pytest.raises(GlassboostError, match="needs trees"):
+        xgb.train(LINEAR, data, 2, callbacks=[gb.xgboost.watch(data, gb.Observer(print))])
 
 
 @pytest.mark.parametrize("level", ["summary", "full", "private"])

@@ -195,3 +195,12 @@ def test_it_shows_in_a_notebook(visit, tmp_path):
     inside.click('nav a[href="#trees"]')
     node(inside, 2).click()
     expect(inside.locator('[data-slot="node"]')).to_contain_text("Node 2")
+
+
+def test_a_linear_run_shows_its_weights_and_says_that_it_has_no_trees(visit, tmp_path):
+    recorder = gb.Recorder(tmp_path / "run")
+    booster = gb.train({"booster": "gblinear"}, gb.DMatrix(*base_data()), 5, callbacks=[recorder])
+    gb.report(tmp_path / "run", tmp_path / "report.html")
+    page = visit(tmp_path / "report.html")
+    expect(page.locator("#importances")).to_contain_text(f"weight {booster.get_score()['f0']:.4g}")
+    expect(page.locator("#trees")).to_contain_text("A linear model (gblinear) has no trees.")

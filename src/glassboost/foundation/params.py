@@ -384,6 +384,7 @@ _KINDS = {
     "extmem_single_page": FLAG,
     "sparse_threshold": ZERO_TO_ONE,
     "max_cached_hist_node": whole(1, 2**64 - 1),
+    "max_row_perbatch": whole(0, 2**64 - 1),
     "silent": FLAG,
     "use_label_encoder": FLAG,
     "predictor": choice("auto", "cpu_predictor", "gpu_predictor"),
@@ -415,6 +416,7 @@ _REFUSED_NAMES = {
         "classes there is also `scale_pos_weight`.",
     ),
     "multi_projection_ratio": "Vector trees always search on all of their outputs.",
+    "lambda_bias": "XGBoost ignores it too, as the bias has no penalty. Leave it out.",
     "sketch_eps": "Use `max_bin`.",
     "gpu_id": "Use device='cuda:N'.",
 }

@@ -32,7 +32,8 @@ def gain_scale_of(objective: Objective, task: Task, n_outputs: int, is_custom: b
 
 
 def _scale_of_labels(objective: Objective, task: Task, n_outputs: int) -> GainScale:
-    if not objective.gains_follow_labels or _lacks_labels(task):
+    has_gains = objective.params.booster != "gblinear"
+    if not (has_gains and objective.gains_follow_labels) or _lacks_labels(task):
         return GainScale.plain(n_outputs)
     deviations = np.array([_deviation(label, task) for label in task.label_columns])
     _warn_of_extreme_labels(deviations, task)

@@ -102,10 +102,12 @@ def _for_scripts(
         "curves": curves.learning_curves(trace, omissions),
         "distributions": curves.distributions(trace),
         "features": features.distributions(omissions),
-        "histograms": packed_histograms(
-            RunView(with_data), rounds, len(first), HISTOGRAM_BYTES // n_runs, omissions
-        ),
     }
+    if run.is_linear:
+        return drawn | {"histograms": {}, "trees": {}}
+    drawn["histograms"] = packed_histograms(
+        RunView(with_data), rounds, len(first), HISTOGRAM_BYTES // n_runs, omissions
+    )
     room = DRAWN_BYTES // n_runs - len(json.dumps(drawn, separators=(",", ":")))
     return drawn | {"trees": packed_trees(trace, rounds, divergence, max(room, 1), omissions)}
 

@@ -16,7 +16,7 @@ async function browseFeatures() {
     back.disabled = first === 0;
     on.disabled = first + page.length >= found.length;
     byId("features-shown").textContent = page.length
-      ? `${first + 1} to ${first + page.length} of ${found.length}, by gain`
+      ? `${first + 1} to ${first + page.length} of ${found.length}, by importance`
       : "No such feature is in this report.";
     const charts = slots("features").flatMap((slot, at) => {
       slot.replaceChildren();
