@@ -4,14 +4,17 @@ import importlib.util
 from types import SimpleNamespace
 from typing import Any
 
-from glassboost.data.dmatrix import DataSplitMode, DMatrix, QuantileDMatrix
+from glassboost.data.categories import Categories
+from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
 from glassboost.data.external import ExtMemQuantileDMatrix
+from glassboost.data.info import DataSplitMode
 from glassboost.data.iterator import DataIter
 from glassboost.foundation.errors import GlassboostError as XGBoostError
 from glassboost.training.booster import Booster
 
 __all__ = [
     "Booster",
+    "Categories",
     "DMatrix",
     "DataIter",
     "DataSplitMode",

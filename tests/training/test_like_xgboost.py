@@ -122,6 +122,15 @@ def test_groups_that_do_not_fit_earlier_weights_are_refused():
     assert len(matrix.get_group()) == 0
 
 
+def test_a_matrix_tells_its_missing_value_and_its_reference():
+    def program(library):
+        dtrain = library.QuantileDMatrix(X, missing=-1)
+        valid = library.QuantileDMatrix(X, ref=dtrain)
+        return dtrain.missing, np.isnan(valid.missing), dtrain.ref, valid.ref() is dtrain
+
+    assert in_both(program) == ((-1, True, None, True),) * 2
+
+
 def test_a_base_margin_may_be_one_row():
     def program(library):
         dtrain = library.DMatrix(X, Y, base_margin=X[:, 0].reshape(1, -1))
@@ -180,6 +189,12 @@ def test_an_estimators_first_argument_is_its_objective(name, objective):
 def test_the_estimators_tell_scikit_learn_that_they_check_their_own_input(name):
     ours, theirs = in_both(lambda library: getattr(library, name)().__sklearn_tags__())
     assert ours.no_validation is theirs.no_validation is True
+
+
+@pytest.mark.parametrize("name", ["XGBRegressor", "XGBRFClassifier", "XGBRanker"])
+def test_an_estimator_names_its_kind(name):
+    ours, theirs = in_both(lambda library: getattr(library, name)()._get_type())
+    assert ours == theirs
 
 
 def test_scikit_learns_style_of_objective_and_metric_can_be_adapted_to_train():
@@ -246,6 +261,7 @@ WORDS = {
     "Found a category not in the training": lambda lib: scored_as_towns(lib, towns("Rome")),
     "index type must match": lambda lib: scored_as_towns(lib, towns(7)),
     "The data type doesn't match": lambda lib: scored_as_towns(lib, towns(7).astype(int)),
+    "Unknown model format": lambda lib: trained(lib).save_raw("deprecated"),
     "Empty slice": lambda lib: trained(lib)[1:1],
     "Invalid": lambda lib: trained(lib)[2:1],
     ">= 0": lambda lib: trained(lib)[-1:],

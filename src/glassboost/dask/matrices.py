@@ -11,7 +11,7 @@ from distributed import Client, get_client, get_worker, secede
 
 from glassboost.cluster.shares import MatrixOptions
 from glassboost.dask.partitions import Partitions, Piece, query_starts
-from glassboost.data.dmatrix import DataSplitMode
+from glassboost.data.info import DataSplitMode
 from glassboost.data.sketch import DEFAULT_MAX_BIN, checked_max_bin
 from glassboost.foundation.errors import GlassboostError, WrongTypeError
 

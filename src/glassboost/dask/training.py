@@ -18,7 +18,7 @@ from glassboost.cluster.shares import MatrixOptions, Share
 from glassboost.cluster.tree import TreeCollective
 from glassboost.dask.matrices import DaskDMatrix, client_of
 from glassboost.dask.partitions import Piece, cut
-from glassboost.data.dmatrix import DataSplitMode
+from glassboost.data.info import DataSplitMode
 from glassboost.foundation.errors import GlassboostError, WrongTypeError
 from glassboost.foundation.params import RawParams
 from glassboost.training.booster import Booster

@@ -1,9 +1,9 @@
 """`DMatrix` and `QuantileDMatrix`: a private copy of a table, with its cuts and bins on demand."""
 
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from enum import IntEnum
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
@@ -17,7 +17,7 @@ from glassboost.data.binned import BinnedMatrix, Quantized
 from glassboost.data.binning import bin_blocks
 from glassboost.data.blocks import Block, SparseBlock, concatenate, row_numbers
 from glassboost.data.cuts import Cuts
-from glassboost.data.info import MatrixInfo
+from glassboost.data.info import DataSplitMode, MatrixInfo
 from glassboost.data.iterator import Batches, DataIter
 from glassboost.data.merges import FLOAT32_MERGE, MergeDetector, warn_of_merges
 from glassboost.data.meta import Meta
@@ -28,13 +28,6 @@ from glassboost.foundation.arrays import Array, Bools, Floats, Longs, Records
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.threads import thread_count
-
-
-class DataSplitMode(IntEnum):
-    """What each worker holds a share of."""
-
-    ROW = 0
-    COL = 1
 
 
 class DMatrix(MatrixInfo):
@@ -52,7 +45,6 @@ class DMatrix(MatrixInfo):
     float32_merges: Records = np.empty(0, FLOAT32_MERGE)
     _block: Block | Pages
     _n_threads = 1
-    _split_mode = DataSplitMode.ROW
     _given_cuts: Cuts | None = None
     _ref: "DMatrix | None" = None
     _quantized: Quantized | None = None
@@ -201,9 +193,6 @@ class DMatrix(MatrixInfo):
 
     def num_nonmissing(self) -> int:
         return int(self._n_present.sum())
-
-    def data_split_mode(self) -> DataSplitMode:
-        return self._split_mode
 
     def blocks(self, schema: Schema | None = None) -> Iterator[Block]:
         """Yield the features, page by page. Given a model's schema, they are as it reads them."""
@@ -371,9 +360,6 @@ class DMatrix(MatrixInfo):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_quantized": None}
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.num_row():,} rows, {self.num_col():,} columns>"
-
 
 class QuantileDMatrix(DMatrix):
     """A `DMatrix` for one `max_bin`. It keeps its values, so it predicts and slices like one.
@@ -431,6 +417,11 @@ class QuantileDMatrix(DMatrix):
             both_named = bool(ref.schema.names and self.schema.names)
             check_features(ref.schema, self.schema, names=both_named)
             self._ref = ref
+
+    @property
+    def ref(self) -> weakref.ref[DMatrix] | None:
+        """The matrix whose cuts this one uses, as a weak reference like XGBoost's."""
+        return None if self._ref is None else weakref.ref(self._ref)
 
     def _store(self, batches: Batches, iterator: DataIter) -> None:
         if is_worth_paging(batches.n_bytes):

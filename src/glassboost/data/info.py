@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from types import MappingProxyType
 from typing import Any
 
@@ -15,10 +16,18 @@ from glassboost.foundation.arrays import Array, Floats
 from glassboost.foundation.errors import GlassboostError
 
 
+class DataSplitMode(IntEnum):
+    """What each worker holds a share of."""
+
+    ROW = 0
+    COL = 1
+
+
 class MatrixInfo(ABC):
     """Setters validate and copy what they get, and change nothing if they fail. Getters copy."""
 
     schema: Schema
+    _split_mode = DataSplitMode.ROW
     # Fields that do not fit the rows so far. Until they do, the matrix cannot be used.
     _waiting: Mapping[str, Floats] = MappingProxyType({})
 
@@ -46,6 +55,17 @@ class MatrixInfo(ABC):
 
     def num_col(self) -> int:
         return self.schema.n_columns
+
+    def data_split_mode(self) -> DataSplitMode:
+        return self._split_mode
+
+    @property
+    def missing(self) -> float:
+        """The value that was given to count as missing, or else NaN."""
+        return np.nan if self.schema.marker is None else self.schema.marker
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.num_row():,} rows, {self.num_col():,} columns>"
 
     def set_info(
         self,

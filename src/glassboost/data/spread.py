@@ -11,7 +11,8 @@ from glassboost.data.binned import BinnedMatrix, Bins, ColumnShare, Page
 from glassboost.data.binning import bin_blocks
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate, offsets_of
 from glassboost.data.cuts import Cuts
-from glassboost.data.dmatrix import DataSplitMode, DMatrix
+from glassboost.data.dmatrix import DMatrix
+from glassboost.data.info import DataSplitMode
 from glassboost.data.meta import ROW_FIELDS
 from glassboost.data.schema import Schema
 from glassboost.data.scoring import as_model_reads, canonical

@@ -23,7 +23,7 @@ _ENCODERS = {"json": json_text.encode, "ubj": ubjson.encode}
 def dumps(model: Model, raw_format: str) -> bytes:
     """Return the model as "json" or "ubj". Equal models give equal bytes."""
     if raw_format not in _ENCODERS:
-        raise GlassboostError(f"A model's format is 'json' or 'ubj', not {raw_format!r}.")
+        raise GlassboostError(f"Unknown model format {raw_format!r}. It is 'json' or 'ubj'.")
     model.require_complete("be saved")  # The file would store the placeholders as real values.
     try:
         return _ENCODERS[raw_format](write_document(model))

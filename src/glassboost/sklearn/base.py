@@ -149,7 +149,7 @@ class XGBModel(Parameterized):
     ) -> Self:
         if rows["label"] is None:
             raise GlassboostError(
-                f"Invalid {'classes' if self._kind() == 'classifier' else 'labels'}: "
+                f"Invalid {'classes' if self._get_type() == 'classifier' else 'labels'}: "
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         if feature_weights is not None and self.feature_weights is not None:
@@ -341,14 +341,14 @@ class XGBModel(Parameterized):
     def save_model(self, fname: str | os.PathLike[str]) -> None:
         """Write the model, with a note of the estimator's kind. Parameters are not saved."""
         booster = self.get_booster().copy()
-        booster.set_attr(scikit_learn=json.dumps({"_estimator_type": self._kind()}))
+        booster.set_attr(scikit_learn=json.dumps({"_estimator_type": self._get_type()}))
         booster.save_model(fname)
 
     def load_model(self, fname: str | os.PathLike[str] | bytes | bytearray) -> None:
         """Read a model that either library saved, from a booster or from an estimator."""
         booster = Booster({"n_jobs": self.n_jobs}, model_file=fname)
         kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
-        if kind not in (None, self._kind()):
+        if kind not in (None, self._get_type()):
             raise WrongTypeError(f"The model is a {kind}, which {type(self).__name__} cannot load.")
         booster.set_attr(scikit_learn=None)
         self._Booster = booster
@@ -364,7 +364,7 @@ class XGBModel(Parameterized):
         """Return real XGBoost's estimator of this name, fitted, with a copy of the model."""
         return real_xgboost.to_xgboost(self)
 
-    def _kind(self) -> str | None:
+    def _get_type(self) -> str | None:
         return self.__sklearn_tags__().estimator_type
 
 

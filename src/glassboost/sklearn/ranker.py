@@ -79,7 +79,7 @@ class XGBRanker(XGBModel):
     def _features(self, X: Any) -> Any:
         return _split_off_qid(X)[0]
 
-    def _kind(self) -> str:
+    def _get_type(self) -> str:
         return "ranker"
 
 
