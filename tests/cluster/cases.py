@@ -54,6 +54,15 @@ def case(name, seed=0):
             {"data": X, "label": y, "weight": weight},
         ),
         "ranking": lambda: ({"objective": "rank:ndcg", "eval_metric": ["ndcg@5", "auc"]}, ranked),
+        "unbiased ranking": lambda: (
+            {"objective": "rank:ndcg", "lambdarank_unbiased": True},
+            ranked,
+        ),
+        "expectiles": lambda: (
+            {"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.8]},
+            {"data": X, "label": y / 1000, "weight": weight},
+        ),
+        "normal": lambda: ({"objective": "reg:normal"}, {"data": X, "label": y, "weight": weight}),
         "random pairs": lambda: (
             {"objective": "rank:pairwise", "lambdarank_pair_method": "mean", "subsample": 0.8},
             ranked,
@@ -69,8 +78,8 @@ def case(name, seed=0):
             {"data": scipy.sparse.csr_matrix(np.where(np.abs(X) > 0.5, X, 0)), "label": y},
         ),
         "vector leaves": lambda: (
-            {"multi_strategy": "multi_output_tree"},
-            {"data": X, "label": np.column_stack([y, y**2])},
+            {"multi_strategy": "multi_output_tree", "monotone_constraints": (1, 0, 0, -1)},
+            {"data": frame(seed)[0], "label": np.column_stack([frame(seed)[1], y**2])},
         ),
         "dart": lambda: (SAMPLING | {"rate_drop": 0.5, "one_drop": True}, {"data": X, "label": y}),
         "survival": lambda: (

@@ -25,6 +25,9 @@ CASES = {
     "categories": (3, 4),
     "quantiles": (2,),
     "ranking": (2, 4),
+    "unbiased ranking": (3,),
+    "expectiles": (2,),
+    "normal": (2,),
     "random pairs": (3,),
     "classes": (4,),
     "sparse": (3,),
@@ -65,6 +68,25 @@ def assert_same_run(client, name, n_workers, folder, level="summary", **options)
 def test_row_split_gives_the_run_of_one_process(client, name, n_workers, tmp_path):
     _, many, _, _ = assert_same_run(client, name, n_workers, tmp_path)
     assert many.manifest["n_workers"] == n_workers
+
+
+@pytest.mark.parametrize("data_split_mode", [0, 1])
+def test_a_reduced_gradient_gives_the_model_of_one_process(client, data_split_mode, tmp_path):
+    class SplitOnMean(gb.objective.TreeObjective):
+        def __call__(self, iteration, margin, data):
+            return margin - data.get_label(), np.ones_like(margin)
+
+        def split_grad(self, iteration, grad, hess):
+            return grad.mean(axis=1), hess.mean(axis=1)
+
+    params, rows = {"multi_strategy": "multi_output_tree"}, case("vector leaves")[1]
+    dtrain = on_cluster(client, rows, workers_of(client, 3), data_split_mode=data_split_mode)
+    recorder = gb.Recorder(tmp_path / "run", "full", "split_gradient")
+
+    result = gb.dask.train(client, params, dtrain, 3, obj=SplitOnMean(), callbacks=[recorder])
+
+    assert_same_model(result["booster"], gb.train(params, in_process(rows), 3, obj=SplitOnMean()))
+    assert gb.open_trace(tmp_path / "run").get("split_gradient", 2).shape == (N_ROWS, 1, 2)
 
 
 def test_rows_stay_where_a_test_puts_them_while_those_workers_are_slow(client):
