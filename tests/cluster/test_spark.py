@@ -120,6 +120,15 @@ def test_a_classifier_saves_and_loads_inside_a_pipeline(spark, tmp_path):
     np.testing.assert_array_equal(values_of(scored, "probability"), expected.predict_proba(X))
 
 
+def test_approx_fits_the_model_of_one_process(spark):
+    X, y = table()
+    X, label = np.nan_to_num(X), (y > 0).astype(float)
+    settings = SETTINGS | {"tree_method": "approx", "max_bin": 16}
+    data = spark_frame(spark, features=X, label=label)
+    model = SparkXGBClassifier(num_workers=2, **settings).fit(data)
+    assert_same_model(model.get_booster(), gb.XGBClassifier(**settings).fit(X, label).get_booster())
+
+
 def test_a_ranker_brings_the_rows_of_each_query_together(spark):
     X, y = table()
     grades, place = np.digitize(y, [-1, 0.5, 2]), np.arange(N_ROWS) % 25
