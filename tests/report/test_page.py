@@ -204,3 +204,19 @@ def test_a_linear_run_shows_its_weights_and_says_that_it_has_no_trees(visit, tmp
     page = visit(tmp_path / "report.html")
     expect(page.locator("#importances")).to_contain_text(f"weight {booster.get_score()['f0']:.4g}")
     expect(page.locator("#trees")).to_contain_text("A linear model (gblinear) has no trees.")
+
+
+@pytest.mark.parametrize("level", ["summary", "private"])
+def test_a_dart_run_and_an_update_draw_their_trees(visit, tmp_path, level):
+    data, model = matrix(*frame()), None
+    update = {"process_type": "update", "updater": "refresh,prune", "rate_drop": 0, "max_depth": 2}
+    for params, caveat in [
+        ({"rate_drop": 0.5}, "dart's weights"),
+        (update, "the updaters left"),
+    ]:
+        recorder = gb.Recorder(tmp_path / "run", level, overwrite=True)
+        model = gb.train(params, data, 4, xgb_model=model, callbacks=[recorder])
+        page = visit(gb.report(tmp_path / "run", tmp_path / "run.html").path)
+        expect(page.locator("body")).to_contain_text(caveat)
+    node(page, 3).click()
+    expect(page.locator('[data-slot="node"]')).to_contain_text("max_depth=3 would let growth go on")

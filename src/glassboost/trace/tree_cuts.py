@@ -12,6 +12,8 @@ from glassboost.trace.tables import OWN_CUTS
 
 def moved_cuts(trace: Trace) -> dict[tuple[int, int], int]:
     """Return the digest of each tree whose cuts are not the matrix's, by round and tree."""
+    if "tree_cuts" not in trace.manifest["parts"]:  # Making an empty table would import pandas.
+        return {}
     table = trace.table("tree_cuts")
     rows = zip(*(table[name].to_pylist() for name in ("iteration", "tree", "digest")), strict=True)
     return {(iteration, tree): digest for iteration, tree, digest in rows if digest != OWN_CUTS}

@@ -27,6 +27,7 @@ from glassboost.trace.reader import Trace
 # With the libraries, this keeps a page under 10 MB. The trees get what the rest does not use.
 DRAWN_BYTES = 8_700_000
 HISTOGRAM_BYTES = 1_400_000
+_DART_CAVEAT = "Leaf values are shown before dart's weights are applied."
 _N_WORST_ROWS = 10
 _MOST_SCORES = 3
 _LONGEST_VALUE = 200
@@ -120,7 +121,7 @@ def _for_template(run: RunView, features: Features) -> dict[str, Any]:
     return {
         "outline": trace.to_dict(),
         "is_linear": run.is_linear,
-        "caveats": caveats(run),
+        "caveats": caveats(run) + ([_DART_CAVEAT] if run.is_dart else []),
         "figures": _figures(trace, len(leaves)),
         "findings": [_finding(finding) for finding in diagnosis],
         "unchecked": dict(diagnosis.not_checked),
