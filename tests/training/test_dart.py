@@ -217,10 +217,11 @@ def test_dropout_can_start_and_stop_between_rounds():
 
 
 @pytest.mark.parametrize("save_best", [False, True])
-def test_early_stopping_returns_the_model_of_the_best_round(save_best):
+@pytest.mark.parametrize("library", [gb, xgb], ids=["our callback", "XGBoost's"])
+def test_early_stopping_returns_the_model_of_the_best_round(library, save_best):
     params, log = DART | {"eta": 0.9}, {}
     data, valid = matrix({}), matrix({}, slice(600, None))
-    stop = gb.callback.EarlyStopping(4, save_best=save_best)
+    stop = library.callback.EarlyStopping(rounds=4, save_best=save_best)
     best = gb.train(
         params, data, 80, [(valid, "v")], evals_result=log, verbose_eval=False, callbacks=[stop]
     )

@@ -14,7 +14,6 @@ from glassboost.events import Listener
 from glassboost.foundation.errors import GlassboostError, WrongTypeError, did_you_mean, warn
 from glassboost.metrics import is_maximized
 from glassboost.model import files
-from glassboost.model.tree import Tree
 from glassboost.training.arguments import require_count
 from glassboost.training.booster import Booster
 from glassboost.training.real_xgboost import XGBoostCallback, is_xgboost_callback
@@ -103,7 +102,6 @@ class EarlyStopping(TrainingCallback):
         self.current_rounds = 0
         self.stopping_history: EvalsLog = {}
         self.best_scores: EvalsLog = {}
-        self._trees_at_best: list[Tree] | None = None
 
     def before_training(self, model: Any) -> Any:
         if self.save_best and not isinstance(model, Booster):
@@ -132,20 +130,14 @@ class EarlyStopping(TrainingCallback):
             records.append(entry)
             model.set_attr(best_score=_mean(entry), best_iteration=self.starting_round + epoch)
             self.current_rounds = 0
-            self._trees_at_best = model.model.trees if isinstance(model, Booster) else None
         else:
             self.current_rounds += 1
         return self.current_rounds >= self.rounds
 
     def after_training(self, model: Any) -> Any:
-        trees, self._trees_at_best = self._trees_at_best, None
-        if trees is None:
-            return model
-        pairs = zip(trees, model.model.trees, strict=False)
-        if not self.save_best and all(then.weight == now.weight for then, now in pairs):
+        if not self.save_best or not self.best_scores:
             return model
         best = model[: model.best_iteration + 1]
-        best.model.trees = trees[: len(best.model.trees)]  # With the weights that they had then.
         best.set_attr(best_iteration=model.best_iteration, best_score=model.best_score)
         return best
 

@@ -14,6 +14,7 @@ from glassboost.training.arguments import (
     require_matrix,
 )
 from glassboost.training.autologging import warn_if_autologging_misses_this_run
+from glassboost.training.best_round import BestRound
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import CallbackList, EvalsLog
 from glassboost.training.evaluation import CustomMetric
@@ -81,15 +82,18 @@ def run_rounds(
         booster.session(dtrain, evals, objective, metric, ()).begin_update(n_rounds)
     booster = callbacks.call_with_model("before_training", booster)
     booster.collective = collective  # A callback may have returned another booster.
+    best_round = BestRound()
     with booster.session(dtrain, evals, objective, metric, callbacks.listeners) as session:
         for epoch in range(n_rounds):
             if callbacks.asks_to_stop("before_iteration", booster, epoch):
                 break
             callbacks.log(session.add_round())
-            if callbacks.asks_to_stop("after_iteration", booster, epoch):
+            stops = callbacks.asks_to_stop("after_iteration", booster, epoch)
+            best_round.follow(booster)
+            if stops:
                 break
         session.end_update()
-        booster = callbacks.call_with_model("after_training", booster)
+        booster = best_round.restored(callbacks.call_with_model("after_training", booster))
     if n_rounds:
         session.warn_if_diverged()
         warn_if_past_best(booster.model)
