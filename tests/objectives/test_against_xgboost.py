@@ -11,6 +11,7 @@ from tests.objectives.cases import (
     NEWER,
     SAMPLED_PAIRS,
     SETTINGS,
+    SEVERAL_OF_ONE_LABEL,
     column,
     meta_of,
     name_of,
@@ -30,7 +31,8 @@ def saved(booster):
 
 
 def test_every_objective_has_a_case():
-    assert {setting["objective"] for setting in [*SETTINGS, NEWER]} == set(OBJECTIVES)
+    settings = [*SETTINGS, NEWER, *SEVERAL_OF_ONE_LABEL]
+    assert {setting["objective"] for setting in settings} == set(OBJECTIVES)
 
 
 @with_and_without_weights
