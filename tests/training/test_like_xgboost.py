@@ -46,9 +46,13 @@ def towns(*names):
     return pd.DataFrame({"town": pd.Series(names * 3, dtype="category")})
 
 
-def scored_as_towns(library, frame):
+def trained_on_towns(library):
     dtrain = library.DMatrix(towns("Bern", "Oslo"), [0, 1] * 3, enable_categorical=True)
-    return library.train({}, dtrain, 1).inplace_predict(frame)
+    return library.train({}, dtrain, 1)
+
+
+def scored_as_towns(library, frame):
+    return trained_on_towns(library).inplace_predict(frame)
 
 
 @pytest.mark.parametrize(
@@ -262,6 +266,7 @@ WORDS = {
     "index type must match": lambda lib: scored_as_towns(lib, towns(7)),
     "The data type doesn't match": lambda lib: scored_as_towns(lib, towns(7).astype(int)),
     "Unknown model format": lambda lib: trained(lib).save_raw("deprecated"),
+    "doesn't": lambda lib: trained_on_towns(lib).get_split_value_histogram("town"),
     "Empty slice": lambda lib: trained(lib)[1:1],
     "Invalid": lambda lib: trained(lib)[2:1],
     ">= 0": lambda lib: trained(lib)[-1:],

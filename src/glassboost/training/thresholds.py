@@ -21,7 +21,7 @@ def threshold_histogram(trees: list[str], feature: str, bins: int | None, as_pan
     for tree in trees:
         json.loads(tree, object_hook=collect)
     if any(isinstance(threshold, list) for threshold in thresholds):
-        raise GlassboostError(f"{feature!r} is categorical, so its splits have no thresholds.")
+        raise GlassboostError(f"{feature!r} is categorical, so it doesn't split at thresholds.")
     # A split of missing from present values has no place among the feature's values.
     thresholds = [threshold for threshold in thresholds if abs(np.float32(threshold)) < NO_LIMIT]
     n_distinct = len(set(thresholds))
