@@ -11,9 +11,13 @@ PARAMS = {"booster": "gblinear", "feature_selector": "shuffle", "alpha": 0.01}
 
 
 @pytest.mark.parametrize("mode", [0, 1], ids=["rows", "columns"])
-@pytest.mark.parametrize("name", ["vector leaves", "sparse"], ids=["two targets", "sparse"])
+@pytest.mark.parametrize("name", ["survival", "sparse"])
 def test_dask_gives_the_run_of_one_process(client, name, mode, tmp_path):
     rows, params, history = case(name)[1], PARAMS | {"debug_synchronize": True}, {}
+    if name == "survival":
+        params |= {"objective": "survival:aft"}
+    else:
+        rows["label"] = np.column_stack([rows["label"], rows["label"] ** 2])
     data, one, many = in_process(rows), tmp_path / "one", tmp_path / "many"
     options = {"verbose_eval": False, "evals_result": history, "callbacks": [gb.Recorder(one)]}
     expected = gb.train(params, data, 3, [(data, "train")], **options)

@@ -216,6 +216,18 @@ def test_the_unit_of_the_labels_only_scales_the_weights(scale):
     assert_array_equal(scaled, plain * np.float32(scale))
 
 
+@pytest.mark.parametrize("mean", [-1000, 0, 1000])
+def test_a_variance_and_expectiles_are_fitted_whatever_the_labels_mean(mean):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((4000, 2))
+    data = gb.DMatrix(X, (y := mean + X[:, 0] + 2 * rng.standard_normal(4000)))
+    normal = gb.train(LINEAR | {"objective": "reg:normal"}, data, 20).predict(data)
+    assert np.exp(normal[:, 1]).mean() == pytest.approx(4, rel=0.1)  # Sampling error is 2%.
+    levels = {"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.8]}
+    errors = y[:, None] - gb.train(LINEAR | levels, data, 50).predict(data)
+    assert_allclose(errors.clip(max=0).sum(0) / -np.abs(errors).sum(0), [0.2, 0.8], atol=0.01)
+
+
 def test_categories_are_refused():
     frame = pd.DataFrame({"city": pd.Categorical(["a", "b", "a"]), "x": [1.0, 2, 3]})
     with pytest.raises(GlassboostError, match="categorical features, such as 'city'"):

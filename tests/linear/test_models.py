@@ -28,6 +28,8 @@ def test_both_libraries_read_a_file_alike(trainer, task, raw_format):
     raw = trained(trainer, TASKS[task] | {"tolerance": 10}).save_raw(raw_format)
     ours, theirs = gb.Booster(model_file=raw), xgb.Booster(model_file=raw)
     assert ours.num_boosted_rounds() == theirs.num_boosted_rounds() == 5
+    stored = [json.loads(each.save_raw("json"))["learner"] for each in (ours, theirs)]
+    assert stored[0]["learner_model_param"] == stored[1]["learner_model_param"]
     assert ours.get_score() == theirs.get_score()
     for dump_format in ("text", "json"):
         assert ours.get_dump(dump_format=dump_format) == theirs.get_dump(dump_format=dump_format)

@@ -43,7 +43,11 @@ def test_each_round_sends_its_weights_and_watching_changes_nothing():
 
 
 @pytest.mark.parametrize("n_before", [0, 2])
-@pytest.mark.parametrize("params", [SHUFFLED | CLASSES, LINEAR | {"tolerance": 0.3}], ids=str)
+@pytest.mark.parametrize(
+    "params",
+    [SHUFFLED | CLASSES, LINEAR | {"tolerance": 0.3}, LINEAR | {"objective": "reg:normal"}],
+    ids=str,
+)
 def test_every_array_is_recomputed_as_it_was_sent(record, params, n_before):
     data, seen = gb.DMatrix(*table(params=params)), []
     start = gb.train(params, data, n_before)

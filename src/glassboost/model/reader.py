@@ -35,7 +35,7 @@ from glassboost.model.ensemble import Model
 from glassboost.model.fields import Fields, TableFields
 from glassboost.model.training_facts import read_facts
 from glassboost.model.tree_reader import MAX_INDEX, read_trees
-from glassboost.model.weights import read_weights, shared_intercept
+from glassboost.model.weights import read_weights
 
 MAX_OUTPUTS = 2**20
 # A count beyond this must be confirmed by the file's trees.
@@ -71,7 +71,6 @@ def read_document(document: Any, supplied: Mapping[str, Any]) -> Model:
         model.schema = replace(schema, missing=facts.rules)
     if learner.child("gradient_booster").get("name") == "gblinear":
         model.linear = read_weights(contents, schema.n_columns, n_outputs)
-        model.base_score = shared_intercept(model.base_score)
     else:
         tables = contents.tables("trees")
         _read_trees(model, contents, tables, weights)

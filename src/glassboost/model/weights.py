@@ -55,11 +55,6 @@ def trees_needed(tool: str) -> GlassboostError:
     return GlassboostError(f"{tool} needs trees, and a linear model (gblinear) has none.")
 
 
-def shared_intercept(base_score: Floats) -> Floats:
-    """XGBoost starts every output of a linear model from the first output's `base_score`."""
-    return np.full_like(base_score, base_score[0])
-
-
 def read_weights(contents: Fields, n_features: int, n_outputs: int) -> Weights:
     """Read the object `gradient_booster.model`."""
     n_rounds = contents.count("boosted_rounds", 2**31 - 1, default=0)

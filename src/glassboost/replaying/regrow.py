@@ -164,7 +164,7 @@ def tree_indices(trace: Trace, iteration: int) -> range:
 def copy_rounds(trace: Trace, model: Model, n_rounds: int) -> None:
     """Add the trace's next rounds to `model`, until it has `n_rounds`."""
     stored = trace.model
-    if stored.linear and model.n_rounds < n_rounds:
+    if stored.linear and model.n_rounds < max(n_rounds, 1):  # Biases may not start from 0.
         weights = weights_after(trace, n_rounds)
         model.linear = replace(weights, converged_on=stored.linear.converged_on)
     for iteration in range(model.n_rounds, n_rounds):

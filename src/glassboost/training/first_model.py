@@ -3,14 +3,16 @@
 import numpy as np
 
 from glassboost.data.schema import Schema
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import Params
 from glassboost.model.ensemble import Model
-from glassboost.model.weights import Weights, shared_intercept
+from glassboost.model.weights import Weights
 from glassboost.objectives import Objective, Task
 
 # XGBoost's, where there is no loss to estimate one from.
 _DEFAULT_BASE_SCORE = (0.5,)
+# Their later margins are a log variance or gaps. From the first one's intercept they may diverge.
+_UNLIKE_OUTPUTS = ("reg:normal", "reg:expectileerror")
 
 
 def first_model(
@@ -37,9 +39,24 @@ def first_model(
         is_dart=params.booster == "dart",
     )
     if params.booster == "gblinear":
-        model.linear = Weights.zeros(schema.n_columns, n_outputs)
-        model.base_score, model.num_parallel_tree = shared_intercept(base_score), 1
+        model.linear, model.num_parallel_tree = _first_weights(model, objective, task), 1
     return model
+
+
+def _first_weights(model: Model, objective: Objective, task: Task) -> Weights:
+    """All of a linear model's outputs start from the first intercept, plus their own biases."""
+    weights = Weights.zeros(model.schema.n_columns, model.n_outputs)
+    if objective.name in _UNLIKE_OUTPUTS:
+        if not task.anywhere(task.meta.base_margin is not None):
+            intercepts = objective.link(model.base_score)
+            weights.biases[:] = intercepts - intercepts[0]
+    elif len(set(objective.params.base_score or ())) > 1:
+        warn(
+            "unused-parameter",
+            "gblinear starts every output from the first value of `base_score`, as XGBoost does, "
+            "and fits a bias for each. The other values are not used.",
+        )
+    return weights
 
 
 def tree_outputs(params: Params, model: Model) -> int:

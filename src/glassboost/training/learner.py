@@ -17,7 +17,7 @@ from glassboost.foundation.params import Params, Settings, resolve
 from glassboost.metrics import make_metric
 from glassboost.model import files
 from glassboost.model.ensemble import Model
-from glassboost.model.weights import Weights, shared_intercept
+from glassboost.model.weights import Weights
 from glassboost.objectives import make_objective, params_of_block
 from glassboost.objectives.position_bias import stored_biases, with_biases_of
 from glassboost.training import data_facts
@@ -311,7 +311,6 @@ class Learner:
         self.model.linear = None
         if params.booster == "gblinear":
             self.model.linear = Weights.zeros(self.model.schema.n_columns, self.model.n_outputs)
-            self.model.base_score = shared_intercept(self.model.base_score)
 
     def _replace_base_score(self, values: tuple[float, ...]) -> None:
         if len(values) not in (1, self.model.n_outputs):
@@ -319,7 +318,6 @@ class Learner:
                 f"`base_score` has {len(values)} values for {self.model.n_outputs} outputs."
             )
         base_score = np.resize(np.array(values, np.float32), self.model.n_outputs)
-        base_score = shared_intercept(base_score) if self.model.linear else base_score
         if not np.array_equal(base_score, self.model.base_score):
             self.model.base_score, self.model.boost_from_average = base_score, False
             self.release()  # Every cached margin starts from the old intercept.

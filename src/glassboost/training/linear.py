@@ -18,7 +18,7 @@ from glassboost.model.ensemble import Model
 from glassboost.model.weights import Weights
 from glassboost.objectives import Task
 from glassboost.training.builders import Builders
-from glassboost.training.margins import add_trees
+from glassboost.training.margins import add_trees, intercept_of
 
 
 class LinearBoosting:
@@ -33,7 +33,7 @@ class LinearBoosting:
                 "One-hot encode them, for example with `pandas.get_dummies`."
             )
         self._state, self._dtrain, self._builders = state, dtrain, builders
-        self._intercept = state.objective.link(state.model.base_score)
+        self._intercept = intercept_of(state.model, state.objective)
         self._task = Task(dtrain.meta, state.n_threads, collective)
         columns = columns_of(dtrain, schema, state.n_threads, collective)
         self._descent = Descent(columns, dtrain.num_row(), state.model.n_outputs, collective)

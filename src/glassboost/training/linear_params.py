@@ -26,12 +26,6 @@ def warn_of_other_booster(params: Params) -> None:
             unread.remove("max_delta_step")
         if params.feature_selector not in ("greedy", "thrifty"):
             unread.append("top_k")
-        if len(set(params.base_score or ())) > 1:
-            warn(
-                "unused-parameter",
-                "gblinear starts every output from the first value of `base_score`, as XGBoost "
-                "does, and fits a bias for each. The other values are not used.",
-            )
     if unused := [name for name in unread if getattr(params, name) != getattr(Params, name)]:
         learner = params.booster
         if learner == "gblinear" and "top_k" in unused:

@@ -29,11 +29,17 @@ _LEAVES_AT_ONCE = 2**23
 _NO_TREES = np.empty(0, np.int64)
 
 
+def intercept_of(model: Model, objective: Objective) -> Floats:
+    """Return (outputs,), as margins. XGBoost starts all of a linear model's from the first."""
+    intercept = objective.link(model.base_score)
+    return np.full_like(intercept, intercept[0]) if model.linear else intercept
+
+
 def starting_margin(model: Model, objective: Objective, meta: Meta) -> Floats:
     """Return a new array (rows, outputs): the base margin, or else the intercept."""
     margin = np.empty((meta.n_rows, model.n_outputs), np.float32)
     if meta.base_margin is None:
-        margin[:] = objective.link(model.base_score)
+        margin[:] = intercept_of(model, objective)
     elif meta.base_margin.size == margin.size:
         margin[:] = meta.base_margin.reshape(margin.shape)
     else:
@@ -167,7 +173,7 @@ class MarginCache:
 
     @cached_property
     def _intercept(self) -> Floats:
-        return np.asarray(self._objective.link(self._model.base_score), np.float32)
+        return np.asarray(intercept_of(self._model, self._objective), np.float32)
 
     def _leaves_of(self, data: DMatrix, processor: Processor, read: Read) -> LeafCache:
         model, n_rows = self._model, data.meta.n_rows

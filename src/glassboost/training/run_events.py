@@ -17,6 +17,7 @@ from glassboost.foundation.params import Params
 from glassboost.grow.backend import Held
 from glassboost.objectives import Task
 from glassboost.training.data_events import announce_data, announce_outcome
+from glassboost.training.margins import intercept_of
 from glassboost.training.prediction import squeezed
 from glassboost.training.state import ModelState
 
@@ -54,7 +55,7 @@ class RunEvents:
         )
         data = self._dtrain, self._evals, binned, model.schema
         announce_data(dispatcher, *data, state.n_threads, self._collective)
-        dispatcher.emit("intercept", lambda: state.objective.link(model.base_score).copy())
+        dispatcher.emit("intercept", lambda: intercept_of(model, state.objective).copy())
 
     def tell_params(self) -> None:
         """Tell of the parameters, if they have changed."""
