@@ -14,11 +14,12 @@ from glassboost.foundation.arrays import Doubles, Ints
 # Listed here because importing the metrics would import Numba. A test compares the two lists.
 _LOSSES = (
     *("rmse", "rmsle", "mae", "mape", "mphe", "quantile", "logloss", "mlogloss", "gamma-deviance"),
-    *(f"{law}-nloglik" for law in ("poisson", "gamma", "tweedie", "cox", "aft")),
+    *(f"{law}-nloglik" for law in ("poisson", "gamma", "tweedie", "cox", "aft", "normal")),
+    "expectile",
 )
 # These count or rank rows, so they change in jumps and do not reflect a model's confidence.
 _ERRORS = ("error", "merror")
-_MAXIMIZED = ("auc", "aucpr", "ndcg", "map", "pre", "interval-regression-accuracy")
+_MAXIMIZED = ("auc", "aucpr", "ndcg", "map", "pre", "ams", "interval-regression-accuracy")
 
 
 class Curve(NamedTuple):
