@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -170,7 +171,7 @@ def test_predict_stops_at_the_round_that_early_stopping_found_best(cli):
 
 
 @pytest.mark.parametrize(
-    ("level", "model_file"), [("summary", "run/model.json"), ("private", "run.model.json")]
+    ("level", "model_file"), [("summary", "run/best_model.json"), ("private", "run.model.json")]
 )
 def test_dart_predicts_with_the_weights_of_its_best_round(cli, level, model_file):
     frame = numeric_frame(300).assign(y=lambda f: f.y + np.sin(np.arange(300) ** 2) * 3)
@@ -181,10 +182,20 @@ def test_dart_predicts_with_the_weights_of_its_best_round(cli, level, model_file
     cli(f"train d.csv --label y --valid v.csv --out run {options}")
 
     scores = gb.open_trace("run").metrics.to_pandas().query("dataset == 'valid'").value
-    for model in ("run", model_file):
+    shutil.copy(model_file, "alone.json")
+    for model in ("run", "alone.json"):
         predictions = cli(f"predict {model} v.csv").frame.prediction.to_numpy()
         rmse = np.sqrt(np.mean((predictions - frame.y[200:].to_numpy()) ** 2))
         assert rmse == pytest.approx(scores.min(), rel=1e-6)  # float32
+
+
+def test_the_summary_names_a_split_that_a_constraint_refused(cli):
+    frame = pd.DataFrame({"a": np.arange(50) % 10, "y": -1.5 * (np.arange(50) % 10)})
+    frame.to_csv("d.csv", index=False)
+    summary = cli(
+        "train d.csv --label y --out run --rounds 2 --param monotone_constraints=(1,)"
+    ).out
+    assert "A constraint forbids it." in " ".join(summary.split())
 
 
 def test_the_summary_agrees_with_the_trace(cli, penguins):

@@ -309,3 +309,47 @@ def test_an_array_for_an_estimator_that_knows_names_gets_scikit_learns_warning()
         ours = warnings_of(gb.XGBRegressor(n_estimators=2), data)
         assert ours == warnings_of(LinearRegression(), data)
         assert len(ours) == (data is named)
+
+
+def small_matrix(library=gb):
+    X = np.random.default_rng(0).standard_normal((200, 3))
+    return library.DMatrix(X, X[:, 0] + np.sin(50 * X[:, 1]))
+
+
+def test_xgboost_loads_the_config_of_gbtree_with_dropout():
+    ours = gb.train({"rate_drop": 0.5}, small_matrix(), 6)
+    theirs = xgb.Booster(model_file=ours.save_raw())
+    theirs.load_config(ours.save_config())
+    expected = ours.predict(small_matrix())
+    np.testing.assert_allclose(theirs.predict(small_matrix(xgb)), expected, atol=1e-5)
+
+
+def test_an_update_keeps_the_best_round():
+    old = gb.train({}, small_matrix(), 5)
+    old.best_iteration = 2
+    update = {"process_type": "update", "updater": "refresh", "refresh_leaf": False}
+    assert gb.train(update, small_matrix(), 5, xgb_model=old).best_iteration == 2
+
+
+def test_a_later_tree_method_replaces_an_earlier_updater():
+    data = small_matrix()
+    old = gb.train({"updater": "grow_colmaker"}, data, 1)
+    tree = gb.train({"tree_method": "hist"}, data, 1, xgb_model=old).model.trees[1]
+    assert np.isin(tree.threshold[tree.left >= 0], data.get_quantile_cut()[1]).all()
+
+
+def test_expectiles_that_could_never_part_are_refused():
+    params = {"objective": "reg:expectileerror", "expectile_alpha": [0.1, 0.9], "base_score": 0.5}
+    with pytest.raises(gb.GlassboostError, match="stay equal"):
+        gb.train(params, small_matrix(), 1)
+
+
+def test_an_objective_class_in_place_of_an_instance_is_named():
+    class Own(gb.objective.Objective):
+        def __call__(self, iteration, margin, data):
+            return margin, margin
+
+    with pytest.raises(gb.GlassboostError, match=r"Pass `Own\(\)`"):
+        gb.train({}, small_matrix(), 1, obj=Own)
+    with pytest.raises(gb.GlassboostError, match=r"Pass `Own\(\)`"):
+        gb.XGBRegressor(objective=Own).fit(np.eye(3), np.arange(3))

@@ -11,7 +11,14 @@ from distributed import Client
 from glassboost import dask as on_dask
 from glassboost.cli.cluster_tables import ClusterTable
 from glassboost.cli.messages import say
-from glassboost.cli.runs import LayoutKeeper, model_path, new_run_id, recording, save_beside
+from glassboost.cli.runs import (
+    LayoutKeeper,
+    keep_best_dart_model,
+    model_path,
+    new_run_id,
+    recording,
+    save_beside,
+)
 from glassboost.cli.summary import Summary
 from glassboost.data.files.layout import Layout
 from glassboost.data.files.reading import Roles
@@ -61,9 +68,12 @@ def train_on_cluster(
                 callbacks=[LayoutKeeper(layout), recorder, progress],
             )
     model = result["booster"].model
+    model_file = model_path(out, level)
     if level == "private":
         save_beside(model, out, run_id)
-    _summarize(out, model, result["history"])
+    elif patience and (model.tree_weights != 1).any():
+        model_file = keep_best_dart_model(model, out)
+    _summarize(out, model, result["history"], model_file)
 
 
 @contextlib.contextmanager
@@ -98,7 +108,7 @@ def _matrix(
     )
 
 
-def _summarize(out: Path, model: Model, history: EvalsLog) -> None:
+def _summarize(out: Path, model: Model, history: EvalsLog, model_file: Path) -> None:
     """Build the summary from the trace, since the client receives no events from the workers."""
     trace, summary = open_trace(out), Summary()
     summary.start(Run(trace.params, model, 0))
@@ -112,4 +122,4 @@ def _summarize(out: Path, model: Model, history: EvalsLog) -> None:
             # A private trace rounds or withholds the gains that the model has.
             nodes["gain"] = np.where(nodes["left"] < 0, nodes["gain"], model.trees[index].gain)
             summary.handle(Event("tree", nodes, iteration, tree))
-    summary.show(out, model_path(out, trace.level))
+    summary.show(out, model_file)

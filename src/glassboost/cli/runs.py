@@ -60,6 +60,14 @@ def model_beside(run: Path) -> Path:
     return whole.with_name(f"{whole.name}.{folder.MODEL}")
 
 
+def keep_best_dart_model(returned: "Model", out: Path) -> Path:
+    """Early stopping gave dart's trees earlier weights than those that the trace's model has."""
+    from glassboost.model import files
+
+    files.save(returned, out / folder.BEST_MODEL)
+    return out / folder.BEST_MODEL
+
+
 def model_path(run: Path, level: str) -> Path:
     return model_beside(run) if level == "private" else run / folder.MODEL
 

@@ -47,11 +47,12 @@ class Summary(Listener):
             leaf = refused[refused["gain"].argmax()]
             name = self._run.model.schema.name(int(leaf["feature"]))
             value = admitting_value(leaf["stop_reason"], leaf["admitted_at"])
+            remedy = f"{leaf['stop_reason']}={value:g} would admit it." if value is not None else ""
             self._refusal = (
                 float(leaf["gain"]),
                 f"Best refused split: on {name}, gain {leaf['gain']:.4g}, at round "
                 f"{event.iteration}, tree {event.tree}, node {leaf['node']}. "
-                f"{leaf['stop_reason']}={value:g} would admit it.",
+                f"{remedy or 'A constraint forbids it.'}",
             )
 
     def show(self, out: Path, model_file: Path) -> None:

@@ -11,6 +11,7 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError
 from glassboost.objective import Objective
+from glassboost.training.custom_objectives import refuse_class
 from glassboost.training.evaluation import CustomMetric
 from glassboost.training.trainer import CustomObjective
 
@@ -18,6 +19,7 @@ Function = Callable[..., Any]
 
 
 def as_objective(function: Function) -> CustomObjective:
+    refuse_class(function)
     if isinstance(function, Objective):  # It takes the matrix, as it does in `train`.
         return function
     takes_weights = "sample_weight" in inspect.signature(function).parameters

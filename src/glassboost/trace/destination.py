@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Protocol
 from glassboost.foundation.atomic_writes import AtomicWrites, retry_if_locked
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.trace import folder
-from glassboost.trace.folder import MANIFEST, MODEL, SPELLING
+from glassboost.trace.folder import BEST_MODEL, MANIFEST, MODEL, SPELLING
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -180,7 +180,7 @@ def _finish_swap(path: Path) -> None:
     new = path / _NEXT
     if (new / _DELETE_OLD).exists():
         folder.delete_parts(path)
-        for name in (SPELLING, MODEL):
+        for name in (SPELLING, MODEL, BEST_MODEL):
             if not (new / name).exists():
                 retry_if_locked((path / name).unlink, missing_ok=True)
         retry_if_locked((new / _DELETE_OLD).replace, new / _MOVE_UP)

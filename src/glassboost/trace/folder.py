@@ -22,6 +22,8 @@ from glassboost.foundation.errors import GlassboostError
 FORMAT = "glassboost-trace"
 MANIFEST = "manifest.json"
 MODEL = "model.json"
+# Of a command whose dart model had other weights at its best round.
+BEST_MODEL = "best_model.json"
 # How the training file wrote its numbers and dates. Only the command line's runs have one.
 SPELLING = "spelling.json"
 

@@ -124,14 +124,16 @@ def write_config(
         **_updater_sections(params, given_method),
     }
     dropout = {"dart_train_param": _section(params, _DART)}
-    if params.booster == "dart":
+    # A model file with weighted trees names dart, and other tools take the config's word for it.
+    booster = "dart" if any(tree.weight != 1 for tree in model.trees) else params.booster
+    if booster == "dart":
         gradient_booster = {"name": "dart", "gbtree": gradient_booster} | dropout
     elif any(getattr(params, name) != getattr(Params, name) for name in _DART):
         gradient_booster |= dropout  # As from XGBoost 3.3.
     if params.booster == "gblinear":
         gradient_booster = linear_params.config_of(params, partial(_section, params))
     machinery = {"fail_on_invalid_gpu_id": "0", "seed_per_iteration": "0"}
-    learner_param = _section(params, _LEARNER) | {"booster": params.booster}
+    learner_param = _section(params, _LEARNER) | {"booster": booster}
     if params.formulas != Params.formulas:
         learner_param["formulas"] = params.formulas
     learner = {

@@ -16,6 +16,11 @@ from glassboost.objective import Objective, TreeObjective
 GivenGradients = tuple[Any, ...]
 
 
+def refuse_class(objective: Callable[..., Any]) -> None:
+    if isinstance(objective, type) and issubclass(objective, Objective):
+        raise GlassboostError(f"The objective is a class. Pass `{objective.__name__}()`.")
+
+
 def call_objective(
     objective: Callable[..., Any],
     iteration: int,
@@ -24,6 +29,7 @@ def call_objective(
     collective: Collective,
 ) -> GivenGradients:
     """A worker that has no rows does not call it, and learns from the others what it returns."""
+    refuse_class(objective)
     gradients: GivenGradients = (margin, margin)
     if len(margin):
         before = (iteration,) if isinstance(objective, Objective) else ()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from glassboost.data.schema import Schema
+from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import Params
 from glassboost.model.ensemble import Model
@@ -28,6 +29,8 @@ def first_model(
         raise GlassboostError(
             f"`base_score` has {len(given)} values, but the model has {n_outputs} outputs."
         )
+    if params.base_score and not custom_objective:
+        _refuse_equal_expectiles(params, base_score)
     model = Model(
         schema,
         objective.block(),
@@ -41,6 +44,17 @@ def first_model(
     if params.booster == "gblinear":
         model.linear, model.num_parallel_tree = _first_weights(model, objective, task), 1
     return model
+
+
+def _refuse_equal_expectiles(params: Params, base_score: Floats) -> None:
+    """The gap between two levels has no hessian where it is 0, so it would never open."""
+    if params.objective != "reg:expectileerror":
+        return
+    if ((np.diff(base_score) <= 0) & (np.diff(params.expectile_alpha) > 0)).any():
+        raise GlassboostError(
+            "Expectiles that start from the same `base_score` stay equal. Leave it out, or give "
+            "one ascending value for each level in `expectile_alpha`."
+        )
 
 
 def _first_weights(model: Model, objective: Objective, task: Task) -> Weights:

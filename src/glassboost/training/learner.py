@@ -13,7 +13,7 @@ from glassboost.data.meta import Meta
 from glassboost.data.schema import Schema, check_features
 from glassboost.foundation.collective import ALONE, Collective
 from glassboost.foundation.errors import GlassboostError, warn
-from glassboost.foundation.params import Params, Settings, resolve
+from glassboost.foundation.params import UPDATERS, Params, Settings, resolve
 from glassboost.metrics import make_metric
 from glassboost.model import files
 from glassboost.model.ensemble import Model
@@ -43,6 +43,7 @@ from glassboost.training.trainer import Trainer
 from glassboost.training.updating import check_can_update
 
 _PICKLE_VERSION = 1
+_GROWERS = [names[:1] for names in UPDATERS.values()]
 _OF_ONE_MODEL = ("base_score", "boost_from_average", "num_target", "num_feature")
 
 
@@ -124,6 +125,8 @@ class Learner:
             if "base_score" in changes:
                 self._replace_base_score(changes["base_score"])
             self.model.unknown = tuple(name for name in self.model.unknown if name not in changes)
+        if "tree_method" in changes and self.settings.get("updater", ())[:1] in _GROWERS:
+            del self.settings["updater"]  # It would override the later choice.
         metrics, added = self.settings.get("eval_metric", ()), changes.get("eval_metric", ())
         if added and not (self.settings | changes).get("disable_default_eval_metric"):
             metrics = metrics or self.metrics_in_use

@@ -7,7 +7,7 @@ import numpy as np
 
 from glassboost.data.binned import BinnedMatrix
 from glassboost.foundation.arrays import Floats
-from glassboost.foundation.errors import GlassboostError, listing, warn
+from glassboost.foundation.errors import GlassboostError, counted, listing, warn
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Held
 from glassboost.grow.builder import BuiltRound, RoundInputs
@@ -30,7 +30,7 @@ class LinearBoosting:
         if categorical := [*map(schema.name, np.flatnonzero(schema.is_categorical).tolist())]:
             raise GlassboostError(
                 f"gblinear does not support categorical features, such as {listing(categorical)}. "
-                "One-hot encode them, for example with `pandas.get_dummies`."
+                "Drop them, or one-hot encode them, for example with `pandas.get_dummies`."
             )
         self._state, self._dtrain, self._builders = state, dtrain, builders
         self._intercept = intercept_of(state.model, state.objective)
@@ -120,5 +120,5 @@ def warn_if_past_best(model: Model) -> None:
             "last-weights-only",
             f"Round {best} was the best, but a linear model (gblinear) holds only its latest "
             f"weights, and predicts with those of round {model.n_rounds - 1}, as in XGBoost. To "
-            f"get the best ones, train again with {int(best) + 1} rounds.",
+            f"get the best ones, train again with {counted(int(best) + 1, 'round')}.",
         )

@@ -75,11 +75,14 @@ def run_rounds(
     collective: Collective = ALONE,
 ) -> Booster:
     """Grow `booster` in place, on this worker's share of the rows, and return the final model."""
+    best = {name: booster.attr(name) for name in ("best_iteration", "best_score")}
     if n_rounds:  # An earlier run's best round would hide the new trees from the estimators.
         booster.set_attr(best_iteration=None, best_score=None)
     booster.collective = collective
     if n_rounds and booster.given_params.get("process_type") == "update":
         booster.session(dtrain, evals, objective, metric, ()).begin_update(n_rounds)
+        if int(best["best_iteration"] or n_rounds) < n_rounds:  # An update adds no trees.
+            booster.set_attr(**best)
     booster = callbacks.call_with_model("before_training", booster)
     booster.collective = collective  # A callback may have returned another booster.
     best_round = BestRound()

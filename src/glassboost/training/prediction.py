@@ -144,7 +144,7 @@ def check_linear_rounds(rounds: range, n_rounds: int) -> None:
         warn(
             "last-weights-only",
             f"{reason}, so it predicts with all {n_rounds} rounds, not with the first "
-            f"{rounds.stop}. To get those predictions, train again with {rounds.stop} rounds.",
+            f"{rounds.stop}. To get those predictions, train again up to that round.",
         )
 
 

@@ -20,6 +20,8 @@ def compare_lengths(a: RunView, b: RunView) -> Divergence | None:
         why = describe_ending(short)
     elif (best := short.trace.attributes.get("best_iteration")) not in (None, str(stop - 1)):
         why = f"Early stopping ended {short.name}, whose best round was {best}."
+    elif len(short.iterations) == len(long.iterations):
+        why = f"{long.name} continued a model that had {counted(long.iterations.start, 'round')}."
     else:
         why = f"{short.name} was asked for fewer rounds, or a callback stopped it."
     cause = (
