@@ -1,11 +1,10 @@
-"""gblinear on Dask and Spark gives the model of one process."""
+"""gblinear on Dask gives the model of one process."""
 
 import numpy as np
 import pytest
 
 import glassboost as gb
-from tests.cluster.cases import assert_same_model, case, in_process, on_cluster, table, workers_of
-from tests.cluster.test_spark import SparkXGBRegressor, spark, spark_frame, values_of  # noqa: F401
+from tests.cluster.cases import assert_same_model, case, in_process, on_cluster, workers_of
 
 PARAMS = {"booster": "gblinear", "feature_selector": "shuffle", "alpha": 0.01}
 
@@ -31,13 +30,3 @@ def test_dask_gives_the_run_of_one_process(client, name, mode, tmp_path):
     assert gb.diff(one, many).first is None
     predictions = client.compute(gb.dask.predict(client, result, spread)).result()
     np.testing.assert_array_equal(predictions, expected.predict(data))
-
-
-def test_spark_gives_the_model_of_one_process(spark):  # noqa: F811
-    X, y = table()
-    data = spark_frame(spark, features=X, label=y)
-    fitted = SparkXGBRegressor(num_workers=2, n_estimators=3, **PARAMS).fit(data)
-    expected = gb.XGBRegressor(n_estimators=3, **PARAMS).fit(X, y)
-    assert_same_model(fitted.get_booster(), expected.get_booster())
-    predictions = values_of(fitted.transform(data), "prediction")
-    np.testing.assert_array_equal(predictions, expected.predict(X))

@@ -232,3 +232,14 @@ def test_a_task_knows_its_place_among_the_workers(spark, tmp_path):
     )
     told = {path.name: path.read_text() for path in tmp_path.iterdir()}
     assert told == {"0": "(0, 2, True)", "1": "(1, 2, True)"}
+
+
+def test_gblinear_gives_the_model_of_one_process(spark):
+    params = {"booster": "gblinear", "feature_selector": "shuffle", "alpha": 0.01}
+    X, y = table()
+    data = spark_frame(spark, features=X, label=y)
+    fitted = SparkXGBRegressor(num_workers=2, n_estimators=3, **params).fit(data)
+    expected = gb.XGBRegressor(n_estimators=3, **params).fit(X, y)
+    assert_same_model(fitted.get_booster(), expected.get_booster())
+    predictions = values_of(fitted.transform(data), "prediction")
+    np.testing.assert_array_equal(predictions, expected.predict(X))

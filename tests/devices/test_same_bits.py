@@ -17,9 +17,9 @@ from glassboost.grow.processors import open_processor
 from glassboost.model.files import dumps
 from glassboost.objectives import Task, make_objective
 from glassboost.training.trainer import Trainer
-from tests.objectives.test_position_bias import UNBIASED, clicks
-from tests.training.test_reduced_gradient import Reducing
-from tests.training.test_reduced_gradient import matrix as several_targets
+from tests.objectives.clicks import UNBIASED, clicks
+from tests.training.reducing import Reducing
+from tests.training.reducing import matrix as several_targets
 from tests.watching import CATEGORICAL, as_sparse, mixed_table, watch
 from tests.workers import on_workers
 

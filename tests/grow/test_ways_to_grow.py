@@ -17,7 +17,8 @@ from tests.grow.test_same_bits import CLASSES, SETTINGS
 from tests.watching import CATEGORICAL, as_sparse, mixed_table
 
 KINDS = {
-    **SETTINGS,
+    # A linear model has no driver, and a refresh hides its events.
+    **{name: each for name, each in SETTINGS.items() if name not in ("linear", "refreshed")},
     "deep": {"max_depth": 12, "min_child_weight": 0},
     "leaf limit": {"max_leaves": 11},
     "lossguide to a depth": {"grow_policy": "lossguide", "max_depth": 5},

@@ -12,11 +12,11 @@ import glassboost as gb
 from glassboost.foundation.params import resolve
 from glassboost.training.trainer import Trainer
 from tests.datasets import real_set
+from tests.objectives.clicks import UNBIASED, clicks
 from tests.parity import assert_grows_xgboosts_trees, trees_of
 from tests.watching import watch
 from tests.workers import on_workers
 
-UNBIASED = {"objective": "rank:ndcg", "lambdarank_unbiased": True, "max_depth": 3}
 SETTINGS = [
     {},
     {"lambdarank_num_pair_per_sample": 5, "lambdarank_bias_norm": 0.3},
@@ -24,16 +24,6 @@ SETTINGS = [
     {"objective": "rank:pairwise", "lambdarank_normalization": False, "lambdarank_bias_norm": 2},
 ]
 SAMPLED = {"lambdarank_pair_method": "mean", "lambdarank_num_pair_per_sample": 3}
-SIZE = 12
-
-
-def clicks(n_queries=200, queries=slice(None), library=gb):
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((n_queries, SIZE, 3)).round(1)
-    is_seen = rng.random((n_queries, SIZE)) < 1 / np.arange(1, SIZE + 1) ** 0.7
-    y = is_seen & (X[:, :, 0] + rng.standard_normal(is_seen.shape) > 0)
-    X, y = X[queries], y[queries]
-    return library.DMatrix(X.reshape(-1, 3), y.ravel(), qid=np.arange(len(y)).repeat(SIZE))
 
 
 def biases_of(booster):

@@ -12,11 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import glassboost as gb
 from glassboost.foundation.params import resolve
 from glassboost.model.files import dumps
-from glassboost.objective import Objective, TreeObjective
+from glassboost.objective import Objective
 from glassboost.training.trainer import Trainer
 from tests.datasets import real_set
 from tests.parity import trees_of
-from tests.watching import CATEGORICAL, mixed_table, watch
+from tests.training import reducing
+from tests.training.reducing import matrix, table
+from tests.watching import watch
 from tests.workers import on_workers
 
 VECTOR = {"multi_strategy": "multi_output_tree", "max_depth": 3}
@@ -27,27 +29,8 @@ SAMPLINGS = [
 ]
 
 
-class Reducing(TreeObjective, xgboost.objective.TreeObjective):
-    """Squared error. Round i searches on the first `widths[i]` columns, or on all if that is 0."""
-
-    def __init__(self, *widths):
-        self.widths = widths
-
-    def __call__(self, iteration, y_pred, dtrain):
-        return y_pred - dtrain.get_label().reshape(y_pred.shape), np.ones_like(y_pred)
-
-    def split_grad(self, iteration, grad, hess):
-        width = self.widths[iteration % len(self.widths)]
-        return (grad[:, :width].copy(), hess[:, :width].copy()) if width else None
-
-
-def table(n_rows=600, seed=0):
-    X, score = mixed_table(n_rows, seed)
-    return X, np.column_stack([score, X[:, 0] - X[:, 1], 2 * score + X[:, 1], X[:, 0] ** 2])
-
-
-def matrix(n_rows=600, rows=slice(None), seed=0):
-    return gb.DMatrix(*(part[rows] for part in table(n_rows, seed)), **CATEGORICAL)
+class Reducing(reducing.Reducing, xgboost.objective.TreeObjective):
+    """Both libraries take it."""
 
 
 def test_an_objective_is_told_the_round_at_every_entry_point():

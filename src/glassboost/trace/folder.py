@@ -153,6 +153,10 @@ def _numbered_runs(parent: Path) -> dict[int, Path]:
 
 
 def _parts_in(table: Path) -> Iterator[tuple[Path, re.Match[str]]]:
-    for path in table.glob("*.parquet"):
+    try:
+        paths = list(table.glob("*.parquet"))
+    except FileNotFoundError:  # A new run has just replaced this one.
+        return
+    for path in paths:
         if (match := _PART.fullmatch(path.name)) and match["table"] == table.name:
             yield path, match
