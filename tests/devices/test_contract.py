@@ -37,7 +37,7 @@ class Bench:
         self.cuts, self.processor = binned.cuts, open_processor(device, 1)
         self.backend = self.processor.backend(binned, 1, 1)
         self.growth = Growth(self.backend, ALONE, most_trees=2)
-        self.growth.configure(self.params, None, is_forced=False)
+        self.growth.configure(self.params, None)
         self.growth.nodes.rules = Rules.of(self.params)
         edges = np.split(self.cuts.values, self.cuts.offsets[1:-1])
         self.codes = [

@@ -10,7 +10,6 @@ from scipy.sparse import csr_array
 import glassboost as gb
 from glassboost.foundation.params import resolve
 from glassboost.grow import buffers
-from glassboost.grow.builder import ForcedTrees
 from glassboost.grow.gpu import pages, prediction
 from glassboost.grow.gpu.discovery import open_device
 from glassboost.grow.processors import open_processor
@@ -254,21 +253,6 @@ def test_a_run_may_change_its_device_between_rounds(gpu):
         booster.set_param("device", device)
         booster.update(data, iteration)
     assert bytes(booster.save_raw("json")) == model_bytes({}, data, "cpu")
-
-
-@pytest.mark.parametrize("setting", ["squared", "one-hot", "quantile"])
-def test_dictated_trees_are_measured_as_on_the_cpu(gpu, setting):
-    params = SETTINGS[setting]
-    data = matrix(params)
-    trees = gb.train({**params, "colsample_bynode": 0.5}, data, 1).model.trees
-
-    def follow(device):
-        trainer = Trainer(resolve({**params, "device": device}), data)
-        (grown,) = trainer.boost(forced=ForcedTrees(trees)).measured
-        return grown.sums, grown.splits["gain"], trainer.state.margin(data)
-
-    for found, expected in zip(follow(gpu), follow("cpu"), strict=True):
-        assert_array_equal(found, expected)
 
 
 def test_resuming_and_evaluating_give_the_cpus_scores(gpu):

@@ -22,6 +22,7 @@ class Batch(Struct):
     explained_depth : above this depth, find each feature's best split, admitted or refused
     explains : whether that holds for this batch
     keeps_histograms : whether every evaluated node's whole histogram may be read
+    is_inspected : whether the driver stops once they are evaluated
     """
 
     nodes: Nodes
@@ -34,6 +35,7 @@ class Batch(Struct):
     explained_depth: int
     explains: bool
     keeps_histograms: bool
+    is_inspected: bool
     parents: Longs = array(np.int64)
     summed: Longs = array(np.int64)
     siblings: Longs = array(np.int64)

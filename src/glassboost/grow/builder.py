@@ -22,6 +22,28 @@ RULES_VERSION = 2
 Refit = Callable[[int, Ints, Bools, int], Floats]
 
 
+class KnownDraws(NamedTuple):
+    """What another trainer sampled for one round's trees. None stands for all, or for not known.
+
+    rows : (trees, rows), those that each tree was fitted on
+    tree_columns : (trees, features)
+    node_columns : for each tree (nodes, features), by id. They need `tree_columns`.
+    """
+
+    rows: Bools | None = None
+    tree_columns: Bools | None = None
+    node_columns: Sequence[Bools] | None = None
+
+    def checked(self, trees: Sequence[Tree], binned: BinnedMatrix) -> "KnownDraws":
+        """Kernels read these masks with no bounds checks."""
+        n_features = binned.cuts.n_features
+        assert self.rows is None or self.rows.shape == (len(trees), binned.n_rows)
+        if self.node_columns is not None:
+            shapes = [columns.shape for columns in self.node_columns]
+            assert shapes == [(tree.n_nodes, n_features) for tree in trees]
+        return self
+
+
 class ForcedTrees(NamedTuple):
     """One round of a finished model, whose splits and leaves replace the builder's own choices.
 
@@ -33,6 +55,7 @@ class ForcedTrees(NamedTuple):
     trees: Sequence[Tree]
     fitted_margin: Floats | None = None
     steps_light_roots: bool = False
+    draws: KnownDraws = KnownDraws()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,7 @@
 """Which features a node may split on: column sampling and interaction constraints."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from glassboost.data.blocks import offsets_of
@@ -13,6 +15,7 @@ from glassboost.foundation.sorting import nth_largest
 from glassboost.foundation.structs import Struct, array, step
 from glassboost.grow.batch import Batch
 from glassboost.grow.draws import Draw, draw_key
+from glassboost.grow.nodes import id_of
 from glassboost.grow.rules import ADMITTED, COLUMN_SAMPLE, CONSTRAINT
 
 _TREE, _LEVEL, _NODE = map(int, (Draw.TREE_COLUMNS, Draw.LEVEL_COLUMNS, Draw.NODE_COLUMNS))
@@ -25,6 +28,7 @@ class Columns(Struct):
     fractions : by `Draw`
     weights : by feature, or empty
     group_starts, group_features : the groups of features that may interact
+    given, given_starts : (nodes, features) if their samples are given, and where each tree starts
     """
 
     batch: Batch
@@ -35,13 +39,15 @@ class Columns(Struct):
     weights: Floats = array(np.float32)
     group_starts: Longs = array(np.int64)
     group_features: Longs = array(np.int64)
+    given: Bools = array(bool, 2)
+    given_starts: Longs = array(np.int64)
     tickets: Longs = array(np.int64, 2)
     of_level: Bools = array(bool)
     of_node: Bools = array(bool)
     is_above: Bools = array(bool)
 
     def __init__(
-        self, batch: Batch, params: Params, weights: Floats | None, most_trees: int
+        self, batch: Batch, params: Params, weights: Floats | None, most_trees: int, is_given: bool
     ) -> None:
         n_features = batch.nodes.cuts.n_features
         groups = [sorted(set(group)) for group in params.interaction_constraints]
@@ -58,9 +64,12 @@ class Columns(Struct):
             tickets=np.empty((2, n_features), np.int64),
             **{name: np.empty(n_features, bool) for name in ("of_level", "of_node", "is_above")},
         )
-        self.samples, self._samples_trees = fractions.min() < 1, params.colsample_bytree < 1
+        self.samples, self._samples_trees = (
+            fractions.min() < 1,
+            params.colsample_bytree < 1 or is_given,
+        )
         self._features = np.arange(n_features, dtype=np.int32)
-        self.has_vetoes = bool(self.samples or groups)
+        self.has_vetoes = bool(self.samples or groups or is_given)
         batch.drawn = np.empty((most_trees * self._samples_trees, n_features), bool)
         batch.vetoes = np.empty((len(batch.summed) * self.has_vetoes, n_features), np.uint8)
 
@@ -74,6 +83,12 @@ class Columns(Struct):
     def start(self, iteration: int, trees: range) -> None:
         if self.samples:
             _draw_for_trees(self, iteration, trees.start, len(trees))
+
+    def take(self, of_trees: Bools, of_nodes: Sequence[Bools] | None) -> None:
+        """Use another trainer's samples for the next group. See `KnownDraws`."""
+        self.batch.drawn[: len(of_trees)] = of_trees
+        self.given = np.concatenate(of_nodes or [of_trees[:0]])
+        self.given_starts = offsets_of(np.array([len(each) for each in of_nodes or ()], np.int64))
 
     def of_tree(self, tree: int) -> Ints:
         if self._samples_trees:
@@ -155,8 +170,11 @@ def write_vetoes(columns: Columns) -> int:
             for feature in range(len(vetoes)):
                 of_level[feature] = batch.drawn[node.tree, feature] if len(batch.drawn) else True
             _thin(columns, of_level, _LEVEL, node.tree, np.uint64(node.depth))
+        offered = of_level
+        if len(columns.given):
+            offered = columns.given[columns.given_starts[node.tree] + id_of(batch.nodes, slot)]
         for feature in range(len(vetoes)):
-            of_node[feature] = of_level[feature]
+            of_node[feature] = offered[feature]
         _thin(columns, of_node, _NODE, node.tree, node.path)
         for feature in range(len(vetoes)):
             vetoes[feature] = ADMITTED if of_node[feature] else COLUMN_SAMPLE

@@ -30,7 +30,8 @@ PLANT, MAKE_ROOM, PARTITION, SUM, SEARCH, INSPECT, QUEUE, FINISHED = range(8)
 
 class Driver(Struct):
     """partition, sum_rows, search : the back end's steps, or None to leave them to Python
-    veto, note : optional steps, which limit a node's features and keep facts for observers
+    veto, force, note : optional steps, which limit a node's features, replace its split by a
+        model's, and keep facts for observers
     next_parents : the queue's step. It is given the evaluated nodes, and fills `batch.parents`.
     codes_a_node : the most category codes that are kept for one node
     """
@@ -43,6 +44,7 @@ class Driver(Struct):
     search: Hook
     veto: Hook
     choose: Hook
+    force: Hook
     note: Hook
     next_parents: Hook
     finish: Hook
@@ -223,7 +225,8 @@ def advance(driver: Driver, stage: int) -> int:
                 return SEARCH
             if stage <= INSPECT:
                 call(driver.choose)
-                if batch.keeps_histograms:
+                _ran(driver.force)
+                if batch.is_inspected:
                     return INSPECT
         _queue(driver)
         if not batch.n_parents:

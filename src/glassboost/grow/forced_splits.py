@@ -10,13 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from glassboost.data.blocks import offsets_of
-from glassboost.data.cuts import Cuts
-from glassboost.foundation.arrays import Bools, Doubles, Floats, Longs, Records
-from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.arrays import Array, Bools, Doubles, Floats, Ints, Longs, Record
+from glassboost.foundation.kernel import inline
+from glassboost.foundation.pairs import minus, or_zero, plus, read_pair, write_pair, zero_pair
 from glassboost.foundation.params import Params
-from glassboost.grow.backend import Backend
+from glassboost.foundation.structs import Struct, array, step
+from glassboost.grow.cpu.runs import Runs, buffer_start
 from glassboost.grow.grown_trees import GrownTrees, number_nodes
-from glassboost.grow.nodes import LEFT, MISSING, Nodes
+from glassboost.grow.nodes import LEFT, MISSING, id_of, write_routes
 from glassboost.grow.rules import (
     ADMITTED,
     UNKNOWN,
@@ -31,58 +32,52 @@ from glassboost.grow.rules import (
 )
 from glassboost.model.tree import Tree
 
+_FIELDS = {"left": np.int32, "feature": np.int32, "default_left": bool, "threshold": np.float32}
+
 
 def without_sampling(params: Params) -> Params:
-    """What another trainer sampled is not known, so forced trees see every row and column."""
+    """Forced trees draw nothing. They see all rows and columns, or those that they are given."""
     return replace(
         params, subsample=1.0, colsample_bytree=1.0, colsample_bylevel=1.0, colsample_bynode=1.0
     )
 
 
-class ForcedSplits:
-    """Tells the grow loop the splits of one group of trees. Each threshold must be a cut."""
+class ForcedSplits(Struct):
+    """The splits of one group of trees, by node and tree after tree. Each threshold must be a cut.
 
-    def __init__(self, trees: Sequence[Tree], cuts: Cuts, params: Params) -> None:
-        self.trees, self._cuts, self._rules = list(trees), cuts, Rules.of(params)
-        sizes = np.array([tree.n_nodes for tree in trees])
-        self._starts, self._is_full = offsets_of(sizes), (sizes + 1) // 2 == params.max_leaves
-        self._left, self._feature, self._default_left, thresholds = (
-            np.concatenate([getattr(tree, name) for tree in trees])
-            for name in ("left", "feature", "default_left", "threshold")
+    starts, is_full : by tree, where its nodes start, and whether it has `max_leaves`
+    code_starts : where each node's `codes` start, which are those that go right
+    goes_left : scratch
+    """
+
+    runs: Runs
+    starts: Longs = array(np.int64)
+    is_full: Bools = array(bool)
+    left: Ints = array(np.int32)
+    feature: Ints = array(np.int32)
+    bin: Longs = array(np.int64)
+    default_left: Bools = array(bool)
+    code_starts: Longs = array(np.int64)
+    codes: Ints = array(np.int32)
+    goes_left: Array = array(np.uint8)
+
+    def __init__(self, runs: Runs) -> None:
+        super().__init__(runs=runs, goes_left=np.empty(np.diff(runs.slot_offsets).max(), np.uint8))
+
+    def take(self, trees: Sequence[Tree], max_leaves: int) -> None:
+        self.trees, sizes = list(trees), np.array([tree.n_nodes for tree in trees])
+        self.starts, self.is_full = offsets_of(sizes), (sizes + 1) // 2 == max_leaves
+        self.left, self.feature, self.default_left, thresholds = (
+            np.concatenate([getattr(tree, name) for tree in trees], dtype=dtype)
+            for name, dtype in _FIELDS.items()
         )
-        self._bin = cuts.n_cuts_up_to(self._feature, thresholds) - 1
-
-    def replace_choices(self, backend: Backend) -> None:
-        """Replace each evaluated node's choice, and its candidate, by what the model did."""
-        nodes, batch = backend.batch.nodes, backend.batch.evaluated
-        places, splits = self._places(nodes, batch), nodes.splits
-        is_split = self._left[places] >= 0
-        stopped = batch[~is_split & (splits["verdict"][batch] == ADMITTED)]
-        splits["verdict"][stopped[~self._is_full[nodes.table["tree"][stopped]]]] = UNKNOWN
-        indices = np.flatnonzero(is_split)
-        if not len(indices):
-            return
-        slots, places = batch[indices], places[indices]
-        features = splits["feature"][slots] = self._feature[places]
-        splits["bin"][slots], splits["verdict"][slots] = self._bin[places], ADMITTED
-        splits["default_left"][slots] = self._default_left[places]
-        nodes.table["left_id"][slots] = self._left[places]
-        candidates = backend.batch.candidates
-        for at in np.flatnonzero(self._cuts.is_categorical[features]).tolist():
-            slot, feature, tree = int(slots[at]), features[at], nodes.table["tree"][slots[at]]
-            codes = self.trees[tree].categories[places[at] - self._starts[tree]]
-            codes = codes[codes < self._cuts.offsets[feature + 1] - self._cuts.offsets[feature]]
-            nodes.set_right_codes(slot, codes)
-            start = candidates.order_offsets[feature]
-            candidates.orders[indices[at], start : start + len(codes)] = codes
-        _measure(
-            backend.read_histograms(slots), nodes.routes(slots), slots,
-            nodes.table, nodes.scales, self._cuts.slot_offsets, self._rules,
-            nodes.bounds[: None if nodes.bounds_vectors else 0], nodes.monotone,
-            splits, nodes.split_sums,
-        )  # fmt: skip
-        candidates.splits[indices, features] = splits[slots]
-        candidates.sums[indices, features] = nodes.split_sums[slots]
+        self.bin = self.runs.batch.nodes.cuts.n_cuts_up_to(self.feature, thresholds) - 1
+        counts, codes = np.zeros(len(self.left), np.int64), [np.empty(0, np.int32)]
+        for start, tree in zip(self.starts.tolist(), trees, strict=False):
+            for node, own in sorted(tree.categories.items()):
+                counts[start + node] = len(own)
+                codes.append(own)
+        self.code_starts, self.codes = offsets_of(counts), np.concatenate(codes, dtype=np.int32)
 
     def restore_stump_steps(self, grown: GrownTrees) -> None:
         """Some trainers give a root its step even if it is lighter than `min_child_weight`."""
@@ -102,9 +97,6 @@ class ForcedSplits:
     def weighted_values(self) -> Floats:
         """Return what each leaf adds to the margin. Dart weights its trees."""
         return np.concatenate([tree.weighted_value for tree in self.trees])
-
-    def _places(self, nodes: Nodes, slots: Longs) -> Longs:
-        return self._starts[nodes.table["tree"][slots]] + nodes.ids(slots)
 
 
 @inline
@@ -144,32 +136,62 @@ def _gain(
     return gain
 
 
-@kernel
-def _measure(
-    histograms: Longs,
-    goes_left: Bools,
-    slots: Longs,
-    table: Records,
-    scales: Doubles,
-    slot_offsets: Longs,
-    rules: Rules,
-    bounds: Floats,
-    monotone: Longs,
-    splits: Records,
-    split_sums: Longs,
-) -> None:
-    """Write the sums and the gain of each split. `histograms` and `goes_left` follow `slots`."""
-    for index in range(len(slots)):
-        node, split, sums = table[slots[index]], splits[slots[index]], split_sums[slots[index]]
-        first, total = slot_offsets[split.feature], histograms[index, :, -1]
-        for output in range(len(total)):
-            for half in range(2):
-                left, missing = 0, total[output, half]
-                for code in range(slot_offsets[split.feature + 1] - first - 1):
-                    cell = histograms[index, output, first + code, half]
-                    left, missing = left + cell * goes_left[index, code], missing - cell
-                sums[LEFT, output, half] = left + missing * split.default_left
-                sums[MISSING, output, half] = missing
-        limits = Limits(rules.min_child_weight, node.lower, node.upper, monotone[split.feature])
-        own = bounds[slots[index] : slots[index] + 1]
-        split.gain = _gain(sums[LEFT], total, scales[node.tree], limits, rules, own)
+@inline
+def _take_codes(forced: ForcedSplits, slot: int, place: int, split: Record) -> None:
+    """Keep a categorical split's codes, but for those that the data lacks."""
+    batch, nodes = forced.runs.batch, forced.runs.batch.nodes
+    order = batch.candidates.orders[
+        slot - batch.first, batch.candidates.order_offsets[split.feature] :
+    ]
+    n_bins = nodes.bin_offsets[split.feature + 1] - nodes.bin_offsets[split.feature]
+    nodes.code_starts[slot], split.bin = nodes.n_codes, 0
+    for code in forced.codes[forced.code_starts[place] : forced.code_starts[place + 1]]:
+        if code < n_bins:
+            nodes.codes[nodes.n_codes] = order[split.bin] = code
+            nodes.n_codes += 1
+            split.bin += 1
+
+
+@inline
+def _measure(forced: ForcedSplits, slot: int, split: Record) -> None:
+    """Write the sums and the gain of a node's split."""
+    runs, nodes = forced.runs, forced.runs.batch.nodes
+    node, total, found = nodes.table[slot], nodes.sums[slot], nodes.split_sums[slot]
+    run = buffer_start(runs, slot) + runs.slot_offsets[split.feature]
+    write_routes(nodes, slot, forced.goes_left)
+    for output in range(len(total)):
+        sums, left = runs.sums[output], zero_pair()
+        for cell in range(run + 1, run + 1 + runs.bins[run]):
+            own = minus(read_pair(sums, cell), read_pair(sums, cell - 1))
+            left = plus(left, or_zero(own, forced.goes_left[runs.bins[cell]] != 0))
+        missing = minus(read_pair(total, output), read_pair(sums, run + runs.bins[run]))
+        write_pair(found[LEFT], output, plus(left, or_zero(missing, split.default_left)))
+        write_pair(found[MISSING], output, missing)
+    rules, bounds = nodes.rules, nodes.bounds[slot : slot + nodes.bounds_vectors]
+    limits = Limits(rules.min_child_weight, node.lower, node.upper, nodes.monotone[split.feature])
+    split.gain = _gain(found[LEFT], total, nodes.scales[node.tree], limits, rules, bounds)
+
+
+@step
+def force_splits(forced: ForcedSplits) -> int:
+    """Replace each evaluated node's choice, and its candidate, by what the model did."""
+    batch, nodes = forced.runs.batch, forced.runs.batch.nodes
+    for slot in range(batch.first, batch.stop):
+        node, split = nodes.table[slot], nodes.splits[slot]
+        place = forced.starts[node.tree] + id_of(nodes, slot)
+        if forced.left[place] < 0:
+            if split.verdict == ADMITTED and not forced.is_full[node.tree]:
+                split.verdict = UNKNOWN
+            continue
+        node.left_id, split.verdict = forced.left[place], ADMITTED
+        split.feature, split.bin = forced.feature[place], forced.bin[place]
+        split.default_left = forced.default_left[place]
+        if nodes.is_categorical[split.feature]:
+            _take_codes(forced, slot, place, split)
+        _measure(forced, slot, split)
+        batch.candidates.splits[slot - batch.first, split.feature] = split
+        sums = batch.candidates.sums[slot - batch.first, split.feature]
+        for output in range(sums.shape[1]):
+            for part in (LEFT, MISSING):
+                write_pair(sums[part], output, read_pair(nodes.split_sums[slot, part], output))
+    return 0

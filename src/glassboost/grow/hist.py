@@ -15,6 +15,7 @@ from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend, Gradients, Processor
 from glassboost.grow.builder import BuiltRound, Refit, RoundInputs
+from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.grow.forced_splits import ForcedSplits, without_sampling
 from glassboost.grow.gain_scale import GainScale
 from glassboost.grow.grown_trees import GrownTrees
@@ -30,6 +31,16 @@ from glassboost.model.tree import Tree
 # more to share among threads, and shares the cost of a message or a launch among the trees.
 _ROWS_SIDE_BY_SIDE = 2**20
 _UNWATCHED = Attention()
+
+
+class Plan(NamedTuple):
+    """All that a round's groups, and the loop's settings, depend on."""
+
+    params: Params
+    gain_scale: GainScale
+    is_forced: bool
+    takes_columns: bool
+    is_one_by_one: bool
 
 
 class _Group(NamedTuple):
@@ -85,17 +96,18 @@ class HistBuilder:
 
     def build(self, inputs: RoundInputs) -> BuiltRound:
         is_forced, attention = inputs.forced is not None, _UNWATCHED
+        takes_columns = inputs.forced is not None and inputs.forced.draws.tree_columns is not None
         if inputs.dispatcher:
-            draws = not is_forced and _samples_columns(inputs.params)
+            draws = takes_columns if is_forced else _samples_columns(inputs.params)
             attention = attention_of(inputs.dispatcher, inputs.iteration, draws)
         # An observer of nodes sees them tree after tree.
-        plan = (inputs.params, inputs.gain_scale, is_forced, attention.inspects)
+        plan = Plan(inputs.params, inputs.gain_scale, is_forced, takes_columns, attention.inspects)
         if plan != self._planned_for or inputs.feature_weights is not self._feature_weights:
             self._feature_weights = inputs.feature_weights
-            self._plan(*plan)
+            self._plan(plan)
             self._planned_for = plan
         if is_forced:
-            attention = attention._replace(explained_depth=EVERY_DEPTH, inspects=True)
+            attention = attention._replace(explained_depth=EVERY_DEPTH)
         elif inputs.explain_roots and not attention.explained_depth:
             attention = attention._replace(explained_depth=1)
         self._growth.attend(attention)
@@ -111,11 +123,15 @@ class HistBuilder:
     def _make_backend(self, processor: Processor, n_outputs: int) -> Backend:
         return processor.backend(self.binned, self._n_tree_outputs, n_outputs)
 
-    def _plan(self, params: Params, scale: GainScale, is_forced: bool, one_by_one: bool) -> None:
-        self._params = params = without_sampling(params) if is_forced else params
-        self._growth.configure(params, self._feature_weights, is_forced)
+    def _plan(self, plan: Plan) -> None:
+        params, scale, self._forced = plan.params, plan.gain_scale, None
+        if plan.is_forced:
+            assert isinstance(self._backend, CpuBackend), "A replay runs on the CPU."
+            params, self._forced = without_sampling(params), ForcedSplits(self._backend.runs)
+        self._params = params
+        self._growth.configure(params, self._feature_weights, self._forced, plan.takes_columns)
         floors = scale.floors.max(keepdims=True) if self._n_tree_outputs > 1 else scale.floors
-        self._groups, stop, step = [], 0, 1 if one_by_one else self._side_by_side
+        self._groups, stop, step = [], 0, 1 if plan.is_one_by_one else self._side_by_side
         for floor, alike in groupby(floors.tolist()):
             start, stop = stop, stop + len(list(alike)) * params.num_parallel_tree
             rules = Rules.of(params, floor)
@@ -131,45 +147,19 @@ class HistBuilder:
         self, inputs: RoundInputs, group: _Group, scales: Doubles, built: BuiltRound
     ) -> None:
         """Add the group's trees to `built`, and their leaves to the margin."""
-        params, iteration, trees = self._params, inputs.iteration, group.trees
-        growth, backend = self._growth, self._backend
-        scales.take(group.planes, 0, group.scales, "clip")
-        gradients = Gradients(inputs.pairs, group.outputs, group.scales, None)
-        gradients = self._sampler.sample(
-            gradients, params, iteration, trees, self._rules_version > 1
-        )
-        if self._n_tree_outputs > 1:
-            gradients = gradients._replace(factors=inputs.gain_scale.factors)
-        self._take_cuts(inputs, group.outputs[0], gradients)
-        growth.nodes.rules, growth.grown.outputs = group.rules, group.outputs
-        growth.columns.start(iteration, trees)
-        forced = probes = None
-        if inputs.forced:
-            own = inputs.forced.trees[trees.start : trees.stop]
-            forced = ForcedSplits(own, self.binned.cuts, params)
+        trees, growth, probes = group.trees, self._growth, None
+        gradients = self._start_group(inputs, group, scales)
         if inputs.dispatcher:
             probes = Probes(
-                inputs.dispatcher, params, self._packer, iteration, trees, growth, backend
-            )
+                inputs.dispatcher, self._params, self._packer, inputs.iteration, trees, growth,
+                self._backend,
+            )  # fmt: skip
             self._tree_begins(probes, gradients, 0)
-
-        def inspect() -> None:
-            if forced:
-                forced.replace_choices(backend)
-            if probes:
-                probes.batch_evaluated()
-
-        grown = self._grow(gradients, inspect)
+        grown = self._grow(gradients, probes.batch_evaluated if probes else _do_nothing)
         if inputs.refit:
             self._refit(grown, gradients, inputs.refit)
-        if forced:
-            if inputs.forced and inputs.forced.steps_light_roots:
-                forced.restore_stump_steps(grown)
-            built.trees.extend(forced.trees)
-            built.measured.append(grown.measured())
-            grown.values[:] = forced.weighted_values()
-            backend.add_leaves(grown, inputs.margin)
-            grown.values[:] = forced.values()
+        if inputs.forced:
+            self._finish_forced(inputs, grown, built)
         else:
             built.trees.extend(self._finish_trees(inputs, grown, gradients))
         built.outputs.extend(group.outputs.tolist())
@@ -180,7 +170,46 @@ class HistBuilder:
                 probes.tree_ends(tree)
         if inputs.explain_roots and grown.size == len(trees):
             for tree in range(len(trees)):
-                built.unsplit_roots.extend(self._packer.tree(tree, params).unpacked())
+                built.unsplit_roots.extend(self._packer.tree(tree, self._params).unpacked())
+
+    def _start_group(self, inputs: RoundInputs, group: _Group, scales: Doubles) -> Gradients:
+        """Sample the group's rows and columns, and return what its trees are fitted to."""
+        params, iteration, trees, growth = self._params, inputs.iteration, group.trees, self._growth
+        scales.take(group.planes, 0, group.scales, "clip")
+        gradients = Gradients(inputs.pairs, group.outputs, group.scales, None)
+        gradients = self._sampler.sample(
+            gradients, params, iteration, trees, self._rules_version > 1
+        )
+        if self._n_tree_outputs > 1:
+            gradients = gradients._replace(factors=inputs.gain_scale.factors)
+        self._take_cuts(inputs, group.outputs[0], gradients)
+        growth.nodes.rules, growth.grown.outputs = group.rules, group.outputs
+        growth.columns.start(iteration, trees)
+        if not (inputs.forced and self._forced):
+            return gradients
+        own = slice(trees.start, trees.stop)
+        draws = inputs.forced.draws.checked(inputs.forced.trees, self.binned)
+        self._forced.take(inputs.forced.trees[own], params.max_leaves)
+        if draws.tree_columns is not None:
+            growth.columns.take(
+                draws.tree_columns[own], draws.node_columns and draws.node_columns[own]
+            )
+        if draws.rows is None:
+            return gradients
+        eligible = True if gradients.fitted is None else gradients.fitted
+        return gradients._replace(fitted=np.ascontiguousarray(draws.rows[own] & eligible))
+
+    def _finish_forced(self, inputs: RoundInputs, grown: GrownTrees, built: BuiltRound) -> None:
+        """Note what the data gives, and then add the model's own leaves to the margin."""
+        forced = self._forced
+        assert inputs.forced and forced
+        if inputs.forced.steps_light_roots:
+            forced.restore_stump_steps(grown)
+        built.trees.extend(forced.trees)
+        built.measured.append(grown.measured())
+        grown.values[:] = forced.weighted_values()
+        self._backend.add_leaves(grown, inputs.margin)
+        grown.values[:] = forced.values()
 
     def _grow(self, gradients: Gradients, inspect: Callable[[], None]) -> GrownTrees:
         return self._growth.run(gradients, inspect)
@@ -220,6 +249,10 @@ class HistBuilder:
                 bounds = grown.nodes.bounds_of(slots, column)
                 refitted = np.clip(weights, *bounds) * np.float32(grown.eta)
                 values[:, column] = np.where(np.isnan(weights), values[:, column], refitted)
+
+
+def _do_nothing() -> None:
+    pass
 
 
 def _samples_columns(params: Params) -> bool:

@@ -15,6 +15,7 @@ from glassboost.grow.buffers import Buffers
 from glassboost.grow.choice import Choice, choose_splits
 from glassboost.grow.columns import Columns, write_vetoes
 from glassboost.grow.driver import Driver, advance
+from glassboost.grow.forced_splits import ForcedSplits, force_splits
 from glassboost.grow.grown_trees import GrownTrees, number_nodes
 from glassboost.grow.queue import NO_LEAF_LIMIT, SHARE_AHEAD, Queue, next_by_depth, next_by_gain
 from glassboost.grow.shortlist import N_BEST_CANDIDATES, Shortlist, note_batch
@@ -55,7 +56,7 @@ class Growth:
         self._driver = Driver(
             batch=batch,
             buffers=Buffers(freed=np.empty(batch.n_buffers, np.int64)),
-            codes_a_node=len(self._choice.marks) * (1 + N_BEST_CANDIDATES),
+            codes_a_node=len(self._choice.marks) * (2 + N_BEST_CANDIDATES),  # Chosen, forced.
             choose=choose_splits.on(self._choice),
             finish=number_nodes.on(self.grown),
         )
@@ -63,17 +64,25 @@ class Growth:
         self._column_settings: tuple[object, ...] = ()
         self._make_room(4 * most_trees)
 
-    def configure(self, params: Params, feature_weights: Floats | None, is_forced: bool) -> None:
-        driver, batch = self._driver, self.batch
+    def configure(
+        self,
+        params: Params,
+        feature_weights: Floats | None,
+        forced: ForcedSplits | None = None,
+        takes_columns: bool = False,
+    ) -> None:
+        """takes_columns : the column samples are given for each group, see `Columns.take`"""
+        driver, batch, is_forced = self._driver, self.batch, forced is not None
+        driver.force, self._attention = forced and force_splits.on(forced), None
         batch.max_depth = params.max_depth
         self.nodes.constrain(params.monotone_constraints)
         self.grown.eta = float(np.float32(params.eta) / np.float32(params.num_parallel_tree))
         self._queue.update(max_leaves=params.max_leaves or NO_LEAF_LIMIT, is_forced=is_forced)
         is_by_gain = params.grow_policy == "lossguide" and not is_forced
         driver.next_parents = (next_by_gain if is_by_gain else next_by_depth).on(self._queue)
-        settings = Columns.settings(params, feature_weights)
+        settings = Columns.settings(params, feature_weights), takes_columns
         if settings != self._column_settings:
-            self.columns = Columns(batch, params, feature_weights, self._most_trees)
+            self.columns = Columns(batch, params, feature_weights, self._most_trees, takes_columns)
             self._column_settings = settings
             driver.veto = write_vetoes.on(self.columns) if self.columns.has_vetoes else None
         steps = self._backend.configure(params, is_alone=self._collective.size == 1)
@@ -89,7 +98,8 @@ class Growth:
         if attention != self._attention:
             self._attention = attention
             self.batch.explained_depth = attention.explained_depth
-            self.batch.keeps_histograms = attention.inspects
+            self.batch.is_inspected = attention.inspects
+            self.batch.keeps_histograms = attention.inspects or self._queue.is_forced
             self._queue.share_ahead = 0.0 if attention.inspects else SHARE_AHEAD
             self.shortlist.update(ranks=attention.ranks, notes_draws=attention.notes_draws)
             is_noted = attention.ranks or attention.notes_draws

@@ -150,12 +150,6 @@ class Nodes(Struct):
         if self.n_codes + count > len(self.codes):
             self.codes = extended(self.codes, 2 * (self.n_codes + count))
 
-    def set_right_codes(self, slot: int, codes: Ints) -> None:
-        self.reserve_codes(len(codes))
-        start, self.n_codes = self.n_codes, self.n_codes + len(codes)
-        self.codes[start : self.n_codes] = codes
-        self.code_starts[slot], self.splits["bin"][slot] = start, len(codes)
-
     def routes(self, slots: Longs) -> Bools:
         """Return (nodes, codes): whether a row goes left, given its code in the split's feature."""
         features, offsets = self.splits["feature"][slots], self.cuts.offsets

@@ -52,8 +52,8 @@ class CpuBackend:
         self._histograms = Histograms(self._row_sets, binned)
         self._dense = DenseSteps()
         use_joint_codes(self._dense, self._histograms, binned)
-        self._runs = Runs(self.batch, cuts.slot_offsets, n_threads)
-        self._search = Search(self._runs, cuts, first_feature, n_threads)
+        self.runs = Runs(self.batch, cuts.slot_offsets, n_threads)
+        self._search = Search(self.runs, cuts, first_feature, n_threads)
         self._evaluation = Evaluation(self._histograms, self._search)
         self._leaves = Leaves(self._row_sets)
         self._n_helpful = 1 + binned.n_rows * self._histograms.row_cells // _CELLS_A_THREAD
@@ -105,7 +105,7 @@ class CpuBackend:
             self._histograms.skips_undrawn = not (batch.explained_depth or batch.keeps_histograms)
         row_sets.pairs, row_sets.planes = gradients.pairs, gradients.planes
         row_sets.fitted = self._all_fitted if gradients.fitted is None else gradients.fitted
-        self._runs.scales = gradients.search_scales
+        self.runs.scales = gradients.search_scales
         self._send_for_helpers()
         rows.plant_roots(row_sets)
 
@@ -138,7 +138,7 @@ class CpuBackend:
 
     def read_histograms(self, slots: Longs) -> Longs:
         out = np.zeros((len(slots), *self._histograms.flats.shape[1:]), np.int64)
-        flatten_runs(Reading(runs=self._runs, slots=slots, out=out))
+        flatten_runs(Reading(runs=self.runs, slots=slots, out=out))
         return out
 
     def add_leaves(self, grown: GrownTrees, margin: Floats) -> None:
@@ -164,7 +164,7 @@ class CpuBackend:
         n_nodes = min(batch.n_buffers, n_trees << (depth - 1))
         n_evaluated, n_outputs = min(n_nodes, len(batch.summed)), batch.nodes.sums.shape[1]
         self._row_sets.reserve_trees(n_trees)
-        self._runs.allocate(n_nodes)
+        self.runs.allocate(n_nodes)
         self._histograms.allocate(n_evaluated, n_trees)
         candidates = Candidates.empty(n_evaluated, self._binned.cuts, n_outputs)
         batch.candidates = self._search.candidates = candidates

@@ -12,9 +12,8 @@ from glassboost.foundation.params import Params
 from glassboost.grow.backend import Gradients, Processor
 from glassboost.grow.exact.backend import ExactBackend
 from glassboost.grow.exact.pruning import prune, refuse_for_gamma
-from glassboost.grow.gain_scale import GainScale
 from glassboost.grow.grown_trees import GrownTrees
-from glassboost.grow.hist import HistBuilder
+from glassboost.grow.hist import HistBuilder, Plan
 from glassboost.grow.rules import GAMMA
 
 
@@ -30,14 +29,15 @@ class ExactBuilder(HistBuilder):
     def _make_backend(self, processor: Processor, n_outputs: int) -> ExactBackend:
         return ExactBackend(self._block, self.binned, self._n_threads)
 
-    def _plan(self, params: Params, scale: GainScale, is_forced: bool, one_by_one: bool) -> None:
+    def _plan(self, plan: Plan) -> None:
+        params = plan.params
         _check(params)
         is_pruned = "prune" in params.updater or not params.updater
         self._gamma = params.gamma if is_pruned else 0.0
         unpruned = replace(
             params, gamma=0.0, max_leaves=0, grow_policy="depthwise", negative_hessian="drop"
         )
-        super()._plan(unpruned, scale, is_forced, one_by_one)
+        super()._plan(plan._replace(params=unpruned))
 
     def _grow(self, gradients: Gradients, inspect: Callable[[], None]) -> GrownTrees:
         growth, nodes = self._growth, self._growth.nodes
@@ -45,7 +45,7 @@ class ExactBuilder(HistBuilder):
             return growth.run(gradients, inspect)
         growth.run(gradients)
         prune(growth, self._gamma)
-        if not growth.batch.keeps_histograms:
+        if not growth.batch.is_inspected:
             return growth.grown
         # Pruning changes the ids. So for an observer of nodes, the pruned tree grows again.
         leaves = nodes.table["path"][: nodes.size][nodes.splits["verdict"][: nodes.size] == GAMMA]
