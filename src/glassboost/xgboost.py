@@ -154,7 +154,7 @@ class _Run:
         with self._watching:
             if self._live and not self._is_abandoned:
                 self._live.session.trainer.model.attributes |= booster.attributes()
-                self._live.verification.finish()
+                self._live.verification.finish(self._live.session.draws)
         if self._is_deferred:
             given, data = from_config(booster.save_config()), self._data
             plan = infer_plan(ADAPTER, self._model_of(booster), given, data)

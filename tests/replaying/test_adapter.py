@@ -39,6 +39,9 @@ class ScikitLearn:
     def other_readings(self, model, given):
         return iter(())
 
+    def draw_candidates(self, evidence):
+        return iter(())
+
     def drops_trees(self, model, library_params):
         return False
 

@@ -20,6 +20,7 @@ from glassboost.objectives.block import ALIASES as OBJECTIVE_ALIASES
 from glassboost.replaying import fits, subsampling
 from glassboost.replaying.checks import NodeStats, gradients_agree
 from glassboost.replaying.columns import with_numbers_as_codes
+from glassboost.replaying.draw_search import with_draws
 from glassboost.replaying.drops import Drop, own_histories
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.session import Session
@@ -36,9 +37,11 @@ def infer_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatrix
     """Return the first plan that reproduces the stored statistics, or else the most likely one."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GlassboostWarning)  # The real replay will give them.
-        plan, stats = _fit_leaf_params(_first_plan(adapter, model, given, data), data)
+        plan, stats = _fit_leaf_params(
+            with_draws(_first_plan(adapter, model, given, data), data), data
+        )
         if gradients_agree(stats.checks):
-            plan = _reset_unused_subsample(plan, stats)
+            plan = plan if plan.draws_rows else _reset_unused_subsample(plan, stats)
         else:
             plan = (
                 _try_other_release(plan, data)
@@ -113,7 +116,7 @@ def _try_other_release(plan: ReplayPlan, data: DMatrix) -> ReplayPlan | None:
     """
     params = plan.params
     release = plan.adapter.other_release(params)
-    if release is None or params.subsample < 1:
+    if release is None or plan.lacks_rows:
         return None
     other, stats = _fit_leaf_params(plan.with_inferred(release.settings), data, max_rounds=1)
     if not gradients_agree(stats.checks):
@@ -172,7 +175,7 @@ def _infer_without_gradients(plan: ReplayPlan, stats: NodeStats) -> ReplayPlan:
     """Estimate `subsample`, `eta` and `lambda` when the replay's gradient sums do not agree."""
     given = plan.given.settings
     share = None if stats.agrees("cover") else subsampling.sampled_share(stats)
-    if share and "subsample" not in given:
+    if share and "subsample" not in given and not plan.draws_rows:
         plan = plan.with_inferred({"subsample": subsampling.roundest_subsample(share, stats)})
     if {"base_weight", "cover"} & plan.model.lacks:
         return plan

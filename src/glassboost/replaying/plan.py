@@ -6,6 +6,7 @@ from typing import Any
 from glassboost.data.cuts import Cuts
 from glassboost.foundation.params import LEARNER_PARAMETERS, Params, Settings
 from glassboost.model.ensemble import Model
+from glassboost.replaying.draws import Recipe
 from glassboost.replaying.drops import Drop
 from glassboost.replaying.sources.protocol import Adapter, GivenParams
 
@@ -21,6 +22,7 @@ class ReplayPlan:
     inferred : the parameters that were worked out from the model. They override `given`.
     drops : what dart dropped in each round, if that could be recovered
     changes : the parameters that change during training, keyed by the round of the change
+    draws : how the rows and columns were sampled, if that could be recovered
     """
 
     adapter: Adapter
@@ -30,6 +32,7 @@ class ReplayPlan:
     inferred: dict[str, Any] = field(default_factory=dict)
     drops: list[Drop] | None = None
     changes: dict[int, Settings] = field(default_factory=dict)
+    draws: Recipe | None = None
 
     @property
     def settings(self) -> Settings:
@@ -50,6 +53,26 @@ class ReplayPlan:
     @property
     def drops_trees(self) -> bool:
         return self.adapter.drops_trees(self.model, self.library_params)
+
+    @property
+    def draws_rows(self) -> bool:
+        return self.draws is not None and self.draws.has_rows
+
+    @property
+    def draws_columns(self) -> bool:
+        return self.draws is not None and self.draws.has_columns
+
+    @property
+    def lacks_rows(self) -> bool:
+        """Whether rows were sampled, and it is not known which."""
+        return self.params.subsample < 1 and not self.draws_rows
+
+    @property
+    def lacks_columns(self) -> bool:
+        """Whether columns were sampled, and it is not known which."""
+        params = self.params
+        shares = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
+        return min(shares) < 1 and not self.draws_columns
 
     def with_inferred(self, inferred: dict[str, Any]) -> "ReplayPlan":
         return replace(self, inferred=self.inferred | inferred)

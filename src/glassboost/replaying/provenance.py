@@ -18,7 +18,6 @@ _FROM_GRADIENTS = ("gradient", "hessian", "gradient_pair")
 _FROM_SUMS = ("node", "tree")
 _FROM_CUTS = ("cuts", "quantile_sketch", "bin_counts")
 _FROM_SEARCH = ("histogram", "split_candidates", "best_candidates")
-_COLUMN_SHARES = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 # For each parameter, a stored quantity that depends on it. If that agrees, it is verified.
 _VERIFIED_BY = {
     "eta": "leaf",
@@ -33,11 +32,13 @@ class Fit(NamedTuple):
     confirmed_rounds : the rounds whose trees were fitted to the replay's gradients
     is_complete : all rounds are confirmed, and there is no sign that some rows differ
     is_sampled : the sums differ as they would if each tree had a random sample of the rows
+    columns : how well the samples of columns are known, if the plan draws any
     """
 
     confirmed_rounds: tuple[range, ...]
     is_complete: bool
     is_sampled: bool
+    columns: str = "unknown"
 
 
 def of_keywords(plan: ReplayPlan, fit: Fit, has_true_cuts: bool) -> dict[str, str]:
@@ -55,7 +56,10 @@ def of_keywords(plan: ReplayPlan, fit: Fit, has_true_cuts: bool) -> dict[str, st
         intercept = "unknown"
     else:
         intercept = "inferred"
-    samples_columns = any(getattr(params, name) < 1 for name in _COLUMN_SHARES)
+    if plan.draws_columns:
+        columns = fit.columns
+    else:
+        columns = "unknown" if plan.lacks_columns or not plan.given.settings else "inferred"
     return {
         "intercept": intercept,
         **dict.fromkeys(_FROM_MARGINS, margins),
@@ -69,7 +73,7 @@ def of_keywords(plan: ReplayPlan, fit: Fit, has_true_cuts: bool) -> dict[str, st
         ),
         "position": "verified" if fit.is_complete else "inferred",
         "sample": sums,
-        "columns": "unknown" if samples_columns or not plan.given.settings else "inferred",
+        "columns": columns,
     }
 
 
@@ -102,4 +106,6 @@ def of_parameters(plan: ReplayPlan, fit: Fit, checks: Records) -> dict[str, str]
             distances = checks["leaf" if quantity in model.lacks else quantity]
             if (distances <= 1).any() and not (distances > 1).any():
                 known[name] = "verified"
+    if "seed" in settings and (fit.columns == "verified" or (plan.draws_rows and fit.is_complete)):
+        known["seed"] = "verified"
     return known

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from glassboost.replaying.draws import Recipe
+
 
 class Agreement(NamedTuple):
     """How many stored numbers of one kind were compared with the data, and how many agree."""
@@ -36,8 +38,9 @@ class ReplayRecord:
     library_params : the parameters that glassboost's trainer does not have, given or inferred
     drops_trees : whether the model is dart
     drops : for dart, the trees that each round dropped, if they could be recovered
-    confirmed_rounds : the rounds whose trees were fitted to the trace's gradients, on all rows
+    confirmed_rounds : the rounds whose trees were fitted to the trace's gradients, on known rows
     agreement : by "cover", "gain" and "leaf"
+    draws : how the rows and columns were sampled, if that could be recovered
     """
 
     library: str
@@ -51,6 +54,7 @@ class ReplayRecord:
     confirmed_rounds: tuple[range, ...]
     agreement: Mapping[str, Agreement]
     first_disagreement: Disagreement | None
+    draws: Recipe | None = None
 
     @property
     def tree_method(self) -> str | None:
@@ -84,6 +88,7 @@ class ReplayRecord:
                 for name, counts in stored["agreement"].items()
             },
             first_disagreement=first and Disagreement(*map(first.get, Disagreement._fields)),
+            draws=Recipe.from_json(stored["draws"]) if "draws" in stored else None,
         )
 
     def to_details(self) -> dict[str, Any]:
@@ -101,4 +106,4 @@ class ReplayRecord:
             "agreement": {name: counts._asdict() for name, counts in self.agreement.items()},
             "first_disagreement": first._asdict() if first else None,
         }
-        return {"replay": stored}
+        return {"replay": stored | ({"draws": self.draws.to_json()} if self.draws else {})}

@@ -25,9 +25,11 @@ from glassboost.objectives import make_objective
 from glassboost.objectives.position_bias import stored_biases
 from glassboost.replaying.data_check import private_cuts
 from glassboost.replaying.record import ReplayRecord
+from glassboost.replaying.round_draws import RoundDraws
 from glassboost.replaying.sources.protocol import adapter_of
 from glassboost.trace.dropout import restore_weights
 from glassboost.trace.linear import weights_after
+from glassboost.trace.manifest_checks import damaged_error
 from glassboost.trace.reader import Trace
 from glassboost.training.evaluation import Evaluator
 from glassboost.training.trainer import CustomObjective, Trainer
@@ -89,6 +91,7 @@ class Regrower:
             self._trainer = trainer_at(
                 model, first, data, params, cuts, trace.rules_version, trace.has_custom_objective
             )
+        self._draws: RoundDraws | None = None
         self.skip_to(iteration)
 
     @property
@@ -137,12 +140,18 @@ class Regrower:
             )
 
     def _stored_trees(self) -> ForcedTrees:
-        indices = tree_indices(self._trace, self.next_round)
-        record = ReplayRecord.of(self._trace.manifest)
-        return ForcedTrees(
-            [self._trace.model.trees[index] for index in indices],
-            steps_light_roots=record is not None and adapter_of(record.library).steps_light_roots,
-        )
+        trace, record = self._trace, ReplayRecord.of(self._trace.manifest)
+        trees = [trace.model.trees[index] for index in tree_indices(trace, self.next_round)]
+        if record is None:
+            return ForcedTrees(trees)
+        adapter = adapter_of(record.library)
+        try:
+            if self._draws is None:
+                self._draws = RoundDraws(adapter, record.draws, trace.model, self._trainer.dtrain)
+            draws = self._draws.of_round(self.next_round, trees)
+        except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+            raise damaged_error(trace.path, "details.replay.draws") from error
+        return ForcedTrees(trees, steps_light_roots=adapter.steps_light_roots, draws=draws)
 
 
 def _learns_biases(trace: Trace) -> bool:

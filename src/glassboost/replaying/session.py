@@ -16,6 +16,7 @@ from glassboost.replaying.drops import Drop
 from glassboost.replaying.fits import rescheduled_eta
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.regrow import trainer_at
+from glassboost.replaying.round_draws import RoundDraws
 from glassboost.training.arguments import Evals
 
 
@@ -31,18 +32,17 @@ class Session:
         self._adapter, self._follows_schedule, model = plan.adapter, follows_schedule, plan.model
         rules = plan.adapter.rules_version(model)
         self.trainer = trainer_at(model, first_round, data, plan.params, plan.cuts, rules)
+        self._plan, self.draws = plan, RoundDraws(plan.adapter, plan.draws, model, data)
 
     @contextmanager
     def watched_by(
         self, listeners: Sequence[Listener], evals: Evals, scored: tuple[str, ...]
     ) -> Iterator[None]:
-        """Send events to `listeners`, but none of sampled rows or columns, which are not known.
+        """Send events to `listeners`, but none of sampled rows or columns that are not known.
 
         scored : the names of evaluation sets for which there are scores but no data
         """
-        params = self.trainer.params
-        fractions = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
-        unknown = {"sample": params.subsample < 1, "columns": min(fractions) < 1}
+        unknown = {"sample": self._plan.lacks_rows, "columns": self._plan.lacks_columns}
         hidden = {keyword for keyword, is_unknown in unknown.items() if is_unknown}
         with self.trainer.watched_by([_Relay(each, hidden, scored) for each in listeners], evals):
             yield
@@ -56,7 +56,9 @@ class Session:
         if drop:
             n_threads = trainer.state.n_threads
             margin = drop.margin(trainer.model, trainer.state.objective, trainer.dtrain, n_threads)
-        built = trainer.boost(forced=ForcedTrees(trees, margin, self._adapter.steps_light_roots))
+        draws = self.draws.of_round(trainer.model.n_rounds, trees)
+        forced = ForcedTrees(trees, margin, self._adapter.steps_light_roots, draws)
+        built = trainer.boost(forced=forced)
         stats = self._compare(built)
         if self._follows_schedule and (new_eta := rescheduled_eta(stats, eta)):
             factor = np.float32(new_eta / eta)

@@ -12,6 +12,7 @@ from glassboost.replaying import provenance, subsampling
 from glassboost.replaying.checks import CHECK, TABLE, NodeStats, gradients_agree, some_rows_differ
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.record import Agreement, Disagreement, ReplayRecord
+from glassboost.replaying.round_draws import RoundDraws
 from glassboost.trace.recorder import Recorder
 
 _REPORTED = ("cover", "gain", "leaf")
@@ -45,12 +46,13 @@ class Verification:
         if len(self._first_rounds) < (1 if self._plan.drops_trees else _ROUNDS_TESTED_FOR_SAMPLING):
             self._first_rounds.append(stats)
 
-    def finish(self) -> None:
+    def finish(self, draws: RoundDraws) -> None:
         checks, is_sampled = np.concatenate(self._checks), self._is_sampled()
         confirmed, iterations = _confirmed_rounds(checks), checks["iteration"]
         is_complete = confirmed == (range(iterations[0], iterations[-1] + 1),)
         is_complete = is_complete and not some_rows_differ(checks)
-        self._annotate(checks, provenance.Fit(confirmed, is_complete, is_sampled))
+        fit = provenance.Fit(confirmed, is_complete, is_sampled, draws.column_provenance)
+        self._annotate(checks, fit)
         columns = {name: pa.array(checks[name], from_pandas=True) for name in CHECK.names or ()}
         for recorder in self._recorders:
             recorder.add_table(TABLE, pa.table(columns))
@@ -59,7 +61,7 @@ class Verification:
     def _is_sampled(self) -> bool:
         """Whether row subsampling explains why the first rounds' sums differ from the model's."""
         stats, params = NodeStats.join(self._first_rounds), self._plan.params
-        if not subsampling.is_random_sample(stats, params):
+        if self._plan.draws_rows or not subsampling.is_random_sample(stats, params):
             return False
         # The size of the leaves is evidence only if `eta` is known.
         return not (
@@ -85,6 +87,7 @@ def _record(plan: ReplayPlan, checks: Records, fit: provenance.Fit) -> ReplayRec
         library_params=plan.library_params,
         drops_trees=plan.drops_trees,
         drops=tuple(drop.dropped for drop in plan.drops) if plan.drops else None,
+        draws=plan.draws,
         confirmed_rounds=fit.confirmed_rounds,
         agreement={
             name: Agreement(int((~np.isnan(checks[name])).sum()), int((checks[name] <= 1).sum()))

@@ -126,6 +126,7 @@ _IF_REDACTED = {
     },
 }
 _LIBRARY_PARAMS = {str: (str, bool, _NUMBER)}
+_DRAWS = {"rule": {str: (str, bool, _NUMBER, [_WHOLE])}, "rows": bool, "columns": bool}
 _REPLAY_DETAILS = {
     "writer_version": (NoneType, [_COUNT]),
     "lacks": [str],
@@ -181,6 +182,7 @@ def _consistency_checks(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool
         replay = manifest["details"]["replay"]
         for entry in _invalid_entries(replay, _REPLAY_DETAILS, "details.replay"):
             yield entry, False
+        yield "details.replay.draws", "draws" not in replay or _matches(replay["draws"], _DRAWS)
         # One entry, such as "xgboost_params", names the library and holds its own parameters.
         of_library = [value for key, value in replay.items() if key.endswith("_params")]
         yield "details.replay", len(of_library) == 1 and _matches(of_library[0], _LIBRARY_PARAMS)

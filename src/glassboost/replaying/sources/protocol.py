@@ -13,6 +13,8 @@ from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params, RawParams, Settings
 from glassboost.model.ensemble import Model
 from glassboost.replaying.checks import Tolerance
+from glassboost.replaying.draw_evidence import DrawEvidence
+from glassboost.replaying.draws import DrawStream, Recipe
 from glassboost.replaying.drops import DropHistory
 from glassboost.replaying.sources import LIBRARIES
 
@@ -108,6 +110,19 @@ class Adapter(Protocol):
         self, model: Model, params: Params, library_params: Mapping[str, Any]
     ) -> Iterator[DropHistory]:
         """Yield each sequence of dart's drops that the library could have drawn for this model."""
+
+    def draw_candidates(self, evidence: DrawEvidence) -> Iterator[Recipe]:
+        """Yield the ways in which rows and columns may have been sampled, the likeliest first.
+
+        Each candidate with rows costs the replay of a round, so test guesses on `evidence` first.
+        """
+
+    def draw_stream(self, recipe: Recipe, model: Model, data: DMatrix) -> DrawStream:
+        """Return a new stream of the recipe's samples. It must not need the library.
+
+        A recipe may come from an edited trace. This call or the stream must refuse a malformed one
+        with a LookupError, TypeError, ValueError or ArithmeticError, before a kernel reads it.
+        """
 
 
 def adapter_of(library: str) -> Adapter:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import Params, RawParams, Settings, resolve
@@ -21,6 +22,8 @@ from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.objectives import make_objective
 from glassboost.replaying.checks import Tolerance
+from glassboost.replaying.draw_evidence import DrawEvidence
+from glassboost.replaying.draws import DrawStream, Recipe
 from glassboost.replaying.sources.protocol import Adapter, Config, GivenParams, OtherRelease
 from glassboost.replaying.sources.xgboost import dart, matrices, parameters, splits
 from glassboost.training.configuration import settings_of_model
@@ -80,6 +83,12 @@ class XGBoostAdapter:
         if formulas_in(release_of(held["formulas"]), held["objective"]) != model.formulas:
             held.pop("max_delta_step", None)  # Poisson's default, which depends on the formulas.
         return resolve(settings | held, model.schema)
+
+    def draw_candidates(self, evidence: DrawEvidence) -> Iterator[Recipe]:
+        return iter(())
+
+    def draw_stream(self, recipe: Recipe, model: Model, data: DMatrix) -> DrawStream:
+        raise ValueError(recipe)
 
     def other_release(self, params: Params) -> OtherRelease | None:
         if params.objective not in REVISED_FORMULAS:
