@@ -6,7 +6,7 @@ Names load on first use, so importing the package is quick and optional dependen
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from glassboost.foundation.errors import GlassboostError, GlassboostWarning
+from glassboost.foundation.errors import GlassboostError, GlassboostWarning, NotConvertibleError
 from glassboost.foundation.version import __version__
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from glassboost.observers.breakpoints import Breakpoint
     from glassboost.observers.text_observer import TextObserver
     from glassboost.plotting import plot_importance, plot_tree, to_graphviz
+    from glassboost.replaying.convert import convert
     from glassboost.replaying.opening import open_trace
     from glassboost.replaying.run import replay
     from glassboost.sklearn import (
@@ -58,6 +59,7 @@ _HOMES = {
     "observers.breakpoints": ("Breakpoint",),
     "observers.text_observer": ("TextObserver",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
+    "replaying.convert": ("convert",),
     "replaying.opening": ("open_trace",),
     "replaying.run": ("replay",),
     "analysis.report": ("report",),
@@ -101,6 +103,7 @@ __all__ = [
     "ExtMemQuantileDMatrix",
     "GlassboostError",
     "GlassboostWarning",
+    "NotConvertibleError",
     "Observer",
     "QuantileDMatrix",
     "Recorder",
@@ -116,6 +119,7 @@ __all__ = [
     "build_info",
     "compile_kernels",
     "config_context",
+    "convert",
     "cv",
     "debug_logging_callback",
     "diff",

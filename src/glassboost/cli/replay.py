@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def replay(
     model: Annotated[
-        Path, Argument(metavar="MODEL", help="A model of XGBoost 1.0 or later, or a JSON dump.")
+        Path, Argument(metavar="MODEL", help="A model file of XGBoost, LightGBM or CatBoost.")
     ],
     data: Annotated[
         str, Argument(metavar="DATA", help="The rows that trained it, in any format of train.")
@@ -55,23 +55,22 @@ def replay(
     from glassboost.data.files.layout import ATTRIBUTE
     from glassboost.data.files.model_order import in_model_order
     from glassboost.data.files.reading import Roles, read_table_like, read_training_table
+    from glassboost.replaying.inputs.models import open_model
     from glassboost.replaying.run import replay_into
-    from glassboost.replaying.sources.protocol import adapter_for
     from glassboost.replaying.summary import summary_of
     from glassboost.trace.destination import check_destination
 
     pairs = [*options.parameter_pairs(param), *([("objective", objective)] if objective else [])]
-    adapter = adapter_for(model)
-    given = adapter.read_params(model, pairs, config)
     check_destination(out, overwrite)
-    if not model.is_file():
+    if not model.exists():
         raise GlassboostError(f"No such model file: {model}")
+    opened = open_model(model, pairs, config)
     roles = Roles(label or (), weight, qid, base_margin, drop or (), categorical or ())
     how = options.file_options(
         encoding, sheet, doubtful_rows, decimal, dates, missing, skip_unlabelled
     )
     table = read_training_table(data, roles, how)
-    loaded = adapter.read_model(model, given, table.layout.schema)
+    loaded = opened.read(table.layout.schema)
     table = _with_coded_label(in_model_order(table, loaded.schema, data, how), loaded)
     loaded.attributes[ATTRIBUTE] = table.layout.to_attribute()
     tables = {"train": table}
@@ -81,7 +80,7 @@ def replay(
     is_interval = loaded.objective["name"] == "survival:aft"
     evals = [((t.with_label_bounds() if is_interval else t).matrix(), n) for n, t in tables.items()]
     with recording(out, level.value, overwrite, table.spelling) as recorder:
-        trace = replay_into(recorder, adapter, loaded, given, evals[0][0], evals)
+        trace = replay_into(recorder, opened.adapter, loaded, opened.given, evals[0][0], evals)
     show(f"{summary_of(trace)}\nTrace: {out}")
 
 

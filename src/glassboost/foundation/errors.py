@@ -21,6 +21,23 @@ class WrongTypeError(GlassboostError, TypeError):
     """Raised where XGBoost raises a `TypeError`, so that a handler for either one works."""
 
 
+class NotConvertibleError(GlassboostError):
+    """A sound model that has a part which glassboost's models cannot hold.
+
+    cause : that part, as a noun, such as "linear trees (`linear_tree`)"
+    """
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return (
+            f"This model cannot be converted or replayed, because it has {self.cause}. "
+            "The doctor can still check it from its predictions."
+        )
+
+
 class GlassboostWarning(UserWarning):
     """Input that is valid but probably a mistake. `code` names the kind of fault."""
 

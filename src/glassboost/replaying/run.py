@@ -1,7 +1,7 @@
 """`replay`: record a trace from a saved model and its training data."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,15 +14,17 @@ from glassboost.foundation.params import RawParams
 from glassboost.model.ensemble import Model
 from glassboost.replaying.columns import in_model_order
 from glassboost.replaying.inference import infer_plan
+from glassboost.replaying.inputs.models import UserModel, open_model
+from glassboost.replaying.inputs.rows import read_rows
 from glassboost.replaying.opening import open_trace
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.session import Session
-from glassboost.replaying.sources.protocol import Adapter, Config, GivenParams, adapter_for
+from glassboost.replaying.sources.protocol import Adapter, Config, GivenParams
 from glassboost.replaying.trees import replayable, trees_of
 from glassboost.replaying.verification import Verification
 from glassboost.trace.reader import Trace
 from glassboost.trace.recorder import Recorder
-from glassboost.training.arguments import Evals, checked_evals, require_matrix
+from glassboost.training.arguments import Evals, checked_evals
 from glassboost.training.evaluation import Evaluator, metric_names
 from glassboost.training.trainer import Trainer
 
@@ -45,21 +47,20 @@ def replay(
 
     Each stored cover, gain and leaf is checked. `Trace.provenance` tells what that established.
 
-    model : a path, or a Booster or fitted estimator of glassboost or of a supported library
-    data : the training rows, as a `DMatrix` of either. If both it and the model have feature
-        names, the model's columns are found by name and any others are left out.
+    model : a Booster or fitted estimator of a supported library, a pipeline or search that ends in
+        one, a model file, or a trace
+    data : the training rows: a `DMatrix` of either library, or `(X, y)`. If both they and the
+        model have feature names, the model's columns are found by name and any others are left out.
     params : the parameters that it was trained with, as far as they are known; or a `config`
-    evals : (matrix, name) pairs to score after each round
+    evals : (rows, name) pairs to score after each round
     config : what `save_config` gave, as a path, text or dict. `params` override it.
     """
-    recorder, adapter = Recorder(out, level, overwrite=overwrite), adapter_for(model)
-    sets = checked_evals(_read_evals(adapter, evals))
-    annotate_input([recorder], adapter.holds_bins(data))
-    data = adapter.read_data(data)
-    require_matrix(data, "data")
-    given = adapter.read_params(model, params, config)
-    loaded = adapter.read_model(model, given, data.schema)
-    return replay_into(recorder, adapter, loaded, given, data, sets)
+    recorder, opened = Recorder(out, level, overwrite=overwrite), open_model(model, params, config)
+    train = read_rows(opened, data, is_training=True)
+    sets = checked_evals(_read_evals(opened, evals, data, train.matrix))
+    annotate_input([recorder], train.holds_bins)
+    loaded = opened.read(train.matrix.schema)
+    return replay_into(recorder, opened.adapter, loaded, opened.given, train.matrix, sets)
 
 
 def replay_into(
@@ -116,13 +117,13 @@ def annotate_input(listeners: Sequence[Listener], holds_bins: bool) -> None:
             each.annotate(provenance={"input": "inferred" if holds_bins else "recorded"})
 
 
-def _read_evals(adapter: Adapter, evals: Any) -> Any:
-    """Anything but a list of pairs is returned unchanged, for `checked_evals` to refuse."""
-    if not isinstance(evals, list | tuple):
-        return evals
-    return [
-        tuple(map(adapter.read_data, pair)) if isinstance(pair, tuple) else pair for pair in evals
-    ]
+def _read_evals(model: UserModel, evals: Any, data: Any, train: DMatrix) -> Iterator[Any]:
+    """Anything but a pair of rows and a name is passed on, for `checked_evals` to refuse."""
+    for pair in evals or ():
+        if isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str):
+            yield train if pair[0] is data else read_rows(model, pair[0]).matrix, pair[1]
+        else:
+            yield pair
 
 
 class _Scorer:

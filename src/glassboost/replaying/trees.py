@@ -18,6 +18,12 @@ def replayable(model: Model, schema: Schema) -> Model:
     model.require_trees("A replay")
     if not model.trees:
         raise GlassboostError("The model has no trees, so there is nothing to replay.")
+    if any(tree.base_weight.shape != tree.value.shape for tree in model.trees):
+        raise GlassboostError(
+            "This model cannot be replayed: its splits, gains and covers come from a reduced "
+            "gradient, which only its objective's `split_grad` can give. Train it in "
+            "glassboost with a Recorder instead."
+        )
     width, n_parallel = model.trees[0].n_outputs, model.num_parallel_tree
     outputs = np.arange(model.n_outputs // width * n_parallel) // n_parallel
     for iteration in range(model.n_rounds):

@@ -6,3 +6,5 @@ an `ADAPTER`, which follows `protocol.Adapter`, and its `releases` module is rea
 
 # A model goes to the first of these whose adapter recognises it.
 LIBRARIES = ("xgboost",)
+# The library whose format and parameters glassboost's own models have.
+OWN_FORMAT = "xgboost"

@@ -1,14 +1,17 @@
 """The interface that the replay needs from each library's adapter."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema
+from glassboost.foundation.arrays import Array, Floats
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params, RawParams, Settings
 from glassboost.model.ensemble import Model
@@ -47,8 +50,25 @@ class OtherRelease(NamedTuple):
     is_earlier: bool
 
 
+class Conventions(NamedTuple):
+    """How a model reads the rows that a user gives it, and which of its rounds it predicts with.
+
+    classes : a classifier's labels as Python values, in the order of their codes
+    missing, feature_types : as for a `DMatrix`
+    n_rounds : the rounds that `predict` uses after early stopping; 0 for all
+    """
+
+    classes: tuple[Any, ...] = ()
+    missing: float = math.nan
+    feature_types: Any = None
+    n_rounds: int = 0
+
+
 class Adapter(Protocol):
     """Reads a library's objects into ours, and says how the library trains.
+
+    A `source` is one of the library's objects, or a path or the bytes of one of its files. Subclass
+    this to get the members that have a default.
 
     library : its package's name here, which traces store
     accepts : what `recognises` accepts, as words for an error message
@@ -63,18 +83,53 @@ class Adapter(Protocol):
     steps_light_roots: bool
 
     def recognises(self, source: Any) -> bool:
-        """Whether `source`, the path or object that the user gave, is this library's model."""
+        """Whether an object is this library's model. It is never a path or bytes."""
+
+    def recognises_file(self, content: bytes) -> bool:
+        """Whether a file is this library's, even if it is damaged. Its name does not count."""
+        return False
+
+    def read_conventions(self, source: Any) -> Conventions:
+        return Conventions()
+
+    def read_features(self, source: Any, features: Any) -> Any:
+        """Return a user's X as a table that `DMatrix` reads as the library does."""
+        return features
+
+    def training_weights(self, source: Any, label: Floats, weight: Floats | None) -> Array | None:
+        """Return the row weights after an estimator's class weights, or else `weight` itself.
+
+        label : (rows, label columns), with classes as their codes
+        """
+        return weight
+
+    def read_objective(self, source: Any) -> Settings:
+        """For a model that cannot be converted: our `objective`, with `num_class` and the like."""
+        raise GlassboostError(f"Cannot read the objective of this {self.library} model.")
+
+    def own_margins(self, source: Any, features: Any) -> Iterator[Array]:
+        """For a model that cannot be converted: yield its margins after each round.
+
+        features : a user's X, or a pandas frame of a file or a `DMatrix`
+        Each is (rows,) or (rows, outputs), includes the intercept, and suits `read_objective`.
+        """
+        raise GlassboostError(f"Cannot predict with this {self.library} model.")
 
     def read_params(
         self, source: Any, params: RawParams | Config | None, config: Config | None
     ) -> GivenParams:
-        """Join what `source`, `config` and `params` say. Each overrides those before it."""
+        """Join what `source`, `config` and `params` say. Each overrides those before it.
+
+        `source` is None if the model comes from a trace.
+        """
 
     def read_model(self, source: Any, given: GivenParams, schema: Schema) -> Model:
         """Return the model, with `given` and the data's `schema` filling in what the file lacks.
 
         In a `Model` a row goes left if its float32 value is below the threshold. A library that
-        compares in another way, such as `<=` on doubles, converts its thresholds here.
+        compares in another way, such as `<=` on doubles, converts its thresholds here. It raises
+        `NotConvertibleError` for a part that a `Model` cannot hold. `schema` has no columns if
+        there is no data, as in `convert`.
         """
 
     def read_data(self, data: Any) -> Any:
@@ -134,9 +189,32 @@ def adapter_of(library: str) -> Adapter:
 
 def adapter_for(source: Any) -> Adapter:
     """Return the adapter of the library whose model `source` is."""
-    adapters = [adapter_of(library) for library in LIBRARIES]
-    for adapter in adapters:
+    if isinstance(source, bytes | bytearray):
+        return _adapter_of_file(bytes(source), "the model")
+    if isinstance(source, str | os.PathLike):
+        title = f"the model in {os.fspath(source)!r}"
+        try:
+            return _adapter_of_file(Path(source).expanduser().read_bytes(), title)
+        except OSError as error:
+            raise GlassboostError(f"Cannot read {title}: {error.strerror}.") from error
+    for adapter in map(adapter_of, LIBRARIES):
         if adapter.recognises(source):
             return adapter
-    accepted = ", or ".join(adapter.accepts for adapter in adapters)
-    raise GlassboostError(f"The model must be a path, or {accepted}, not {type(source).__name__}.")
+    accepted = ", or ".join(adapter_of(library).accepts for library in LIBRARIES)
+    raise GlassboostError(
+        f"The model must be a path, a trace, {accepted}, or a pipeline or search that ends in such "
+        f"a model. It is a {type(source).__name__}."
+    )
+
+
+def _adapter_of_file(content: bytes, title: str) -> Adapter:
+    for adapter in map(adapter_of, LIBRARIES):
+        if adapter.recognises_file(content):
+            return adapter
+    if not content.strip():
+        raise GlassboostError(f"Cannot read {title}: it is empty.")
+    raise GlassboostError(
+        f"Cannot read {title}: it is not a model file of a supported library, or its start is "
+        "damaged. If it is a pickle or in XGBoost's old binary format, load it with the library "
+        "that wrote it. Then pass that object, or call its save_model('model.json')."
+    )

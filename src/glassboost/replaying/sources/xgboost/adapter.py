@@ -1,6 +1,8 @@
 """The adapter for XGBoost's models, and for glassboost's, which have the same format."""
 
+import math
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema
-from glassboost.foundation.errors import GlassboostError, warn
+from glassboost.foundation.errors import warn
 from glassboost.foundation.params import Params, RawParams, Settings, resolve
 from glassboost.foundation.xgboost_releases import (
     BASELINE_FORMULAS,
@@ -24,12 +26,22 @@ from glassboost.objectives import make_objective
 from glassboost.replaying.checks import Tolerance
 from glassboost.replaying.draw_evidence import DrawEvidence
 from glassboost.replaying.draws import DrawStream, Recipe
-from glassboost.replaying.sources.protocol import Adapter, Config, GivenParams, OtherRelease
+from glassboost.replaying.sources.protocol import (
+    Adapter,
+    Config,
+    Conventions,
+    GivenParams,
+    OtherRelease,
+)
 from glassboost.replaying.sources.xgboost import dart, matrices, parameters, splits
 from glassboost.training.configuration import settings_of_model
 
+# A model has the key "learner", in JSON or in UBJSON, and a dump is a list of trees.
+_MODEL_KEY = re.compile(rb'"learner"\s*:\s*\{|\x07learner\{')
+_DUMP_START = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[{"\]]')
 
-class XGBoostAdapter:
+
+class XGBoostAdapter(Adapter):
     """`protocol.Adapter` describes each member."""
 
     library = "xgboost"
@@ -46,9 +58,23 @@ class XGBoostAdapter:
     drop_histories = staticmethod(dart.drop_histories)
 
     def recognises(self, source: Any) -> bool:
-        """Accept any file. If it is not a model, the reader says why."""
-        is_file = isinstance(source, str | os.PathLike | bytes | bytearray)
-        return is_file or hasattr(_booster_of(source), "save_raw")
+        return hasattr(_booster_of(source), "save_raw")
+
+    def recognises_file(self, content: bytes) -> bool:
+        is_model = b"{" in content[:64] and _MODEL_KEY.search(content)
+        return bool(is_model or _DUMP_START.match(content))
+
+    def read_conventions(self, source: Any) -> Conventions:
+        """Unlike an estimator, a `Booster` predicts with all its rounds."""
+        if not hasattr(source, "get_booster"):
+            return Conventions()
+        classes = tuple(np.asarray(getattr(source, "classes_", ())).tolist())
+        return Conventions(
+            () if classes == tuple(range(len(classes))) else classes,
+            math.nan if source.missing is None else source.missing,
+            getattr(source, "feature_types", None),
+            int(source.get_booster().attr("best_iteration") or -1) + 1,
+        )
 
     def read_params(
         self, source: Any, params: RawParams | Config | None, config: Config | None
@@ -56,23 +82,22 @@ class XGBoostAdapter:
         return parameters.read_params(_booster_of(source), params, config)
 
     def read_model(self, source: Any, given: GivenParams, schema: Schema) -> Model:
-        for_dump = given.settings | {"num_feature": schema.n_columns, "feature_names": schema.names}
+        for_dump = given.settings | {
+            "num_feature": schema.n_columns or None,
+            "feature_names": schema.names,
+        }
         if isinstance(source, str | os.PathLike):
             model = files.load(source, for_dump)
         elif isinstance(source, bytes | bytearray):
             model = files.loads(source, for_dump)
         else:
             model = files.loads(_booster_of(source).save_raw("ubj"), for_dump)
+        if not schema.n_columns:
+            return model
         if unknown := [name for name in ("objective", "base_score") if name in model.unknown]:
             warn(
                 "dump-incomplete",
                 f"A dump holds only trees, so the replay must infer its {' and '.join(unknown)}.",
-            )
-        if any(tree.base_weight.shape != tree.value.shape for tree in model.trees):
-            raise GlassboostError(
-                "This model cannot be replayed: its splits, gains and covers come from a reduced "
-                "gradient, which only its objective's `split_grad` can give. Train it in "
-                "glassboost with a Recorder instead."
             )
         return replace(model, unknown=())  # The trace says what was inferred, and how well it fits.
 

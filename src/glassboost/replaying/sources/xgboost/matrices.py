@@ -14,30 +14,30 @@ _DENSE_SHARE = 0.25
 _ROW_FIELDS = ("weight", "base_margin", "label_lower_bound", "label_upper_bound")
 
 
-def holds_bins(matrix: Any) -> bool:
+def holds_bins(data: Any) -> bool:
     """XGBoost's quantile matrices give back each value's bin edge, which is all that they keep."""
-    kinds = [kind.__name__ for kind in type(matrix).__mro__]
-    return not isinstance(matrix, DMatrix) and any("Quantile" in kind for kind in kinds)
+    kinds = [kind.__name__ for kind in type(data).__mro__]
+    return not isinstance(data, DMatrix) and any("Quantile" in kind for kind in kinds)
 
 
-def read_matrix(matrix: Any) -> Any:
+def read_matrix(data: Any) -> Any:
     """Return one of XGBoost's matrices as ours, and anything else as it is."""
-    if isinstance(matrix, DMatrix) or not hasattr(matrix, "get_data"):
-        return matrix
-    cells, n_rows = matrix.get_data(), matrix.num_row()
-    if cells.nnz >= _DENSE_SHARE * n_rows * matrix.num_col():
+    if isinstance(data, DMatrix) or not hasattr(data, "get_float_info"):
+        return data
+    cells, n_rows = data.get_data(), data.num_row()
+    if cells.nnz >= _DENSE_SHARE * n_rows * data.num_col():
         present, cells = cells.tocoo(), np.full(cells.shape, np.nan, np.float32)
         cells[present.row, present.col] = present.data
-    fields = {name: matrix.get_float_info(name) for name in ("label", *_ROW_FIELDS)}
+    fields = {name: data.get_float_info(name) for name in ("label", *_ROW_FIELDS)}
     for name in ("label", "base_margin"):
         if len(fields[name]) > n_rows:
             fields[name] = fields[name].reshape(n_rows, -1)
-    fields["group"] = np.diff(matrix.get_uint_info("group_ptr"))
+    fields["group"] = np.diff(data.get_uint_info("group_ptr"))
     return DMatrix(
         cells,
         **{name: values for name, values in fields.items() if len(values)},
-        feature_names=matrix.feature_names,
-        feature_types=matrix.feature_types,
+        feature_names=data.feature_names,
+        feature_types=data.feature_types,
         enable_categorical=True,
     )
 

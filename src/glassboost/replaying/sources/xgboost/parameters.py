@@ -11,7 +11,6 @@ import numpy as np
 from glassboost.foundation import params as parameters
 from glassboost.foundation.errors import GlassboostError, did_you_mean, warn
 from glassboost.foundation.params import ALIASES, LEARNER_PARAMETERS, Params, RawParams
-from glassboost.model.weights import trees_needed
 from glassboost.replaying.sources.protocol import Config, GivenParams
 from glassboost.replaying.sources.xgboost.dart import asks_for_drops
 
@@ -71,7 +70,7 @@ def from_config(config: Config) -> GivenParams:
             f"The config is not one from `save_config` ({type(error).__name__}: {error})."
         ) from None
     if found["booster"] == "gblinear":
-        raise trees_needed("A replay")
+        return GivenParams()  # It cannot be replayed, but it can be converted.
     wanted = Params.__annotations__.keys() | _XGBOOST_ONLY.keys()
     pairs = [(name, value) for name, value in found.items() if name in wanted]
     return _parse([*pairs, ("eval_metric", metrics or None)])

@@ -1,0 +1,1 @@
+"""Turn whatever a user has as a model, and as rows, into what an adapter and the engine read."""

@@ -1,0 +1,105 @@
+"""`read_rows`: any rows that a user has, as the `DMatrix` that a model takes."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glassboost.data.dmatrix import DMatrix
+from glassboost.foundation.errors import GlassboostError, WrongTypeError
+from glassboost.foundation.params import Settings
+from glassboost.replaying.inputs.labels import as_labels, class_codes, sorted_classes
+from glassboost.replaying.inputs.models import UserModel
+from glassboost.replaying.inputs.pipelines import transformed
+from glassboost.replaying.sources import LIBRARIES
+from glassboost.replaying.sources.protocol import adapter_of
+from glassboost.trace.reader import Trace
+
+
+class Rows(NamedTuple):
+    """A matrix, and how it came about.
+
+    features : X after a pipeline's steps, for the model's own `predict`; None for a given matrix
+    holds_bins : the matrix has each value's bin edge in place of the value
+    """
+
+    matrix: DMatrix
+    features: Any = None
+    holds_bins: bool = False
+
+
+def read_rows(model: UserModel, rows: Any, *, is_training: bool = False) -> Rows:
+    """Read a matrix of any supported library, `(X, y)`, `(X, y, sample_weight)` or a bare `X`.
+
+    A pipeline's steps are applied to `X`. A matrix is taken to be what those steps put out.
+
+    is_training : these rows trained the model, so they need labels, and get its class weights
+    """
+    found = _as_matrix(rows) or _from_tables(model, rows, is_training)
+    if not is_training:
+        return found
+    meta = found.matrix.meta
+    if meta.label is None and meta.label_lower_bound is None:
+        raise GlassboostError(
+            "The training rows have no labels. Pass (X, y), or a DMatrix with a label."
+        )
+    if meta.label is None or isinstance(model.source, Trace):
+        return found
+    weight = model.adapter.training_weights(model.source, meta.label, meta.weight)
+    if weight is meta.weight:
+        return found
+    weighted = copy.copy(found.matrix)
+    weighted.set_weight(weight)
+    return found._replace(matrix=weighted)
+
+
+def _as_matrix(rows: Any) -> Rows | None:
+    if isinstance(rows, DMatrix):
+        return Rows(rows)
+    for adapter in map(adapter_of, LIBRARIES):
+        if (matrix := adapter.read_data(rows)) is not rows:
+            return Rows(matrix, holds_bins=adapter.holds_bins(rows))
+    return None
+
+
+def _from_tables(model: UserModel, rows: Any, is_training: bool) -> Rows:
+    X, y, weight = _parts(rows)
+    features, names = transformed(model.steps, X, y if is_training else None)
+    is_trace = isinstance(model.source, Trace)
+    matrix = DMatrix(
+        features if is_trace else model.adapter.read_features(model.source, features),
+        weight=weight,
+        missing=model.conventions.missing,
+        feature_types=model.conventions.feature_types,
+        enable_categorical=True,
+    )
+    if names and not matrix.schema.names:
+        matrix.set_info(feature_names=names)
+    if y is not None:
+        matrix.set_label(_coded(model, matrix, y))
+    return Rows(matrix, features)
+
+
+def _parts(rows: Any) -> tuple[Any, Any, Any]:
+    """A list is a table of rows, unless its first item is itself a table."""
+    is_listed = isinstance(rows, list) and len(rows) > 0 and np.ndim(rows[0]) == 2
+    if not (isinstance(rows, tuple) or is_listed):
+        return rows, None, None
+    if len(rows) not in (2, 3):
+        raise WrongTypeError(
+            f"Rows must be a DMatrix, (X, y) or (X, y, sample_weight), not {len(rows)} items."
+        )
+    return rows[0], rows[1], rows[2] if len(rows) == 3 else None
+
+
+def _coded(model: UserModel, matrix: DMatrix, y: Any) -> Any:
+    labels, classes = as_labels(y), model.classes(matrix.schema)
+    if not classes and (n_classes := _class_count(model.objective(matrix.schema))):
+        classes = sorted_classes(labels, n_classes)
+        model.conventions = model.conventions._replace(classes=classes)  # For the next rows.
+    return class_codes(labels, classes) if classes and labels.ndim == 1 else y
+
+
+def _class_count(objective: Settings) -> int:
+    is_binary = objective.get("objective", "").startswith("binary:")
+    return 2 if is_binary else int(objective.get("num_class", 0))
