@@ -17,6 +17,8 @@ STOP_REASONS = {
     "max_leaves": "the tree already has the most leaves allowed",
     "gamma": "the gain is less than gamma",
     "min_child_weight": "a child's hessian sum would be too small",
+    "min_data_in_leaf": "a child would have too few rows",
+    "skipped": "the trainer skips a feature that had no allowed split in a node above",
     "no_gain": "no split lowers the loss",
     "constraint": "a monotone or interaction constraint forbids the split",
     "no_candidate": "there is no value to split on",

@@ -11,7 +11,9 @@ from glassboost.foundation.params import Params
 from glassboost.grow.backend import Held
 from glassboost.grow.gain_scale import GainScale
 from glassboost.grow.grown_trees import Measured
+from glassboost.grow.library_rules import LibraryRules
 from glassboost.model.tree import Tree
+from glassboost.objectives import Objective
 
 # A trace names the rules that its trees were grown by, so that they can be grown again. Version 1
 # is XGBoost's: a gain floor whatever the labels, and a split of missing from present values that
@@ -50,12 +52,16 @@ class ForcedTrees(NamedTuple):
     trees : none has a pruned node, and each right child follows its sibling
     fitted_margin : (rows, outputs), where the gradients were taken, if not at the model's margin
     steps_light_roots : their trainer gave a root its step even if `min_child_weight` stopped it
+    rules : how their trainer searched, if not as glassboost does. Not for vector leaves.
+    objective : gives their gradients and refits their leaves, in place of the model's own
     """
 
     trees: Sequence[Tree]
     fitted_margin: Floats | None = None
     steps_light_roots: bool = False
     draws: KnownDraws = KnownDraws()
+    rules: LibraryRules | None = None
+    objective: Objective | None = None
 
 
 @dataclass(frozen=True, eq=False)

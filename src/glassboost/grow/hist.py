@@ -16,9 +16,11 @@ from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend, Gradients, Processor
 from glassboost.grow.builder import BuiltRound, Refit, RoundInputs
 from glassboost.grow.cpu.backend import CpuBackend
+from glassboost.grow.cpu.library_search import LibrarySearch, force_and_measure
 from glassboost.grow.forced_splits import ForcedSplits, without_sampling
 from glassboost.grow.gain_scale import GainScale
 from glassboost.grow.grown_trees import GrownTrees
+from glassboost.grow.library_rules import LibraryRules
 from glassboost.grow.loop import EVERY_DEPTH, Attention, Growth
 from glassboost.grow.probes import Probes, attention_of
 from glassboost.grow.records import RecordPacker
@@ -41,6 +43,7 @@ class Plan(NamedTuple):
     is_forced: bool
     takes_columns: bool
     is_one_by_one: bool
+    library_rules: LibraryRules | None
 
 
 class _Group(NamedTuple):
@@ -101,7 +104,10 @@ class HistBuilder:
             draws = takes_columns if is_forced else _samples_columns(inputs.params)
             attention = attention_of(inputs.dispatcher, inputs.iteration, draws)
         # An observer of nodes sees them tree after tree.
-        plan = Plan(inputs.params, inputs.gain_scale, is_forced, takes_columns, attention.inspects)
+        rules = inputs.forced.rules if inputs.forced else None
+        plan = Plan(
+            inputs.params, inputs.gain_scale, is_forced, takes_columns, attention.inspects, rules
+        )
         if plan != self._planned_for or inputs.feature_weights is not self._feature_weights:
             self._feature_weights = inputs.feature_weights
             self._plan(plan)
@@ -130,6 +136,11 @@ class HistBuilder:
             params, self._forced = without_sampling(params), ForcedSplits(self._backend.runs)
         self._params = params
         self._growth.configure(params, self._feature_weights, self._forced, plan.takes_columns)
+        self._library_search: LibrarySearch | None = None
+        if self._forced and plan.library_rules and isinstance(self._backend, CpuBackend):
+            assert self._n_tree_outputs == 1, "Those libraries have no vector leaves."
+            self._library_search = self._backend.search_by(plan.library_rules, self._forced, params)
+            self._growth.force_by(force_and_measure.on(self._library_search))
         floors = scale.floors.max(keepdims=True) if self._n_tree_outputs > 1 else scale.floors
         self._groups, stop, step = [], 0, 1 if plan.is_one_by_one else self._side_by_side
         for floor, alike in groupby(floors.tolist()):
@@ -190,6 +201,8 @@ class HistBuilder:
         own = slice(trees.start, trees.stop)
         draws = inputs.forced.draws.checked(inputs.forced.trees, self.binned)
         self._forced.take(inputs.forced.trees[own], params.max_leaves)
+        if self._library_search:
+            self._library_search.start(np.asarray(inputs.pairs)[own, :, 1])
         if draws.tree_columns is not None:
             growth.columns.take(
                 draws.tree_columns[own], draws.node_columns and draws.node_columns[own]
@@ -205,6 +218,8 @@ class HistBuilder:
         assert inputs.forced and forced
         if inputs.forced.steps_light_roots:
             forced.restore_stump_steps(grown)
+        if self._library_search:
+            self._library_search.restore_steps(grown, has_newton_leaves=inputs.refit is None)
         built.trees.extend(forced.trees)
         built.measured.append(grown.measured())
         grown.values[:] = forced.weighted_values()

@@ -9,6 +9,7 @@ from glassboost.data.cuts import Cuts
 from glassboost.foundation.arrays import Floats, Longs
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
+from glassboost.foundation.structs import BoundStep
 from glassboost.grow import driver as stages
 from glassboost.grow.backend import Backend, BinnedBackend, Gradients
 from glassboost.grow.buffers import Buffers
@@ -87,6 +88,10 @@ class Growth:
             driver.veto = write_vetoes.on(self.columns) if self.columns.has_vetoes else None
         steps = self._backend.configure(params, is_alone=self._collective.size == 1)
         driver.partition, driver.sum_rows, driver.search = steps or (None, None, None)
+
+    def force_by(self, force: BoundStep) -> None:
+        """Use this step in place of `force_splits`, until the next `configure`."""
+        self._driver.force = force
 
     def use_cuts(self, cuts: Cuts) -> None:
         """They must have the bin counts of the batch's."""

@@ -20,6 +20,8 @@ VERDICTS = (
     "gamma",
     "min_child_weight",
     "constraint",
+    "min_data_in_leaf",  # These two come only from `LibraryRules`.
+    "skipped",
     "no_gain",
     "no_candidate",
     "column_sample",
@@ -32,6 +34,8 @@ VERDICTS = (
     GAMMA,
     MIN_CHILD_WEIGHT,
     CONSTRAINT,
+    MIN_ROWS,
+    SKIPPED,
     NO_GAIN,
     NO_CANDIDATE,
     COLUMN_SAMPLE,

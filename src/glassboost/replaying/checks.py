@@ -27,10 +27,13 @@ class Tolerance(NamedTuple):
     of_sum : as a share of the sum, for the library's rounding
     per_row : the error that each row may add, as a share of the largest value of any row. It
         allows for a different implementation of `exp`.
+    of_margin : how far each round may move its margins from our float32 ones, as a share of the
+        largest margin
     """
 
     of_sum: float
     per_row: float
+    of_margin: float = 0.0
 
 
 @dataclass(eq=False)
@@ -80,6 +83,7 @@ def compare_round(
     reg_lambda: float,
     lacks: frozenset[str],
     tolerance: Tolerance,
+    largest_margin: float,
 ) -> NodeStats:
     """Compare a round that has just been replayed with what its trees store."""
     trees = built.trees
@@ -95,6 +99,9 @@ def compare_round(
     # Invert that choice to get the largest magnitude approximately.
     largest = 2.0 ** (62 - int(n_rows[0]).bit_length()) / scales
     slack = tolerance.of_sum * np.abs(sums) + tolerance.per_row * n_rows[:, None, None] * largest
+    # A change of the margin changes a gradient by that many hessians.
+    drift = tolerance.of_margin * largest_margin * (iteration + 1) ** 0.5
+    slack[:, :, 0] += drift * np.abs(hess)
     # `slack` is the allowed error of the sums. Propagate it to the weights, scores and gains.
     size, curvature = np.abs(weight), np.maximum(np.abs(hess) + reg_lambda, 1e-16)
     weight_slack = (slack[:, :, 0] + size * slack[:, :, 1]) / curvature
@@ -114,6 +121,8 @@ def compare_round(
     for name, stored in (("cover", "cover"), ("gain", "gain"), ("weight", "base_weight")):
         if stored in lacks:
             checks[name] = np.nan
+    if "stump_cover" in lacks:
+        checks["cover"][is_leaf & (checks["node"] == 0)] = np.nan
     max_row_hess = np.broadcast_to(largest, sums.shape)[:, :, 1].sum(axis=1)
     return NodeStats(
         left, n_rows, grad, hess, replayed_value, cover, value, base_weight, max_row_hess, checks

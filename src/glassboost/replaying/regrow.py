@@ -26,7 +26,7 @@ from glassboost.objectives.position_bias import stored_biases
 from glassboost.replaying.data_check import private_cuts
 from glassboost.replaying.record import ReplayRecord
 from glassboost.replaying.round_draws import RoundDraws
-from glassboost.replaying.sources.protocol import adapter_of
+from glassboost.replaying.sources.protocol import TrainingRules, adapter_of
 from glassboost.trace.dropout import restore_weights
 from glassboost.trace.linear import weights_after
 from glassboost.trace.manifest_checks import damaged_error
@@ -92,6 +92,7 @@ class Regrower:
                 model, first, data, params, cuts, trace.rules_version, trace.has_custom_objective
             )
         self._draws: RoundDraws | None = None
+        self._rules: TrainingRules | None = None
         self.skip_to(iteration)
 
     @property
@@ -151,7 +152,13 @@ class Regrower:
             draws = self._draws.of_round(self.next_round, trees)
         except (LookupError, TypeError, ValueError, ArithmeticError) as error:
             raise damaged_error(trace.path, "details.replay.draws") from error
-        return ForcedTrees(trees, steps_light_roots=adapter.steps_light_roots, draws=draws)
+        try:
+            self._rules = self._rules or adapter.training_rules(
+                trace.model, self._trainer.params, record.library_params, self._trainer.dtrain
+            )
+        except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+            raise damaged_error(trace.path, f"details.replay.{record.library}_params") from error
+        return ForcedTrees(trees, None, adapter.steps_light_roots, draws, *self._rules)
 
 
 def _learns_biases(trace: Trace) -> bool:

@@ -33,6 +33,7 @@ class Session:
         rules = plan.adapter.rules_version(model)
         self.trainer = trainer_at(model, first_round, data, plan.params, plan.cuts, rules)
         self._plan, self.draws = plan, RoundDraws(plan.adapter, plan.draws, model, data)
+        self._rules = plan.adapter.training_rules(model, plan.params, plan.library_params, data)
 
     @contextmanager
     def watched_by(
@@ -57,7 +58,7 @@ class Session:
             n_threads = trainer.state.n_threads
             margin = drop.margin(trainer.model, trainer.state.objective, trainer.dtrain, n_threads)
         draws = self.draws.of_round(trainer.model.n_rounds, trees)
-        forced = ForcedTrees(trees, margin, self._adapter.steps_light_roots, draws)
+        forced = ForcedTrees(trees, margin, self._adapter.steps_light_roots, draws, *self._rules)
         built = trainer.boost(forced=forced)
         stats = self._compare(built)
         if self._follows_schedule and (new_eta := rescheduled_eta(stats, eta)):
@@ -71,8 +72,11 @@ class Session:
 
     def _compare(self, built: BuiltRound) -> NodeStats:
         model, reg_lambda = self.trainer.model, self.trainer.params.reg_lambda
-        iteration = model.n_rounds - 1
-        return compare_round(built, iteration, reg_lambda, model.lacks, self._adapter.tolerance)
+        tolerance, largest = self._adapter.tolerance, 0.0
+        if tolerance.of_margin:
+            margin = self.trainer.state.margin(self.trainer.dtrain)
+            largest = float(max(margin.max(), -margin.min()))
+        return compare_round(built, model.n_rounds - 1, reg_lambda, model.lacks, tolerance, largest)
 
 
 class _Relay(Listener):

@@ -240,7 +240,7 @@ class Trainer:
     def _built_in_gradients(
         self, processor: Processor, margin: Held, iteration: int, forced: ForcedTrees | None
     ) -> tuple[Held, Refit | None]:
-        objective = self.state.objective
+        objective = (forced and forced.objective) or self.state.objective
         if forced and forced.fitted_margin is not None:
             margin = processor.hold(forced.fitted_margin)
         else:
@@ -252,7 +252,8 @@ class Trainer:
             pairs = processor.hold(self._debiased_pairs(np.asarray(margin), iteration))
         else:
             processor.gradient(objective, margin, self._task, iteration, pairs)
-        if (factors := self._gain_scale().pair_factors) is not None:
+        factors = self._gain_scale().pair_factors
+        if factors is not None and objective is self.state.objective:
             pairs = processor.hold(np.asarray(pairs) * factors.astype(np.float32)[:, None, None])
         if objective.refits_leaves:
             return pairs, partial(objective.refit_leaves, np.array(margin), self._task)

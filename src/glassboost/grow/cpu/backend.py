@@ -14,7 +14,7 @@ from glassboost.foundation.team import Team
 from glassboost.grow.backend import Gradients
 from glassboost.grow.batch import Batch
 from glassboost.grow.buffers import buffers_within_budget
-from glassboost.grow.cpu import rows
+from glassboost.grow.cpu import library_search, rows
 from glassboost.grow.cpu.evaluation import Evaluation, evaluate_batch
 from glassboost.grow.cpu.histograms import Histograms, sum_page
 from glassboost.grow.cpu.joint_codes import use_joint_codes
@@ -22,10 +22,12 @@ from glassboost.grow.cpu.pages import as_struct
 from glassboost.grow.cpu.partition import Partition, partition_page, split_dense, split_sparse
 from glassboost.grow.cpu.rows import Leaves, RowSets
 from glassboost.grow.cpu.runs import Reading, Runs, flatten_runs
-from glassboost.grow.cpu.search import Search
+from glassboost.grow.cpu.search import Search, search_feature
 from glassboost.grow.cpu.sparse_blocks import add_block, fill_blocks, sparse_blocks
 from glassboost.grow.cpu.summing import DenseSteps, add_dense, add_listed, add_sparse
+from glassboost.grow.forced_splits import ForcedSplits
 from glassboost.grow.grown_trees import GrownTrees
+from glassboost.grow.library_rules import LibraryRules
 from glassboost.grow.nodes import Candidates
 
 # A smaller table gives no step enough to share, so no helper is sent for.
@@ -62,6 +64,7 @@ class CpuBackend:
     def configure(self, params: Params, is_alone: bool) -> Sequence[BoundStep] | None:
         is_stepwise = not is_alone or len(self._binned.pages) != 1
         self._search.configure(params)
+        self._evaluation.search_feature = search_feature.on(self._search)
         if self._layout != (params.max_depth, is_stepwise):
             self._layout, self._room_for_trees = (params.max_depth, is_stepwise), 0
             self._blocks = None if is_stepwise else sparse_blocks(self._binned, self._team.size)
@@ -80,6 +83,18 @@ class CpuBackend:
             sum_page.on(self._histograms),
             evaluate_batch.on(self._evaluation),
         )
+
+    def search_by(
+        self, rules: LibraryRules, forced: ForcedSplits, params: Params
+    ) -> library_search.LibrarySearch:
+        """Search by another library's rules, until the next `configure`."""
+        search = library_search.LibrarySearch(
+            rules, forced, self._row_sets, params.max_cat_to_onehot
+        )
+        if self._histograms.is_dense and len(self._binned.pages) == 1:
+            search.count_rows_in(as_struct(self._binned.pages[0].load()))
+        self._evaluation.search_feature = library_search.search_feature.on(search)
+        return search
 
     def rebin(self, binned: BinnedMatrix) -> None:
         # Making the joint codes again for each tree would cost more than they save.

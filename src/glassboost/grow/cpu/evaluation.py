@@ -24,7 +24,7 @@ from glassboost.grow.cpu.runs import (
     gather_run,
     line_start,
 )
-from glassboost.grow.cpu.search import Search, search_feature
+from glassboost.grow.cpu.search import Search
 from glassboost.grow.rules import COLUMN_SAMPLE, NO_CANDIDATE
 
 # Costs, in updates of a histogram: a numeric bin of a run, a categorical one, and a feature.
@@ -58,7 +58,6 @@ class Evaluation(Struct):
         super().__init__(
             histograms=histograms,
             search=search,
-            search_feature=search_feature.on(search),
             costs=offsets_of(n_bins * bin_costs + _FEATURE_COST),
             group_starts=np.empty(len(n_bins) + 1, np.int64),
             chunk_starts=np.empty(len(histograms.flat_of) + 1, np.int64),

@@ -40,7 +40,7 @@ def _flip(bits: np.int32) -> np.int32:
 
 
 @inline
-def _rank(gain: np.float32, place: int, is_allowed: bool | np.bool_) -> int:
+def rank_of(gain: np.float32, place: int, is_allowed: bool | np.bool_) -> int:
     """The greater gain wins, and then the earlier place."""
     rank = (signed(_flip(np.int32(bits_of_float(gain)))) << 32) | (_LAST_PLACE - place)
     return rank if is_allowed & (abs(gain) < np.float32(np.inf)) else NO_RANK
@@ -90,7 +90,7 @@ def best_plain(
         after = plain_score(left_grad, left_hess, rules)
         after += plain_score(right_grad, right_hess, rules)
         is_heavy = (left_hess >= limits.min_hess) & (right_hess >= limits.min_hess)
-        best = max(best, _rank(after - before, i, parts_rows & is_heavy & (i < count)))
+        best = max(best, rank_of(after - before, i, parts_rows & is_heavy & (i < count)))
     return best
 
 
@@ -141,7 +141,7 @@ def best_clipped(
         is_monotone = (right_weight - left_weight) * np.float32(limits.direction) >= 0
         is_heavy = (left_hess >= limits.min_hess) & (right_hess >= limits.min_hess)
         best = max(
-            best, _rank(after - before, i, parts_rows & is_heavy & is_monotone & (i < count))
+            best, rank_of(after - before, i, parts_rows & is_heavy & is_monotone & (i < count))
         )
     return best
 
@@ -176,7 +176,7 @@ def best_vector(
             n_parting[i] += parts_rows
     for i in range(count):
         gain = np.float32(left_scores[i] + right_scores[i] - before)
-        best = max(best, _rank(gain, i, n_parting[i] > 0))
+        best = max(best, rank_of(gain, i, n_parting[i] > 0))
     return best
 
 
@@ -212,5 +212,5 @@ def best_bounded_vector(
             after[i] += left_score + bounded_score(weights[1], right_grad, right_hess, rules)
             n_parting[i] += parts_rows
     for i in range(count):
-        best = max(best, _rank(np.float32(after[i] - before), i, n_parting[i] > 0))
+        best = max(best, rank_of(np.float32(after[i] - before), i, n_parting[i] > 0))
     return best

@@ -14,7 +14,9 @@ from glassboost.data.schema import Schema
 from glassboost.foundation.arrays import Array, Floats
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params, RawParams, Settings
+from glassboost.grow.library_rules import LibraryRules
 from glassboost.model.ensemble import Model
+from glassboost.objectives import Objective
 from glassboost.replaying.checks import Tolerance
 from glassboost.replaying.draw_evidence import DrawEvidence
 from glassboost.replaying.draws import DrawStream, Recipe
@@ -41,6 +43,13 @@ class GivenParams:
         return GivenParams(
             self.settings | other.settings, self.library_params | other.library_params
         )
+
+
+class TrainingRules(NamedTuple):
+    """Where a library trains otherwise than glassboost. See the same fields of `ForcedTrees`."""
+
+    search: LibraryRules | None = None
+    objective: Objective | None = None
 
 
 class OtherRelease(NamedTuple):
@@ -143,6 +152,15 @@ class Adapter(Protocol):
 
     def rules_version(self, model: Model) -> int:
         """Return the version of our rules that is nearest to those that trained the model."""
+
+    def training_rules(
+        self, model: Model, params: Params, library_params: Mapping[str, Any], data: DMatrix
+    ) -> TrainingRules:
+        """Return new rules, for rounds that are replayed in ascending order, with any gaps.
+
+        The arguments may come from an edited trace. Refuse malformed ones as `draw_stream` does.
+        """
+        return TrainingRules()
 
     def infer_from_splits(
         self, model: Model, given: GivenParams, data: DMatrix, cuts: Cuts
