@@ -12,11 +12,11 @@ from glassboost.model.tree import Tree
 from glassboost.replaying.checks import Tolerance
 from glassboost.replaying.record import ReplayRecord
 from glassboost.replaying.run import replay_into
-from glassboost.replaying.sources.protocol import GivenParams
+from glassboost.replaying.sources.protocol import Adapter, GivenParams
 from tests.replaying.models import is_verified, table
 
 
-class ScikitLearn:
+class ScikitLearn(Adapter):
     """The members that the engine calls once the model is read, for squared error."""
 
     library, steps_light_roots = "sklearn", False

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from glassboost.replaying.sources.vocabulary import Wording
+
 
 class Result:
     """The base of a dataclass that defines `__str__`.
@@ -22,6 +24,13 @@ class Result:
 
     def _repr_html_(self) -> str:
         return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class WordedResult(Result):
+    """Its text is in the names of the library that trained the model. Its fields keep ours."""
+
+    _wording: Wording = dataclasses.field(default_factory=Wording, compare=False, kw_only=True)
 
 
 def plain(value: Any) -> Any:

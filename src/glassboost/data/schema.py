@@ -24,11 +24,15 @@ class MissingRules(NamedTuple):
     markers : the values that are missing, as NaN is
     zero_edges : start, stop, start, ... of the runs of columns in which an absent entry is 0
     zero_is_absent : in all other columns a 0 is missing, as an absent entry is
+    zero_width : with `zero_is_absent`, a value of at most this magnitude counts as 0
+    unknown_is_missing : so are a negative code, and a category whose name the model lacks
     """
 
     markers: tuple[float, ...] = ()
     zero_edges: tuple[int, ...] = ()
     zero_is_absent: bool = False
+    zero_width: float = 0.0
+    unknown_is_missing: bool = False
 
 
 def lie_in_runs(columns: Array, edges: Sequence[int]) -> Bools:
@@ -141,7 +145,7 @@ def check_features(trained: Schema, given: Schema, names: bool = True) -> None:
 
     The count always matters. Names, order and kinds matter if `names`.
     """
-    if names and trained.names and given.names and trained.names != given.names:
+    if names and trained.names and given.names and not are_same_names(trained.names, given.names):
         raise GlassboostError(f"feature_names mismatch: {_difference(trained.names, given.names)}")
     narrower = given.open_ended and given.n_columns < trained.n_columns
     if given.n_columns != trained.n_columns and not narrower:
@@ -159,11 +163,18 @@ def check_features(trained: Schema, given: Schema, names: bool = True) -> None:
     _check_kinds(trained, given)
 
 
+def are_same_names(trained: tuple[str, ...], given: tuple[str, ...]) -> bool:
+    """Some libraries write an underscore for each space in a name."""
+    return trained == given or trained == tuple(name.replace(" ", "_") for name in given)
+
+
 def _check_kinds(trained: Schema, given: Schema) -> None:
     # Plain codes look like numbers, so only a column with category names can be told apart.
     for column in sorted({*trained.categories, *given.categories} - given.blank):
         if not given.types or column >= given.n_columns:
             continue
+        if trained.missing.unknown_is_missing and column in trained.categories:
+            continue  # Such a model takes the names or their codes, and may split them as numbers.
         was_categorical = trained.types is not None and trained.types[column] == "c"
         if was_categorical != (given.types[column] == "c"):
             was, now = ("categorical", "numeric") if was_categorical else ("numeric", "categorical")

@@ -29,7 +29,9 @@ def as_model_reads(block: Block, given: Schema, model: Schema) -> Block:
     rules = rules_to_apply(given, model)
     if rules.markers or rules.zero_is_absent:
         block = _without_markers(block, rules.markers, rules.zero_is_absent, given, model)
-    block = recode(block, given, names_in_model_codes(given, model))
+    block = recode(block, given, names_in_model_codes(given, model), rules.unknown_is_missing)
+    if rules.unknown_is_missing and model.is_categorical.any():
+        block = _without(block, (block.values < 0) & model.is_categorical[_columns_of(block)])
     if isinstance(block, SparseBlock) and rules.zero_edges:
         return _zero_filled(block, rules.zero_edges)
     return block
@@ -58,6 +60,8 @@ def rules_to_apply(given: Schema, model: Schema) -> MissingRules:
         tuple(marker for marker in rules.markers if marker not in applied_markers(given)),
         rules.zero_edges if fills else (),
         rules.zero_is_absent,
+        rules.zero_width,
+        rules.unknown_is_missing,
     )
 
 
@@ -80,9 +84,14 @@ def _without_markers(
     is_missing = np.zeros(block.values.shape, bool)
     for marker in markers:
         is_missing |= _equal_to(marker, block, given, model)
-    if zero_is_absent and not block.values.all():
-        keeps_zeros = lie_in_runs(_columns_of(block), model.missing.zero_edges)
-        is_missing |= _equal_to(0, block, given, model) & ~keeps_zeros
+    width = np.float32(model.missing.zero_width)
+    if zero_is_absent and (width or not block.values.all()):
+        is_zero = np.abs(block.values) <= width if width else _equal_to(0, block, given, model)
+        is_missing |= is_zero & ~lie_in_runs(_columns_of(block), model.missing.zero_edges)
+    return _without(block, is_missing)
+
+
+def _without(block: Block, is_missing: Bools) -> Block:
     if not is_missing.any():
         return block
     block = replace(block, values=np.where(is_missing, np.float32(np.nan), block.values))

@@ -5,7 +5,8 @@ The facts are one model attribute, so they survive saving, slicing and a trip th
     {"version":2,"base_margin":false,"markers":["-999.0"],"complete":[[0,3]],"zero_free":false,
      "container":"dense"}
 
-Version 1 has no `markers` and no `container`.
+Version 1 has no `markers` and no `container`. Only a converted model has `zero_width` and
+`unknown_is_missing`.
 """
 
 import json
@@ -17,32 +18,40 @@ from glassboost.foundation.errors import GlassboostError
 
 ATTRIBUTE = "glassboost"
 _VERSION = 2
+_OPTIONAL = ("zero_width", "unknown_is_missing")
 _MAX_MARKERS = 64  # Each costs a pass over the data to score.
 
 
 class TrainingFacts(NamedTuple):
     """All are of the training data.
 
+    base_margin : None where that is not known
     markers : the values that were given as `missing`
     complete : start, stop, start, ... of the runs of columns that had no missing value
     zero_free : values were missing and none was 0, as in a typical sparse matrix
     container : "dense", "sparse", or None where that is not known
+    zero_width, unknown_is_missing : see `MissingRules`
     """
 
-    base_margin: bool
+    base_margin: bool | None
     markers: tuple[float, ...] = ()
     complete: tuple[int, ...] = ()
     zero_free: bool = False
     container: str | None = None
+    zero_width: float = 0.0
+    unknown_is_missing: bool = False
 
     @property
     def rules(self) -> MissingRules:
         if 0 in self.markers:  # Absent, 0 and missing are all one.
-            return MissingRules(self.markers)
+            return MissingRules(self.markers, unknown_is_missing=self.unknown_is_missing)
         zero_is_absent = self.container == "sparse" and self.zero_free
         # A sparse matrix that stores zeros keeps them distinct from absent entries.
         fills = zero_is_absent or self.container == "dense"
-        return MissingRules(self.markers, self.complete if fills else (), zero_is_absent)
+        edges = self.complete if fills else ()
+        return MissingRules(
+            self.markers, edges, zero_is_absent, self.zero_width, self.unknown_is_missing
+        )
 
     def to_attribute(self) -> str:
         if len(self.markers) > _MAX_MARKERS:
@@ -54,6 +63,7 @@ class TrainingFacts(NamedTuple):
                 "complete": [*zip(self.complete[::2], self.complete[1::2], strict=True)],
             }
         )
+        stored = {key: value for key, value in stored.items() if value or key not in _OPTIONAL}
         return json.dumps(stored, separators=(",", ":"))
 
 
@@ -85,7 +95,7 @@ def _checked(stored: dict[str, Any], n_columns: int) -> TrainingFacts:
     if not are_columns or list(edges) != sorted(edges):
         raise ValueError(f"`complete` must hold ascending ranges within {n_columns} columns")
     base_margin, zero_free = stored["base_margin"], stored["zero_free"]
-    if not isinstance(base_margin, bool) or not isinstance(zero_free, bool):
+    if not isinstance(base_margin, bool | None) or not isinstance(zero_free, bool):
         raise ValueError("`base_margin` and `zero_free` must be true or false")
     if stored["version"] == 1:  # Only a table with no missing value is known to have been dense.
         container = "dense" if edges == (0, n_columns) else None
@@ -97,4 +107,9 @@ def _checked(stored: dict[str, Any], n_columns: int) -> TrainingFacts:
         raise ValueError("`markers` must not hold NaN")
     if stored["container"] not in ("dense", "sparse", None):
         raise ValueError("`container` must be 'dense', 'sparse' or null")
-    return TrainingFacts(base_margin, markers, edges, zero_free, stored["container"])
+    width, is_lenient = stored.get("zero_width", 0.0), stored.get("unknown_is_missing", False)
+    if not (isinstance(width, float) and 0 <= width < 1 and isinstance(is_lenient, bool)):
+        raise ValueError("`zero_width` must be from 0 to 1, and `unknown_is_missing` true or false")
+    return TrainingFacts(
+        base_margin, markers, edges, zero_free, stored["container"], width, is_lenient
+    )

@@ -48,11 +48,12 @@ def joint_schema(model: Model, given: Schema) -> Schema:
     for column, known in given.categories.items():
         if {*map(type, known)} == {int} and {*map(type, names[column])} == {str}:
             names[column] = tuple(range(len(names[column])))  # The data has the names' codes.
+    ordered = {column for column in own.categories if own.missing.unknown_is_missing}
     return Schema(
         own.n_columns,
         own.names or (None if padding else given.names),
         tuple(types) if own.types or given.types or split_as_categories else None,
-        {column: known for column, known in names.items() if types[column] == "c"},
+        {at: known for at, known in names.items() if types[at] == "c" or at in ordered},
         integer_types={**given.integer_types, **own.integer_types},
         missing=own.missing,
     )

@@ -25,6 +25,7 @@ from glassboost.replaying.drops import Drop, own_histories
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.session import Session
 from glassboost.replaying.sources.protocol import Adapter, GivenParams
+from glassboost.replaying.sources.vocabulary import Wording, vocabulary_of
 from glassboost.replaying.thresholds import stand_in_cuts
 from glassboost.replaying.trees import max_depth_of, trees_of
 
@@ -219,11 +220,11 @@ def _warn_of_contradictions(plan: ReplayPlan) -> None:
         from_model = {"objective": plan.params.objective} | from_model
     for name, value in from_model.items():
         if name in given and not _is_same_value(given[name], value):
-            warn(
-                "parameter-contradicted",
+            message = (
                 f"`{name}` is given as {given[name]}, but the model itself says {value}, so the "
-                "replay uses that.",
+                "replay uses that."
             )
+            warn("parameter-contradicted", Wording(vocabulary_of(plan.adapter.library))(message))
 
 
 def _is_same_value(given: Any, value: Any) -> bool:

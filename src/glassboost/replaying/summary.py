@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from glassboost.replaying.record import ReplayRecord
+from glassboost.replaying.sources.vocabulary import Wording, vocabulary_of
 from glassboost.trace.reader import Trace
 
 _PLURALS = {"cover": "covers", "gain": "gains", "leaf": "leaves"}
@@ -24,7 +25,8 @@ def summary_of(trace: Trace) -> str:
     record = ReplayRecord.of(trace.manifest)
     assert record is not None, "only a replay has a summary"
     version = ".".join(map(str, record.writer_version or ()))
-    source = "a dump" if "objective" in record.lacks else f"a model file of release {version}"
+    source = f"a model file of release {version}" if version else f"a {record.library} model"
+    source = "a dump" if "objective" in record.lacks else source
     counts = [
         f"{count.agree:,} of {count.checked:,} {_PLURALS[name]}"
         for name, count in record.agreement.items()
@@ -48,16 +50,20 @@ def summary_of(trace: Trace) -> str:
     for word in ("verified", "given", "inferred", "unknown"):
         if by_provenance[word]:
             lines.append(f"  {word:8}  {', '.join(by_provenance[word])}")
-    return "\n".join(lines)
+    return Wording(vocabulary_of(record.library))("\n".join(lines))
 
 
 def _parameters(trace: Trace, record: ReplayRecord) -> Iterator[tuple[str, str]]:
     """Yield how each parameter is known, and its text."""
     changes = trace.table("rounds")["changed_params"].to_pylist()
     by_round = [trace.params | json.loads(text) for text in changes]
-    for name in dict.fromkeys([*_ALWAYS_SHOWN, *record.inferred]):
+    words = vocabulary_of(record.library)
+    limits = ["max_leaves"] if trace.params["max_leaves"] and words.names else []
+    limits += {words.name("min_data_in_leaf")} & record.library_params.keys()
+    for name in dict.fromkeys([*_ALWAYS_SHOWN, *limits, *record.inferred]):
         if name in record.library_params:
-            yield "inferred", f"{name}={record.inferred[name]}"
+            word = "given" if name in record.given else "inferred"
+            yield word, f"{name}={record.library_params[name]}"
             continue
         word, values = trace.provenance(name), [params.get(name) for params in by_round]
         if any(value != values[0] for value in values):

@@ -10,7 +10,7 @@ from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params
 from glassboost.foundation.version import __version__
 from glassboost.trace import folder
-from glassboost.trace.manifest_checks import ADDED_PARAMETERS, check_entries
+from glassboost.trace.manifest_checks import ADDED_PARAMETERS, OPTIONAL_RULES, check_entries
 
 # A reader ignores entries, tables and columns that it does not know, so adding one needs no new
 # version. Changing what one means does, and so does changing a hash.
@@ -21,6 +21,7 @@ PRIVATE_VERSION = 2
 
 def first_manifest(run: Run, level: str) -> dict[str, Any]:
     schema = run.model.schema
+    missing = {k: v for k, v in schema.missing._asdict().items() if v or k not in OPTIONAL_RULES}
     return {
         "format": folder.FORMAT,
         "format_version": FORMAT_VERSION,
@@ -39,7 +40,7 @@ def first_manifest(run: Run, level: str) -> dict[str, Any]:
             "types": schema.types,
             "categories": {str(column): names for column, names in schema.categories.items()},
             # The digests are of the data as the model read it. JSON has no infinity.
-            "missing": schema.missing._asdict() | {"markers": [*map(repr, schema.missing.markers)]},
+            "missing": missing | {"markers": [*map(repr, schema.missing.markers)]},
         },
         "eval_names": run.eval_names,
         "n_workers": run.collective.size,
@@ -82,5 +83,6 @@ def schema_of(manifest: Mapping[str, Any]) -> Schema:
     categories = {int(column): tuple(known) for column, known in entry["categories"].items()}
     missing = entry["missing"]
     markers, edges = tuple(map(float, missing["markers"])), tuple(sorted(missing["zero_edges"]))
-    rules = MissingRules(markers, edges, missing["zero_is_absent"])
+    optional = {key: missing[key] for key in OPTIONAL_RULES if key in missing}
+    rules = MissingRules(markers, edges, missing["zero_is_absent"], **optional)
     return Schema(int(entry["n_columns"]), names, types, categories, missing=rules)

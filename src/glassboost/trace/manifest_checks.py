@@ -86,6 +86,8 @@ def _spec_of(annotation: Any) -> Any:
 _PARAMS = {name: _spec_of(annotation) for name, annotation in get_type_hints(Params).items()}
 # These were added within format version 1. A trace that lacks one was made with its default.
 ADDED_PARAMETERS = ("formulas", "expectile_alpha", *LEARNER_PARAMETERS)
+# The entries of `schema.missing` that only a converted model has.
+OPTIONAL_RULES = {"zero_width": float, "unknown_is_missing": bool}
 _MANIFEST: dict[str, Any] = {
     "format_version": range(1, 2**31),
     "rules_version": range(1, 2**31),
@@ -170,6 +172,10 @@ def _consistency_checks(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool
     for key in ("names", "types"):
         yield f"schema.{key}", not schema[key] or len(schema[key]) == schema["n_columns"]
     categorical = {str(at) for at, kind in enumerate(schema["types"] or ()) if kind == "c"}
+    for key, spec in OPTIONAL_RULES.items():
+        yield f"schema.missing.{key}", _matches(schema["missing"].get(key, spec()), spec)
+    if schema["missing"].get("unknown_is_missing"):  # It may split ordered categories as numbers.
+        categorical = set(map(str, range(len(schema["types"] or ()))))
     yield "schema.categories", schema["categories"].keys() <= categorical
     for name, value in manifest["params"].items():
         yield (

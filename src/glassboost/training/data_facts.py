@@ -71,7 +71,7 @@ def warn_if_unlike(model: Model, data: DMatrix, subject: str, uses_margin: bool 
             f"The model was trained with a base_margin, but {subject} has none, so its margins "
             "start from the intercept instead. Give it the same kind of base_margin.",
         )
-    elif uses_margin and not facts.base_margin and data.meta.base_margin is not None:
+    elif uses_margin and facts.base_margin is False and data.meta.base_margin is not None:
         warn(
             "offset-mismatch",
             f"The model was trained without a base_margin, but {subject} has one, which replaces "

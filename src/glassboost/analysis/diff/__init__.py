@@ -19,6 +19,7 @@ from glassboost.analysis.result import Result
 from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import GlassboostError, counted
 from glassboost.replaying.opening import open_trace
+from glassboost.replaying.sources.vocabulary import Wording
 from glassboost.trace.private_view import shareable
 from glassboost.trace.reader import Trace
 
@@ -123,14 +124,22 @@ def diff(a: TraceOrPath, b: TraceOrPath) -> Diff:
     found = [with_caveats(each, x, y, at == 0) for at, each in enumerate(search.divergences())]
     first = found[0] if found else None
     is_random = not has_replay(x, y) and any(draws_at_random(run.params()) for run in (x, y))
+    worded = _shared_wording(x, y)
     return Diff(
-        first,
-        context.hidden_causes(x, y, found),
+        first and first.worded(worded),
+        tuple(map(worded, context.hidden_causes(x, y, found))),
         context.effects(x, y),
-        tuple(context.notes(x, y, found, search.n_equivalent_splits)),
+        tuple(map(worded, context.notes(x, y, found, search.n_equivalent_splits))),
         may_be_noise=first is not None and first.stage != "length" and is_random,
         _traces=traces,
     )
+
+
+def _shared_wording(a: RunView, b: RunView) -> Wording:
+    """Two models of one library are described in its names."""
+    if a.vocabulary is not b.vocabulary:
+        return Wording()
+    return Wording(a.vocabulary, (*a.wording.users_words, *b.wording.users_words))
 
 
 def _opened(run: TraceOrPath) -> Trace:

@@ -1,10 +1,11 @@
 """The place where two runs start to differ, and the cause."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from glassboost.analysis.diff.wording import joined, paragraph
 from glassboost.analysis.result import Result
 from glassboost.analysis.text import sentence
+from glassboost.replaying.sources.vocabulary import Wording
 
 STAGES = ("input", "intercept", "cuts", "gradient", "sampling", "split", "leaf", "length")
 _QUANTITIES = ("input", "intercept", "cuts", "gradients", "samples", "splits", "leaf values")
@@ -43,6 +44,10 @@ class Divergence(Result):
             verb = "is" if equal == ("input",) else "are"
             lines.append(sentence(f"{joined(equal, len(equal))} {verb} equal up to here"))
         return "\n".join([*lines, self.cause])
+
+    def worded(self, wording: Wording) -> "Divergence":
+        names = tuple(map(wording.vocabulary.name, self.parameters))
+        return replace(self, cause=wording(self.cause), parameters=names)
 
     @property
     def place(self) -> str:

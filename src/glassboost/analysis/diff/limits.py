@@ -9,6 +9,7 @@ from glassboost.analysis.diff.rounds import RoundPair
 from glassboost.analysis.diff.wording import joined
 from glassboost.analysis.text import apart
 from glassboost.analysis.view import Node
+from glassboost.foundation.errors import counted
 
 
 def _too_deep(split: Node, limit: int) -> str:
@@ -22,6 +23,15 @@ def _child_too_light(split: Node, limit: float) -> str:
         return ""
     child = ("left", "right")[int(np.argmin(hessians))]
     return f"the {child} child has {apart(min(hessians), limit)[0]}"
+
+
+def _child_too_small(split: Node, limit: int) -> str:
+    counts = [child.n_rows for child in split.children]
+    if None in counts or min(counts) >= limit:
+        return ""
+    return (
+        f"the {('left', 'right')[int(np.argmin(counts))]} child has {counted(min(counts), 'row')}"
+    )
 
 
 def _forbidden_interaction(split: Node, groups: list[list[int]]) -> str:
@@ -52,6 +62,7 @@ def _gain_too_low(split: Node, gamma: float) -> str:
 VIOLATIONS: dict[str, Callable[[Node, Any], str]] = {
     "max_depth": _too_deep,
     "min_child_weight": _child_too_light,
+    "min_data_in_leaf": _child_too_small,
     "interaction_constraints": _forbidden_interaction,
     "monotone_constraints": _wrong_direction,
     "gamma": _gain_too_low,

@@ -67,7 +67,13 @@ class Changes:
         return name in self.names
 
     def among(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(name for name in names if name in self.names)
+        """Return those that changed, each followed by the library's own that act like it."""
+        found = (own for name in names for own in self.names if name in (own, self.kind(own)))
+        return tuple(dict.fromkeys(found))
+
+    def kind(self, name: str) -> str:
+        """Return `name`, or for a library's own parameter the one of ours that it acts like."""
+        return self._a.vocabulary.acts_like.get(name, name)
 
     def value(self, name: str, run: RunView) -> Any:
         return self._values[run].get(name)
@@ -80,7 +86,8 @@ class Changes:
             own, other = self._shown(name, *runs)
             is_inferred = any(each.certainty(name) is Certainty.INFERRED for each in runs)
             mark = " (inferred)" if is_inferred else ""
-            phrases.append(f"{_TITLES.get(name, name)} is {own}, not {other}{mark}")
+            title = name if self._a.vocabulary.names else _TITLES.get(name, name)
+            phrases.append(f"{title} is {own}, not {other}{mark}")
         return "; ".join(phrases)
 
     def in_b(self, names: Iterable[str]) -> str:
@@ -121,6 +128,8 @@ class Changes:
 
     def _shown(self, name: str, one: RunView, other: RunView) -> tuple[str, str]:
         x, y = self.value(name, one), self.value(name, other)
+        if name == "max_depth":  # Libraries differ in their number for "no limit".
+            x, y = one.vocabulary.value(name, x), other.vocabulary.value(name, y)
         if _holds_floats(x) and _holds_floats(y):
             return apart(x, y)
         return _text(name, x, one), _text(name, y, other)

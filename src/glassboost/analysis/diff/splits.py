@@ -121,7 +121,8 @@ def _explain(rounds: RoundPair, match: TreeMatch, pair: NodePair) -> Divergence:
 def _refusal(maker: _Choice, other: _Choice, changes: Changes) -> tuple[Blamed, str] | None:
     """Find a changed limit that forbids, in the run `other`, the split that `maker` made."""
     for name in changes.among(limits.VIOLATIONS):
-        if evidence := limits.VIOLATIONS[name](maker.node, changes.value(name, other.run)):
+        find_violation = limits.VIOLATIONS[changes.kind(name)]
+        if evidence := find_violation(maker.node, changes.value(name, other.run)):
             blamed: Blamed = (name,)
             break
     else:

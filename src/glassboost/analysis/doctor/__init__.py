@@ -107,12 +107,12 @@ def doctor(trace: Trace | str | os.PathLike[str]) -> Diagnosis:
             with np.errstate(all="ignore"):  # A broken run may hold NaN and infinities.
                 finding = rule.check(run)
         except NoEvidenceError as reason:
-            not_checked[code] = str(reason)
+            not_checked[code] = run.wording(str(reason))
             continue
         if finding is not None and code in causes:
             silenced[code] = causes[code]
         elif finding is not None:
-            findings.append(finding)
+            findings.append(finding.worded(run.wording))
             if finding.severity != "info":
                 causes = dict.fromkeys(rule.symptoms, code) | causes
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))

@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 from glassboost.analysis.result import Result, plain
 from glassboost.analysis.view import RunView
 from glassboost.foundation.errors import listing
+from glassboost.replaying.sources.vocabulary import Wording
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -36,6 +37,16 @@ class Finding(Result):
     def __post_init__(self) -> None:
         object.__setattr__(self, "evidence", plain(self.evidence))
         object.__setattr__(self, "fix", plain(self.fix))
+
+    def worded(self, wording: Wording) -> "Finding":
+        """Return the finding in the names of the library that trained the model."""
+        words = wording.vocabulary
+        evidence = {words.name(name): value for name, value in self.evidence.items()}
+        if "parameter" in evidence:
+            evidence["parameter"] = words.name(evidence["parameter"])
+        fix = {kind: words.settings(v) if kind == "params" else v for kind, v in self.fix.items()}
+        message, remedy = wording(self.message), wording(self.remedy)
+        return Finding(self.code, self.severity, message, evidence, remedy, fix)
 
     def __str__(self) -> str:
         paragraphs = _wrapped(self.message), _wrapped(f"Remedy: {self.remedy}")

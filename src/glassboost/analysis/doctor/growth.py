@@ -25,6 +25,7 @@ _LARGEST_SUM = 2.0**64
 _SMALLEST_SUM = 2.0**-63
 # This is 1% of the hessian of squared error, and about that of log loss at odds of 100 to 1.
 _SMALL_HESSIAN = 0.01
+_LIMITS = ("gamma", "min_child_weight", "min_data_in_leaf")
 
 
 def splits_blocked(run: RunView) -> Finding | None:
@@ -34,9 +35,7 @@ def splits_blocked(run: RunView) -> Finding | None:
     if not nodes.is_split.any() or _is_lambda_too_large(run):
         if finding := _blocked_by_penalty(run) or _blocked_by_unknown_parameter(run):
             return finding
-        refused = nodes.is_root & np.isin(
-            nodes.stop_reason, ("gamma", "min_child_weight", "constraint")
-        )
+        refused = nodes.is_root & np.isin(nodes.stop_reason, (*_LIMITS, "constraint"))
     else:
         refused = _harmful_refusals(run)
     if not refused.any():
@@ -49,6 +48,8 @@ def _blocked_at(run: RunView, best: int) -> Finding:
     nodes = recorded.nodes(run)
     reason, admitted_at = nodes.stop_reason[best], float(nodes.admitted_at[best])
     parameter = "monotone_constraints" if reason == "constraint" else reason
+    if reason == "min_data_in_leaf":  # Only a replayed library has it, and no count is recorded.
+        parameter, admitted_at = run.vocabulary.name(reason), math.nan
     feature, value = run.schema.name(nodes.feature[best]), run.params()[parameter]
     gain = None if nodes.is_gain_withheld[best] else nodes.gain[best]
     settings = _settings_that_allow_split(run, parameter)
@@ -90,7 +91,7 @@ def _harmful_refusals(run: RunView) -> Bools:
     nodes, rounds = recorded.nodes(run), run.iterations
     late = nodes.iteration >= rounds[len(rounds) // 2]
     refused = late & (nodes.depth <= 2) & (recorded.dispersion(run) > 0)
-    refused &= np.isin(nodes.stop_reason, ("gamma", "min_child_weight"))
+    refused &= np.isin(nodes.stop_reason, _LIMITS)
     # A tree has up to 7 nodes down to depth 2.
     refused &= nodes.gain > chance_gains(run, 7, RISK)[nodes.feature]
     # Each child needs about 10 rows. With fewer, the chi-square bound on the gain does not hold.
@@ -163,6 +164,8 @@ def _settings_that_allow_split(run: RunView, parameter: str) -> dict[str, Any]:
         return {parameter: None}
     if parameter == "gamma":
         return {parameter: 0.0}
+    if parameter in run.library_params:  # The libraries' default, or less for a small table.
+        return {parameter: max(1, min(20, run.n_rows // 20, run.params()[parameter] // 2))}
     return {parameter: min(_default_for_these_hessians(run), rounded(run.params()[parameter] / 10))}
 
 

@@ -22,6 +22,7 @@ from glassboost.analysis.view.training_data import with_training_data
 from glassboost.analysis.why.indices import checked_index
 from glassboost.foundation.errors import listing
 from glassboost.foundation.params import LINEAR_DEFAULTS, LINEAR_UPDATERS, Params
+from glassboost.replaying.sources.vocabulary import OURS
 from glassboost.trace.reader import Trace
 
 # With the libraries, this keeps a page under 10 MB. The trees get what the rest does not use.
@@ -56,7 +57,11 @@ def gather(traces: Sequence[Trace], asked: Sequence[int]) -> dict[str, Any]:
             {
                 "divergence": divergence,
                 "opening": divergence or ((asked[0], 0, 0) if asked else None),
-                "reasons": STOP_REASONS,
+                "reasons": {
+                    run.vocabulary.name(reason): run.wording(text)
+                    for run in map(RunView, traces)
+                    for reason, text in STOP_REASONS.items()
+                },
             }
         )
         | {"runs": drawn},
@@ -127,7 +132,11 @@ def _for_template(run: RunView, features: Features) -> dict[str, Any]:
         "unchecked": dict(diagnosis.not_checked),
         "importances": features.importances(),
         "stops": [
-            {"name": reason or "unknown", "share": count / len(leaves), "count": count}
+            {
+                "name": run.vocabulary.name(reason or "unknown"),
+                "share": count / len(leaves),
+                "count": count,
+            }
             for reason, count in stops.most_common()
         ],
         "worst_rows": _worst_rows(trace),
@@ -202,12 +211,18 @@ def _parameters(traces: Sequence[Trace]) -> list[dict[str, Any]]:
     if all(trace.is_linear for trace in traces):
         defaults |= LINEAR_DEFAULTS | {"updater": [*LINEAR_UPDATERS[:1]]}
     found = []
-    for name in dict.fromkeys(name for trace in traces for name in trace.params):
-        values = [trace.params.get(name) for trace in traces]
+    runs = [RunView(trace) for trace in traces]
+    words = runs[0].vocabulary if runs[0].vocabulary is runs[-1].vocabulary else OURS
+    known = [run.trace.params | run.library_params for run in runs]
+    for name in dict.fromkeys(name for params in known for name in params):
+        values = [params.get(name) for params in known]
         if name == "objective" or any(value != defaults.get(name) for value in values):
+            values = [words.value(name, value) for value in values]
             texts = [each if isinstance(each, str) else json.dumps(each) for each in values]
             texts = [_shortened(text) for text in texts]
-            found.append({"name": name, "texts": texts, "differs": values[0] != values[-1]})
+            found.append(
+                {"name": words.name(name), "texts": texts, "differs": values[0] != values[-1]}
+            )
     return found
 
 

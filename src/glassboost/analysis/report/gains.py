@@ -11,12 +11,23 @@ from glassboost.grow.rules import UNBOUNDED, Limits, Rules
 
 
 def curve_at(
-    nodes: Records, node: int, column: int, bins: Doubles, cuts: Cuts, params: Params
+    nodes: Records,
+    node: int,
+    column: int,
+    bins: Doubles,
+    cuts: Cuts,
+    params: Params,
+    min_rows: int = 0,
 ) -> GainCurve:
-    """`nodes` is the node's tree, and `bins` its histogram of `column`: (bins, outputs, 2)."""
+    """`nodes` is the node's tree, and `bins` its histogram of `column`: (bins, outputs, 2).
+
+    min_rows : another library's limit on a child's rows, which are estimated from the hessians
+    """
     rules, directions = Rules.of(params), dict(enumerate(params.monotone_constraints))
     bounds = _weight_bounds(nodes, node, directions)
-    limits = Limits(rules.min_child_weight, bounds[0, 0], bounds[0, 1], directions.get(column, 0))
+    of_rows = (min_rows - 0.5) * np.sum(nodes["hess"][node]) / max(nodes["n_rows"][node], 1)
+    min_hess = max(rules.min_child_weight, float(of_rows))
+    limits = Limits(min_hess, bounds[0, 0], bounds[0, 1], directions.get(column, 0))
     total = np.column_stack([nodes["grad"][node], nodes["hess"][node]])
     by_output = bounds if len(bounds) > 1 and any(params.monotone_constraints) else NO_BOUNDS
     return gain_curve(bins, total, bool(cuts.is_categorical[column]), limits, rules, by_output)

@@ -82,6 +82,8 @@ def _of_round(
     from glassboost.analysis.report.gains import curve_at  # It imports Numba, which is slow.
 
     cuts, params = trace.cuts, trace.resolved_params(iteration)
+    run = RunView(trace)
+    min_rows = run.library_params.get(run.vocabulary.name("min_data_in_leaf"), 0)
     candidates = trace.select("candidates", iteration=iteration)
     features: dict[tuple[int, int], list[int]] = {}
     for row in candidates.select(["tree", "node", "feature"]).to_pylist():
@@ -102,7 +104,7 @@ def _of_round(
         for column in features[tree, node]:
             bins = histogram[cuts.offsets[column] : cuts.offsets[column + 1]]
             if len(bins) <= _MOST_BINS and bins.any():
-                curve = curve_at(nodes_of(tree), node, column, bins, cuts, params)
+                curve = curve_at(nodes_of(tree), node, column, bins, cuts, params, min_rows)
                 content["nodes"][node].append(_chart(trace, column, bins, curve))
                 content["labels"].setdefault(column, None)
                 room -= _BYTES_PER_BIN * len(content["nodes"][node][-1]["bins"])

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from glassboost.analysis.report.packing import pack
 from glassboost.analysis.text import admitting_value, amount
+from glassboost.analysis.view import RunView
 from glassboost.analysis.why.splits import Split
 from glassboost.foundation.errors import counted
 from glassboost.trace.reader import Trace
@@ -106,10 +107,12 @@ def _describe(
 ) -> dict[str, Any]:
     """Tables are stored by column, which compresses far better than by row."""
     features = {record["node"]: record["feature"] for record in records}
+    named = RunView(trace).vocabulary.name
+    nodes = [_node(each, trace) | {"stop_reason": named(each["stop_reason"])} for each in records]
     rivals = [
         {
             "node": candidate["node"],
-            "rejected_by": candidate["rejected_by"],
+            "rejected_by": named(candidate["rejected_by"]),
             **_split(candidate, trace),
         }
         for candidate in candidates
@@ -117,7 +120,7 @@ def _describe(
     ]
     return {
         "n_nodes": n_nodes,
-        "nodes": _by_column([_node(record, trace) for record in records]),
+        "nodes": _by_column(nodes),
         "rivals": _by_column(rivals),
     }
 

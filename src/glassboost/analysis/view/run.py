@@ -3,6 +3,7 @@
 import json
 import math
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
 from glassboost.model.tree import Tree
 from glassboost.replaying.record import ReplayRecord
+from glassboost.replaying.sources.vocabulary import Wording, vocabulary_of
 from glassboost.trace.reader import Trace
 from glassboost.trace.tree_cuts import moved_cuts
 
@@ -44,6 +46,7 @@ class RunView:
         self.is_resumed = trace.iterations.start > 0
         self.intercept = trace.intercept
         self.replay = ReplayRecord.of(trace.manifest)
+        self.vocabulary = vocabulary_of(self.replay.library if self.replay else None)
         self._by_round: dict[str, dict[int, pa.Table]] = {}
 
     # How well each quantity is known
@@ -91,7 +94,20 @@ class RunView:
         """Return a round's parameters, or those that the run began with."""
         changed = "{}" if iteration is None else self.schedule.get(iteration, "{}")
         custom = {"objective": self.objective} if self.is_custom else {}
-        return self.trace.params | json.loads(changed) | custom
+        return self.trace.params | json.loads(changed) | custom | self.library_params
+
+    @cached_property
+    def library_params(self) -> dict[str, Any]:
+        """The parameters that shape a replayed model, and that only its library has."""
+        held = self.replay.library_params if self.replay else {}
+        return {name: held[name] for name in self.vocabulary.acts_like if name in held}
+
+    @cached_property
+    def wording(self) -> Wording:
+        """Puts a message in the names of the library that trained the model."""
+        categories = chain.from_iterable(self.schema.categories.values())
+        words = chain(self.schema.names or (), categories, self.trace.eval_names)
+        return Wording(self.vocabulary, tuple(words) if self.vocabulary.names else ())
 
     @cached_property
     def schedule(self) -> dict[int, str]:

@@ -6,7 +6,9 @@ from glassboost.analysis.why.splits import path_to
 from glassboost.events import Event, Observer
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import GlassboostError
+from glassboost.replaying.record import ReplayRecord
 from glassboost.replaying.regrow import Regrower
+from glassboost.replaying.sources import OWN_FORMAT
 from glassboost.trace.reader import Trace
 
 # A node's best split depends on its rows and its path from the root, not on the order of growth.
@@ -25,11 +27,28 @@ def _reduced_gradient(trace: Trace, iteration: int) -> tuple[Any, ...]:
     return pairs[:, :, 0], pairs[:, :, 1]
 
 
+def _by_library_rules(
+    trace: Trace, iteration: int, tree: int, leaf: int, depth: int
+) -> tuple[Any, Records]:
+    """Force the round's trees again with a higher limit, so that their last level is searched."""
+    assert trace.data is not None
+    seen: list[Event] = []
+    observer = Observer(seen.append, ("split_candidates", "tree"), depths=depth)
+    Regrower(trace, trace.data, iteration).grow([observer], max_depth=depth + 1)
+    arrays = {(event.keyword, event.node): event.array for event in seen if event.tree == tree}
+    nodes = arrays["tree", None].copy()
+    if nodes["stop_reason"][leaf] in ("unknown", "max_leaves"):  # Its split is admissible.
+        nodes["stop_reason"][leaf] = "max_depth"
+    return nodes[leaf], arrays["split_candidates", leaf]
+
+
 def evaluate_leaf(
     trace: Trace, iteration: int, tree: int, nodes: Records, leaf: int
 ) -> tuple[Any, Records]:
     """Return the record that `leaf` would have in a deeper tree, and its candidates (features,)."""
     assert trace.data is not None
+    if (record := ReplayRecord.of(trace.manifest)) and record.library != OWN_FORMAT:
+        return _by_library_rules(trace, iteration, tree, leaf, int(nodes["depth"][leaf]))
     gradients: tuple[Any, ...] = trace.get("gradient", iteration), trace.get("hessian", iteration)
     if trace.has_reduced_gradient:
         gradients += _reduced_gradient(trace, iteration)

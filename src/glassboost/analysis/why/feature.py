@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from glassboost.analysis import text
-from glassboost.analysis.result import Result
+from glassboost.analysis.result import WordedResult
 from glassboost.analysis.text import amount
 from glassboost.analysis.view import RunView
 from glassboost.analysis.view.caveats import caveats
@@ -47,7 +47,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, repr=False)
-class FeatureAnswer(Result):
+class FeatureAnswer(WordedResult):
     """A trace keeps each node's best few candidates, so `losses` counts the near misses.
 
     rank : by total gain, from 1; None if it never won
@@ -72,7 +72,7 @@ class FeatureAnswer(Result):
     notes: list[str]
 
     def __str__(self) -> str:
-        return text.paragraphs(
+        answer = text.paragraphs(
             self._win_lines(),
             _candidate_lines("Best wins", self.best_wins),
             self._loss_lines(),
@@ -80,6 +80,7 @@ class FeatureAnswer(Result):
             _candidate_lines("At the root", self.at_roots),
             notes=self.notes,
         )
+        return self._wording(answer)
 
     __repr__ = __str__
 
@@ -100,7 +101,10 @@ class FeatureAnswer(Result):
     def _loss_lines(self) -> Iterator[str]:
         if self.losses:
             yield f"It came close, but lost, at {counted(sum(self.losses.values()), 'node')}:"
-            rows = [[why, f"{n:,}", _LOSSES.get(why, "")] for why, n in self.losses.items()]
+            rows = [
+                [self._wording(why), f"{n:,}", _LOSSES.get(why, "")]
+                for why, n in self.losses.items()
+            ]
             yield from text.table(["Reason", "nodes", ""], rows, "<><")
         if self.lost_to:
             rivals = [f"{name} ({count:,})" for name, count in self.lost_to.items()]
@@ -162,6 +166,7 @@ def explain_feature(run: RunView, feature: str | int) -> FeatureAnswer:
         max(n_evaluated - len(wins) - len(losses), 0),
         at_roots,
         notes,
+        _wording=run.wording,
     )
 
 

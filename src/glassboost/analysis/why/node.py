@@ -9,7 +9,7 @@ import numpy as np
 from glassboost import events
 from glassboost.analysis import text
 from glassboost.analysis.classes import class_of_tree
-from glassboost.analysis.result import Result
+from glassboost.analysis.result import WordedResult
 from glassboost.analysis.text import amount, splits_on_missing
 from glassboost.analysis.view import Node, RunView
 from glassboost.analysis.view.caveats import caveats
@@ -25,7 +25,7 @@ _MOST_CATEGORIES = 40
 
 
 @dataclass(frozen=True, repr=False)
-class NodeAnswer(Result):
+class NodeAnswer(WordedResult):
     """`grad`, `hess` and `leaf_value` are lists in a tree with vector leaves.
 
     path : what is true of the node's rows
@@ -65,7 +65,8 @@ class NodeAnswer(Result):
         verdict = self._leaf_lines()
         if self.split and self.children:
             verdict = self._split_lines(self.split, *self.children)
-        return text.paragraphs(heading, verdict, self._candidate_table(), notes=self.notes)
+        table = self._candidate_table()
+        return self._wording(text.paragraphs(heading, verdict, table, notes=self.notes))
 
     __repr__ = __str__
 
@@ -181,6 +182,7 @@ def explain_node(run: RunView, iteration: int, tree: int, node: int) -> NodeAnsw
         text.admitting_value(reason, record["admitted_at"]),
         notes,
         class_of_tree(trace, tree),
+        _wording=run.wording,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from glassboost.analysis import text
 from glassboost.analysis.classes import class_names, class_of, class_of_tree, label_of
-from glassboost.analysis.result import Result
+from glassboost.analysis.result import WordedResult
 from glassboost.analysis.text import amount
 from glassboost.analysis.view import RunView
 from glassboost.analysis.view.caveats import caveats
@@ -54,7 +54,7 @@ class Effect:
 
 
 @dataclass(frozen=True, repr=False)
-class TreeAnswer(Result):
+class TreeAnswer(WordedResult):
     """`best_splits` is by node, from the highest gain down. `effect` needs the training data."""
 
     iteration: int
@@ -76,8 +76,9 @@ class TreeAnswer(Result):
             f"{counted(self.n_rows, 'row')}, total gain {amount(self.total_gain)}."
         )
         splits = [[split, node, amount(split.gain)] for node, split in self.best_splits.items()]
+        word = self._wording
         stops = [
-            [reason or "unknown", f"{count:,}", text.STOP_REASONS.get(reason, "")]
+            [word(reason or "unknown"), f"{count:,}", word(text.STOP_REASONS.get(reason, ""))]
             for reason, count in self.stop_reasons.items()
         ]
         return text.paragraphs(
@@ -138,6 +139,7 @@ def explain_tree(run: RunView, iteration: int, tree: int) -> TreeAnswer:
         effect,
         notes,
         class_of_tree(trace, tree),
+        _wording=run.wording,
     )
 
 

@@ -158,7 +158,7 @@ def _estimate_rows(runs: Runs, slot: int, run: int, running: Longs) -> None:
     nodes, sums = runs.batch.nodes, runs.sums[0, run:]
     per_hess, total = nodes.table[slot].n_rows / max(nodes.sums[slot, 0, 1], 1), 0
     running[0] = 0
-    for i in range(runs.bins[unsigned(run)]):
+    for i in range(signed(runs.bins[unsigned(run)])):
         total += int((sums[i + 1, 1] - sums[i, 1]) * per_hess + 0.5)
         running[i + 1] = total
 
@@ -175,7 +175,7 @@ def _count_rows(
     for shard in range(len(spans)):
         for row in rows[spans[shard, slot, FITTED, START] : spans[shard, slot, FITTED, STOP]]:
             by_bin[codes[row]] += 1
-    for i in range(runs.bins[run]):
+    for i in range(signed(runs.bins[run])):
         running[i + 1] = running[i] + by_bin[runs.bins[run + 1 + i]]
     return 0
 
@@ -184,14 +184,14 @@ def _count_rows(
 def _list_numeric(search: LibrarySearch, seat: int, slot: int, run: int) -> None:
     """A scan counts the side that has no missing values, and gives the other side the rest."""
     runs, scratch = search.runs, search.scratch[seat]
-    second, count = line_start(runs, seat, SECOND_SCAN), np.int64(runs.bins[unsigned(run)])
+    second, count = line_start(runs, seat, SECOND_SCAN), signed(runs.bins[unsigned(run)])
     list_missing_left(runs, runs.batch.nodes.sums[slot], run, second, False)
     running = scratch[_RUNNING]
     rest = runs.batch.nodes.table[slot].n_rows - running[count]
     uncounted = 0 if runs.bins[second] else rest
     for i in range(count):
         scratch[0, i] = running[i + 1] + uncounted
-    for i in range(runs.bins[second]):
+    for i in range(signed(runs.bins[second])):
         scratch[1, i] = running[count - 1 - i] + rest
 
 
@@ -200,7 +200,7 @@ def _sort_codes(search: LibrarySearch, seat: int, slot: int, feature: int, run: 
     """Put in order the cells of the codes that a split may take, and return how many they are."""
     runs, nodes, scratch = search.runs, search.runs.batch.nodes, search.scratch[seat]
     sums, scales, count = runs.sums[0, run:], nodes.scales[nodes.table[slot].tree, 0], 0
-    for i in range(runs.bins[run]):
+    for i in range(signed(runs.bins[run])):
         grad, hess = sums[i + 1, 0] - sums[i, 0], sums[i + 1, 1] - sums[i, 1]
         ratio = grad / scales[0] / max(hess / scales[1] + search.cat_smooth, 1e-30)
         size = signed(bits_of_float(np.float32(abs(ratio))))
@@ -227,7 +227,7 @@ def _list_codes(
     for scan in range(2):
         line, taken, n_taken = line_start(runs, seat, FIRST_SCAN + scan), zero_pair(), 0
         runs.bins[line] = n_codes * (1 - scan) if is_one_hot else most
-        for i in range(runs.bins[line]):
+        for i in range(signed(runs.bins[line])):
             cell = scratch[_SORTED, n_codes - 1 - i if scan else i] & _LOW_HALF
             if is_one_hot:
                 taken, n_taken = zero_pair(), 0
@@ -249,7 +249,7 @@ def _best_of_line(
         limits = Limits(rules.min_child_weight, -UNBOUNDED, UNBOUNDED, 0)
     elif lifted != verdicts.ADMITTED:
         limits = Limits(0.0, node.lower, node.upper, nodes.monotone[feature])
-    first, stop, scales = 0, np.int64(runs.bins[unsigned(line)]), nodes.scales[node.tree]
+    first, stop, scales = 0, signed(runs.bins[unsigned(line)]), nodes.scales[node.tree]
     if search.is_plain and not nodes.is_categorical[feature]:
         while first < stop and not min_rows <= n_lefts[first] <= node.n_rows - min_rows:
             first += 1
@@ -373,8 +373,8 @@ def search_feature(
         stop = n_codes if is_second else i + 1
         _write_codes(search, seat, index, run, range(first, stop), split)
     else:
-        cell = run + runs.bins[run] - i if is_second else run + 1 + i
-        split.bin, split.default_left = np.int64(runs.bins[cell]) - is_second, is_second
+        cell = run + signed(runs.bins[run]) - i if is_second else run + 1 + i
+        split.bin, split.default_left = signed(runs.bins[cell]) - is_second, is_second
     return 0
 
 
@@ -385,7 +385,7 @@ def _estimate_left_rows(search: LibrarySearch, slot: int, split: Record) -> int:
     run, n_left = buffer_start(runs, slot) + runs.slot_offsets[split.feature], 0
     write_routes(nodes, slot, search.forced.goes_left)
     _estimate_rows(runs, slot, run, running)
-    for i in range(runs.bins[run]):
+    for i in range(signed(runs.bins[run])):
         n_left += (running[i + 1] - running[i]) * search.forced.goes_left[runs.bins[run + 1 + i]]
     is_counted = not split.default_left and nodes.split_sums[slot, MISSING, 0, 1] != 0
     return n_left if is_counted else n_left + nodes.table[slot].n_rows - running[runs.bins[run]]
