@@ -16,8 +16,8 @@ from glassboost.foundation.params import Params
 from glassboost.grow.backend import Backend, Gradients, Processor
 from glassboost.grow.builder import BuiltRound, Refit, RoundInputs
 from glassboost.grow.cpu.backend import CpuBackend
+from glassboost.grow.cpu.forced_splits import ForcedSplits, without_sampling
 from glassboost.grow.cpu.library_search import LibrarySearch, force_and_measure
-from glassboost.grow.forced_splits import ForcedSplits, without_sampling
 from glassboost.grow.gain_scale import GainScale
 from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.library_rules import LibraryRules

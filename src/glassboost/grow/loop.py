@@ -15,8 +15,8 @@ from glassboost.grow.backend import Backend, BinnedBackend, Gradients
 from glassboost.grow.buffers import Buffers
 from glassboost.grow.choice import Choice, choose_splits
 from glassboost.grow.columns import Columns, write_vetoes
+from glassboost.grow.cpu.forced_splits import ForcedSplits, force_splits
 from glassboost.grow.driver import Driver, advance
-from glassboost.grow.forced_splits import ForcedSplits, force_splits
 from glassboost.grow.grown_trees import GrownTrees, number_nodes
 from glassboost.grow.queue import NO_LEAF_LIMIT, SHARE_AHEAD, Queue, next_by_depth, next_by_gain
 from glassboost.grow.shortlist import N_BEST_CANDIDATES, Shortlist, note_batch

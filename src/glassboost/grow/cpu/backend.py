@@ -16,6 +16,7 @@ from glassboost.grow.batch import Batch
 from glassboost.grow.buffers import buffers_within_budget
 from glassboost.grow.cpu import library_search, rows
 from glassboost.grow.cpu.evaluation import Evaluation, evaluate_batch
+from glassboost.grow.cpu.forced_splits import ForcedSplits
 from glassboost.grow.cpu.histograms import Histograms, sum_page
 from glassboost.grow.cpu.joint_codes import use_joint_codes
 from glassboost.grow.cpu.pages import as_struct
@@ -25,7 +26,6 @@ from glassboost.grow.cpu.runs import Reading, Runs, flatten_runs
 from glassboost.grow.cpu.search import Search, search_feature
 from glassboost.grow.cpu.sparse_blocks import add_block, fill_blocks, sparse_blocks
 from glassboost.grow.cpu.summing import DenseSteps, add_dense, add_listed, add_sparse
-from glassboost.grow.forced_splits import ForcedSplits
 from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.library_rules import LibraryRules
 from glassboost.grow.nodes import Candidates

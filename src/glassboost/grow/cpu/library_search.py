@@ -13,12 +13,12 @@ from glassboost.foundation.sorting import sort_distinct
 from glassboost.foundation.structs import Hook, Struct, array, call, step
 from glassboost.grow import rules as verdicts
 from glassboost.grow.cpu import gains
+from glassboost.grow.cpu.forced_splits import ForcedSplits, force_splits
 from glassboost.grow.cpu.gains import NO_RANK, gain_of, place_of, rank_of
 from glassboost.grow.cpu.pages import Dense
 from glassboost.grow.cpu.rows import FITTED, START, STOP, RowSets
 from glassboost.grow.cpu.runs import FIRST_SCAN, SECOND_SCAN, Runs, buffer_start, line_start
 from glassboost.grow.cpu.search import list_missing_left
-from glassboost.grow.forced_splits import ForcedSplits, force_splits
 from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.library_rules import LibraryRules
 from glassboost.grow.nodes import LEFT, MISSING, id_of, write_routes
@@ -146,8 +146,9 @@ def _evaluate(
     right_hess = (total[1] - left[1]) / scales[1] + extra
     left_step = _step(search, left_grad, left_hess, n_left, own)
     right_step = _step(search, right_grad, right_hess, node.n_rows - n_left, own)
-    left_step = min(max(left_step, limits.lower), limits.upper)
-    right_step = min(max(right_step, limits.lower), limits.upper)
+    lower, upper = float(limits.lower), float(limits.upper)
+    left_step = min(max(left_step, lower), upper)
+    right_step = min(max(right_step, lower), upper)
     after = _score(search, left_grad, left_hess, left_step)
     after += _score(search, right_grad, right_hess, right_step)
     return after - _score(search, grad, hess, unsplit), left_step, right_step
@@ -299,7 +300,7 @@ def _surely_has_rows(search: LibrarySearch, slot: int, line: int, rank: int) -> 
 
 
 @inline
-def _verdict(search: LibrarySearch, slot: int, feature: int, gain: float, lifted: int) -> int:
+def _verdict(search: LibrarySearch, slot: int, feature: int, gain: np.float32, lifted: int) -> int:
     batch, nodes = search.runs.batch, search.runs.batch.nodes
     verdict, node = lifted, nodes.table[slot]
     if gain <= nodes.rules.min_gain:
@@ -405,7 +406,7 @@ def force_and_measure(search: LibrarySearch) -> int:
         if node.left_id >= 0:
             n_left = _estimate_left_rows(search, slot, split) if search.path_smooth > 0 else 0
             left, limits = nodes.split_sums[slot, LEFT, 0], Limits(0.0, node.lower, node.upper, 0)
-            found = _evaluate(search, slot, np.int64(split.feature), left, n_left, limits)
+            found = _evaluate(search, slot, signed(split.feature), left, n_left, limits)
             split.gain = batch.candidates.splits[slot - batch.first, split.feature].gain = found[0]
             search.steps[start + node.left_id] = found[1]
             search.steps[start + node.left_id + 1] = found[2]
