@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -81,6 +82,12 @@ DoubtfulRows = Annotated[
 Parameters = Annotated[
     list[str] | None,
     Option("--param", metavar="K=V", help="A training parameter, by XGBoost's name. Repeatable."),
+]
+Config = Annotated[
+    Path | None, Option(metavar="FILE", help="What XGBoost's save_config() gave after training.")
+]
+ObjectiveOfDump = Annotated[
+    str | None, Option(metavar="O", help="Only a dump needs it. A model names its own.")
 ]
 TraceLevel = Annotated[Level, Option("--level", help="How much the trace holds.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run that is in --out.")]

@@ -25,6 +25,7 @@ def open_trace(
     if data is None:
         trace.attach(None, evals, obj)
     else:
+        trace.require_replay("Recomputing from the data")
         from glassboost.replaying.recompute import attach_data  # Only this needs Numba.
 
         attach_data(trace, data, evals, obj)

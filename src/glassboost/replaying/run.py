@@ -26,7 +26,7 @@ from glassboost.trace.reader import Trace
 from glassboost.trace.recorder import Recorder
 from glassboost.training.arguments import Evals, checked_evals
 from glassboost.training.evaluation import Evaluator, metric_names
-from glassboost.training.trainer import Trainer
+from glassboost.training.state import ModelState
 
 # By evaluation set, then by metric.
 Scores = Mapping[str, Mapping[str, float]]
@@ -98,7 +98,10 @@ def replay_rounds(
     library_scores : by round, the scores that the library reported while it trained
     """
     session = Session(plan, data, first_round, follows_schedule=True)
-    scorer, verification = _Scorer(session.trainer, evals), Verification(plan, listeners, origin)
+    scorer, verification = (
+        Scorer(session.trainer.state, evals),
+        Verification(plan, listeners, origin),
+    )
     reported = iter(library_scores)
     with session.watched_by(listeners, evals, tuple(library_scores[0]) if library_scores else ()):
         for iteration in range(first_round, plan.model.n_rounds):
@@ -126,25 +129,24 @@ def _read_evals(model: UserModel, evals: Any, data: Any, train: DMatrix) -> Iter
             yield pair
 
 
-class _Scorer:
+class Scorer:
     """Skips, with a warning, a metric that glassboost lacks or that these labels do not suit."""
 
-    def __init__(self, trainer: Trainer, evals: Evals) -> None:
-        self._trainer, self._evals, self._evaluator = trainer, evals, Evaluator(ALONE)
-        self._names = list(metric_names(trainer.params, trainer.state.objective))
+    def __init__(self, state: ModelState, evals: Evals) -> None:
+        self._state, self._evals, self._evaluator = state, evals, Evaluator(ALONE)
+        self._names = list(metric_names(state.params, state.objective))
 
     def scores(self) -> Scores:
         return {name: self._of(matrix) for matrix, name in self._evals}
 
     def _of(self, matrix: DMatrix) -> dict[str, float]:
-        trainer, scores = self._trainer, dict[str, float]()
-        n_threads = trainer.state.n_threads
-        margin = trainer.state.margin(matrix)
+        state, scores = self._state, dict[str, float]()
+        n_threads, margin = state.n_threads, state.margin(matrix)
         for name in [*self._names]:
-            params = replace(trainer.params, eval_metric=(name,))
+            params = replace(state.params, eval_metric=(name,))
             try:
                 scores |= self._evaluator.built_in(
-                    params, trainer.state.objective, matrix, margin, n_threads
+                    params, state.objective, matrix, margin, n_threads
                 )
             except GlassboostError as error:
                 warn("unused-parameter", f"The replay leaves out the metric {name!r}: {error}")

@@ -129,6 +129,7 @@ _IF_REDACTED = {
 }
 _LIBRARY_PARAMS = {str: (str, bool, _NUMBER)}
 _DRAWS = {"rule": {str: (str, bool, _NUMBER, [_WHOLE])}, "rows": bool, "columns": bool}
+_PREDICTIONS = {"cause": _is_text, "attributes": {str: str}}
 _REPLAY_DETAILS = {
     "writer_version": (NoneType, [_COUNT]),
     "lacks": [str],
@@ -184,6 +185,8 @@ def _consistency_checks(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool
         )
     if manifest["intercept"]:
         yield "params.num_class", manifest["params"]["num_class"] <= len(manifest["intercept"])
+    if "predictions" in manifest["details"] and manifest["origin"] != "training":
+        yield "details.predictions", _matches(manifest["details"]["predictions"], _PREDICTIONS)
     if "replay" in manifest["details"] and manifest["origin"] != "training":
         replay = manifest["details"]["replay"]
         for entry in _invalid_entries(replay, _REPLAY_DETAILS, "details.replay"):

@@ -100,6 +100,19 @@ class Trace:
         return self.params.get("booster") == "gblinear"
 
     @property
+    def why_only_predictions(self) -> str | None:
+        """What the model has that prevents a replay, if the trace has only its predictions."""
+        stored = self.manifest["details"].get("predictions") if self.is_replayed else None
+        return stored["cause"] if stored else None
+
+    def require_replay(self, tool: str) -> None:
+        if cause := self.why_only_predictions:
+            raise GlassboostError(
+                f"{tool} needs more than the trace in {self.path} has. It holds only predictions, "
+                f"because the model has {cause}."
+            )
+
+    @property
     def state(self) -> str:
         """One of "running", "complete", "interrupted" and "failed"."""
         return str(self.manifest["state"])
@@ -178,11 +191,17 @@ class Trace:
         """The model's attributes. A private trace has only those of early stopping."""
         if self.is_redacted:
             return dict(self.manifest["private"]["attributes"])
+        if self.why_only_predictions:
+            return dict(self.details["predictions"]["attributes"])
         return self.model.attributes
 
     @property
     def n_outputs(self) -> int:
-        return len(self.intercept or [0]) if self.is_redacted else self.model.n_outputs
+        return (
+            len(self.intercept or [0])
+            if self.is_redacted or self.why_only_predictions
+            else self.model.n_outputs
+        )
 
     @property
     def iterations(self) -> range:
@@ -215,6 +234,8 @@ class Trace:
                 f"The trace in {self.path} is private, so it holds no model: thresholds and "
                 "leaves are values of the data. For this, record the run at level 'summary'."
             )
+        if not self.is_linear:
+            self.require_replay("This")
         model = files.load(self.path / folder.MODEL)
         manifest_checks.check_against_model(self.manifest, model.schema, model.n_outputs, self.path)
         # Each tree depends on all earlier ones, so comparing the last common round is enough.

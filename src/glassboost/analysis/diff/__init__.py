@@ -115,6 +115,8 @@ def diff(a: TraceOrPath, b: TraceOrPath) -> Diff:
     Rows and values are named too if both are full traces, or were opened with their data.
     """
     traces = _opened(a), _opened(b)
+    for trace in traces:
+        trace.require_replay("A diff")
     is_private = any(trace.is_redacted for trace in traces)
     x, y = map(RunView, shareable(traces) if is_private else traces, "AB")
     if not (x.has_begun and y.has_begun) and x.iterations.stop == y.iterations.stop:

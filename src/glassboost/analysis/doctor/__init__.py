@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,14 +34,16 @@ class Rule(NamedTuple):
     """A check for one cause of a bad model.
 
     symptoms : the codes that are not reported if this rule finds a warning or an error
-    needs_trees : it is not checked for a linear model
+    needs_trees : it is not checked for a linear model, or from predictions alone
     needs_growth : it is not checked for a run that only updates a model's trees
+    needs_rounds : it is not checked if only the last round is known
     """
 
     check: Callable[[RunView], Finding | None]
     symptoms: tuple[str, ...] = ()
     needs_trees: bool = False
     needs_growth: bool = False
+    needs_rounds: bool = False
 
 
 _FIT = ("no-signal", "overfitting", "undertrained", "miscalibrated")
@@ -59,7 +62,7 @@ RULES = {
     "tiny-weights": Rule(growth.tiny_weights, _GROWTH, needs_trees=True),
     "label-scale": Rule(growth.label_scale, ("vanishing-hessian", *_GROWTH), needs_trees=True),
     "exploding-leaves": Rule(objective.exploding_leaves, _GROWTH, needs_trees=True),
-    "exploding-weights": Rule(objective.exploding_weights, _GROWTH),
+    "exploding-weights": Rule(objective.exploding_weights, _GROWTH, needs_rounds=True),
     "non-finite": Rule(objective.non_finite),
     "class-imbalance": Rule(rows.class_imbalance),
     "vanishing-hessian": Rule(growth.vanishing_hessian, _GROWTH, needs_trees=True),
@@ -77,31 +80,46 @@ RULES = {
     "suspect-labels": Rule(labels.suspect_labels, ("no-signal", "miscalibrated", "coarse-bins")),
     "no-signal": Rule(signal.no_signal, (*_FIT[1:], "coarse-bins")),
     "coarse-bins": Rule(features.coarse_bins, needs_trees=True, needs_growth=True),
-    "overfitting": Rule(fit.overfitting),
-    "undertrained": Rule(fit.undertrained, needs_growth=True),
+    "overfitting": Rule(fit.overfitting, needs_rounds=True),
+    "undertrained": Rule(fit.undertrained, needs_growth=True, needs_rounds=True),
     "miscalibrated": Rule(calibration.miscalibrated),
 }
 
 
-def doctor(trace: Trace | str | os.PathLike[str]) -> Diagnosis:
-    """Name what is wrong with a run, from its trace or the trace's folder. No data is needed."""
-    if not isinstance(trace, Trace | str | os.PathLike):
+def doctor(
+    model: Any, train: Any = None, valid: Any = None, *, params: Any = None, config: Any = None
+) -> Diagnosis:
+    """Name what is wrong with a recorded run, or with a finished model of any supported library.
+
+    model : a trace or its folder, which needs no rows; or any model that `replay` takes
+    train, valid : the rows that trained the model and rows that did not: a `DMatrix` or `(X, y)`
+    params, config : as for `replay`
+    """
+    if train is not None:
+        from glassboost.analysis.doctor.one_step import temporary_trace  # This imports Numba.
+
+        with temporary_trace(model, train, valid, params, config) as trace:
+            return _diagnose(trace)
+    is_path = isinstance(model, str | os.PathLike)
+    is_run = isinstance(model, Trace) or (is_path and not Path(model).is_file())
+    if not is_run or any(each is not None for each in (valid, params, config)):
         raise GlassboostError(
-            f"The doctor reads a trace or its path, not a {type(trace).__name__}. Record one with "
-            "callbacks=[Recorder(path)], or rebuild one from a model with `replay`."
+            "The doctor reads a trace or its folder, or a model with the rows that trained it: "
+            "doctor(model, train=(X, y), valid=(X_valid, y_valid))."
         )
-    (trace,) = shareable([trace if isinstance(trace, Trace) else open_trace(trace)])
+    return _diagnose(open_trace(model) if is_path else model)
+
+
+def _diagnose(trace: Trace) -> Diagnosis:
+    (trace,) = shareable([trace])
     run = RunView(trace)
     findings: list[Finding] = []
     not_checked: dict[str, str] = {}
     causes: dict[str, str] = {}
     silenced: dict[str, str] = {}
     for code, rule in RULES.items():
-        if rule.needs_trees and run.is_linear:
-            not_checked[code] = recorded.NO_TREES
-            continue
-        if rule.needs_growth and run.params()["process_type"] == "update":
-            not_checked[code] = "the run updates a model's trees, and grows none"
+        if why := _why_not_checked(rule, run):
+            not_checked[code] = why
             continue
         try:
             with np.errstate(all="ignore"):  # A broken run may hold NaN and infinities.
@@ -119,7 +137,19 @@ def doctor(trace: Trace | str | os.PathLike[str]) -> Diagnosis:
     return Diagnosis(tuple(findings), not_checked, silenced, _how_it_ended(run.trace))
 
 
+def _why_not_checked(rule: Rule, run: RunView) -> str | None:
+    if rule.needs_trees and not run.has_trees:
+        return recorded.NO_TREES if run.is_linear else recorded.ONLY_PREDICTIONS
+    if rule.needs_growth and run.params()["process_type"] == "update":
+        return "the run updates a model's trees, and grows none"
+    if rule.needs_rounds and run.is_linear and run.trace.why_only_predictions:
+        return "a finished linear model holds only the weights of its last round"
+    return None
+
+
 def _how_it_ended(trace: Trace) -> str | None:
+    if cause := trace.why_only_predictions:
+        return f"The model is checked from its predictions alone, because it has {cause}."
     if trace.complete:
         return None
     ending = {"failed": "failed", "interrupted": "was interrupted"}.get(

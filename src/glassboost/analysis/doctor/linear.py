@@ -15,15 +15,16 @@ def weights_blocked(run: RunView) -> Finding | None:
     if not run.iterations:
         raise NoEvidenceError(recorded.NO_ROUND)
     varies = (recorded.profile(run)["n_occupied_bins"] > 1).any()
-    if (
-        _count_nonzero_weights(run)
-        or not varies
-        or not recorded.summary(run, "gradient")["mean_abs"][0]
-    ):
+    if _count_nonzero_weights(run) or not varies:
+        return None
+    if not run.columns("summaries", quantity="gradient")["mean_abs"][:1].any():
         return None
     params = run.params(run.iterations[-1])
     fix: dict[str, float] = {}
-    if not params["eta"]:
+    if run.is_unknown("reg_alpha"):
+        cause = "a large alpha, an eta of 0 or very small features can each cause that"
+        remedy = "Set alpha=0 and eta=0.5, and standardise the features."
+    elif not params["eta"]:
         cause, remedy, fix = "eta=0 allows no step", "Set eta=0.5.", {"eta": 0.5}
     elif alpha := params["reg_alpha"]:
         fix = {"reg_alpha": 0.0}

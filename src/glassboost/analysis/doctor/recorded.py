@@ -19,6 +19,7 @@ _DOMINATED = (
 )
 _NO_DATA = "the run ended before it recorded its data"
 NO_ROUND = "the run finished no round"
+ONLY_PREDICTIONS = "these need trees, and only the predictions are known"
 NO_TREES = "these need trees, and a linear model has none"
 
 
@@ -111,8 +112,8 @@ def dispersion(run: RunView) -> float:
 
 
 def nodes(run: RunView) -> NodeArrays:
-    if run.is_linear:
-        raise NoEvidenceError(NO_TREES)
+    if not run.has_trees:
+        raise NoEvidenceError(NO_TREES if run.is_linear else ONLY_PREDICTIONS)
     if not len(run.trace.nodes):
         raise NoEvidenceError(NO_ROUND)
     return run.nodes

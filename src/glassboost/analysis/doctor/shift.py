@@ -61,7 +61,7 @@ def _zeros_became_missing(run: RunView, dense: str | None, sparse: str | None) -
 
 def feature_shift(run: RunView) -> Finding | None:
     shares, findings = np.ones(run.schema.n_columns), []
-    if run.trace.n_iterations and not (run.is_linear and run.is_redacted):
+    if run.trace.n_iterations and (run.has_trees or (run.is_linear and not run.is_redacted)):
         shares = effect_shares(run) if run.is_linear else recorded.gain_shares(run)
     for name in validation.require_profiled_sets(run):
         distances, is_shifted = _distances(run, name)

@@ -28,8 +28,8 @@ def no_signal(run: RunView) -> Finding | None:
     if is_related and (curve is None or not curve.is_loss or _has_improved(curve)):
         return None
     _require_enough_rows(run)
-    if run.is_linear:
-        return _no_linear_signal(run, deviations)
+    if not run.has_trees:
+        return _no_held_out_signal(run, deviations)
     strength = _strongest_early_split(run)
     # A model of noise is still a function of the features, so it may match the labels by chance.
     if is_related and strength > 0.8:
@@ -64,9 +64,9 @@ def no_signal(run: RunView) -> Finding | None:
     return Finding("no-signal", "warning", message, evidence, remedy)
 
 
-def _no_linear_signal(run: RunView, deviations: float | None) -> Finding | None:
+def _no_held_out_signal(run: RunView, deviations: float | None) -> Finding | None:
     if run.is_ranking:
-        raise NoEvidenceError("a linear ranker's scores need not follow the labels across queries")
+        raise NoEvidenceError("a ranker's scores need not follow the labels across queries")
     if deviations is None:
         raise NoEvidenceError("the trace does not compare held-out labels with the predictions")
     name = validation.profiled_sets(run)[0]
@@ -74,13 +74,17 @@ def _no_linear_signal(run: RunView, deviations: float | None) -> Finding | None:
         return None
     if recorded.dataset(run, name)["n_rows"] < _FEWEST_ROWS:
         raise NoEvidenceError(f"with under {_FEWEST_ROWS} rows, a weak signal looks like none")
+    kind, remedy = "model", "find other features"
+    if run.is_linear:
+        kind = "linear model"
+        remedy = "try booster='gbtree', which also finds patterns that are not linear"
     return Finding(
         "no-signal",
         "warning",
-        f"On {name!r} the linear model is no better than guessing, within sampling error.",
+        f"On {name!r} the {kind} is no better than guessing, within sampling error.",
         {"dataset": name, "held_out_z": deviations},
         f"Check that the labels of the training set and {name!r} belong to their rows. If they do, "
-        "try booster='gbtree', which also finds patterns that are not linear.",
+        f"{remedy}.",
     )
 
 

@@ -104,12 +104,13 @@ def _for_scripts(
         "best_round": best,
         "is_private": trace.is_redacted,
         "is_linear": run.is_linear,
+        "has_trees": run.has_trees,
         "tree_classes": tree_classes(trace) if class_names(trace) else [],
         "curves": curves.learning_curves(trace, omissions),
         "distributions": curves.distributions(trace),
         "features": features.distributions(omissions),
     }
-    if run.is_linear:
+    if not run.has_trees:
         return drawn | {"histograms": {}, "trees": {}}
     drawn["histograms"] = packed_histograms(
         RunView(with_data), rounds, len(first), HISTOGRAM_BYTES // n_runs, omissions
@@ -126,6 +127,7 @@ def _for_template(run: RunView, features: Features) -> dict[str, Any]:
     return {
         "outline": trace.to_dict(),
         "is_linear": run.is_linear,
+        "has_trees": run.has_trees,
         "caveats": caveats(run) + ([_DART_CAVEAT] if run.is_dart else []),
         "figures": _figures(trace, len(leaves)),
         "findings": [_finding(finding) for finding in diagnosis],
@@ -162,6 +164,8 @@ def _figures(trace: Trace, n_leaves: int) -> list[dict[str, str]]:
     """The headline numbers: the run's size, then its scores at the best round or else the last."""
     outline, best = trace.to_dict(), None if trace.is_linear else curves.best_round(trace)
     size = f"{len(trace.table('trees')):,} trees, {n_leaves:,} leaves"
+    if trace.why_only_predictions:
+        size = "known from their predictions"
     figures = [
         ("training rows", f"{outline['n_rows'] or 0:,}", f"{outline['n_features']:,} features"),
         ("rounds", f"{trace.n_iterations:,}", "of a linear model" if trace.is_linear else size),

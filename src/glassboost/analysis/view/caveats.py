@@ -12,6 +12,8 @@ _GUESSES = {
 
 
 def caveats(run: RunView) -> list[str]:
+    if cause := run.trace.why_only_predictions:
+        return [f"This run is known from its predictions alone, because the model has {cause}."]
     guesses = [
         text
         for quantities, text in _GUESSES.items()

@@ -41,6 +41,7 @@ class RunView:
         self.trace, self.name, self.schema = trace, name, trace.schema
         self.iterations, self.is_redacted = trace.iterations, trace.is_redacted
         self.is_custom, self.is_linear = trace.has_custom_objective, trace.is_linear
+        self.has_trees = not (self.is_linear or trace.why_only_predictions)
         self.objective: str = "custom" if self.is_custom else trace.params["objective"]
         self.is_ranking = self.objective.startswith("rank:")
         self.is_resumed = trace.iterations.start > 0

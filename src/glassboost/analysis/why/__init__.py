@@ -44,6 +44,7 @@ def why(
         trace = open_trace(trace, data)
     elif data is not None and data is not trace.data:
         trace = open_trace(trace.path, data, trace.evals, trace.obj)
+    trace.require_replay("`why`")
     run = RunView(trace)
     if run.is_linear and iteration is not None:
         raise trees_needed("A question about a tree or a node")

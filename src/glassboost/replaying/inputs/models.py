@@ -52,14 +52,19 @@ class UserModel:
         """
         if self._model is None:
             self._model = self.adapter.read_model(self.source, self.given, schema)
-        model, (classes, marker) = self._model.copy(), self.conventions[:2]
-        if classes != tuple(range(len(classes))):
-            model.attributes[CLASSES_ATTRIBUTE] = json.dumps(classes, default=str)
+        model, marker = self._model.copy(), self.conventions.missing
+        model.attributes |= self.attributes()
         if marker == marker and training_facts.ATTRIBUTE not in model.attributes:
             facts = training_facts.TrainingFacts(False, (float(marker),))
             model.attributes[training_facts.ATTRIBUTE] = facts.to_attribute()
             model.schema = replace(model.schema, missing=facts.rules)
         return model
+
+    def attributes(self) -> dict[str, str]:
+        """Return the attributes that name the classes in a model of ours."""
+        classes = self.conventions.classes
+        are_codes = classes == tuple(range(len(classes)))
+        return {} if are_codes else {CLASSES_ATTRIBUTE: json.dumps(classes, default=str)}
 
     def objective(self, schema: Schema = _NO_DATA) -> Settings:
         """Return `objective`, `num_class` and the like. It is empty if the file does not say."""

@@ -28,22 +28,23 @@ class Rows(NamedTuple):
     holds_bins: bool = False
 
 
-def read_rows(model: UserModel, rows: Any, *, is_training: bool = False) -> Rows:
+def read_rows(
+    model: UserModel, rows: Any, *, is_training: bool = False, needs_labels: bool = False
+) -> Rows:
     """Read a matrix of any supported library, `(X, y)`, `(X, y, sample_weight)` or a bare `X`.
 
     A pipeline's steps are applied to `X`. A matrix is taken to be what those steps put out.
 
     is_training : these rows trained the model, so they need labels, and get its class weights
     """
-    found = _as_matrix(rows) or _from_tables(model, rows, is_training)
-    if not is_training:
-        return found
+    found = as_matrix(rows) or _from_tables(model, rows, is_training)
     meta = found.matrix.meta
-    if meta.label is None and meta.label_lower_bound is None:
+    if (is_training or needs_labels) and meta.label is None and meta.label_lower_bound is None:
         raise GlassboostError(
-            "The training rows have no labels. Pass (X, y), or a DMatrix with a label."
+            f"The {'training' if is_training else 'evaluation'} rows have no labels. Pass (X, y), "
+            "or a DMatrix with a label."
         )
-    if meta.label is None or isinstance(model.source, Trace):
+    if not is_training or meta.label is None or isinstance(model.source, Trace):
         return found
     weight = model.adapter.training_weights(model.source, meta.label, meta.weight)
     if weight is meta.weight:
@@ -53,7 +54,8 @@ def read_rows(model: UserModel, rows: Any, *, is_training: bool = False) -> Rows
     return found._replace(matrix=weighted)
 
 
-def _as_matrix(rows: Any) -> Rows | None:
+def as_matrix(rows: Any) -> Rows | None:
+    """Return None unless `rows` are a matrix of a supported library."""
     if isinstance(rows, DMatrix):
         return Rows(rows)
     for adapter in map(adapter_of, LIBRARIES):

@@ -125,7 +125,8 @@ function drawTree(slot, tree, chosen, other, choose) {
   slot.scrollTop = y + NODE.height - slot.clientHeight / 2;
 }
 
-const NO_TREES = "A linear model (gblinear) has no trees.";
+const noTrees = (run) =>
+  run.is_linear ? "A linear model (gblinear) has no trees." : "The trace has only predictions, and no trees.";
 
 /** Return the rounds that the report holds, ascending, each with its trees. */
 function heldTrees() {
@@ -146,7 +147,7 @@ async function showTrees(trees, turns, place) {
     if (!tree) {
       const { first_round: first, last_round: last } = drawn.runs[at];
       const owner = place.round >= first && place.round <= last ? "The report" : "This run";
-      const why = drawn.runs[at].is_linear ? NO_TREES : `${owner} does not have this tree.`;
+      const why = drawn.runs[at].has_trees ? `${owner} does not have this tree.` : noTrees(drawn.runs[at]);
       slot.replaceChildren(element("p", "quiet", why));
       return detail.replaceChildren();
     }
@@ -169,7 +170,7 @@ async function browseTrees() {
   if (!rounds.length) {
     byId("tree-controls").hidden = true;
     slots("tree").forEach((slot, at) =>
-      slot.append(drawn.runs[at].is_linear ? NO_TREES : "The run has no finished round."),
+      slot.append(drawn.runs[at].has_trees ? "The run has no finished round." : noTrees(drawn.runs[at])),
     );
     return;
   }

@@ -1,0 +1,96 @@
+"""Read the training and validation files of a finished model, with its columns and classes."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from glassboost.cli import options
+from glassboost.cli.task import settle_task
+from glassboost.data.files.column_types import Spelling
+from glassboost.data.files.layout import ATTRIBUTE
+from glassboost.data.files.model_order import in_model_order
+from glassboost.data.files.parsed_file import ParsedFile
+from glassboost.data.files.reading import FileOptions, Roles, read_table_like, read_training_table
+from glassboost.foundation.errors import GlassboostError, NotConvertibleError
+from glassboost.foundation.params import Settings
+from glassboost.replaying.inputs.models import UserModel, open_model
+
+if TYPE_CHECKING:
+    from glassboost.data.dmatrix import DMatrix
+
+
+class ModelTables(NamedTuple):
+    """attributes : what a model must hold so that later files are read in the same way"""
+
+    train: "DMatrix"
+    valid: "DMatrix | None"
+    spelling: Spelling
+    attributes: dict[str, str]
+
+
+def open_model_file(
+    path: Path, param: list[str] | None, objective: str | None, config: Path | None
+) -> UserModel:
+    pairs = [*options.parameter_pairs(param), *([("objective", objective)] if objective else [])]
+    if not path.exists():
+        raise GlassboostError(f"No such model file: {path}")
+    return open_model(path, pairs, config)
+
+
+def read_tables(
+    model: UserModel,
+    data: str,
+    roles: Roles,
+    how: FileOptions,
+    valid: str | None,
+    valid_sheet: str | None,
+) -> ModelTables:
+    table = read_training_table(data, roles, how)
+    try:
+        schema = model.read(table.layout.schema).schema
+    except NotConvertibleError:
+        schema = table.layout.schema
+    table, objective = in_model_order(table, schema, data, how), model.objective()
+    table = _with_coded_label(_with_classes_of(model, table), objective)
+    held_out = None
+    if valid is not None:
+        how = replace(how, sheet=valid_sheet or how.sheet)
+        found = read_table_like(valid, table.layout, how, table.spelling, labelled=True)
+        held_out = _matrix(found, objective)
+    attributes = {ATTRIBUTE: table.layout.to_attribute()}
+    return ModelTables(_matrix(table, objective), held_out, table.spelling, attributes)
+
+
+def _matrix(table: ParsedFile, objective: Settings) -> "DMatrix":
+    is_interval = objective.get("objective") == "survival:aft"
+    return (table.with_label_bounds() if is_interval else table).matrix()
+
+
+def _with_classes_of(model: UserModel, table: ParsedFile) -> ParsedFile:
+    """A model that names its classes may have them in any order, and more than the file has."""
+    known, label = model.classes(), table.targets["label"]
+    if {*map(type, known)} not in ({int}, {str}) or label.shape[1] > 1:
+        return table
+    if table.layout.classes:
+        names, places = [*map(str, table.layout.classes)], label.astype(np.int64)
+    else:
+        values, places = np.unique(label, return_inverse=True)
+        names = [f"{value:.15g}" for value in values]
+    code_of = {str(name): code for code, name in enumerate(known)}
+    if not code_of.keys() >= set(names):
+        return table
+    codes = np.array([code_of[name] for name in names])[places].reshape(label.shape)
+    layout = replace(table.layout, classes=known)
+    return replace(table, layout=layout, targets=table.targets | {"label": codes})
+
+
+def _with_coded_label(table: ParsedFile, objective: Settings) -> ParsedFile:
+    """Labels such as -1 and 1, or 3, 5 and 8, are classes, as they are to `train`."""
+    if not objective:
+        return table
+    label, n_classes = table.targets["label"], objective.get("num_class", 0)
+    are_codes = label.min() >= 0 and label.max() < n_classes
+    settings = {"objective": objective["objective"], "num_class": n_classes if are_codes else 0}
+    return settle_task(table, settings)[0]

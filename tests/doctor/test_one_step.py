@@ -1,0 +1,86 @@
+"""The doctor takes a finished model and its rows, with no replay of the user's own."""
+
+import json
+import tempfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import glassboost as gb
+from glassboost.cli import main
+
+SMALL = {"n_estimators": 15, "max_depth": 2, "n_jobs": 1}
+
+
+def rows(seed, shift=0.0, n_rows=1000):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 3)), columns=["age", "debt", "noise"]).round(3)
+    y = (X["age"] + X["debt"] + 1.5 * rng.normal(size=n_rows) > 0).astype(int)
+    return X.assign(debt=X["debt"] + shift), y
+
+
+def codes(diagnosis):
+    return [finding.code for finding in diagnosis]
+
+
+def test_one_step_gives_the_diagnosis_of_a_replay_and_leaves_no_file(tmp_path, monkeypatch):
+    train, valid = rows(0), rows(1, shift=2)
+    model = make_pipeline(StandardScaler(), xgboost.XGBClassifier(**SMALL)).fit(*train)
+    expected = gb.doctor(gb.replay(model, train, tmp_path / "run", evals=[(valid, "valid")]))
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(empty)
+    monkeypatch.setattr(tempfile, "tempdir", str(empty))
+
+    diagnosis = gb.doctor(model, train=train, valid=valid)
+
+    assert diagnosis.to_dict() == expected.to_dict()
+    assert diagnosis[codes(diagnosis).index("feature-shift")].evidence["features"] == ["debt"]
+    assert not list(empty.iterdir())
+
+
+def test_a_linear_model_is_checked_from_its_predictions():
+    model = xgboost.XGBClassifier(booster="gblinear", n_estimators=20, n_jobs=1).fit(*rows(0))
+    blocked = xgboost.XGBClassifier(booster="gblinear", reg_alpha=10, n_jobs=1).fit(*rows(0))
+
+    healthy = gb.doctor(model, rows(0), rows(1))
+
+    assert codes(healthy) == []
+    assert {"leakage", "overfitting"} <= healthy.not_checked.keys()
+    assert "predictions alone" in healthy.note
+    assert "feature-shift" in codes(gb.doctor(model, rows(0), rows(1, shift=2)))
+    assert codes(gb.doctor(model, rows(0), (rows(1)[0], rows(2)[1]))) == ["no-signal"]
+    assert codes(gb.doctor(blocked, rows(0))) == ["weights-blocked"]
+
+
+def test_the_command_reads_a_model_file_and_its_tables(tmp_path, capsys):
+    model = xgboost.XGBClassifier(**SMALL).fit(*rows(0))
+    model.save_model(tmp_path / "model.ubj")
+    for name, (X, y) in {"train": rows(0), "valid": rows(1, shift=2)}.items():
+        table = X.assign(late=y.map({0: "no", 1: "yes"})).iloc[:, ::-1]
+        table.to_csv(tmp_path / f"{name}.csv", sep=";", index=False)
+    files = ["--data", str(tmp_path / "train.csv"), "--valid", str(tmp_path / "valid.csv")]
+
+    with pytest.raises(SystemExit, match="0"):
+        main(["doctor", str(tmp_path / "model.ubj"), *files, "--label", "late", "--json"])
+
+    expected = gb.doctor(tmp_path / "model.ubj", rows(0), rows(1, shift=2))
+    assert json.loads(capsys.readouterr().out) == expected.to_dict()
+    with pytest.raises(SystemExit, match="2"):
+        main(["doctor", str(tmp_path / "model.ubj")])
+    assert "--data FILE" in capsys.readouterr().err
+
+
+def test_rows_that_are_needed_are_asked_for():
+    X, y = rows(0, n_rows=50)
+    model = xgboost.XGBClassifier(**SMALL).fit(X, y)
+
+    with pytest.raises(gb.GlassboostError, match="train="):
+        gb.doctor(model)
+    with pytest.raises(gb.GlassboostError, match="training rows have no labels"):
+        gb.doctor(model, X)
+    with pytest.raises(gb.GlassboostError, match="evaluation rows have no labels"):
+        gb.doctor(model, (X, y), X)
