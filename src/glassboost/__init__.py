@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from glassboost.replaying.convert import convert
     from glassboost.replaying.opening import open_trace
     from glassboost.replaying.run import replay
+    from glassboost.running.launch import run
     from glassboost.sklearn import (
         XGBClassifier,
         XGBModel,
@@ -63,6 +64,7 @@ _HOMES = {
     "replaying.opening": ("open_trace",),
     "replaying.run": ("replay",),
     "analysis.report": ("report",),
+    "running.launch": ("run",),
     "sklearn": (
         "XGBClassifier",
         "XGBModel",
@@ -132,6 +134,7 @@ __all__ = [
     "plot_tree",
     "replay",
     "report",
+    "run",
     "set_config",
     "to_graphviz",
     "train",

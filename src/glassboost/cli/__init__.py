@@ -14,6 +14,7 @@ from glassboost.cli.messages import as_command
 from glassboost.cli.predict import predict
 from glassboost.cli.replay import replay
 from glassboost.cli.report import report
+from glassboost.cli.run import SETTINGS, run
 from glassboost.cli.train import train
 from glassboost.cli.why import why
 from glassboost.foundation.version import __version__
@@ -25,6 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.command(context_settings=SETTINGS)(as_command(run))
 for command in (train, predict, replay, diff, doctor, why, report, export, devices, compile):
     app.command()(as_command(command))
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import os
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from typing import Any
 
 import typer
 
-from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.errors import GlassboostError, printable
 
 BAD_INPUT = 2
 # As a shell reports a program that SIGINT or SIGPIPE ended.
@@ -31,11 +30,6 @@ def show(text: str) -> None:
     """Write a result to standard output, with escapes for what its encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a name from a file cannot control the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:

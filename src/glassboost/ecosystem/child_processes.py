@@ -11,7 +11,6 @@ from collections.abc import Callable
 from multiprocessing import spawn
 from typing import Any
 
-_KEY = "glassboost"
 # Where a reusable pool remembers its settings. If they differ at its next use, it starts anew.
 _POOL_SETTINGS = {
     "joblib.executor": "_executor_args",
@@ -40,19 +39,20 @@ def _call_and_pass_on(function: Callable[[], None]) -> _Call:
     return _inheritable(function)
 
 
-def call_at_start(function: Callable[[], None]) -> None:
+def call_at_start(function: Callable[[], None], key: str = "glassboost") -> None:
+    """Functions with different keys are all called, in the order in which they were given."""
     prepare = spawn.get_preparation_data
 
     def prepare_with_call(name: str) -> dict[str, Any]:
         """A child reads this before it imports the main script, which may import xgboost."""
         data = prepare(name)
         set_path = _Call(setattr, _Call(importlib.import_module, "sys"), "path", data["sys_path"])
-        return data | {_KEY: [set_path, _Call(function)]}
+        return data | {key: [set_path, _Call(function)]}
 
     spawn.get_preparation_data = prepare_with_call
     # joblib's loky prepares its children by itself. Every kind of child gets a copy of `_config`.
     process: Any = multiprocessing.current_process()
-    process._config[_KEY] = _inheritable(function)
+    process._config[key] = _inheritable(function)
     for module, settings in _POOL_SETTINGS.items():
         if sys.modules.get(module):
-            setattr(sys.modules[module], settings, {_KEY: "restart"})
+            setattr(sys.modules[module], settings, {key: "restart"})

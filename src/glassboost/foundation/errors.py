@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 _PACKAGE = str(Path(__file__).parents[1])
+# `warnings` and `logging` pass over a frame whose file name has "importlib" and "_bootstrap" in it.
+SKIPPED_FILE = "<glassboost run, skipped like importlib._bootstrap>"
 _diversion: ContextVar[list[tuple[str, str]] | None] = ContextVar("diversion", default=None)
 
 
@@ -52,8 +55,8 @@ def warn(code: str, message: str) -> None:
         diverted.append((code, message))
         return
     level, frame = 1, inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        level, frame = level + 1, frame.f_back
+    while frame is not None and frame.f_code.co_filename.startswith((_PACKAGE, SKIPPED_FILE)):
+        level, frame = level + (frame.f_code.co_filename != SKIPPED_FILE), frame.f_back
     warnings.warn(GlassboostWarning(f"{message} [{code}]", code), stacklevel=level)
 
 
@@ -72,6 +75,11 @@ def did_you_mean(word: object, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name from a file cannot control the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
