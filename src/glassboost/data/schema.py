@@ -26,6 +26,7 @@ class MissingRules(NamedTuple):
     zero_is_absent : in all other columns a 0 is missing, as an absent entry is
     zero_width : with `zero_is_absent`, a value of at most this magnitude counts as 0
     unknown_is_missing : so are a negative code, and a category whose name the model lacks
+    categories_by_value : categories are matched as `category_values` says
     """
 
     markers: tuple[float, ...] = ()
@@ -33,6 +34,7 @@ class MissingRules(NamedTuple):
     zero_is_absent: bool = False
     zero_width: float = 0.0
     unknown_is_missing: bool = False
+    categories_by_value: bool = False
 
 
 def lie_in_runs(columns: Array, edges: Sequence[int]) -> Bools:
@@ -176,6 +178,8 @@ def _check_kinds(trained: Schema, given: Schema) -> None:
         if trained.missing.unknown_is_missing and column in trained.categories:
             continue  # Such a model takes the names or their codes, and may split them as numbers.
         was_categorical = trained.types is not None and trained.types[column] == "c"
+        if was_categorical and trained.missing.categories_by_value:
+            continue
         if was_categorical != (given.types[column] == "c"):
             was, now = ("categorical", "numeric") if was_categorical else ("numeric", "categorical")
             raise GlassboostError(

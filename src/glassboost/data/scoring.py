@@ -7,6 +7,7 @@ import numpy as np
 
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, offsets_of
 from glassboost.data.categories import columns_to_recode, names_in_model_codes, recode
+from glassboost.data.category_values import columns_to_look_up, recode_by_value
 from glassboost.data.schema import MissingRules, Schema, lie_in_runs
 from glassboost.foundation.arrays import Array, Bools, Floats
 
@@ -29,7 +30,10 @@ def as_model_reads(block: Block, given: Schema, model: Schema) -> Block:
     rules = rules_to_apply(given, model)
     if rules.markers or rules.zero_is_absent:
         block = _without_markers(block, rules.markers, rules.zero_is_absent, given, model)
-    block = recode(block, given, names_in_model_codes(given, model), rules.unknown_is_missing)
+    if rules.categories_by_value:
+        block = recode_by_value(block, given, model)
+    else:
+        block = recode(block, given, names_in_model_codes(given, model), rules.unknown_is_missing)
     if rules.unknown_is_missing and model.is_categorical.any():
         block = _without(block, (block.values < 0) & model.is_categorical[_columns_of(block)])
     if isinstance(block, SparseBlock) and rules.zero_edges:
@@ -62,6 +66,7 @@ def rules_to_apply(given: Schema, model: Schema) -> MissingRules:
         rules.zero_is_absent,
         rules.zero_width,
         rules.unknown_is_missing,
+        rules.categories_by_value,
     )
 
 
@@ -73,6 +78,9 @@ def applied_markers(given: Schema) -> tuple[float, ...]:
 
 def changes_key(given: Schema, model: Schema) -> tuple[Any, ...]:
     """Two models with equal keys read the table `given` alike."""
+    if model.missing.categories_by_value:
+        names = [(at, model.categories.get(at)) for at in columns_to_look_up(given, model)]
+        return names, rules_to_apply(given, model)
     target = names_in_model_codes(given, model)
     codes = [(at, target.categories[at]) for at in columns_to_recode(given, target)]
     return codes, rules_to_apply(given, model)

@@ -29,7 +29,8 @@ class Model:
     iteration_indptr : where each round's trees start
     formulas : the parameter of that name that it was trained with; by default, `writer_version`'s
     writer_version : the XGBoost release named in the file that this was read from, if any
-    lacks : the fields of `Model` and `Tree` that the file did not hold, which hold placeholders
+    lacks : the fields of `Model` and `Tree` that the file did not hold, which hold placeholders.
+        "search" means that its splits were chosen on samples and scores that are lost.
     is_dart : whether its file names the booster "dart", even if all trees have the weight 1
     linear : the weights of a linear model (`gblinear`), which has no trees
     unknown : what a dump needs to predict and was not given, by the names that it is given under

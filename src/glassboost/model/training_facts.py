@@ -5,8 +5,8 @@ The facts are one model attribute, so they survive saving, slicing and a trip th
     {"version":2,"base_margin":false,"markers":["-999.0"],"complete":[[0,3]],"zero_free":false,
      "container":"dense"}
 
-Version 1 has no `markers` and no `container`. Only a converted model has `zero_width` and
-`unknown_is_missing`.
+Version 1 has no `markers` and no `container`. Only a converted model has `zero_width`,
+`unknown_is_missing` and `categories_by_value`.
 """
 
 import json
@@ -18,7 +18,7 @@ from glassboost.foundation.errors import GlassboostError
 
 ATTRIBUTE = "glassboost"
 _VERSION = 2
-_OPTIONAL = ("zero_width", "unknown_is_missing")
+_OPTIONAL = ("zero_width", "unknown_is_missing", "categories_by_value")
 _MAX_MARKERS = 64  # Each costs a pass over the data to score.
 
 
@@ -30,7 +30,7 @@ class TrainingFacts(NamedTuple):
     complete : start, stop, start, ... of the runs of columns that had no missing value
     zero_free : values were missing and none was 0, as in a typical sparse matrix
     container : "dense", "sparse", or None where that is not known
-    zero_width, unknown_is_missing : see `MissingRules`
+    zero_width, unknown_is_missing, categories_by_value : see `MissingRules`
     """
 
     base_margin: bool | None
@@ -40,6 +40,7 @@ class TrainingFacts(NamedTuple):
     container: str | None = None
     zero_width: float = 0.0
     unknown_is_missing: bool = False
+    categories_by_value: bool = False
 
     @property
     def rules(self) -> MissingRules:
@@ -49,9 +50,8 @@ class TrainingFacts(NamedTuple):
         # A sparse matrix that stores zeros keeps them distinct from absent entries.
         fills = zero_is_absent or self.container == "dense"
         edges = self.complete if fills else ()
-        return MissingRules(
-            self.markers, edges, zero_is_absent, self.zero_width, self.unknown_is_missing
-        )
+        of_categories = self.unknown_is_missing, self.categories_by_value
+        return MissingRules(self.markers, edges, zero_is_absent, self.zero_width, *of_categories)
 
     def to_attribute(self) -> str:
         if len(self.markers) > _MAX_MARKERS:
@@ -110,6 +110,8 @@ def _checked(stored: dict[str, Any], n_columns: int) -> TrainingFacts:
     width, is_lenient = stored.get("zero_width", 0.0), stored.get("unknown_is_missing", False)
     if not (isinstance(width, float) and 0 <= width < 1 and isinstance(is_lenient, bool)):
         raise ValueError("`zero_width` must be from 0 to 1, and `unknown_is_missing` true or false")
+    if not isinstance(by_value := stored.get("categories_by_value", False), bool):
+        raise ValueError("`categories_by_value` must be true or false")
     return TrainingFacts(
-        base_margin, markers, edges, zero_free, stored["container"], width, is_lenient
+        base_margin, markers, edges, zero_free, stored["container"], width, is_lenient, by_value
     )

@@ -112,11 +112,11 @@ def compare_round(
     checks, sizes = np.empty(len(left), CHECK), [tree.n_nodes for tree in trees]
     checks["iteration"], checks["tree"] = iteration, np.repeat(np.arange(len(trees)), sizes)
     checks["node"] = np.arange(len(left)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    checks["cover"] = _distance(cover, hess.sum(axis=1), slack[:, :, 1].sum(axis=1))
-    checks["gain"] = _distance(joined(trees, "gain"), splits["gain"], gain_slack)
+    checks["cover"] = distance(cover, hess.sum(axis=1), slack[:, :, 1].sum(axis=1))
+    checks["gain"] = distance(joined(trees, "gain"), splits["gain"], gain_slack)
     leaf_slack = step * weight_slack + tolerance.of_sum * np.abs(replayed_value)
-    checks["leaf"] = _distance(value, replayed_value, leaf_slack).max(axis=1)
-    checks["weight"] = _distance(base_weight, weight, weight_slack).max(axis=1)
+    checks["leaf"] = distance(value, replayed_value, leaf_slack).max(axis=1)
+    checks["weight"] = distance(base_weight, weight, weight_slack).max(axis=1)
     checks["gain"][is_leaf] = checks["weight"][is_leaf] = checks["leaf"][~is_leaf] = np.nan
     for name, stored in (("cover", "cover"), ("gain", "gain"), ("weight", "base_weight")):
         if stored in lacks:
@@ -156,7 +156,7 @@ def some_rows_differ(checks: Records) -> bool:
     )
 
 
-def _distance(stored: Array, replayed: Array, slack: Array) -> Doubles:
+def distance(stored: Array, replayed: Array, slack: Array) -> Doubles:
     """Return the difference as a multiple of the allowed error `slack`. NaN counts as huge."""
     distance = np.abs(stored.astype(np.float64) - replayed) / np.maximum(slack, 1e-30)
     return np.minimum(np.nan_to_num(distance, nan=np.inf), 1e30)

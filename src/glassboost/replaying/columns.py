@@ -44,8 +44,9 @@ def joint_schema(model: Model, given: Schema) -> Schema:
         types[column] = "float" if types[column] == "c" else types[column]
     # A text column has no category codes. Number the names in sorted order; the replay checks it.
     numbered = replace(given, declared={**given.categories, **given.declared})
-    names = dict(names_in_model_codes(numbered, own).categories)
-    for column, known in given.categories.items():
+    by_value = own.missing.categories_by_value
+    names = dict((own if by_value else names_in_model_codes(numbered, own)).categories)
+    for column, known in () if by_value else given.categories.items():
         if {*map(type, known)} == {int} and {*map(type, names[column])} == {str}:
             names[column] = tuple(range(len(names[column])))  # The data has the names' codes.
     ordered = {column for column in own.categories if own.missing.unknown_is_missing}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import chain
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.replaying.checks import gradients_agree
@@ -23,7 +24,8 @@ def with_draws(plan: ReplayPlan, data: DMatrix) -> ReplayPlan:
     """
     given = frozenset({*plan.given.settings, *plan.given.library_params})
     evidence = DrawEvidence(plan.model, data, plan.params, plan.library_params, given)
-    for recipe in plan.adapter.draw_candidates(evidence):
+    earlier = [plan.given.draws] if plan.given.draws else []
+    for recipe in chain(earlier, plan.adapter.draw_candidates(evidence)):
         other = with_recipe(plan, recipe)
         if (not recipe.has_columns or _columns_fit(other, recipe, data)) and (
             not recipe.has_rows or _rows_fit(other, data)

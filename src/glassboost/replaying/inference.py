@@ -59,7 +59,7 @@ def _first_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatri
     """Start from the given parameters, and add what the trees show, such as their depth."""
     params, trees = adapter.resolve_params(model, given.settings), model.trees
     max_bin = data.max_bin or given.settings.get("max_bin")
-    own_cuts = data.cuts(max_bin, thread_count(params.nthread), model.schema)
+    own_cuts = given.cuts or data.cuts(max_bin, thread_count(params.nthread), model.schema)
     inferred: dict[str, Any] = {}
     depth = max(max_depth_of(trees), 1)
     if "max_depth" not in given.settings or 0 < params.max_depth < depth:
@@ -71,7 +71,8 @@ def _first_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatri
         if child_covers.min(initial=np.inf) < 0.999 * params.min_child_weight:
             inferred["min_child_weight"] = 0.0
     inferred |= adapter.infer_from_splits(model, given, data, own_cuts)
-    return ReplayPlan(adapter, model, stand_in_cuts(own_cuts, trees, data), given, inferred)
+    cuts = given.cuts or stand_in_cuts(own_cuts, trees, data)
+    return ReplayPlan(adapter, model, cuts, given, inferred)
 
 
 def _trial(plan: ReplayPlan, data: DMatrix, max_rounds: int) -> NodeStats:

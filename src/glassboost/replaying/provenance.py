@@ -33,12 +33,14 @@ class Fit(NamedTuple):
     is_complete : all rounds are confirmed, and there is no sign that some rows differ
     is_sampled : the sums differ as they would if each tree had a random sample of the rows
     columns : how well the samples of columns are known, if the plan draws any
+    has_disagreement : some stored number differs from the replayed one
     """
 
     confirmed_rounds: tuple[range, ...]
     is_complete: bool
     is_sampled: bool
     columns: str = "unknown"
+    has_disagreement: bool = False
 
 
 def of_keywords(plan: ReplayPlan, fit: Fit, has_true_cuts: bool) -> dict[str, str]:
@@ -60,7 +62,7 @@ def of_keywords(plan: ReplayPlan, fit: Fit, has_true_cuts: bool) -> dict[str, st
         columns = fit.columns
     else:
         columns = "unknown" if plan.lacks_columns or not plan.given.settings else "inferred"
-    return {
+    known = {
         "intercept": intercept,
         **dict.fromkeys(_FROM_MARGINS, margins),
         **dict.fromkeys(
@@ -75,6 +77,14 @@ def of_keywords(plan: ReplayPlan, fit: Fit, has_true_cuts: bool) -> dict[str, st
         "sample": sums,
         "columns": columns,
     }
+    if "search" in model.lacks:  # Only the leaves were fitted to these sums.
+        known |= dict.fromkeys((*_FROM_SEARCH, "sample", "columns"), "unknown")
+        known |= dict.fromkeys(_FROM_SUMS, "inferred" if fit.is_complete else "unknown")
+        if "objective" in model.lacks:  # It has a loss that glassboost lacks.
+            known |= dict.fromkeys(("loss", "metric"), "unknown")
+        elif not (fit.is_complete or fit.has_disagreement):  # Its leaves could not be checked.
+            known |= dict.fromkeys(_FROM_GRADIENTS, "inferred")
+    return known
 
 
 def of_parameters(plan: ReplayPlan, fit: Fit, checks: Records) -> dict[str, str]:

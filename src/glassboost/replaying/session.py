@@ -1,6 +1,6 @@
 """Replay a model's rounds one by one, and compare each with the numbers that the model stores."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -8,12 +8,14 @@ import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Listener, Place, Run
+from glassboost.foundation.arrays import Bools
 from glassboost.foundation.params import Settings
 from glassboost.grow.builder import BuiltRound, ForcedTrees
 from glassboost.model.tree import Tree
 from glassboost.replaying.checks import NodeStats, compare_round
 from glassboost.replaying.drops import Drop
 from glassboost.replaying.fits import rescheduled_eta
+from glassboost.replaying.own_checks import ReplayedRound
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.regrow import trainer_at
 from glassboost.replaying.round_draws import RoundDraws
@@ -34,6 +36,7 @@ class Session:
         self.trainer = trainer_at(model, first_round, data, plan.params, plan.cuts, rules)
         self._plan, self.draws = plan, RoundDraws(plan.adapter, plan.draws, model, data)
         self._rules = plan.adapter.training_rules(model, plan.params, plan.library_params, data)
+        self._own_check = plan.adapter.own_check(model, plan.library_params)
 
     @contextmanager
     def watched_by(
@@ -44,7 +47,8 @@ class Session:
         scored : the names of evaluation sets for which there are scores but no data
         """
         unknown = {"sample": self._plan.lacks_rows, "columns": self._plan.lacks_columns}
-        hidden = {keyword for keyword, is_unknown in unknown.items() if is_unknown}
+        is_hidden = "search" in self._plan.model.lacks
+        hidden = {keyword for keyword, is_unknown in unknown.items() if is_unknown or is_hidden}
         with self.trainer.watched_by([_Relay(each, hidden, scored) for each in listeners], evals):
             yield
 
@@ -59,16 +63,25 @@ class Session:
             margin = drop.margin(trainer.model, trainer.state.objective, trainer.dtrain, n_threads)
         draws = self.draws.of_round(trainer.model.n_rounds, trees)
         forced = ForcedTrees(trees, margin, self._adapter.steps_light_roots, draws, *self._rules)
+        compare = self._comparison(draws.rows)
         built = trainer.boost(forced=forced)
-        stats = self._compare(built)
+        stats = compare(built)
         if self._follows_schedule and (new_eta := rescheduled_eta(stats, eta)):
             factor = np.float32(new_eta / eta)
             rescaled = [grown._replace(values=grown.values * factor) for grown in built.measured]
-            retried = self._compare(built._replace(measured=rescaled))
+            retried = compare(built._replace(measured=rescaled))
             if retried.agrees("leaf"):
                 self.change_params({"eta": new_eta})
                 return retried
         return stats
+
+    def _comparison(self, fitted: Bools | None) -> Callable[[BuiltRound], NodeStats]:
+        """Return what checks the next round. An adapter's own check needs the present margins."""
+        check, state, data = self._own_check, self.trainer.state, self.trainer.dtrain
+        if check is None:
+            return self._compare
+        margin = np.array(state.margin(data))
+        return lambda built: check(ReplayedRound(built, state, data, margin, fitted, self._compare))
 
     def _compare(self, built: BuiltRound) -> NodeStats:
         model, reg_lambda = self.trainer.model, self.trainer.params.reg_lambda

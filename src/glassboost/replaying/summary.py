@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from glassboost.replaying.record import ReplayRecord
+from glassboost.replaying.sources import OWN_FORMAT
 from glassboost.replaying.sources.vocabulary import Wording, vocabulary_of
 from glassboost.trace.reader import Trace
 
@@ -26,14 +27,15 @@ def summary_of(trace: Trace) -> str:
     assert record is not None, "only a replay has a summary"
     version = ".".join(map(str, record.writer_version or ()))
     source = f"a model file of release {version}" if version else f"a {record.library} model"
-    source = "a dump" if "objective" in record.lacks else source
+    loss = record.library_params.get("loss_function") or trace.params["objective"]
+    source = "a dump" if "objective" in record.lacks and record.library == OWN_FORMAT else source
     counts = [
         f"{count.agree:,} of {count.checked:,} {_PLURALS[name]}"
         for name, count in record.agreement.items()
         if count.checked
     ]
     lines = [
-        f"Replayed {trace.n_iterations:,} rounds of {trace.params['objective']} from {source}.",
+        f"Replayed {trace.n_iterations:,} rounds of {loss} from {source}.",
         f"The data gives {', '.join(counts)}.",
     ]
     if trace.params["subsample"] < 1 and trace.provenance("gradient") == "inferred":

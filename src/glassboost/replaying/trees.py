@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.data.schema import Schema
-from glassboost.foundation.arrays import Longs
+from glassboost.foundation.arrays import Array, Doubles, Ints, Longs
 from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import Model
 from glassboost.model.tree import Tree
@@ -51,6 +51,18 @@ def joined_left(trees: list[Tree]) -> Longs:
     """Return where in `joined` arrays each node's left child is, or -1."""
     sizes, left = [tree.n_nodes for tree in trees], joined(trees, "left")
     return np.where(left < 0, -1, left + np.repeat(np.cumsum(sizes) - sizes, sizes))
+
+
+def sums_of_leaves(left: Ints, of_leaves: Array) -> Doubles:
+    """Return, for each node of a tree, the sum over the leaves below it. Splits must hold 0."""
+    levels, level = [], np.zeros(1, np.int64)
+    while len(level := level[left[level] >= 0]):
+        levels.append(level)
+        level = np.concatenate([left[level], left[level] + 1])
+    sums = of_leaves.astype(np.float64)
+    for splits in reversed(levels):
+        sums[splits] = sums[left[splits]] + sums[left[splits] + 1]
+    return sums
 
 
 def max_depth_of(trees: list[Tree]) -> int:

@@ -36,6 +36,7 @@ class Verification:
         has_true_cuts: bool = False,
     ) -> None:
         self._plan, self._origin, self._has_true_cuts = plan, origin, has_true_cuts
+        self._has_true_cuts |= plan.given.cuts is not None
         self._recorders = [each for each in listeners if isinstance(each, Recorder)]
         self._checks: list[Records] = []
         self._first_rounds: list[NodeStats] = []
@@ -52,6 +53,7 @@ class Verification:
         is_complete = confirmed == (range(iterations[0], iterations[-1] + 1),)
         is_complete = is_complete and not some_rows_differ(checks)
         fit = provenance.Fit(confirmed, is_complete, is_sampled, draws.column_provenance)
+        fit = fit._replace(has_disagreement=_first_disagreement(checks) is not None)
         self._annotate(checks, fit)
         columns = {name: pa.array(checks[name], from_pandas=True) for name in CHECK.names or ()}
         for recorder in self._recorders:

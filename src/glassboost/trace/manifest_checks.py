@@ -87,7 +87,7 @@ _PARAMS = {name: _spec_of(annotation) for name, annotation in get_type_hints(Par
 # These were added within format version 1. A trace that lacks one was made with its default.
 ADDED_PARAMETERS = ("formulas", "expectile_alpha", *LEARNER_PARAMETERS)
 # The entries of `schema.missing` that only a converted model has.
-OPTIONAL_RULES = {"zero_width": float, "unknown_is_missing": bool}
+OPTIONAL_RULES = {"zero_width": float, "unknown_is_missing": bool, "categories_by_value": bool}
 _MANIFEST: dict[str, Any] = {
     "format_version": range(1, 2**31),
     "rules_version": range(1, 2**31),
@@ -234,7 +234,8 @@ def check_against_tables(
 
 def _required_tables(manifest: Mapping[str, Any]) -> set[str]:
     if manifest["params"].get("booster") != "gblinear":
-        return _REQUIRED_TABLES
+        has_no_trees = "predictions" in manifest["details"]
+        return _REQUIRED_TABLES - {"trees", "nodes"} if has_no_trees else _REQUIRED_TABLES
     weights = "coefficient_digests" if manifest["level"] == "private" else "coefficients"
     return _REQUIRED_TABLES - {"trees", "nodes"} | {weights}
 

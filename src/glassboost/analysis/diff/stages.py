@@ -11,11 +11,13 @@ from glassboost.analysis.diff.cuts import compare_cuts, have_recorded_cuts
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.dropout import compare_drops, compare_new_weights
 from glassboost.analysis.diff.gradients import compare_formulas, compare_gradients
+from glassboost.analysis.diff.held_out import compare_held_out_rows
 from glassboost.analysis.diff.inputs import compare_inputs
 from glassboost.analysis.diff.intercepts import compare_intercepts
 from glassboost.analysis.diff.leaves import compare_leaves, compare_tree_weights
 from glassboost.analysis.diff.lengths import compare_lengths
 from glassboost.analysis.diff.linear import EQUAL_IN_EVERY_ROUND, compare_linear
+from glassboost.analysis.diff.lost_search import compare_losses, compare_shapes, has_lost_search
 from glassboost.analysis.diff.parameters import NO_PARAMETER
 from glassboost.analysis.diff.rounds import RoundPair, has_replay
 from glassboost.analysis.diff.sampling import compare_samples
@@ -35,6 +37,7 @@ _STAGES_OF_A_ROUND = (
     compare_leaves,
     compare_new_weights,
 )
+_STAGES_WITH_A_LOST_SEARCH = (compare_losses, compare_shapes, compare_leaves)
 
 
 class Search:
@@ -80,7 +83,10 @@ class Search:
         a, b = self.a, self.b
         if a.is_linear or b.is_linear:
             return compare_linear(a, b)
-        intercept, cuts = compare_intercepts(a, b), compare_cuts(a, b)
+        if held_out := compare_held_out_rows(a, b):
+            return [held_out]
+        intercept = compare_intercepts(a, b)
+        cuts = None if has_lost_search(a, b) else compare_cuts(a, b)
         if intercept:
             return _present(intercept, cuts, compare_formulas(a, b))
         if cuts and not has_replay(a, b):
@@ -99,9 +105,10 @@ class Search:
         stop = min(a.iterations.stop, b.iterations.stop)
         if has_replay(a, b) and not a.is_redacted:  # The model of an unfinished run may lag.
             stop = min(stop, a.trace.model.n_rounds, b.trace.model.n_rounds)
+        stages = _STAGES_WITH_A_LOST_SEARCH if has_lost_search(a, b) else _STAGES_OF_A_ROUND
         for iteration in range(start, stop):
             rounds = RoundPair(a, b, iteration)
-            for compare in _STAGES_OF_A_ROUND:
+            for compare in stages:
                 if found := compare(rounds):
                     return _with_what_is_equal(found, rounds)
             self.n_equivalent_splits += sum(match.n_equivalent for match in rounds.matches)

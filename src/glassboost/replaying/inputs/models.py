@@ -128,7 +128,8 @@ def _of_trace(trace: Trace, params: RawParams | Config | None, config: Config | 
     else:
         adapter = adapter_of(record.library)
         settings = parse({name: known[name] for name in known.keys() - set(LEARNER_PARAMETERS)})
-        given = GivenParams(settings, dict(record.library_params))
+        cuts = trace.cuts if trace.provenance("cuts") == "recorded" else None
+        given = GivenParams(settings, dict(record.library_params), cuts, record.draws)
         model = replace(model, lacks=record.lacks)
     if params is not None or config is not None:
         given |= adapter.read_params(None, params, config)

@@ -12,7 +12,7 @@ from glassboost.replaying.inputs.labels import as_labels, class_codes, sorted_cl
 from glassboost.replaying.inputs.models import UserModel
 from glassboost.replaying.inputs.pipelines import transformed
 from glassboost.replaying.sources import LIBRARIES
-from glassboost.replaying.sources.protocol import adapter_of
+from glassboost.replaying.sources.protocol import Tables, adapter_of
 from glassboost.trace.reader import Trace
 
 
@@ -65,12 +65,13 @@ def as_matrix(rows: Any) -> Rows | None:
 
 
 def _from_tables(model: UserModel, rows: Any, is_training: bool) -> Rows:
-    X, y, weight = _parts(rows)
+    X, y, weight, base_margin = _parts(rows)
     features, names = transformed(model.steps, X, y if is_training else None)
     is_trace = isinstance(model.source, Trace)
     matrix = DMatrix(
         features if is_trace else model.adapter.read_features(model.source, features),
         weight=weight,
+        base_margin=base_margin,
         missing=model.conventions.missing,
         feature_types=model.conventions.feature_types,
         enable_categorical=True,
@@ -82,16 +83,19 @@ def _from_tables(model: UserModel, rows: Any, is_training: bool) -> Rows:
     return Rows(matrix, features)
 
 
-def _parts(rows: Any) -> tuple[Any, Any, Any]:
+def _parts(rows: Any) -> Tables:
     """A list is a table of rows, unless its first item is itself a table."""
+    for adapter in map(adapter_of, LIBRARIES):
+        if tables := adapter.read_tables(rows):
+            return tables
     is_listed = isinstance(rows, list) and len(rows) > 0 and np.ndim(rows[0]) == 2
     if not (isinstance(rows, tuple) or is_listed):
-        return rows, None, None
+        return Tables(rows)
     if len(rows) not in (2, 3):
         raise WrongTypeError(
             f"Rows must be a DMatrix, (X, y) or (X, y, sample_weight), not {len(rows)} items."
         )
-    return rows[0], rows[1], rows[2] if len(rows) == 3 else None
+    return Tables(*rows)
 
 
 def _coded(model: UserModel, matrix: DMatrix, y: Any) -> Any:

@@ -21,6 +21,7 @@ from glassboost.replaying.checks import Tolerance
 from glassboost.replaying.draw_evidence import DrawEvidence
 from glassboost.replaying.draws import DrawStream, Recipe
 from glassboost.replaying.drops import DropHistory
+from glassboost.replaying.own_checks import RoundCheck
 from glassboost.replaying.sources import LIBRARIES
 
 # A library's saved configuration: a path, its text, or that text parsed.
@@ -34,15 +35,31 @@ class GivenParams:
     settings : those that glassboost's trainer has, parsed and under its names
     library_params : the others, such as a limit on a leaf's row count, under the library's names.
         The engine only records them, and hands them back to the adapter.
+    cuts : the bin edges that it was trained on, if it keeps them
+    draws : its samples, if an earlier replay recovered them
     """
 
     settings: Settings = field(default_factory=dict)
     library_params: dict[str, Any] = field(default_factory=dict)
+    cuts: Cuts | None = None
+    draws: Recipe | None = None
 
     def __or__(self, other: "GivenParams") -> "GivenParams":
         return GivenParams(
-            self.settings | other.settings, self.library_params | other.library_params
+            self.settings | other.settings,
+            self.library_params | other.library_params,
+            other.cuts or self.cuts,
+            other.draws or self.draws,
         )
+
+
+class Tables(NamedTuple):
+    """Rows as a user gives them, before a model's classes and columns are applied."""
+
+    features: Any
+    label: Any = None
+    weight: Any = None
+    base_margin: Any = None
 
 
 class TrainingRules(NamedTuple):
@@ -144,6 +161,10 @@ class Adapter(Protocol):
     def read_data(self, data: Any) -> Any:
         """Return one of the library's matrices as a `DMatrix`, and anything else unchanged."""
 
+    def read_tables(self, data: Any) -> Tables | None:
+        """Return the parts of one of the library's containers, if it keeps its labels as given."""
+        return None
+
     def holds_bins(self, data: Any) -> bool:
         """Whether `read_data` can recover only each value's bin edge, not the value."""
 
@@ -161,6 +182,10 @@ class Adapter(Protocol):
         The arguments may come from an edited trace. Refuse malformed ones as `draw_stream` does.
         """
         return TrainingRules()
+
+    def own_check(self, model: Model, library_params: Mapping[str, Any]) -> RoundCheck | None:
+        """Return what compares a round with the model, if it stores other numbers than ours."""
+        return None
 
     def infer_from_splits(
         self, model: Model, given: GivenParams, data: DMatrix, cuts: Cuts

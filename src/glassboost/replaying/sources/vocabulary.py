@@ -13,6 +13,10 @@ from typing import Any
 
 from glassboost.replaying.sources import LIBRARIES
 
+# Kinds for `Vocabulary.acts_like`, of which glassboost has no parameter: one that picks the rows to
+# hold out for early stopping, and one that changes how splits are scored.
+HELD_OUT_ROWS, SPLIT_SCORE = "held_out_rows", "split_score"
+
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:

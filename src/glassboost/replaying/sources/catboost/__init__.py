@@ -1,0 +1,1 @@
+"""The adapter for CatBoost. Its files are read without it."""

@@ -1,0 +1,1 @@
+"""The adapter for scikit-learn's `HistGradientBoostingRegressor` and `Classifier`."""
