@@ -24,6 +24,7 @@ PACKAGES_WITH_KERNELS = (
     "grow",
     "trace",
     "training",
+    "replaying",
 )
 
 

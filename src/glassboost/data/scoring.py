@@ -28,14 +28,20 @@ class ZeroFilledBlock(SparseBlock):
 def as_model_reads(block: Block, given: Schema, model: Schema) -> Block:
     """Return `block`, which is a part of the table `given`. It is not changed."""
     rules = rules_to_apply(given, model)
-    if rules.markers or rules.zero_is_absent:
-        block = _without_markers(block, rules.markers, rules.zero_is_absent, given, model)
+    zero_is_absent = rules.zero_is_absent and not rules.zero_width
+    if rules.markers or zero_is_absent:
+        block = _without_markers(block, rules.markers, zero_is_absent, given, model)
     if rules.categories_by_value:
         block = recode_by_value(block, given, model)
     else:
         block = recode(block, given, names_in_model_codes(given, model), rules.unknown_is_missing)
-    if rules.unknown_is_missing and model.is_categorical.any():
-        block = _without(block, (block.values < 0) & model.is_categorical[_columns_of(block)])
+    if rules.unknown_is_missing:
+        block = _with_whole_codes(block, given, model)
+    if rules.zero_is_absent and rules.zero_width:  # It also holds for the codes of ordered names.
+        is_zero = np.abs(block.values) <= np.float32(rules.zero_width)
+        block = _without(
+            block, is_zero & ~lie_in_runs(_columns_of(block), model.missing.zero_edges)
+        )
     if isinstance(block, SparseBlock) and rules.zero_edges:
         return _zero_filled(block, rules.zero_edges)
     return block
@@ -92,11 +98,23 @@ def _without_markers(
     is_missing = np.zeros(block.values.shape, bool)
     for marker in markers:
         is_missing |= _equal_to(marker, block, given, model)
-    width = np.float32(model.missing.zero_width)
-    if zero_is_absent and (width or not block.values.all()):
-        is_zero = np.abs(block.values) <= width if width else _equal_to(0, block, given, model)
-        is_missing |= is_zero & ~lie_in_runs(_columns_of(block), model.missing.zero_edges)
+    if zero_is_absent and not block.values.all():
+        keeps_zeros = lie_in_runs(_columns_of(block), model.missing.zero_edges)
+        is_missing |= _equal_to(0, block, given, model) & ~keeps_zeros
     return _without(block, is_missing)
+
+
+def _with_whole_codes(block: Block, given: Schema, model: Schema) -> Block:
+    """Cut the fraction off each plain code. One that is then negative is missing."""
+    is_plain = model.is_categorical
+    is_plain[[column for column in given.categories if column < len(is_plain)]] = False
+    cells: Any = np.s_[:, is_plain] if isinstance(block, DenseBlock) else is_plain[block.indices]
+    codes = block.values[cells]
+    if not ((codes < 0) | (codes > np.floor(codes))).any():
+        return block
+    block = replace(block, values=block.values.copy())
+    block.values[cells] = np.where(codes <= -1, np.nan, np.abs(np.trunc(codes)))
+    return block.without_nan() if isinstance(block, SparseBlock) else block
 
 
 def _without(block: Block, is_missing: Bools) -> Block:

@@ -2,7 +2,7 @@
 
 from glassboost.foundation.errors import GlassboostError, did_you_mean
 from glassboost.foundation.params import Params
-from glassboost.objectives import revised
+from glassboost.objectives import converted, revised
 from glassboost.objectives.aft import AcceleratedFailureTime
 from glassboost.objectives.base import Objective
 from glassboost.objectives.binary import Hinge, Logistic, LogisticRegression, LogitRaw
@@ -49,12 +49,16 @@ _KINDS: tuple[type[Objective], ...] = (
     RankMAP,
 )
 OBJECTIVES = {kind.name: kind for kind in _KINDS}
+# Only the models of other libraries have these.
+_CONVERTED = {kind.name: kind for kind in converted.KINDS}
 _REVISED = {kind.name: kind for kind in revised.KINDS}
 
 
 def make_objective(params: Params) -> Objective:
     """Return the objective that `params.objective` names."""
     name = ALIASES.get(params.objective, params.objective)
+    if name in _CONVERTED:
+        return _CONVERTED[name](params)
     if name not in OBJECTIVES:
         hint = did_you_mean(name, OBJECTIVES) or f" Choose from {', '.join(OBJECTIVES)}."
         raise GlassboostError(f"Unknown objective {name!r}.{hint}")

@@ -51,13 +51,13 @@ class Softprob(Objective):
     def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
         self._check_buffers(margin, task, out)
         truth = task.label_columns[0], kernel_weight(task.weight)
-        _run_on_tiles(_write_pairs, task.team, margin, *truth, out.reshape(len(out), -1))
+        run_on_tiles(_write_pairs, task.team, margin, *truth, out.reshape(len(out), -1))
 
     def loss(self, margin: Floats, task: Task) -> Doubles:
         self._check_buffers(margin, task)
         task.require_classes(self.params.num_class, self.name)
         truth, losses = (task.label_columns[0], kernel_weight(task.weight)), np.empty(task.n_rows)
-        _run_on_tiles(_write_losses, task.team, margin, *truth, losses)
+        run_on_tiles(_write_losses, task.team, margin, *truth, losses)
         return losses
 
     def transform(self, margin: Floats, n_threads: int = 1) -> Floats:
@@ -65,7 +65,7 @@ class Softprob(Objective):
 
     def metric_input(self, margin: Floats, n_threads: int = 1) -> Floats:
         probabilities = np.empty(margin.shape, np.float32)
-        _run_on_tiles(_write_probabilities, Team(n_threads), margin, probabilities)
+        run_on_tiles(_write_probabilities, Team(n_threads), margin, probabilities)
         return probabilities
 
     def _class_weights(self, task: Task) -> tuple[Longs, float]:
@@ -108,7 +108,7 @@ class Softmax(Softprob):
         return classes
 
 
-def _run_on_tiles(loop: Loop, team: Team, margin: Floats, *others: Any) -> None:
+def run_on_tiles(loop: Loop, team: Team, margin: Floats, *others: Any) -> None:
     n_tasks = team.n_tasks(margin.size, CELLS_A_TASK, 4)
     n_rows = min(_TILE_ROWS, len(margin) // n_tasks + 1)
     terms = np.empty((team.size, margin.shape[1] + 1, n_rows), np.float32)
@@ -117,7 +117,7 @@ def _run_on_tiles(loop: Loop, team: Team, margin: Floats, *others: Any) -> None:
 
 
 @subroutine
-def _exponentiate(
+def exponentiate(
     margin: Floats, first: int, n_rows: int, least_shift: np.float32, terms: Floats, total: Doubles
 ) -> None:
     """Exponentiate `n_rows` rows of `margin` from `first` on.
@@ -165,7 +165,7 @@ def _write_pairs(
     terms, total = all_terms[seat], totals[seat]
     for first in range(start, stop, len(total)):
         n_rows = min(len(total), stop - first)
-        _exponentiate(margin, first, n_rows, _LEAST_GRADIENT_SHIFT, terms, total)
+        exponentiate(margin, first, n_rows, _LEAST_GRADIENT_SHIFT, terms, total)
         for k in range(unsigned(len(out))):
             for i in range(unsigned(n_rows)):
                 row, p = unsigned(first) + i, _probability(terms, total, k, i)
@@ -192,7 +192,7 @@ def _write_losses(
     terms, total = all_terms[seat], totals[seat]
     for first in range(start, stop, len(total)):
         n_rows = min(len(total), stop - first)
-        _exponentiate(margin, first, n_rows, np.float32(-np.inf), terms, total)
+        exponentiate(margin, first, n_rows, np.float32(-np.inf), terms, total)
         for i in range(unsigned(n_rows)):
             total[i] = scalar_log(total[i])
         for i in range(unsigned(n_rows)):
@@ -216,7 +216,7 @@ def _write_probabilities(
     classes = range(unsigned(margin.shape[1]))
     for first in range(start, stop, len(total)):
         n_rows = min(len(total), stop - first)
-        _exponentiate(margin, first, n_rows, np.float32(-np.inf), terms, total)
+        exponentiate(margin, first, n_rows, np.float32(-np.inf), terms, total)
         for k in classes:
             for i in range(unsigned(n_rows)):
                 terms[k, i] = _probability(terms, total, k, i)

@@ -149,8 +149,10 @@ def some_rows_differ(checks: Records) -> bool:
     not apply to the root.
     """
     is_root = checks["node"] == 0
-    is_wrong_root = is_root & (checks["weight"] > 1) & (checks["gain"] > 1)
     trees = np.cumsum(is_root)
+    # Where the file has no steps of splits, a wrong leaf shows that not only the gains differ.
+    has_wrong_leaf = np.isnan(checks["weight"]) & np.isin(trees, trees[checks["leaf"] > 1])
+    is_wrong_root = is_root & ((checks["weight"] > 1) | has_wrong_leaf) & (checks["gain"] > 1)
     return bool(
         np.isin(trees[is_wrong_root], trees[(checks["weight"] <= 1) | (checks["leaf"] <= 1)]).any()
     )

@@ -28,7 +28,7 @@ def with_draws(plan: ReplayPlan, data: DMatrix) -> ReplayPlan:
     for recipe in chain(earlier, plan.adapter.draw_candidates(evidence)):
         other = with_recipe(plan, recipe)
         if (not recipe.has_columns or _columns_fit(other, recipe, data)) and (
-            not recipe.has_rows or _rows_fit(other, data)
+            not recipe.has_rows or recipe.has_checked_rows or _rows_fit(other, data)
         ):
             return other
     return plan

@@ -24,12 +24,14 @@ class Recipe:
     has_rows, has_columns : what its stream gives
     params : the parameters that it implies, such as `seed` and `subsample`. Those that were not
         given become inferred ones. A trace stores them as parameters, and not with the recipe.
+    has_checked_rows : the adapter has confirmed the rows by counts that the model stores
     """
 
     rule: Mapping[str, Any]
     has_rows: bool
     has_columns: bool
     params: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    has_checked_rows: bool = field(default=False, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         return {"rule": dict(self.rule), "rows": self.has_rows, "columns": self.has_columns}

@@ -58,8 +58,11 @@ def infer_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatrix
 def _first_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatrix) -> ReplayPlan:
     """Start from the given parameters, and add what the trees show, such as their depth."""
     params, trees = adapter.resolve_params(model, given.settings), model.trees
+    model = adapter.with_true_intercept(model, params, given.library_params, data)
     max_bin = data.max_bin or given.settings.get("max_bin")
-    own_cuts = given.cuts or data.cuts(max_bin, thread_count(params.nthread), model.schema)
+    rebuilt = adapter.rebuilt_cuts(model, params, given.library_params, data)
+    known_cuts = rebuilt.cuts if rebuilt else given.cuts
+    own_cuts = known_cuts or data.cuts(max_bin, thread_count(params.nthread), model.schema)
     inferred: dict[str, Any] = {}
     depth = max(max_depth_of(trees), 1)
     if "max_depth" not in given.settings or 0 < params.max_depth < depth:
@@ -71,8 +74,10 @@ def _first_plan(adapter: Adapter, model: Model, given: GivenParams, data: DMatri
         if child_covers.min(initial=np.inf) < 0.999 * params.min_child_weight:
             inferred["min_child_weight"] = 0.0
     inferred |= adapter.infer_from_splits(model, given, data, own_cuts)
-    cuts = given.cuts or stand_in_cuts(own_cuts, trees, data)
-    return ReplayPlan(adapter, model, cuts, given, inferred)
+    cuts = known_cuts or stand_in_cuts(own_cuts, trees, data)
+    return ReplayPlan(
+        adapter, model, cuts, given, inferred, has_rebuilt_cuts=bool(rebuilt and rebuilt.is_exact)
+    )
 
 
 def _trial(plan: ReplayPlan, data: DMatrix, max_rounds: int) -> NodeStats:

@@ -19,6 +19,7 @@ class ReplayPlan:
     """A model with everything else that is needed to replay it.
 
     cuts : the bin edges, which include each of the model's thresholds
+    has_rebuilt_cuts : they are exactly the library's, found again from the data
     inferred : the parameters that were worked out from the model. They override `given`.
     drops : what dart dropped in each round, if that could be recovered
     changes : the parameters that change during training, keyed by the round of the change
@@ -33,6 +34,7 @@ class ReplayPlan:
     drops: list[Drop] | None = None
     changes: dict[int, Settings] = field(default_factory=dict)
     draws: Recipe | None = None
+    has_rebuilt_cuts: bool = False
 
     @property
     def settings(self) -> Settings:

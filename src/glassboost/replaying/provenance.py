@@ -45,6 +45,7 @@ class Fit(NamedTuple):
 
 def of_keywords(plan: ReplayPlan, fit: Fit, has_true_cuts: bool) -> dict[str, str]:
     model, params = plan.model, plan.params
+    cuts = "recorded" if has_true_cuts else "verified" if plan.has_rebuilt_cuts else "inferred"
     sums = "verified" if fit.is_complete else "unknown"
     is_sampled = fit.is_sampled and bool(plan.drops or not plan.drops_trees)
     # A margin here sums the trees so far at their final weights. Dart had other weights then.
@@ -69,9 +70,9 @@ def of_keywords(plan: ReplayPlan, fit: Fit, has_true_cuts: bool) -> dict[str, st
             _FROM_GRADIENTS, "inferred" if is_sampled and not fit.is_complete else sums
         ),
         **dict.fromkeys(_FROM_SUMS, sums),
-        **dict.fromkeys(_FROM_CUTS, "recorded" if has_true_cuts else "inferred"),
+        **dict.fromkeys(_FROM_CUTS, cuts),
         **dict.fromkeys(
-            _FROM_SEARCH, "inferred" if fit.is_complete and not has_true_cuts else sums
+            _FROM_SEARCH, "inferred" if fit.is_complete and cuts == "inferred" else sums
         ),
         "position": "verified" if fit.is_complete else "inferred",
         "sample": sums,

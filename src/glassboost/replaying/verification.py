@@ -125,6 +125,13 @@ def _warn_of_disagreement(plan: ReplayPlan, checks: Records, is_sampled: bool) -
     first = _first_disagreement(checks)
     if first is None:
         return
+    if cause := plan.adapter.unverifiable(plan.model, plan.library_params):
+        warn(
+            "replay-unverified",
+            f"A replay does not follow {cause}, so it cannot verify this model. The predictions "
+            "are right. Gradients and sums are marked unknown.",
+        )
+        return
     if is_sampled:
         if "subsample" in plan.inferred:
             warn(

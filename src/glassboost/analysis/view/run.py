@@ -126,7 +126,7 @@ class RunView:
     def has_recorded_cuts(self) -> bool:
         """Whether the trace's cuts are the trainer's. With `exact` they only describe the data."""
         is_binned = self.replay is not None or self.tree_method != "exact"
-        return is_binned and self.certainty("cuts") is Certainty.RECORDED
+        return is_binned and not self.certainty("cuts").is_guess
 
     @property
     def has_updated_trees(self) -> bool:

@@ -5,6 +5,6 @@ an `ADAPTER`, which follows `protocol.Adapter`, and its `releases` module is rea
 """
 
 # A model goes to the first of these whose adapter recognises it.
-LIBRARIES = ("xgboost", "sklearn", "catboost")
+LIBRARIES = ("xgboost", "lightgbm", "sklearn", "catboost")
 # The library whose format and parameters glassboost's own models have.
 OWN_FORMAT = "xgboost"

@@ -69,6 +69,16 @@ class TrainingRules(NamedTuple):
     objective: Objective | None = None
 
 
+class RebuiltCuts(NamedTuple):
+    """A library's own cuts, found again from the data. They have each of the model's thresholds.
+
+    is_exact : none had to be moved onto a threshold, as where the library had float64 values
+    """
+
+    cuts: Cuts
+    is_exact: bool
+
+
 class OtherRelease(NamedTuple):
     """The settings that give the gradients of another release than the one that saved a model."""
 
@@ -173,6 +183,21 @@ class Adapter(Protocol):
 
     def rules_version(self, model: Model) -> int:
         """Return the version of our rules that is nearest to those that trained the model."""
+
+    def with_true_intercept(
+        self, model: Model, params: Params, library_params: Mapping[str, Any], data: DMatrix
+    ) -> Model:
+        """Return a model that predicts alike, with any intercept taken out of its first trees."""
+        return model
+
+    def rebuilt_cuts(
+        self, model: Model, params: Params, library_params: Mapping[str, Any], data: DMatrix
+    ) -> RebuiltCuts | None:
+        return None
+
+    def unverifiable(self, model: Model, library_params: Mapping[str, Any]) -> str:
+        """Name a part of the model's training that a replay does not follow, or return ""."""
+        return ""
 
     def training_rules(
         self, model: Model, params: Params, library_params: Mapping[str, Any], data: DMatrix

@@ -1,0 +1,1 @@
+"""LightGBM: its model files, parameters, gradients, samples and bins."""
