@@ -10,6 +10,7 @@ from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Listener
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.model.ensemble import Model
+from glassboost.replaying.draw_search import with_draws
 from glassboost.replaying.inference import infer_plan
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.run import Scores, annotate_input, replay_rounds
@@ -18,6 +19,7 @@ from glassboost.replaying.sources.protocol import GivenParams
 from glassboost.replaying.sources.xgboost.adapter import ADAPTER
 from glassboost.replaying.sources.xgboost.matrices import training_cuts
 from glassboost.replaying.sources.xgboost.parameters import from_config, has_fixed_trees_and_cuts
+from glassboost.replaying.sources.xgboost.sampling.guesses import changes_draws
 from glassboost.replaying.thresholds import splits_only_at
 from glassboost.replaying.trees import replayable, trees_of
 from glassboost.replaying.verification import Verification
@@ -168,7 +170,9 @@ class _Run:
         cuts = training_cuts(self._dtrain, self._data, model.schema, given.settings["max_bin"])
         if not splits_only_at(cuts, trees_of(model, self._first_round)):
             return None
-        plan = ReplayPlan(ADAPTER, model, cuts, given)
+        plan = with_draws(ReplayPlan(ADAPTER, model, cuts, given), self._data)
+        if plan.draws and plan.draws.rule["dart_words"]:  # These are known only for its rounds.
+            return None
         session = Session(plan, self._data, self._first_round)
         verification = Verification(plan, self._observers, _ORIGIN, has_true_cuts=True)
         scored = tuple(self._scores[0]) if self._scores else ()
@@ -182,7 +186,10 @@ class _Run:
             if not splits_only_at(plan.cuts, trees):
                 self._abandon(iteration)
                 return
-            trainer.reconfigure(replace(plan, given=plan.given | self._round_params).params)
+            params = replace(plan, given=plan.given | self._round_params).params
+            if plan.draws and changes_draws(plan.params, params):
+                live.session.stop_draws()
+            trainer.reconfigure(params)
             live.verification.add_round(live.session.replay_round(trees))
             place = iteration - self._first_round
             trainer.end_round(self._scores[place] if place < len(self._scores) else {})

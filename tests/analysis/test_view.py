@@ -6,7 +6,7 @@ import pytest
 import glassboost as gb
 from glassboost.analysis.view import EXACT, Certainty, RunView, Tolerance
 from tests.diff.planted import record
-from tests.replaying.models import table, trained
+from tests.replaying.models import RARE_SEED, table, trained
 
 QUANTITIES = ("intercept", "gradient", "cover", "gain", "leaf_value")
 
@@ -31,7 +31,7 @@ def test_a_replay_tells_what_was_verified_from_what_was_given_or_guessed(tmp_pat
 @pytest.mark.filterwarnings("ignore:.*rows-sampled")
 def test_a_replays_nodes_have_the_trainers_sums_and_not_those_of_all_rows(tmp_path):
     X, y = table()
-    trace = gb.replay(*trained({"subsample": 0.5}, X, y), tmp_path)
+    trace = gb.replay(*trained({"subsample": 0.5} | RARE_SEED, X, y), tmp_path)
 
     (tree,) = RunView(trace).trees(2)
 

@@ -8,6 +8,8 @@ import glassboost as gb
 BASE = {"max_depth": 3, "seed": 7, "nthread": 1, "base_score": 0.5, "tree_method": "hist"}
 LOGISTIC = {"objective": "binary:logistic"}
 CLASSES = {"objective": "multi:softprob", "num_class": 3}
+# Its draws cannot be recovered, unless the replay is told it.
+RARE_SEED = {"seed": 4711}
 DART = {"booster": "dart", "rate_drop": 0.3}
 
 

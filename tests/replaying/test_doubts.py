@@ -8,7 +8,7 @@ import xgboost as xgb
 
 import glassboost as gb
 from glassboost.replaying.summary import summary_of
-from tests.replaying.models import BASE, CLASSES, LOGISTIC, is_verified, table, trained
+from tests.replaying.models import BASE, CLASSES, LOGISTIC, RARE_SEED, is_verified, table, trained
 
 ROWS = {"subsample": 0.7}
 
@@ -32,12 +32,12 @@ def test_sampling_does_not_excuse_labels_on_another_scale(change, replayed):
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
 @pytest.mark.parametrize("more", [{}, LOGISTIC, CLASSES, {"lambda": 50}, {"alpha": 20}], ids=str)
-def test_a_sampled_model_is_no_mismatch_of_its_own_data(share, more, replayed):
+def test_a_model_of_unknown_draws_is_no_mismatch_of_its_own_data(share, more, replayed):
     params = {"subsample": share, "eta": 0.1} | more
 
-    trace, warned = replayed(*trained(params, *table(more)), params)
+    trace, warned = replayed(*trained(params | RARE_SEED, *table(more)), params)
 
-    assert not warned
+    assert warned == ["draws-unknown"]
     assert "only a sample of these rows" in summary_of(trace)
 
 

@@ -4,7 +4,7 @@ import xgboost as xgb
 
 import glassboost as gb
 from tests.datasets import base_data
-from tests.replaying.models import BASE, table, trained
+from tests.replaying.models import BASE, RARE_SEED, table, trained
 
 
 def test_a_diff_says_which_changed_parameters_were_only_inferred(tmp_path):
@@ -63,11 +63,11 @@ def test_many_equal_trees_show_that_the_column_samples_are_equal(replayed):
     assert first.stage == "split" and first.iteration >= 2
 
 
-def test_with_sampled_rows_an_undeclared_alpha_is_not_stated_to_be_other_gradients(replayed):
+def test_with_unknown_rows_an_undeclared_alpha_is_not_stated_to_be_other_gradients(replayed):
     X, y = table()
     sampled = {"subsample": 0.7}
     runs = [
-        replayed(*trained(params, X, y), BASE | sampled)[0]
+        replayed(*trained(params | RARE_SEED, X, y), BASE | sampled)[0]
         for params in (sampled, sampled | {"alpha": 2})
     ]
 

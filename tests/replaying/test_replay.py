@@ -10,7 +10,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import glassboost as gb
 from tests.datasets import ROOT, real_set
-from tests.replaying.models import BASE, CLASSES, DART, LOGISTIC, is_verified, table, trained
+from tests.replaying.models import (
+    BASE,
+    CLASSES,
+    DART,
+    LOGISTIC,
+    RARE_SEED,
+    is_verified,
+    table,
+    trained,
+)
 from tests.watching import CATEGORICAL, as_sparse, mixed_table
 
 
@@ -87,7 +96,7 @@ def test_a_replay_of_our_own_model_has_the_events_of_its_training(layout, replay
 
 def test_a_summary_replay_recomputes_what_a_full_one_stores(replayed):
     params = {"subsample": 0.8, "tree_method": "exact"}
-    model, data = trained(params, *table())
+    model, data = trained(params | RARE_SEED, *table())
     full, _ = replayed(model, data, params, "full")
 
     summary = gb.open_trace(replayed(model, data, params)[0].path, data)
@@ -117,8 +126,10 @@ def test_parameters_that_were_not_given_are_read_off_the_model(params, replayed)
     assert not warned
 
 
-def test_sampled_rows_are_noticed_and_nothing_is_called_verified(replayed):
-    trace, warned = replayed(*trained({"eta": 0.17, "lambda": 4.5, "subsample": 0.7}, *table()))
+def test_rows_of_an_unknown_draw_are_noticed_and_nothing_is_called_verified(replayed):
+    params = {"eta": 0.17, "lambda": 4.5, "subsample": 0.7} | RARE_SEED
+
+    trace, warned = replayed(*trained(params, *table()))
 
     assert warned == ["rows-sampled"]
     assert (trace.params["eta"], trace.params["reg_lambda"]) == (0.17, 4.5)

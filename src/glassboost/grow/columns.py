@@ -96,24 +96,24 @@ class Columns(Struct):
         return self._features
 
 
+@inline
+def n_kept(share: float, n_features: int) -> int:
+    return max(1, int(np.float32(share) * np.float32(n_features)))
+
+
 @subroutine
-def _thin(columns: Columns, chosen: Bools, draw: int, tree: int, place: np.uint64) -> None:
-    """Keep a share of the `chosen` features: those with the highest tickets, and the first."""
-    if columns.fractions[draw] >= 1:
-        return
-    key = draw_key(columns.seed, draw, columns.iteration, columns.first_tree + tree)
-    key = combine(0, combine(key, place))
-    tickets, ranked, n_chosen = columns.tickets[0], columns.tickets[1], 0
+def keep_highest(chosen: Bools, share: float, scratch: Longs) -> None:
+    """Keep a share of the `chosen` features: those with the highest tickets, and the first.
+
+    scratch : (2, features). Its first row has the bits of the tickets, which are doubles.
+    """
+    tickets, ranked, n_chosen = scratch[0], scratch[1], 0
     for feature in range(len(chosen)):
         if chosen[feature]:
-            ticket = to_uniform(combine(key, feature))
-            if len(columns.weights):
-                # Efraimidis and Spirakis: the largest log(u) / weight are a weighted sample.
-                ticket = scalar_log(ticket) / columns.weights[feature]
-            bits = bits_of_double(ticket)
+            bits = tickets[feature]
             tickets[feature] = ranked[n_chosen] = bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
             n_chosen += 1
-    n_tied = max(1, int(np.float32(columns.fractions[draw]) * np.float32(n_chosen)))
+    n_tied = n_kept(share, n_chosen)
     lowest = nth_largest(ranked[:n_chosen], n_tied)
     for i in range(n_chosen):
         n_tied -= ranked[i] > lowest
@@ -121,6 +121,30 @@ def _thin(columns: Columns, chosen: Bools, draw: int, tree: int, place: np.uint6
         if chosen[feature] and tickets[feature] <= lowest:
             chosen[feature] = tickets[feature] == lowest and n_tied > 0
             n_tied -= chosen[feature]
+
+
+@subroutine
+def draw_share(
+    chosen: Bools, share: float, key: np.uint64, place: np.uint64, weights: Floats, scratch: Longs
+) -> None:
+    """Keep a random share of the `chosen` features. `place` is a level's depth or a node's path."""
+    if share >= 1:
+        return
+    key = combine(0, combine(key, place))
+    for feature in range(len(chosen)):
+        if chosen[feature]:
+            ticket = to_uniform(combine(key, feature))
+            if len(weights):
+                # Efraimidis and Spirakis: the largest log(u) / weight are a weighted sample.
+                ticket = scalar_log(ticket) / weights[feature]
+            scratch[0, feature] = bits_of_double(ticket)
+    keep_highest(chosen, share, scratch)
+
+
+@inline
+def _thin(columns: Columns, chosen: Bools, draw: int, tree: int, place: np.uint64) -> None:
+    key = draw_key(columns.seed, draw, columns.iteration, columns.first_tree + tree)
+    draw_share(chosen, columns.fractions[draw], key, place, columns.weights, columns.tickets)
 
 
 @step

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from glassboost.data.dmatrix import DMatrix
+from glassboost.foundation.errors import warn
 from glassboost.replaying.checks import gradients_agree
 from glassboost.replaying.draw_evidence import MAX_CHANCE, DrawEvidence, log_chance_of_splits
 from glassboost.replaying.draws import Recipe
@@ -27,6 +28,8 @@ def with_draws(plan: ReplayPlan, data: DMatrix) -> ReplayPlan:
     earlier = [plan.given.draws] if plan.given.draws else []
     for recipe in chain(earlier, plan.adapter.draw_candidates(evidence)):
         other = with_recipe(plan, recipe)
+        if recipe.is_tested:
+            return other
         if (not recipe.has_columns or _columns_fit(other, recipe, data)) and (
             not recipe.has_rows or recipe.has_checked_rows or _rows_fit(other, data)
         ):
@@ -38,6 +41,20 @@ def with_recipe(plan: ReplayPlan, recipe: Recipe) -> ReplayPlan:
     given = plan.given.settings | plan.given.library_params
     new = {name: value for name, value in recipe.params.items() if given.get(name) != value}
     return replace(plan.with_inferred(new), draws=recipe)
+
+
+def warn_of_unknown_draws(plan: ReplayPlan, is_sampled: bool) -> None:
+    """Say if the parameters ask for samples that were not recovered."""
+    lacks_rows = plan.lacks_rows and is_sampled and "subsample" not in plan.inferred
+    lacking = [
+        name for name, lacks in (("rows", lacks_rows), ("columns", plan.lacks_columns)) if lacks
+    ]
+    if lacking and plan.adapter.unknown_draws:
+        warn(
+            "draws-unknown",
+            f"The {' and '.join(lacking)} that each tree sampled could not be drawn again, as "
+            f"happens with {plan.adapter.unknown_draws}, so the replay uses all of them.",
+        )
 
 
 def _columns_fit(plan: ReplayPlan, recipe: Recipe, data: DMatrix) -> bool:

@@ -123,9 +123,13 @@ def _try_other_release(plan: ReplayPlan, data: DMatrix) -> ReplayPlan | None:
     """
     params = plan.params
     release = plan.adapter.other_release(params)
-    if release is None or plan.lacks_rows:
+    if release is None:
         return None
-    other, stats = _fit_leaf_params(plan.with_inferred(release.settings), data, max_rounds=1)
+    other = plan.with_inferred(release.settings)
+    other = other if other.draws_rows else with_draws(other, data)
+    if other.lacks_rows:
+        return None
+    other, stats = _fit_leaf_params(other, data, max_rounds=1)
     if not gradients_agree(stats.checks):
         return None
     other = _fit_leaf_params(other, data)[0]
@@ -161,11 +165,12 @@ def _try_other_interpretations(
     looks_sampled = not stats.agrees("cover") and subsampling.sampled_share(stats) is not None
     # Covers that look sampled count only if the objective is known: logistic hessians start near
     # 0.25, so they look like a 25% sample of squared error's hessians, which are 1.
-    if plan.params.subsample < 1 or (looks_sampled and "objective" not in read.lacks):
+    if (plan.lacks_rows or looks_sampled) and "objective" not in read.lacks:
         return None
     for model in chain(with_numbers_as_codes(read), adapter.other_readings(read, plan.given)):
         try:
-            other, retried = _fit_leaf_params(_first_plan(adapter, model, plan.given, data), data)
+            other = with_draws(_first_plan(adapter, model, plan.given, data), data)
+            other, retried = _fit_leaf_params(other, data)
         except GlassboostError:  # Such as a logistic objective for labels that are not 0 and 1.
             continue
         if not retried.agrees("cover", "gain", "leaf"):
@@ -199,7 +204,9 @@ def _recover_drops(plan: ReplayPlan, data: DMatrix) -> ReplayPlan:
     """
     model, has_weights = plan.model, "weight" not in plan.model.lacks
     known = model, plan.params, plan.library_params
-    for drops, weights in chain(own_histories(*known), plan.adapter.drop_histories(*known)):
+    with_samples = [plan.draws.drop_history] if plan.draws and plan.draws.drop_history else []
+    histories = chain(with_samples, own_histories(*known), plan.adapter.drop_histories(*known))
+    for drops, weights in histories:
         if has_weights and not _drops_fit(plan, data, drops[:1]):
             # Round 0 already disagrees (rows may be sampled), so no history can be tested.
             return replace(plan, drops=drops)

@@ -35,6 +35,7 @@ class Session:
         rules = plan.adapter.rules_version(model)
         self.trainer = trainer_at(model, first_round, data, plan.params, plan.cuts, rules)
         self._plan, self.draws = plan, RoundDraws(plan.adapter, plan.draws, model, data)
+        self._hidden: set[str] = set()
         self._rules = plan.adapter.training_rules(model, plan.params, plan.library_params, data)
         self._own_check = plan.adapter.own_check(model, plan.library_params)
 
@@ -48,9 +49,15 @@ class Session:
         """
         unknown = {"sample": self._plan.lacks_rows, "columns": self._plan.lacks_columns}
         is_hidden = "search" in self._plan.model.lacks
-        hidden = {keyword for keyword, is_unknown in unknown.items() if is_unknown or is_hidden}
-        with self.trainer.watched_by([_Relay(each, hidden, scored) for each in listeners], evals):
+        self._hidden |= {name for name, is_unknown in unknown.items() if is_unknown or is_hidden}
+        relays = [_Relay(each, self._hidden, scored) for each in listeners]
+        with self.trainer.watched_by(relays, evals):
             yield
+
+    def stop_draws(self) -> None:
+        """From the next round on, the samples are not known."""
+        self.draws.stop(self.trainer.model.n_rounds)
+        self._hidden |= {"sample", "columns"}
 
     def change_params(self, changes: Settings) -> None:
         self.trainer.reconfigure(replace(self.trainer.params, **changes))

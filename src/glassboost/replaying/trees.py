@@ -1,5 +1,6 @@
 """A model's trees, in the form that a replay needs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +43,7 @@ def trees_of(model: Model, iteration: int) -> list[Tree]:
     return [model.trees[index] for index in model.tree_range(iteration, iteration + 1)]
 
 
-def joined(trees: list[Tree], name: str) -> Any:
+def joined(trees: Sequence[Tree], name: str) -> Any:
     """Return one field of all the trees' nodes, tree after tree."""
     return np.concatenate([getattr(tree, name) for tree in trees])
 

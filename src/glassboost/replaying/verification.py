@@ -1,6 +1,7 @@
 """Collect the checks of a whole replay, and report the result to the trace and to the user."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import warn
 from glassboost.replaying import provenance, subsampling
 from glassboost.replaying.checks import CHECK, TABLE, NodeStats, gradients_agree, some_rows_differ
+from glassboost.replaying.draw_search import warn_of_unknown_draws
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.record import Agreement, Disagreement, ReplayRecord
 from glassboost.replaying.round_draws import RoundDraws
@@ -48,7 +50,9 @@ class Verification:
             self._first_rounds.append(stats)
 
     def finish(self, draws: RoundDraws) -> None:
-        checks, is_sampled = np.concatenate(self._checks), self._is_sampled()
+        self._plan = replace(self._plan, draws=draws.recipe)
+        checks, is_sampled = np.concatenate(self._checks), draws.is_stopped or self._is_sampled()
+        warn_of_unknown_draws(self._plan, is_sampled)
         confirmed, iterations = _confirmed_rounds(checks), checks["iteration"]
         is_complete = confirmed == (range(iterations[0], iterations[-1] + 1),)
         is_complete = is_complete and not some_rows_differ(checks)

@@ -128,8 +128,13 @@ _IF_REDACTED = {
     },
 }
 _LIBRARY_PARAMS = {str: (str, bool, _NUMBER)}
-_DRAWS = {"rule": {str: (str, bool, _NUMBER, [_WHOLE])}, "rows": bool, "columns": bool}
 _PREDICTIONS = {"cause": _is_text, "attributes": {str: str}}
+_DRAWS = {
+    "rule": {str: (str, bool, _NUMBER, [_WHOLE])},
+    "rows": bool,
+    "columns": bool,
+    "rounds": (NoneType, _COUNT),
+}
 _REPLAY_DETAILS = {
     "writer_version": (NoneType, [_COUNT]),
     "lacks": [str],

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from glassboost.analysis.diff.matching import TreeMatch, match_trees
 from glassboost.analysis.diff.parameters import Changes
-from glassboost.analysis.view import RunView, Tolerance, TreeView
+from glassboost.analysis.view import Row, RunView, Tolerance, TreeView
 
 # If these columns of two recorded rounds are equal, so are their trees.
 _TREE_COLUMNS = ["tree", "n_sampled_rows", "sample_digest", "columns_digest", "position_digest"]
@@ -63,6 +63,24 @@ class RoundPair:
         in_a, in_b = _places(self.a, x), _places(self.b, y)
         indices = [(in_a[place], in_b[place]) for place in in_a if place in in_b]
         return [match_trees(x[i], y[j], (i, j), self.tolerance("gain")) for i, j in indices]
+
+    @property
+    def knows_rows(self) -> bool:
+        """Whether both traces have the rows that each tree was fitted on."""
+        replays = (run for run in self.runs if run.replay)
+        return self.is_recorded and all(run.is_confirmed(self.iteration) for run in replays)
+
+    def tree_rows(self, match: TreeMatch) -> tuple[Row, Row]:
+        """Return the two trees' rows of the table `trees`."""
+        x, y = (
+            run.in_round("trees", self.iteration).slice(tree, 1).to_pylist()[0]
+            for run, tree in zip(self.runs, match.indices, strict=True)
+        )
+        return x, y
+
+    def sampled_other_rows(self, match: TreeMatch) -> bool:
+        x, y = self.tree_rows(match)
+        return any(x[name] != y[name] for name in ("sample_digest", "n_sampled_rows"))
 
     def _has_identical_tables(self) -> bool:
         leaves = "leaf_digest" if self.a.is_redacted else "leaf_value"

@@ -5,21 +5,23 @@ from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.matching import NodePair, TreeMatch
 from glassboost.analysis.diff.parameters import COLUMN_SHARES
 from glassboost.analysis.diff.rounds import RoundPair
+from glassboost.analysis.diff.stored_sums import different_gradients
 from glassboost.analysis.diff.wording import joined, paragraph
-from glassboost.analysis.view import Row
+from glassboost.analysis.view import Certainty, Row, RunView
 
 _BY_FEATURE_WEIGHTS = "The seed and colsample_* are equal, so the matrices' feature_weights differ."
+_BY_TRAINER = (
+    "The seed and the shares are equal, so the two drew in different ways: by their release, their "
+    "tree_method or their feature_weights."
+)
 
 
 def compare_samples(rounds: RoundPair) -> Divergence | None:
     if not rounds.is_exact:
-        return None
+        return _compare_recovered_samples(rounds) if rounds.has_stored_stats else None
     for match in rounds.matches:
-        x, y = (
-            run.in_round("trees", rounds.iteration).slice(tree, 1).to_pylist()[0]
-            for run, tree in zip(rounds.runs, match.indices, strict=True)
-        )
-        if x["sample_digest"] != y["sample_digest"] or x["n_sampled_rows"] != y["n_sampled_rows"]:
+        x, y = rounds.tree_rows(match)
+        if rounds.sampled_other_rows(match):
             return _different_rows(rounds, match, x, y)
         if x["columns_digest"] != y["columns_digest"]:
             return _different_tree_columns(rounds, match, x, y)
@@ -29,6 +31,40 @@ def compare_samples(rounds: RoundPair) -> Divergence | None:
             if are_searched and pair[0].undrawn_digest != pair[1].undrawn_digest:
                 return _different_node_columns(rounds, match, pair)
     return None
+
+
+def _compare_recovered_samples(rounds: RoundPair) -> Divergence | None:
+    """Compare the samples that replays have recovered.
+
+    Other libraries take all their draws from one stream. So once two trees differ, the later draws
+    may differ for that reason alone.
+    """
+    if not (rounds.knows_rows and rounds.has_same_layout) or different_gradients(rounds):
+        return None
+    knows_columns = all(map(_knows_columns, rounds.runs))
+    for match in rounds.matches:
+        x, y = rounds.tree_rows(match)
+        if rounds.sampled_other_rows(match):
+            return _different_rows(rounds, match, x, y)
+        if knows_columns and x["columns_digest"] != y["columns_digest"]:
+            return _different_tree_columns(rounds, match, x, y)
+        for pair in sorted(match.pairs, key=lambda pair: pair[0].id):
+            are_split = not (pair[0].is_leaf or pair[1].is_leaf)
+            if knows_columns and are_split and pair[0].undrawn_digest != pair[1].undrawn_digest:
+                return _different_node_columns(rounds, match, pair)
+            if pair in match.mismatches:
+                return None
+    return None
+
+
+def _knows_columns(run: RunView) -> bool:
+    if run.replay is None or run.certainty("columns") is Certainty.VERIFIED:
+        return True
+    return not (run.is_unknown("columns") or any(map(run.was_inferred, COLUMN_SHARES)))
+
+
+def _without_parameter(rounds: RoundPair) -> str:
+    return _BY_FEATURE_WEIGHTS if rounds.is_exact else _BY_TRAINER
 
 
 def _blame(rounds: RoundPair, match: TreeMatch, suspects: list[str]) -> tuple[str, ...]:
@@ -54,7 +90,7 @@ def _different_rows(rounds: RoundPair, match: TreeMatch, x: Row, y: Row) -> Dive
         f"The tree is fitted on other rows: A samples {x['n_sampled_rows']:,} of {a.n_rows:,}, "
         f"and B {y['n_sampled_rows']:,}.",
         cells.changed_rows(a, b, "sample", iteration, tree) if tree == match.indices[1] else "",
-        why or rounds.changes.explain(()),
+        why or (rounds.changes.explain(()) if rounds.is_exact else _BY_TRAINER),
     )
     return Divergence("sampling", iteration, tree, cause=cause, parameters=blamed)
 
@@ -72,7 +108,7 @@ def _different_tree_columns(rounds: RoundPair, match: TreeMatch, x: Row, y: Row)
                 parts.append(f"Only {name} has {joined(only)}.")
                 feature = feature or only[0]
     blamed = _blame(rounds, match, [COLUMN_SHARES[0], "seed"])
-    cause = paragraph(*parts, rounds.changes.in_b(blamed) or _BY_FEATURE_WEIGHTS)
+    cause = paragraph(*parts, rounds.changes.in_b(blamed) or _without_parameter(rounds))
     place = rounds.iteration, match.indices[0]
     return Divergence("sampling", *place, feature=feature, cause=cause, parameters=blamed)
 
@@ -88,6 +124,6 @@ def _different_node_columns(rounds: RoundPair, match: TreeMatch, pair: NodePair)
         feature = x.feature_name
         parts.append(f"A then splits on {feature}, and B on {y.feature_name}.")
     blamed = _blame(rounds, match, [*COLUMN_SHARES[1:], "seed"])
-    cause = paragraph(*parts, rounds.changes.in_b(blamed) or _BY_FEATURE_WEIGHTS)
+    cause = paragraph(*parts, rounds.changes.in_b(blamed) or _without_parameter(rounds))
     place = rounds.iteration, match.indices[0], x.id
     return Divergence("sampling", *place, feature, cause, x.path, blamed)

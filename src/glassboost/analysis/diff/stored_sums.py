@@ -3,7 +3,7 @@
 A replay has no record of its trainer's gradients or row samples. So compare what the two models
 store for nodes that hold the same rows: cover (hessian sum), Newton step and gain.
 
-A round is "confirmed" if its trees are known to be fitted to the trace's gradients, on all rows.
+A round is "confirmed" if its trees are known to be fitted to the trace's gradients, on known rows.
 """
 
 from dataclasses import dataclass
@@ -38,9 +38,11 @@ def compare_stored_sums(rounds: RoundPair) -> Divergence | None:
     if not (rounds.has_stored_stats and rounds.has_same_layout):
         return None
     are_confirmed = all(run.is_confirmed(rounds.iteration) for run in rounds.runs)
-    if are_confirmed and (text := _different_gradients(rounds)):
+    if are_confirmed and (text := different_gradients(rounds)):
         return _explain(rounds, _Evidence(rounds.matches[0], text, covers_agree=True))
     for match in rounds.matches:
+        if rounds.knows_rows and rounds.sampled_other_rows(match):
+            break  # An earlier tree differs, and has shifted the draws.
         if are_confirmed:  # If only a few rows differ, the round is confirmed but steps differ.
             covers, text = (
                 "",
@@ -68,7 +70,7 @@ def _both_store(rounds: RoundPair, field: str) -> bool:
     return rounds.a.stores(field) and rounds.b.stores(field)
 
 
-def _different_gradients(rounds: RoundPair) -> str:
+def different_gradients(rounds: RoundPair) -> str:
     """Compare the recomputed gradients, which both models have confirmed."""
     titles = {"mean_abs": "mean magnitude", "mean": "mean"}
     if rounds.changes.among(GRADIENTS):  # In round 0, different formulas can give equal means.

@@ -47,7 +47,8 @@ def evaluate_leaf(
 ) -> tuple[Any, Records]:
     """Return the record that `leaf` would have in a deeper tree, and its candidates (features,)."""
     assert trace.data is not None
-    if (record := ReplayRecord.of(trace.manifest)) and record.library != OWN_FORMAT:
+    record = ReplayRecord.of(trace.manifest)
+    if record and (record.library != OWN_FORMAT or (record.draws and not record.drops_trees)):
         return _by_library_rules(trace, iteration, tree, leaf, int(nodes["depth"][leaf]))
     gradients: tuple[Any, ...] = trace.get("gradient", iteration), trace.get("hessian", iteration)
     if trace.has_reduced_gradient:
@@ -55,6 +56,8 @@ def evaluate_leaf(
     if trace.is_replayed:
         # glassboost might grow another tree, so the leaf's rows are made the root of a new one.
         inside = (trace.get("position", iteration, tree) == leaf)[:, None]
+        if record and record.draws and record.draws.has_rows:
+            inside &= trace.get("sample", iteration, tree)[:, None]
         gradients = gradients[0] * inside, gradients[1] * inside
         path, changes = [], _BY_LEVEL | _NO_SAMPLING
     else:

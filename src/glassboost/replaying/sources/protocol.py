@@ -111,12 +111,14 @@ class Adapter(Protocol):
     tolerance : how closely its stored numbers match exact sums
     steps_light_roots : a root whose hessian sum is below `min_child_weight` may still have a
         non-zero leaf value
+    unknown_draws : the usual reasons why no draw fits a sampled model, as words for a warning
     """
 
     library: str
     accepts: str
     tolerance: Tolerance
     steps_light_roots: bool
+    unknown_draws: str = ""
 
     def recognises(self, source: Any) -> bool:
         """Whether an object is this library's model. It is never a path or bytes."""

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import Schema
 from glassboost.foundation.errors import warn
 from glassboost.foundation.params import Params, RawParams, Settings, resolve
@@ -24,8 +23,6 @@ from glassboost.model import files
 from glassboost.model.ensemble import Model
 from glassboost.objectives import make_objective
 from glassboost.replaying.checks import Tolerance
-from glassboost.replaying.draw_evidence import DrawEvidence
-from glassboost.replaying.draws import DrawStream, Recipe
 from glassboost.replaying.sources.protocol import (
     Adapter,
     Config,
@@ -34,6 +31,7 @@ from glassboost.replaying.sources.protocol import (
     OtherRelease,
 )
 from glassboost.replaying.sources.xgboost import dart, matrices, parameters, splits
+from glassboost.replaying.sources.xgboost.sampling import candidates, walk
 from glassboost.training.configuration import settings_of_model
 
 # A model has the key "learner", in JSON or in UBJSON, and a dump is a list of trees.
@@ -49,6 +47,10 @@ class XGBoostAdapter(Adapter):
     # Stored numbers are float32, and some releases also add in float32.
     tolerance = Tolerance(of_sum=2e-5, per_row=1e-7)
     steps_light_roots = True  # From 3.4 on. The leaves of earlier releases show that they did not.
+    unknown_draws = (
+        "an unknown `seed`, a GPU, several workers, a build for macOS or Windows, or "
+        "`gradient_based` sampling"
+    )
 
     read_data = staticmethod(matrices.read_matrix)
     holds_bins = staticmethod(matrices.holds_bins)
@@ -56,6 +58,8 @@ class XGBoostAdapter(Adapter):
     infer_from_splits = staticmethod(splits.infer_from_splits)
     drops_trees = staticmethod(dart.drops_trees)
     drop_histories = staticmethod(dart.drop_histories)
+    draw_candidates = staticmethod(candidates.draw_candidates)
+    draw_stream = staticmethod(walk.draw_stream)
 
     def recognises(self, source: Any) -> bool:
         return hasattr(_booster_of(source), "save_raw")
@@ -108,12 +112,6 @@ class XGBoostAdapter(Adapter):
         if formulas_in(release_of(held["formulas"]), held["objective"]) != model.formulas:
             held.pop("max_delta_step", None)  # Poisson's default, which depends on the formulas.
         return resolve(settings | held, model.schema)
-
-    def draw_candidates(self, evidence: DrawEvidence) -> Iterator[Recipe]:
-        return iter(())
-
-    def draw_stream(self, recipe: Recipe, model: Model, data: DMatrix) -> DrawStream:
-        raise ValueError(recipe)
 
     def other_release(self, params: Params) -> OtherRelease | None:
         if params.objective not in REVISED_FORMULAS:

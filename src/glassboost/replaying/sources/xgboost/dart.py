@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Doubles, Floats
+from glassboost.foundation.arrays import Floats
 from glassboost.foundation.params import Params
 from glassboost.model.ensemble import Model
 from glassboost.replaying.drops import Drop, DropHistory
+from glassboost.replaying.sources.xgboost.twister import Twister
 
 # How many numbers the stream may skip for each tree, for each round, and at the start.
 _POSSIBLE_SKIPS = (range(5), range(2), range(3))
@@ -34,37 +35,34 @@ def drop_histories(
     model: Model, params: Params, library_params: Mapping[str, Any]
 ) -> Iterator[DropHistory]:
     """Yield each distinct history that ends in the model's weights, or any if it has none."""
-    stored, seen = np.array([tree.weight for tree in model.trees]), set()
-    # Depending on the release, `eta` is divided by the trees per round, per output, or by 1.
-    divisors = dict.fromkeys((model.iteration_indptr[1], model.num_parallel_tree, 1))
-    for divisor, per_tree, per_round, at_start in product(divisors, *_POSSIBLE_SKIPS):
-        stream, weights, drops = _Stream(params.seed), np.empty(0, np.float32), []
-        stream.words(at_start)
+    seen = set()
+    for rate, per_tree, per_round, at_start in product(
+        possible_rates(model, params), *_POSSIBLE_SKIPS
+    ):
+        stream, weights, drops = Twister(params.seed), np.empty(0, np.float32), []
+        stream.skip(at_start)
         for n_trees in np.diff(model.iteration_indptr).tolist():
-            drops.append(Drop(_draw(stream, weights, library_params), weights))
-            weights = _normalized(drops[-1], n_trees, params.eta / divisor, library_params)
-            stream.words(per_tree * n_trees + per_round)
-        key = divisor, *(drop.dropped for drop in drops)
-        if key not in seen and ("weight" in model.lacks or np.allclose(weights, stored, 1e-4, 0)):
+            drops.append(Drop(draw(stream, weights, library_params), weights))
+            weights = normalized(drops[-1], n_trees, rate, library_params)
+            stream.skip(per_tree * n_trees + per_round)
+        key, history = (rate, *(drop.dropped for drop in drops)), DropHistory(drops, weights)
+        if key not in seen and ends_in_weights(history, model):
             seen.add(key)
-            yield DropHistory(drops, weights)
+            yield history
 
 
-class _Stream:
-    """C++'s `mt19937` generator, with the distributions of GNU's standard library."""
-
-    def __init__(self, seed: int) -> None:
-        self._twister = np.random.RandomState(seed % 2**32)
-
-    def words(self, count: int) -> Array:
-        return self._twister.randint(0, 2**32, count, np.uint32)
-
-    def uniform(self, count: int) -> Doubles:
-        words = self.words(2 * count).astype(np.float64)
-        return (words[::2] + words[1::2] * 2**32) / 2**64
+def possible_rates(model: Model, params: Params) -> list[float]:
+    """Depending on the release, `eta` is divided by the trees per round, per output, or by 1."""
+    divisors = dict.fromkeys((model.iteration_indptr[1], model.num_parallel_tree, 1))
+    return [params.eta / divisor for divisor in divisors]
 
 
-def _draw(stream: _Stream, weights: Floats, settings: Mapping[str, Any]) -> tuple[int, ...]:
+def ends_in_weights(history: DropHistory, model: Model) -> bool:
+    stored = model.tree_weights
+    return "weight" in model.lacks or np.allclose(history.final_weights, stored, 1e-4, 0)
+
+
+def draw(stream: Twister, weights: Floats, settings: Mapping[str, Any]) -> tuple[int, ...]:
     skip, n_trees = settings.get("skip_drop", 0), len(weights)
     if (skip > 0 and stream.uniform(1)[0] < skip) or not n_trees:
         return ()
@@ -76,11 +74,11 @@ def _draw(stream: _Stream, weights: Floats, settings: Mapping[str, Any]) -> tupl
     if len(dropped) or not settings.get("one_drop"):
         return tuple(dropped.tolist())
     if not is_weighted:
-        return (int(stream.words(1)[0]) * n_trees >> 32,)
+        return (stream.word() * n_trees >> 32,)
     return (int(np.cumsum(shares)[:-1].searchsorted(stream.uniform(1)[0])) if n_trees > 1 else 0,)
 
 
-def _normalized(drop: Drop, n_new: int, rate: float, settings: Mapping[str, Any]) -> Floats:
+def normalized(drop: Drop, n_new: int, rate: float, settings: Mapping[str, Any]) -> Floats:
     """Return all weights after a round: the new trees take a share from those that were dropped."""
     weights, count = drop.weights.copy(), len(drop.dropped)
     if not count:

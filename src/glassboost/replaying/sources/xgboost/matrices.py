@@ -11,7 +11,10 @@ from glassboost.data.schema import Schema
 
 # XGBoost gives every matrix back as CSR. With this share of its cells present, it is made dense.
 _DENSE_SHARE = 0.25
-_ROW_FIELDS = ("weight", "base_margin", "label_lower_bound", "label_upper_bound")
+_FIELDS = (
+    *("label", "weight", "base_margin"),
+    *("label_lower_bound", "label_upper_bound", "feature_weights"),
+)
 
 
 def holds_bins(data: Any) -> bool:
@@ -28,7 +31,7 @@ def read_matrix(data: Any) -> Any:
     if cells.nnz >= _DENSE_SHARE * n_rows * data.num_col():
         present, cells = cells.tocoo(), np.full(cells.shape, np.nan, np.float32)
         cells[present.row, present.col] = present.data
-    fields = {name: data.get_float_info(name) for name in ("label", *_ROW_FIELDS)}
+    fields = {name: data.get_float_info(name) for name in _FIELDS}
     for name in ("label", "base_margin"):
         if len(fields[name]) > n_rows:
             fields[name] = fields[name].reshape(n_rows, -1)

@@ -18,7 +18,7 @@ from glassboost.replaying.sources.xgboost.dart import asks_for_drops
 _XGBOOST_ONLY: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("booster", "tree_method", "updater", "sample_type", "normalize_type"), str),
     **dict.fromkeys(("rate_drop", "skip_drop", "sketch_eps"), float),
-    "one_drop": lambda value: str(value).lower() in ("1", "true"),
+    **dict.fromkeys(("one_drop", "seed_per_iteration"), lambda v: str(v).lower() in ("1", "true")),
 }
 # These do not change what a replay does.
 _IGNORED = {
@@ -32,7 +32,11 @@ _METHOD_OF_UPDATER = {
 }
 _METHODS = {"exact": "exact", "approx": "approx", "hist": "hist", "gpu_hist": "hist"}
 # The section and name of each parameter that a configuration keeps outside `gradient_booster`.
-_OUTSIDE_THE_BOOSTER = (("generic_param", "seed"), ("learner_train_param", "booster"))
+_OUTSIDE_THE_BOOSTER = (
+    ("generic_param", "seed"),
+    ("generic_param", "seed_per_iteration"),
+    ("learner_train_param", "booster"),
+)
 
 
 def read_params(
@@ -136,6 +140,8 @@ def _parse(pairs: list[tuple[str, Any]]) -> GivenParams:
                 own[name] = _XGBOOST_ONLY[name](value)
         except (TypeError, ValueError):
             raise GlassboostError(f"`{name}` must be a number, not {value!r}.") from None
+    if not own.get("seed_per_iteration"):
+        own.pop("seed_per_iteration", None)
     named = _METHODS.get(own.pop("tree_method", None))
     if method := _METHOD_OF_UPDATER.get(own.pop("updater", "").split(",")[0], named):
         own["tree_method"] = method
