@@ -24,6 +24,10 @@ def from_leaves(stats: NodeStats, params: Params) -> Settings:
     unclipped, largest = _unclipped(stats.value, is_leaf)
     value, grad, hess = stats.value[unclipped], stats.grad[unclipped], stats.hess[unclipped]
     fit = _solve([value, grad, -np.sign(grad)], -value * hess)
+    if fit is None:  # A library may have another penalty for some leaves, and the replay knows it.
+        plain = stats.replayed_value[unclipped] * (hess + params.reg_lambda)
+        kept = np.isclose(plain, -params.eta * grad, 1e-4, 0)
+        fit = _solve([value[kept], grad[kept], -np.sign(grad[kept])], (-value * hess)[kept])
     if fit is None or fit[1] <= 0:
         return {}
     reg_lambda, step, step_times_alpha = fit

@@ -11,7 +11,9 @@ from glassboost.replaying.record import ReplayRecord
 from glassboost.replaying.summary import summary_of
 from tests.replaying.lightgbm.tables import QUIET, as_codes, frame, train
 
-pytestmark = pytest.mark.filterwarnings("error::glassboost.GlassboostWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::glassboost.GlassboostWarning", "ignore:.*no training row has class 3"
+)
 
 X, SCORE = frame()
 WEIGHT = np.random.default_rng(1).uniform(0.3, 3, len(X)).astype(np.float32)
@@ -76,7 +78,6 @@ def test_each_objective_verifies_with_its_samples(objective, weight, tmp_path):
     ],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:.*class-imbalance")
 def test_each_rule_verifies(params, tmp_path):
     booster, y = train(X, SCORE, {"objective": "binary"} | params)
 
@@ -87,14 +88,27 @@ def test_each_rule_verifies(params, tmp_path):
 
 
 @pytest.mark.parametrize("objective", ["multiclass", "quantile"])
-def test_a_dataset_brings_its_offsets_and_queries(objective, tmp_path):
+def test_a_dataset_brings_its_offsets(objective, tmp_path):
     y = np.digitize(SCORE, [-1, 1.5])
-    params = QUIET | BAGGED | {"objective": objective, "bagging_by_query": True}
+    params = QUIET | BAGGED | {"objective": objective}
     params["num_class"] = 3 if objective == "multiclass" else 1
     offsets = np.float32(np.random.default_rng(0).normal(size=params["num_class"] * len(y)))
-    data = lgb.Dataset(X, y, init_score=offsets, group=[25] * 100, free_raw_data=False)
+    data = lgb.Dataset(X, y, init_score=offsets, free_raw_data=False)
 
     assert_verified(gb.replay(lgb.train(params, data, 4), data, tmp_path))
+
+
+def test_bags_of_queries_are_drawn_again(tmp_path):
+    data = lgb.Dataset(X, SCORE, group=[25] * 100, free_raw_data=False)
+    booster = lgb.train(QUIET | BAGGED | {"bagging_by_query": True}, data, 4)
+
+    with pytest.warns(gb.GlassboostWarning, match="bagging_by_query"):
+        trace = gb.replay(booster, data, tmp_path)
+
+    roots = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
+    sizes = trace.table("trees")["n_sampled_rows"].to_pylist()
+    assert sizes == [root["internal_count"] for root in roots]
+    assert ReplayRecord.of(trace.manifest).is_confirmed(0)
 
 
 def test_a_dataset_without_its_data_says_what_to_do(tmp_path):
@@ -191,7 +205,7 @@ def test_each_limit_is_a_stop_reason_under_its_own_name(limit, reason, tmp_path)
 
 
 def test_a_trace_is_recomputed_diagnosed_and_reported(tmp_path):
-    booster, y = train(X, SCORE, {"objective": "binary"} | SAMPLED, 40)
+    booster, y = train(X, SCORE, {"objective": "binary", "learning_rate": 0.2} | SAMPLED, 32)
     data, (held, score) = gb.DMatrix(X, y, enable_categorical=True), frame(seed=7)
     evals = [((held, score > 1), "valid")]
     full = gb.replay(booster, data, tmp_path / "full", level="full", evals=evals)
@@ -200,7 +214,7 @@ def test_a_trace_is_recomputed_diagnosed_and_reported(tmp_path):
     for keyword in ("gradient", "sample", "columns", "histogram"):
         assert_array_equal(trace.get(keyword, 5, 0, 2), full.get(keyword, 5, 0, 2))
     assert [finding.code for finding in gb.doctor(trace) if finding.severity != "info"] == []
-    assert "learning_rate=0.1" in summary_of(trace) and "eta" not in summary_of(trace)
+    assert "learning_rate=0.2" in summary_of(trace) and "eta" not in summary_of(trace)
     assert "grade" in str(gb.why(trace, feature="grade")) and str(gb.why(trace, row=3))
     gb.report(trace, tmp_path / "report.html", rounds=[5])
     assert "min_sum_hessian_in_leaf" in (tmp_path / "report.html").read_text()

@@ -22,10 +22,11 @@ from glassboost.grow.cpu.search import list_missing_left
 from glassboost.grow.grown_trees import GrownTrees
 from glassboost.grow.library_rules import LibraryRules
 from glassboost.grow.nodes import LEFT, MISSING, id_of, write_routes
-from glassboost.grow.rules import UNBOUNDED, Limits, free_weight, shrunk
+from glassboost.grow.rules import UNBOUNDED, Limits, free_weight, plain_score, shrunk
 
 # The rows of a seat's scratch: each scan's left counts, the run's running counts, and sort keys.
 _RUNNING, _KEYS, _SORTED = 2, 3, 4
+_ROUNDING = 5e-7
 _LOW_HALF = 2**32 - 1
 # The limit that each attempt lifts. The last also lifts the one before it.
 _ATTEMPTS = (verdicts.ADMITTED, verdicts.CONSTRAINT, verdicts.MIN_CHILD_WEIGHT, verdicts.MIN_ROWS)
@@ -300,10 +301,19 @@ def _surely_has_rows(search: LibrarySearch, slot: int, line: int, rank: int) -> 
 
 
 @inline
+def _least_gain(search: LibrarySearch, slot: int) -> float:
+    """A smaller gain is only the rounding of the float32 scores whose difference it is."""
+    nodes = search.runs.batch.nodes
+    total, scales = nodes.sums[slot, 0], nodes.scales[nodes.table[slot].tree, 0]
+    score = plain_score(total[0] / scales[0], total[1] / scales[1], nodes.rules)
+    return max(nodes.rules.min_gain, _ROUNDING * float(score))
+
+
+@inline
 def _verdict(search: LibrarySearch, slot: int, feature: int, gain: np.float32, lifted: int) -> int:
     batch, nodes = search.runs.batch, search.runs.batch.nodes
     verdict, node = lifted, nodes.table[slot]
-    if gain <= nodes.rules.min_gain:
+    if gain <= _least_gain(search, slot):
         verdict = verdicts.NO_GAIN
     elif lifted == verdicts.ADMITTED and gain < nodes.rules.gamma:
         verdict = verdicts.GAMMA
@@ -357,7 +367,7 @@ def search_feature(
         for lifted in _ATTEMPTS:
             if lifted != verdicts.CONSTRAINT or nodes.rules.is_monotone:
                 best, line = _best_of_lines(search, seat, slot, feature, first_line, lifted)
-                if best != NO_RANK and gain_of(best) > nodes.rules.min_gain:
+                if best != NO_RANK and gain_of(best) > _least_gain(search, slot):
                     break
     if best == NO_RANK:
         return 0

@@ -140,6 +140,8 @@ class LightGBMAdapter(Adapter):
             return f"LightGBM's gradients of objective={facts.objective}"
         if facts.is_averaged or known["boosting"] in ("dart", "goss"):
             return f"LightGBM's boosting={'rf' if facts.is_averaged else known['boosting']}"
+        if known["bagging_by_query"]:  # It leaves out-of-bag rows with old or twice-added scores.
+            return "the scores that LightGBM keeps with bagging_by_query"
         if known["data_sample_strategy"] == "goss":
             return "LightGBM's data_sample_strategy=goss"
         return "LightGBM's use_quantized_grad" if known["use_quantized_grad"] else ""

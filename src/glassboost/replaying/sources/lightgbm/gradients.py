@@ -27,6 +27,7 @@ from glassboost.training.margins import find_leaves
 REFITTED = ("regression_l1", "quantile")
 _LOG_LINK = ("poisson", "gamma", "tweedie")
 _LEAST_SHARE = 1e-15
+_ROUNDING = 1e-7
 
 
 def objective_for(
@@ -130,6 +131,9 @@ def with_true_intercept(
         return model
     shifts, first = objective.link(model.base_score) - margin, model.trees[: model.n_outputs]
     values = [tree.value[:, 0] + shift for tree, shift in zip(first, shifts, strict=True)]
+    for value, start in zip(values, margin, strict=True):
+        if len(value) == 1 and abs(value[0]) < _ROUNDING * abs(start):  # It is only the intercept.
+            value[0] = 0
     return _with_first_round(model, objective.link_function.from_margin(margin), values)
 
 
