@@ -147,7 +147,13 @@ def check_features(trained: Schema, given: Schema, names: bool = True) -> None:
 
     The count always matters. Names, order and kinds matter if `names`.
     """
-    if names and trained.names and given.names and not are_same_names(trained.names, given.names):
+    if (
+        names
+        and trained.names
+        and given.names
+        and trained.names != given.names
+        and spelled_as(trained.names, given.names) != given.names
+    ):
         raise GlassboostError(f"feature_names mismatch: {_difference(trained.names, given.names)}")
     narrower = given.open_ended and given.n_columns < trained.n_columns
     if given.n_columns != trained.n_columns and not narrower:
@@ -165,9 +171,11 @@ def check_features(trained: Schema, given: Schema, names: bool = True) -> None:
     _check_kinds(trained, given)
 
 
-def are_same_names(trained: tuple[str, ...], given: tuple[str, ...]) -> bool:
-    """Some libraries write an underscore for each space in a name."""
-    return trained == given or trained == tuple(name.replace(" ", "_") for name in given)
+def spelled_as(trained: Sequence[str], given: Sequence[str] | None) -> tuple[str, ...]:
+    """Return a model's names as a table spells them. Some libraries write "_" for each space."""
+    shared = {*trained} & {*(given or ())}
+    spaced = {name.replace(" ", "_"): name for name in given or () if name not in shared}
+    return tuple(name if name in shared else spaced.get(name, name) for name in trained)
 
 
 def _check_kinds(trained: Schema, given: Schema) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from glassboost.data.categories import names_in_model_codes
 from glassboost.data.dmatrix import DMatrix
-from glassboost.data.schema import Schema, check_features
+from glassboost.data.schema import Schema, check_features, spelled_as
 from glassboost.foundation.errors import GlassboostError
 from glassboost.model.ensemble import Model
 
@@ -22,7 +22,7 @@ def in_model_order(data: DMatrix, schema: Schema) -> DMatrix:
     """
     if not isinstance(data, DMatrix):
         return data
-    wanted = schema.names
+    wanted = spelled_as(schema.names or (), data.schema.names)
     column_of = {name: column for column, name in enumerate(data.schema.names or ())}
     if not wanted or wanted == data.schema.names or not column_of.keys() >= set(wanted):
         return data

@@ -1,5 +1,9 @@
 """A replay of LightGBM gives every number that its model stores, and speaks its language."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import lightgbm as lgb
 import numpy as np
 import pytest
@@ -142,6 +146,32 @@ def test_signs_verify_where_margins_come_within_float32_of_the_labels(tmp_path):
     assert_verified(gb.replay(booster, data, tmp_path))
     signs = np.sign(booster.predict(X, num_iteration=39) - y)
     assert_array_equal(gb.open_trace(tmp_path, data).get("gradient", 39).ravel(), signs)
+
+
+@pytest.mark.parametrize("name", ["3.3.5_quantile", "4.6.0_regression_l1", "3.3.5_binary"])
+def test_the_files_of_older_releases_verify(name, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(600, 4)).astype(np.float32)
+    rows[:, 3] = rng.integers(0, 7, 600)
+    rows[rng.random(600) < 0.2, 1] = np.nan
+    y = np.float32(rows[:, 0] + rows[:, 3] % 3 + rng.normal(size=600))
+    weight = np.float32(rng.uniform(0.5, 2, 600)) if "l1" in name else None
+    path = Path(__file__).with_name("fixtures") / f"{name}.txt"
+
+    trace = gb.replay(path, (rows, y > 1 if "binary" in name else y, weight), tmp_path)
+
+    assert_verified(trace, "cuts")
+
+
+def test_the_command_finds_columns_whose_names_lightgbm_rewrote(tmp_path):
+    booster, y = train(X, SCORE, BAGGED)
+    booster.save_model(tmp_path / "model.txt")
+    X.iloc[:, ::-1].assign(y=y).to_csv(tmp_path / "rows.csv", index=False)
+    command = ["replay", "model.txt", "rows.csv", "--label", "y", "--out", "run"]
+
+    subprocess.run([sys.executable, "-m", "glassboost", *command], cwd=tmp_path, check=True)
+
+    assert_verified(gb.open_trace(tmp_path / "run"))
 
 
 def test_a_dump_verifies_without_its_parameters(tmp_path):

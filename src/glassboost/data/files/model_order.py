@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from glassboost.data.files.parsed_file import ParsedFile
 from glassboost.data.files.reading import FileOptions, read_table_like
-from glassboost.data.schema import CategoryNames, Schema
+from glassboost.data.schema import CategoryNames, Schema, spelled_as
 from glassboost.foundation.errors import GlassboostError
 
 
@@ -13,7 +13,7 @@ def in_model_order(table: ParsedFile, model: Schema, path: str, options: FileOpt
     found = table.layout.schema
     if not found.names:
         return table
-    names = model.names or found.names
+    names = spelled_as(model.names or found.names, found.names)
     if len(names) != model.n_columns:
         has_extra = len(names) > model.n_columns
         advice = " Name the others with --weight, --qid or --drop." if has_extra else ""

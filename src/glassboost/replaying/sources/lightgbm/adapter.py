@@ -154,7 +154,7 @@ class LightGBMAdapter(Adapter):
         shown = {
             "eta": facts.rate,
             "max_leaves": max(2, *((tree.n_nodes + 1) // 2 for tree in model.trees)),
-            "min_data_in_leaf": facts.fewest_rows < 2**31 and facts.fewest_rows,
+            "min_data_in_leaf": facts.fewest_rows,
         }
         return {name: value for name, value in shown.items() if value and name not in known}
 

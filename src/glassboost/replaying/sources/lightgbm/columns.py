@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.data.schema import CategoryNames, Schema, require_unicode
+from glassboost.data.schema import CategoryNames, Schema, require_unicode, spelled_as
 from glassboost.foundation.arrays import Bools
 from glassboost.foundation.errors import GlassboostError, NotConvertibleError, listing, warn
 from glassboost.model.training_facts import TrainingFacts
@@ -51,13 +51,11 @@ def _edges_of(columns: Bools) -> tuple[int, ...]:
     return tuple(np.flatnonzero(np.diff(columns, prepend=False, append=False)).tolist())
 
 
-def _names(saved: list[str], data: Schema) -> list[str] | None:
-    """LightGBM numbers the columns that have no names, and writes an underscore for a space."""
+def _names(saved: list[str], data: Schema) -> tuple[str, ...] | None:
+    """LightGBM numbers the columns that have no names."""
     if saved == [f"Column_{column}" for column in range(len(saved))]:
         return None
-    own = data.names or ()
-    originals = {name.replace(" ", "_"): name for name in own} | {name: name for name in own}
-    return [originals.get(name, name) for name in saved]
+    return spelled_as(saved, data.names)
 
 
 def _categories(saved: SavedModel, schema: Schema, data: Schema) -> dict[int, CategoryNames]:

@@ -98,6 +98,7 @@ def _facts(
     has_splits = splits.n_leaves > 1
     # A tree with no split counts all rows, whatever its bag.
     by_round = (rows[layout.starts[:-1]] * has_splits).reshape(-1, saved.n_outputs).max(axis=1)
+    leaf_rows = splits.leaf_count[np.repeat(has_splits, splits.n_leaves)]
     rates = splits.shrinkage[has_splits & (splits.shrinkage != 1) & np.isfinite(splits.shrinkage)]
     facts = Facts(
         objective=name,
@@ -112,9 +113,9 @@ def _facts(
             if info and info.codes is not None
         },
         root_rows=list(takewhile(bool, by_round[:_N_BAG_SIZES].tolist())),
-        fewest_rows=int(
-            splits.leaf_count[np.repeat(has_splits, splits.n_leaves)].min(initial=2**31)
-        ),
+        fewest_rows=int(leaf_rows.min())
+        if len(leaf_rows)
+        else parameters.DEFAULTS["min_data_in_leaf"],
     )
     if given.settings.get("colsample_bynode", 1) < 1:
         children = rows[layout.children]

@@ -21,7 +21,7 @@ class Facts(NamedTuple):
     unused : the features that it could not split, and so did not sample from
     binned_codes : by categorical feature, the codes that have a bin
     root_rows : the size of each of the first rounds' bags
-    fewest_rows : those of the smallest leaf
+    fewest_rows : those of the smallest leaf, or LightGBM's default limit if there is no split
     draw_order : a character for each split, see `draws.order_of_draws`
     leaves : for an objective whose gradients are signs, the leaves in float64, as Base64
     percentiles : the rule by which such leaves were found, see `percentiles.RULES`

@@ -49,6 +49,11 @@ VOCABULARY = Vocabulary(
     names={
         **PARAMETERS,
         **{ours: theirs for theirs, ours in reversed(OBJECTIVES.items())},
+        "max_depth": "max_depth",  # For its value.
+        "logloss": "binary_logloss",
+        "mlogloss": "multi_logloss",
+        "aucpr": "average_precision",
+        "reg:pseudohubererror": "huber",
         "quantile_alpha": "alpha",
         "huber_slope": "alpha",
         "eval_metric": "metric",

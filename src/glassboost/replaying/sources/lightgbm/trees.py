@@ -114,6 +114,8 @@ def as_trees(saved: SavedTrees, layout: Layout, leaf_values: Doubles, scale: flo
         value = layout.by_node(0, leaf_values, np.float32)
         gain = layout.by_node(saved.split_gain * scale**2, 0, np.float32)
         cover = layout.by_node(saved.internal_weight, saved.leaf_weight, np.float32)
+        roots = starts[:-1][saved.n_leaves > 1]  # Older releases store 0 as a root's weight.
+        cover[roots] = cover[roots + 1] + cover[roots + 2]
     _require(np.isfinite(value), owners, "has a leaf whose value is not finite")
     _require(
         np.isfinite(cover) & ~np.isnan(gain), owners, "has a weight or gain that is not finite"
