@@ -61,7 +61,7 @@ def lay_out(saved: SavedTrees, n_columns: int) -> Layout:
     number = concatenated_ranges(np.zeros_like(n_splits), n_splits)
     links, size = np.column_stack([saved.left_child, saved.right_child]), n_splits[tree, None]
     is_valid = ((links > number[:, None]) & (links < size)) | ((links < 0) & (~links <= size))
-    _require(is_valid.all(axis=1), tree, "has a child out of range")
+    _require(is_valid[:, 0] & is_valid[:, 1], tree, "has a child out of range")
     has_column = (saved.split_feature >= 0) & (saved.split_feature < n_columns)
     _require(has_column, tree, f"splits on a feature out of range for {n_columns} features")
     _require(np.isin(missing_types(saved), (NONE, ZERO, NAN)), tree, "has an unknown decision_type")
