@@ -44,6 +44,10 @@ def test_an_upgrade_is_placed_from_the_models_and_data_alone(name, replayed):
 
     assert place_of(gb.diff(old, new)) == place_of(gb.diff(new, old)) == expected
     assert gb.diff(old, old).first is None
+    if name == "gradient_lambdarank_rewrite":
+        assert "lambdarank_pair_method=mean" in gb.diff(old, new).first.cause
+    if expected[0] == "none":
+        assert gb.diff(old, new).to_dict()["same"]
     if "second_divergence" in case:
         assert "exact" in gb.diff(old, new).hidden[0]
 
@@ -119,12 +123,9 @@ def test_other_drops_are_placed_in_the_first_round_that_has_them(replayed):
     assert "0 in A, and none in B" in first.cause
 
 
-@pytest.mark.parametrize(
-    "change", [{"tree_method": "exact"}, {"grow_policy": "lossguide"}], ids=str
-)
-def test_other_thresholds_and_ids_for_the_same_partitions_are_no_divergence(change, replayed):
+def test_other_ids_for_the_same_splits_are_no_divergence(replayed):
     X, y = table(coarse=True)
-    models = [trained(params, X, y) for params in ({}, change)]
+    models = [trained(params, X, y) for params in ({}, {"grow_policy": "lossguide"})]
 
     assert models[0][0] != models[1][0]
     assert gb.diff(*(replayed(*model)[0] for model in models)).first is None

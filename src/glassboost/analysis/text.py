@@ -12,6 +12,8 @@ from glassboost.data.schema import Schema
 from glassboost.foundation.errors import listing
 
 # Why a node was not split. Each text completes "The node is a leaf because ...".
+GUESSED_CUT = "at a cut that the trainer may never have had"
+
 STOP_REASONS = {
     "max_depth": "the node is at the depth limit",
     "max_leaves": "the tree already has the most leaves allowed",

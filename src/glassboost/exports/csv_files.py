@@ -11,6 +11,7 @@ import pyarrow.csv
 from glassboost.foundation.csv_escaping import escape_formula
 from glassboost.model import files
 from glassboost.trace import folder, tables
+from glassboost.trace.guessed_cuts import GuessedCuts
 from glassboost.trace.reader import Trace
 
 
@@ -32,7 +33,7 @@ def _parameters(trace: Trace) -> pa.Table:
 
 def _pieces(trace: Trace, name: str) -> Iterable[pa.Table]:
     if not name.startswith("arrays/"):
-        return [trace.table(name)]
+        return [GuessedCuts(trace).marked_table(trace.table(name))]
     # Whole arrays may not fit in memory together.
     return map(folder.read_part, folder.find_parts(trace.path, name, trace.manifest["parts"][name]))
 

@@ -8,6 +8,7 @@ from glassboost import events
 from glassboost.events import Event
 from glassboost.observers.text_log import TextLog
 from glassboost.trace import tables
+from glassboost.trace.guessed_cuts import GuessedCuts
 from glassboost.trace.reader import Trace
 
 _COORDINATES = ("iteration", "tree", "node", "dataset")
@@ -17,12 +18,14 @@ _DERIVED = {"summaries": "row_summaries", "trees": "tree_digests", "tree_cuts": 
 
 def write_text(trace: Trace, limit: int | None, file: IO[bytes]) -> None:
     log = TextLog(lambda text: file.write(text.encode(errors="backslashreplace")), limit)
-    places = _places_by_round(trace)
+    places, guessed = _places_by_round(trace), GuessedCuts(trace)
 
     def add(iteration: int | None, keywords: tuple[str, ...]) -> None:
         for keyword in keywords:
             for place in places.get((iteration, keyword), ()):
-                log.add(Event(keyword, trace.get(keyword, **place), **place))
+                array = trace.get(keyword, **place)
+                array = guessed.marked_records(array, iteration, place.get("tree"))
+                log.add(Event(keyword, array, **place))
 
     log.start(trace.params, trace.schema, trace.has_custom_objective)
     add(None, events.RUN_KEYWORDS)

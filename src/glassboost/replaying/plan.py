@@ -8,6 +8,7 @@ from glassboost.foundation.params import LEARNER_PARAMETERS, Params, Settings
 from glassboost.model.ensemble import Model
 from glassboost.replaying.draws import Recipe
 from glassboost.replaying.drops import Drop
+from glassboost.replaying.slip import Slip
 from glassboost.replaying.sources.protocol import Adapter, GivenParams
 
 # A replay forces each tree on `hist`, whichever learner made it.
@@ -24,6 +25,7 @@ class ReplayPlan:
     drops : what dart dropped in each round, if that could be recovered
     changes : the parameters that change during training, keyed by the round of the change
     draws : how the rows and columns were sampled, if that could be recovered
+    slip : why the data does not fit the model, if that is known before the replay
     """
 
     adapter: Adapter
@@ -35,6 +37,7 @@ class ReplayPlan:
     changes: dict[int, Settings] = field(default_factory=dict)
     draws: Recipe | None = None
     has_rebuilt_cuts: bool = False
+    slip: Slip | None = None
 
     @property
     def settings(self) -> Settings:
@@ -68,6 +71,16 @@ class ReplayPlan:
     def lacks_rows(self) -> bool:
         """Whether rows were sampled, and it is not known which."""
         return self.params.subsample < 1 and not self.draws_rows
+
+    @property
+    def unverifiable(self) -> str:
+        """What the model was trained with that a replay does not follow, or ""."""
+        return self.adapter.unverifiable(self.model, self.library_params)
+
+    @property
+    def guesses_subsample(self) -> bool:
+        """Whether the only sign of `subsample` is that the covers are too small."""
+        return self.lacks_rows and "subsample" in self.inferred
 
     @property
     def lacks_columns(self) -> bool:

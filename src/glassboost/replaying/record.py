@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from glassboost.replaying.draws import Recipe
+from glassboost.replaying.slip import Slip
 
 
 class Agreement(NamedTuple):
@@ -41,6 +42,8 @@ class ReplayRecord:
     confirmed_rounds : the rounds whose trees were fitted to the trace's gradients, on known rows
     agreement : by "cover", "gain" and "leaf"
     draws : how the rows and columns were sampled, if that could be recovered
+    slip : why the data does not fit the model, if one of the usual slips explains it
+    unverifiable : what the model was trained with that a replay does not follow, if anything
     """
 
     library: str
@@ -55,11 +58,18 @@ class ReplayRecord:
     agreement: Mapping[str, Agreement]
     first_disagreement: Disagreement | None
     draws: Recipe | None = None
+    slip: Slip | None = None
+    unverifiable: str = ""
 
     @property
     def tree_method(self) -> str | None:
         """Return "exact", "approx" or "hist", or None if it is not known."""
         return self.library_params.get("tree_method")
+
+    @property
+    def guesses_subsample(self) -> bool:
+        """Whether `subsample` stands for covers that are too small, which has other causes too."""
+        return self.inferred.get("subsample", 1) != 1 and not (self.draws and self.draws.has_rows)
 
     def is_confirmed(self, iteration: int) -> bool:
         return any(iteration in span for span in self.confirmed_rounds)
@@ -89,12 +99,14 @@ class ReplayRecord:
             },
             first_disagreement=first and Disagreement(*map(first.get, Disagreement._fields)),
             draws=Recipe.from_json(stored["draws"]) if "draws" in stored else None,
+            slip=Slip(*map(stored["slip"].get, Slip._fields)) if "slip" in stored else None,
+            unverifiable=stored.get("unverifiable", ""),
         )
 
     def to_details(self) -> dict[str, Any]:
         """Return the manifest's `details`, from which `of` reads this record back."""
         first = self.first_disagreement
-        stored = {
+        stored: dict[str, Any] = {
             "writer_version": self.writer_version,
             "lacks": sorted(self.lacks),
             "given": sorted(self.given),
@@ -106,4 +118,8 @@ class ReplayRecord:
             "agreement": {name: counts._asdict() for name, counts in self.agreement.items()},
             "first_disagreement": first._asdict() if first else None,
         }
+        if self.unverifiable:
+            stored["unverifiable"] = self.unverifiable
+        if self.slip:
+            stored["slip"] = self.slip._asdict() | {"is_guess": self.slip.is_guess}
         return {"replay": stored | ({"draws": self.draws.to_json()} if self.draws else {})}

@@ -19,6 +19,7 @@ from glassboost.replaying.inputs.rows import read_rows
 from glassboost.replaying.opening import open_trace
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.session import Session
+from glassboost.replaying.slips.search import SlipSearch
 from glassboost.replaying.sources.protocol import Adapter, Config, GivenParams
 from glassboost.replaying.trees import replayable, trees_of
 from glassboost.replaying.verification import Verification
@@ -80,7 +81,8 @@ def replay_into(
     ]
     for matrix, _ in evals:
         check_features(train.schema, matrix.schema)
-    replay_rounds(plan, train, [recorder], evals)
+    slips = SlipSearch(train, data)
+    replay_rounds(slips.before_replay(plan), train, [recorder], evals, slips=slips)
     return open_trace(recorder.path)
 
 
@@ -92,6 +94,7 @@ def replay_rounds(
     origin: str = "replay",
     first_round: int = 0,
     library_scores: Sequence[Scores] = (),
+    slips: SlipSearch | None = None,
 ) -> None:
     """Send the events of all rounds from `first_round` on.
 
@@ -110,7 +113,7 @@ def replay_rounds(
             drop = plan.drops[iteration] if plan.drops else None
             verification.add_round(session.replay_round(trees_of(plan.model, iteration), drop))
             session.trainer.end_round({**next(reported, {}), **scorer.scores()})
-        verification.finish(session.draws)
+        verification.finish(session.draws, slips)
 
 
 def annotate_input(listeners: Sequence[Listener], holds_bins: bool) -> None:

@@ -38,7 +38,14 @@ def summary_of(trace: Trace) -> str:
         f"Replayed {trace.n_iterations:,} rounds of {loss} from {source}.",
         f"The data gives {', '.join(counts)}.",
     ]
-    if trace.params["subsample"] < 1 and trace.provenance("gradient") == "inferred":
+    if record.slip:
+        lines.append(str(record.slip))
+    elif record.guesses_subsample:
+        lines.append(
+            f"The trees hold about {trace.params['subsample']:.0%} of these rows: either the model "
+            "sampled rows, or it was trained on only a part of this data."
+        )
+    elif trace.params["subsample"] < 1 and trace.provenance("gradient") == "inferred":
         lines.append("That is expected of trees that each saw only a sample of these rows.")
     elif record.drops_trees and not record.drops:
         advice = "" if "rate_drop" in record.given else " They need the training's config."
@@ -72,7 +79,7 @@ def _parameters(trace: Trace, record: ReplayRecord) -> Iterator[tuple[str, str]]
             yield word, f"{name} by round ({values[0]} to {values[-1]})"
         elif word == "inferred" and name in record.given:
             yield "given", f"{name}={trace.params[name]}"
-        elif word == "unknown":
-            yield word, name
+        elif word == "unknown" or (name == "subsample" and record.guesses_subsample):
+            yield "unknown", name
         else:
             yield word, f"{name}={record.inferred.get(name, trace.params.get(name))}"

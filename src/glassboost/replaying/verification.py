@@ -15,6 +15,7 @@ from glassboost.replaying.draw_search import warn_of_unknown_draws
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.record import Agreement, Disagreement, ReplayRecord
 from glassboost.replaying.round_draws import RoundDraws
+from glassboost.replaying.slips.search import SlipSearch
 from glassboost.trace.recorder import Recorder
 
 _REPORTED = ("cover", "gain", "leaf")
@@ -49,10 +50,14 @@ class Verification:
         if len(self._first_rounds) < (1 if self._plan.drops_trees else _ROUNDS_TESTED_FOR_SAMPLING):
             self._first_rounds.append(stats)
 
-    def finish(self, draws: RoundDraws) -> None:
+    def finish(self, draws: RoundDraws, slips: SlipSearch | None = None) -> None:
+        if slips and (iteration := self._round_to_explain()) is not None:
+            self._plan = replace(self._plan, slip=slips.find(self._plan, iteration))
         self._plan = replace(self._plan, draws=draws.recipe)
-        checks, is_sampled = np.concatenate(self._checks), draws.is_stopped or self._is_sampled()
-        warn_of_unknown_draws(self._plan, is_sampled)
+        checks = np.concatenate(self._checks)
+        is_sampled = not self._plan.slip and (draws.is_stopped or self._is_sampled())
+        if not self._plan.slip:
+            warn_of_unknown_draws(self._plan, is_sampled)
         confirmed, iterations = _confirmed_rounds(checks), checks["iteration"]
         is_complete = confirmed == (range(iterations[0], iterations[-1] + 1),)
         is_complete = is_complete and not some_rows_differ(checks)
@@ -63,6 +68,23 @@ class Verification:
         for recorder in self._recorders:
             recorder.add_table(TABLE, pa.table(columns))
         _warn_of_disagreement(self._plan, checks, is_sampled)
+
+    def _round_to_explain(self) -> int | None:
+        """Return the first round that the data does not give, if a slip may be the cause.
+
+        Every slip that is tried changes the covers. Other labels or gradients alone do not.
+        """
+        plan = self._plan
+        if plan.slip or plan.guesses_subsample:  # The search came before the replay.
+            return None
+        for checks in self._checks[: 1 if plan.drops_trees and not plan.drops else None]:
+            if (checks["cover"] > 1).any():
+                return int(checks["iteration"][0])
+            if _first_disagreement(checks) and (
+                some_rows_differ(checks) or not gradients_agree(checks)
+            ):
+                return int(checks["iteration"][0]) if "cover" in plan.model.lacks else None
+        return None
 
     def _is_sampled(self) -> bool:
         """Whether row subsampling explains why the first rounds' sums differ from the model's."""
@@ -94,6 +116,8 @@ def _record(plan: ReplayPlan, checks: Records, fit: provenance.Fit) -> ReplayRec
         drops_trees=plan.drops_trees,
         drops=tuple(drop.dropped for drop in plan.drops) if plan.drops else None,
         draws=plan.draws,
+        slip=plan.slip,
+        unverifiable=plan.unverifiable,
         confirmed_rounds=fit.confirmed_rounds,
         agreement={
             name: Agreement(int((~np.isnan(checks[name])).sum()), int((checks[name] <= 1).sum()))
@@ -129,14 +153,20 @@ def _warn_of_disagreement(plan: ReplayPlan, checks: Records, is_sampled: bool) -
     first = _first_disagreement(checks)
     if first is None:
         return
-    if cause := plan.adapter.unverifiable(plan.model, plan.library_params):
+    if cause := plan.unverifiable:
         warn(
             "replay-unverified",
             f"A replay does not follow {cause}, so it cannot verify this model. The predictions "
             "are right. Gradients and sums are marked unknown.",
         )
         return
-    if is_sampled:
+    if plan.slip:
+        warn(
+            "data-mismatch",
+            f"This data does not give the numbers that the model stores. {plan.slip} Gradients and "
+            "sums are marked unknown.",
+        )
+    elif is_sampled:
         if "subsample" in plan.inferred:
             warn(
                 "rows-sampled",

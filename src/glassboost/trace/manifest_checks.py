@@ -135,6 +135,7 @@ _DRAWS = {
     "columns": bool,
     "rounds": (NoneType, _COUNT),
 }
+_SLIP = dict.fromkeys(("kind", "trained", "remedy", "doubt"), _is_text)
 _REPLAY_DETAILS = {
     "writer_version": (NoneType, [_COUNT]),
     "lacks": [str],
@@ -197,6 +198,8 @@ def _consistency_checks(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool
         for entry in _invalid_entries(replay, _REPLAY_DETAILS, "details.replay"):
             yield entry, False
         yield "details.replay.draws", "draws" not in replay or _matches(replay["draws"], _DRAWS)
+        yield "details.replay.slip", "slip" not in replay or _matches(replay["slip"], _SLIP)
+        yield "details.replay.unverifiable", _is_text(replay.get("unverifiable", ""))
         # One entry, such as "xgboost_params", names the library and holds its own parameters.
         of_library = [value for key, value in replay.items() if key.endswith("_params")]
         yield "details.replay", len(of_library) == 1 and _matches(of_library[0], _LIBRARY_PARAMS)

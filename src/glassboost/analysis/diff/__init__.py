@@ -12,6 +12,7 @@ from glassboost.analysis.diff import context
 from glassboost.analysis.diff.caveats import with_caveats
 from glassboost.analysis.diff.context import Effect
 from glassboost.analysis.diff.divergence import Divergence
+from glassboost.analysis.diff.libraries import with_library_settings
 from glassboost.analysis.diff.parameters import draws_at_random
 from glassboost.analysis.diff.rounds import has_replay
 from glassboost.analysis.diff.stages import Search
@@ -36,11 +37,13 @@ TraceOrPath = Trace | str | os.PathLike[str]
 class Diff(Result):
     """The comparison of run A with run B.
 
-    first : None if the runs are the same
+    first : None if the runs fitted the training rows in the same way
     hidden : further differences, which `first` does not cause
     effects : how far the final metrics moved
     notes : what differs without being a divergence, and what limits the comparison
     may_be_noise : whether the runs differ and use random sampling, so that `retrain` can help
+    n_equivalent_splits : how many splits before `first` divide the training rows alike, but by
+        rules that may divide new rows differently
     """
 
     first: Divergence | None
@@ -48,6 +51,7 @@ class Diff(Result):
     effects: tuple[Effect, ...]
     notes: tuple[str, ...]
     may_be_noise: bool
+    n_equivalent_splits: int
     _traces: tuple[Trace, Trace] = field(compare=False)
 
     def __str__(self) -> str:
@@ -58,6 +62,8 @@ class Diff(Result):
         if self.first is None:
             rounds = counted(self._traces[0].iterations.stop, "round")
             lines = [f"The runs are the same: no divergence in {rounds}."]
+            if self.n_equivalent_splits:
+                lines = [f"No divergence in {rounds}, but the models may differ on new rows."]
         else:
             lines = [
                 str(self.first),
@@ -84,7 +90,8 @@ class Diff(Result):
 
     def to_dict(self) -> dict[str, Any]:
         paths = {name: str(trace.path) for name, trace in zip("ab", self._traces, strict=True)}
-        return {**paths, "same": self.first is None, **super().to_dict()}
+        is_same = self.first is None and not self.n_equivalent_splits
+        return {**paths, "same": is_same, **super().to_dict()}
 
     def retrain(
         self,
@@ -128,11 +135,12 @@ def diff(a: TraceOrPath, b: TraceOrPath) -> Diff:
     is_random = not has_replay(x, y) and any(draws_at_random(run.params()) for run in (x, y))
     worded = _shared_wording(x, y)
     return Diff(
-        first and first.worded(worded),
+        first and with_library_settings(first.worded(worded), x, y),
         tuple(map(worded, context.hidden_causes(x, y, found))),
         context.effects(x, y),
-        tuple(map(worded, context.notes(x, y, found, search.n_equivalent_splits))),
+        tuple(map(worded, context.notes(x, y, found, search.equivalents))),
         may_be_noise=first is not None and first.stage != "length" and is_random,
+        n_equivalent_splits=len(search.equivalents.found),
         _traces=traces,
     )
 

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from glassboost.analysis.diff.divergence import Divergence
+from glassboost.analysis.diff.inputs import compare_inputs
 from glassboost.analysis.diff.search_space import SearchSpace
 from glassboost.analysis.diff.wording import paragraph
 from glassboost.analysis.view import RunView
+from glassboost.analysis.view.mismatch import is_mismatch
 from glassboost.replaying.sources.changes import ReplayedRun, known_changes
 
 
@@ -21,7 +23,21 @@ def with_caveats(found: Divergence, a: RunView, b: RunView, is_first: bool) -> D
     lines = [paragraph(*parts)]
     if (x := _as_replayed(a)) and (y := _as_replayed(b)):
         lines += known_changes(found.stage, x, y)
-    return replace(found, cause="\n".join(lines))
+    return _with_unknown_input(replace(found, cause="\n".join(lines)), a, b)
+
+
+def _with_unknown_input(found: Divergence, a: RunView, b: RunView) -> Divergence:
+    """Data that does not fit a model says nothing of its input, which may be the real cause."""
+    if not (is_mismatch(a) or is_mismatch(b)):
+        return found
+    if found.stage == "input" and not compare_inputs(a, b):  # The slips are the divergence.
+        return found
+    return replace(
+        found,
+        verified=tuple(name for name in found.equal_before if name != "input"),
+        # Equal stored sums and splits leave no room for another input.
+        is_guess=found.is_guess or found.stage not in ("leaf", "length"),
+    )
 
 
 def _doubts_about_data(found: Divergence, run: RunView) -> Iterator[str]:
@@ -30,8 +46,10 @@ def _doubts_about_data(found: Divergence, run: RunView) -> Iterator[str]:
             f"{run.name} has only each value's bin edge, from a QuantileDMatrix, so its features "
             "cannot be compared exactly."
         )
-    is_contradicted = run.is_unknown("gradient") and not run.is_confirmed(0)
-    if is_contradicted and found.stage != "gradient":  # That stage's cause already says so.
+    if run.replay and (slip := run.replay.slip):
+        if slip.about(run.name) not in found.cause:
+            yield f"The data does not fit {run.name}'s model. {slip.about(run.name)}"
+    elif is_mismatch(run) and found.stage != "gradient":  # That stage's cause already says so.
         yield (
             f"The data does not give the numbers that {run.name}'s model stores: its trainer "
             "had a rule that glassboost lacks, or it was trained on other data."

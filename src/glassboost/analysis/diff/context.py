@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from glassboost.analysis.diff.cells import are_in_same_order
 from glassboost.analysis.diff.divergence import Divergence
+from glassboost.analysis.diff.equivalent_splits import EquivalentSplits
 from glassboost.analysis.diff.lengths import describe_ending
 from glassboost.analysis.diff.parameters import Changes
 from glassboost.analysis.diff.rounds import has_replay
 from glassboost.analysis.diff.wording import joined
 from glassboost.analysis.text import apart
 from glassboost.analysis.view import RunView
-from glassboost.foundation.errors import counted
+from glassboost.analysis.view.mismatch import is_mismatch, mismatch_note
 from glassboost.trace.privacy import READING_NOTE
 
 _PRIVATE_COLUMNS_NOTE = (
@@ -40,7 +41,7 @@ class Effect:
 def effects(a: RunView, b: RunView) -> tuple[Effect, ...]:
     x, y = _last_metrics(a), _last_metrics(b)
     found = tuple(Effect(*key, x[key], y[key]) for key in x if key in y)
-    if found or a.objective != b.objective:
+    if found or a.objective != b.objective or is_mismatch(a) or is_mismatch(b):
         return found
     losses = [
         [loss for loss in run.trace.table("rounds")["loss"].to_pylist() if not math.isnan(loss)]
@@ -66,6 +67,8 @@ def hidden_causes(a: RunView, b: RunView, found: list[Divergence]) -> tuple[str,
     if first.stage != "input":
         blamed |= {"max_bin", "base_score"}
     causes = [each.cause for each in found[1:]]
+    if a.library != b.library:  # The first cause lists all settings that differ.
+        return tuple(causes)
     for iteration, changes in _changes_by_round(a, b):
         names = [name for name in changes.names if name not in blamed]
         if iteration < first.iteration:
@@ -89,7 +92,7 @@ def _changes_by_round(a: RunView, b: RunView) -> Iterator[tuple[int, Changes]]:
 
 
 def notes(
-    a: RunView, b: RunView, found: list[Divergence], n_equivalent_splits: int
+    a: RunView, b: RunView, found: list[Divergence], equivalents: EquivalentSplits
 ) -> Iterator[str]:
     """Yield what differs without being a divergence, and what limits the comparison."""
     for run in (a, b):
@@ -102,11 +105,10 @@ def notes(
             yield f"{run.name} resumed at round {start}. Before that, only {what} are compared."
     if not (a.has_begun and b.has_begun):
         return
-    if n_equivalent_splits:
-        yield (
-            f"In {counted(n_equivalent_splits, 'node')}, another threshold or column parts the "
-            "same training rows, so the models may still differ on new rows."
-        )
+    if equivalents.found and not (found and found[0].stage == "cuts"):
+        yield equivalents.note()
+    if not found:
+        yield from (f"{run.name}: {note}" for run in (a, b) if (note := mismatch_note(run)))
     for name, x in a.datasets.items():
         y = b.datasets.get(name, x)
         has_same_columns = not found or found[0].stage != "input"

@@ -9,6 +9,7 @@ from glassboost.analysis.diff.search_space import SearchSpace
 from glassboost.analysis.text import exact
 from glassboost.analysis.view import RunView, numbers
 from glassboost.foundation.errors import counted
+from glassboost.replaying.sources import OWN_FORMAT
 
 _METHOD_DESCRIPTIONS = {
     "exact": "tries every gap between values (exact)",
@@ -42,10 +43,18 @@ def inferred_difference(a: SearchSpace, b: SearchSpace) -> Divergence | None:
     return _different_settings(a, b) or _incompatible_thresholds(a, b)
 
 
+def describe_methods(a: RunView, b: RunView) -> str:
+    x, y = (
+        _METHOD_DESCRIPTIONS[run.tree_method if run.library == OWN_FORMAT else "hist"]
+        for run in (a, b)
+    )
+    return f"A {x}, and B {y}."
+
+
 def _exact_against_bins(a: RunView, b: RunView) -> Divergence:
     cause = (
-        f"A {_METHOD_DESCRIPTIONS[a.tree_method]}, and B {_METHOD_DESCRIPTIONS[b.tree_method]}. "
-        "Even where they divide the same rows, exact puts the threshold midway between two values."
+        f"{describe_methods(a, b)} Even where they divide the same rows, exact puts the threshold "
+        "midway between two values."
     )
     return Divergence("cuts", cause=cause, parameters=Changes(a, b).among(["tree_method"]))
 
@@ -100,7 +109,7 @@ def _different_settings(a: SearchSpace, b: SearchSpace) -> Divergence | None:
         a.run.moved_cuts or b.run.moved_cuts
     )
     if has_moved_cuts or (a.method == "exact") != (b.method == "exact"):
-        cause = f"A {_METHOD_DESCRIPTIONS[a.method]}, and B {_METHOD_DESCRIPTIONS[b.method]}."
+        cause = describe_methods(a.run, b.run)
     elif blamed:
         cause = changes.in_b(blamed)
     else:

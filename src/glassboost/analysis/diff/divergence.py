@@ -38,9 +38,9 @@ class Divergence(Result):
     is_guess: bool = False
 
     def __str__(self) -> str:
-        lines = [f"Runs part at {self.place}, stage {self.stage}."]
-        equal = _QUANTITIES[: STAGES.index(self.stage)] if self.verified is None else self.verified
-        if equal:
+        mark = " (a guess)" if self.is_guess else ""
+        lines = [f"Runs part at {self.place}, stage {self.stage}{mark}."]
+        if equal := self.equal_before:
             verb = "is" if equal == ("input",) else "are"
             lines.append(sentence(f"{joined(equal, len(equal))} {verb} equal up to here"))
         return "\n".join([*lines, self.cause])
@@ -48,6 +48,10 @@ class Divergence(Result):
     def worded(self, wording: Wording) -> "Divergence":
         names = tuple(map(wording.vocabulary.name, self.parameters))
         return replace(self, cause=wording(self.cause), parameters=names)
+
+    @property
+    def equal_before(self) -> tuple[str, ...]:
+        return _QUANTITIES[: STAGES.index(self.stage)] if self.verified is None else self.verified
 
     @property
     def place(self) -> str:

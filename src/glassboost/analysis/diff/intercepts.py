@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.parameters import LOSS, Changes
 from glassboost.analysis.diff.rounds import has_replay, tolerance_of
@@ -35,7 +37,10 @@ def _intercepts_differ(a: RunView, b: RunView) -> bool:
         return a.trace.intercept_digest != b.trace.intercept_digest and math.isfinite(
             tolerance.absolute
         )
-    return bool(tolerance.differ(a.intercept, b.intercept).any())
+    x, y = np.array(a.intercept), np.array(b.intercept)
+    if a.library != b.library and all(run.objective.startswith("multi:soft") for run in (a, b)):
+        x, y = x - x.mean(), y - y.mean()  # Libraries centre them differently, to no effect.
+    return bool(tolerance.differ(x, y).any())
 
 
 def _origin(run: RunView, blames_base_score: bool) -> str:

@@ -69,6 +69,10 @@ VIOLATIONS: dict[str, Callable[[Node, Any], str]] = {
 }
 
 
+# The evidence for these is computed from the data, and not stored in a model.
+FROM_RECOMPUTED_SUMS = ("monotone_constraints", "min_data_in_leaf")
+
+
 def constrained_feature(node: Node, rounds: RoundPair) -> str | None:
     """Name the nearest feature, at or above `node`, whose monotone constraint has changed."""
     if "monotone_constraints" not in rounds.changes:

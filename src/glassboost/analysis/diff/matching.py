@@ -1,5 +1,6 @@
 """Match the nodes of two trees by the rows that they hold, not by their ids."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,14 +18,14 @@ class TreeMatch:
     pairs : all of them, level by level from the roots
     mismatches : those that are split differently, or split in only one tree, in order of growth
     leaves : those that are leaves in both trees
-    n_equivalent : how many pairs divide their rows in the same way, but by different rules
+    equivalents : those that divide their rows in the same way, but by different rules
     """
 
     indices: tuple[int, int]
     pairs: list[NodePair]
     mismatches: list[NodePair] = field(default_factory=list)
     leaves: list[NodePair] = field(default_factory=list)
-    n_equivalent: int = 0
+    equivalents: list[NodePair] = field(default_factory=list)
 
     @property
     def roots(self) -> NodePair:
@@ -40,11 +41,23 @@ def match_trees(
             match.leaves.append((x, y))
         elif children := _matched_children(x, y, gain_tolerance):
             match.pairs += children
-            match.n_equivalent += x.rule != y.rule
+            if not _has_same_rule(x, y):
+                match.equivalents.append((x, y))
         else:
             match.mismatches.append((x, y))
     match.mismatches.sort(key=_order_of_growth)
     return match
+
+
+def has_same_threshold(x: Node, y: Node) -> bool:
+    """A dump's decimals, or a conversion from doubles, may move a threshold by a last digit."""
+    return x.threshold == y.threshold or math.isclose(x.threshold, y.threshold, rel_tol=2e-7)
+
+
+def _has_same_rule(x: Node, y: Node) -> bool:
+    if (x.feature, x.categories, x.default_left) != (y.feature, y.categories, y.default_left):
+        return False
+    return bool(x.categories) or has_same_threshold(x, y)
 
 
 def _order_of_growth(pair: NodePair) -> tuple[int, bool, int]:

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glassboost.analysis.diff.cuts import inferred_difference
+from glassboost.analysis.diff.cuts import describe_methods, inferred_difference
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.matching import NodePair
 from glassboost.analysis.diff.parameters import COLUMN_SHARES
+from glassboost.analysis.diff.possible_rules import may_be_refused
 from glassboost.analysis.diff.rounds import RoundPair
 from glassboost.analysis.diff.search_space import SearchSpace, column_samples_differ
 from glassboost.analysis.diff.stored_sums import gains_agree
@@ -36,6 +37,7 @@ class _Miss:
     loser: SearchSpace
     better: Node
     worse: Node
+    iteration: int
 
     @property
     def lost_share(self) -> float:
@@ -46,7 +48,13 @@ class _Miss:
 
     @property
     def evidence_of_threshold(self) -> str:
-        return self.loser.evidence_of_threshold(self.winner, self.better, self.worse)
+        return self.loser.evidence_of_threshold(
+            self.winner, self.better, self.worse, self.iteration
+        )
+
+    @property
+    def reason_to_expect_threshold(self) -> str:
+        return self.loser.reason_to_expect_threshold(self.winner, self.better.feature)
 
     @property
     def had_column(self) -> bool:
@@ -74,9 +82,9 @@ def with_inferred_cause(
     found: Divergence, pair: NodePair, rounds: RoundPair, spaces: tuple[SearchSpace, SearchSpace]
 ) -> Divergence:
     """Give a stage and a cause to a different split that no known parameter explains."""
-    (x, y), (a, b) = pair, spaces
+    (x, y), (a, b), at = pair, spaces, rounds.iteration
     is_better_in_a = y.is_leaf or (not x.is_leaf and x.gain >= y.gain)
-    miss = _Miss(a, b, x, y) if is_better_in_a else _Miss(b, a, y, x)
+    miss = _Miss(a, b, x, y, at) if is_better_in_a else _Miss(b, a, y, x, at)
     cause = (
         _blame_search_rule(miss, rounds)
         or _blame_column_sample(miss, rounds)
@@ -111,9 +119,8 @@ def _blame_search_rule(miss: _Miss, rounds: RoundPair) -> _Cause | None:
         if (stop := worse.stop_reason) not in ("max_depth", "max_leaves"):
             return None
         # With max_leaves it is a guess: the real cause may be a different split elsewhere.
-        return _Cause(
-            "split", f"{loser.name} has reached its {stop}.", is_guess=stop == "max_leaves"
-        )
+        text = f"{loser.name} has reached its {loser.run.vocabulary.name(stop)}."
+        return _Cause("split", text, is_guess=stop == "max_leaves")
     # A rule is (feature, threshold or categories, direction of missing values).
     if better.rule[:2] == worse.rule[:2]:
         return _Cause("split", "The split is the same, but missing values go the other way.")
@@ -149,7 +156,8 @@ def _blame_column_sample(miss: _Miss, rounds: RoundPair) -> _Cause | None:
         return _Cause("sampling", f"{text} {proof}", parameters=blamed)
     if loser.run.is_unknown("colsample_bytree"):
         text = f"{loser.name} often misses better splits, as if it sampled columns."
-    alternative = "a rule of the search" if miss.evidence_of_threshold else "different cuts"
+    had_threshold = miss.evidence_of_threshold or miss.reason_to_expect_threshold
+    alternative = "a rule of the search" if had_threshold else "different cuts"
     return _Cause(
         "sampling", f"{text} A different sample is likelier than {alternative}.", is_guess=True
     )
@@ -162,10 +170,24 @@ def _blame_threshold(miss: _Miss, spaces: tuple[SearchSpace, SearchSpace]) -> _C
         return _refused_by_rule(miss, hint)
     lacks = "has no such cut" if loser.has_recorded_cuts else "never uses that threshold"
     lacks = f"{loser.name} {lacks}."
-    if proof := inferred_difference(*spaces):
+    if loser.may_have_moved_cuts(miss.better.feature, miss.iteration):
+        lacks = f"{loser.name} does not use that threshold in this tree."
+    expected = miss.reason_to_expect_threshold
+    if not expected and (proof := inferred_difference(*spaces)):
         return _Cause("cuts", f"{lacks} {proof.cause}", parameters=proof.parameters)
     if loser.has_recorded_cuts:
         return _Cause("cuts", lacks)
+    if not expected and {space.method for space in spaces} == {"hist", "approx"} and not hint:
+        methods = describe_methods(*(space.run for space in spaces))
+        return _Cause("cuts", f"{lacks} {methods}", parameters=("tree_method",))
+    if not may_be_refused(loser.run, miss.better, miss.worse):
+        text = (
+            f"{lacks} Different cuts are the likeliest cause, as its other splits break each limit "
+            "or constraint that could have refused this one."
+        )
+        return _Cause("cuts", text, is_guess=True)
+    if expected:
+        return _refused_by_rule(miss, hint)
     if hint:
         text = f"{lacks} But a limit is likelier than different cuts. {hint}"
         return _Cause("split", text, is_guess=True)
@@ -183,16 +205,18 @@ def _blame_threshold(miss: _Miss, spaces: tuple[SearchSpace, SearchSpace]) -> _C
 
 
 def _refused_by_rule(miss: _Miss, hint: str) -> _Cause:
-    """Explain a missed split whose threshold the loser is known to have had."""
-    loser, proof = miss.loser, miss.evidence_of_threshold
+    """Explain a missed split whose threshold the loser is known or likely to have had."""
+    loser, proof = miss.loser, miss.evidence_of_threshold or miss.reason_to_expect_threshold
+    likely = "" if miss.evidence_of_threshold else "likely "
+    had = f"{loser.name} {likely}had that threshold, as {proof}."
     rule = "a limit, a constraint, or a different gain formula"
     if hint or miss.had_column or not loser.run.is_unknown("colsample_bynode"):
-        text = f"{loser.name} could have made that split, as {proof}. So a rule refused it: {rule}."
-        return _Cause("split", paragraph(text, hint))
+        text = f"{had} So a rule {likely}refused it: {rule}."
+        return _Cause("split", paragraph(text, hint), is_guess=bool(likely))
     text = (
-        f"{loser.name} had that threshold, as {proof}. A rule of the search ({rule}) is likeliest, "
-        f"but if {loser.name} sampled columns, it may not have drawn {miss.better.feature_name}. "
-        "Give its parameters to the replay to find out."
+        f"{had} A rule of the search ({rule}) is likeliest, but if {loser.name} sampled columns, "
+        f"it may not have drawn {miss.better.feature_name}. Give its parameters to the replay to "
+        "find out."
     )
     return _Cause("split", text, is_guess=True)
 

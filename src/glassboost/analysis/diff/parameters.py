@@ -89,6 +89,9 @@ class Changes:
             is_inferred = any(each.certainty(name) is Certainty.INFERRED for each in runs)
             mark = " (inferred)" if is_inferred else ""
             title = name if self._a.vocabulary.names else _TITLES.get(name, name)
+            if self._a.library != self._b.library:
+                title, rival = (each.vocabulary.name(name) for each in runs)
+                other = f"{other} as {runs[1].name}'s {rival}" if rival != title else other
             phrases.append(f"{title} is {own}, not {other}{mark}")
         return "; ".join(phrases)
 
@@ -107,6 +110,8 @@ class Changes:
                     f"{run.name} updates the trees of a model that it was given, so the cause is "
                     "likely in that model's training, which is not in the trace."
                 )
+        if self._a.library != self._b.library:
+            return "The two libraries have different rules for this."
         x, y = (run.trace.library_version for run in self._values)
         if x != y and not any(run.replay for run in self._values):
             return f"A was trained by glassboost {x}, and B by {y}."

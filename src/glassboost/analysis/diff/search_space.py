@@ -9,6 +9,7 @@ import numpy as np
 from glassboost.analysis.diff.parameters import COLUMN_SHARES, Changes
 from glassboost.analysis.view import Node, RunView, numbers
 from glassboost.model.tree import Tree
+from glassboost.replaying.sources import OWN_FORMAT
 from glassboost.replaying.sources.changes import bin_count
 
 # A model that misses a better split at more than this share of its nodes likely samples columns.
@@ -73,7 +74,9 @@ class SearchSpace:
     def _shares(self) -> list[float]:
         return list(self.run.trace.table("cuts")["share_below"].to_pylist())
 
-    def evidence_of_threshold(self, other: "SearchSpace", split: Node, own_node: Node) -> str:
+    def evidence_of_threshold(
+        self, other: "SearchSpace", split: Node, own_node: Node, iteration: int
+    ) -> str:
         """Say how we know that this run had the threshold of `split`, or return "" if we do not.
 
         split : a split that the run `other` made
@@ -89,18 +92,30 @@ class SearchSpace:
             return "it tries every gap between values"
         if self.has_recorded_cuts:
             return "it has that cut" if share in self.thresholds[feature] else ""
-        if self.method == "approx":  # This method makes new cuts for each tree.
+        if self.may_have_moved_cuts(feature, iteration):
             splits = [node for node in own_node.tree.splits() if node.feature == feature]
             is_used = share in [self.share_below(feature, node.threshold) for node in splits]
         else:
             is_used = share in self.thresholds[feature]
-        if is_used:
-            return "it uses that threshold elsewhere"
+        return "it uses that threshold elsewhere" if is_used else ""
+
+    def reason_to_expect_threshold(self, other: "SearchSpace", feature: int) -> str:
+        """Say why this run likely had a cut between any two values of a column, or return ""."""
         n_values = self.run.column_profile(feature)["n_distinct"]
-        if n_values <= self.n_bins and not self.is_coarser_than(other):
-            bins = "the default max_bin" if self.run.is_unknown("max_bin") else "its max_bin"
-            return f"the column's {n_values} values are within {bins}"
-        return ""
+        if self.has_recorded_cuts or n_values > self.n_bins or self.is_coarser_than(other):
+            return ""
+        bins = "the default max_bin" if self.run.is_unknown("max_bin") else "its max_bin"
+        return f"the column's {n_values} values are within {bins}"
+
+    def may_have_moved_cuts(self, feature: int, iteration: int) -> bool:
+        """Whether a round's cuts may be its own: `approx` takes them under each tree's hessians."""
+        if self.method is not None or self.run.library != OWN_FORMAT:
+            return self.method == "approx"
+        # A model file does not say which of the two binned methods made it. Even equal hessians
+        # move some cuts, by rounding, unless they are 1.
+        hessians = self.run.summary("hessian", iteration)
+        is_binned = self.run.column_profile(feature)["n_distinct"] > 2
+        return bool(is_binned and hessians and not hessians["min"] == hessians["max"] == 1)
 
     def is_coarser_than(self, other: "SearchSpace") -> bool:
         """Whether this run makes about as many splits as `other`, at far fewer thresholds."""

@@ -13,8 +13,9 @@ from glassboost.analysis.diff.parameters import REGULARISERS, UPDATING, Changes
 from glassboost.analysis.diff.rounds import RoundPair, has_replay
 from glassboost.analysis.diff.search_space import SearchSpace
 from glassboost.analysis.diff.wording import joined, paragraph
-from glassboost.analysis.text import STOP_REASONS, apart, number
+from glassboost.analysis.text import GUESSED_CUT, STOP_REASONS, apart, number
 from glassboost.analysis.view import Node, RunView
+from glassboost.analysis.view.mismatch import STRUCTURAL_STOPS, has_unverified_gradients
 from glassboost.foundation.errors import counted
 
 # Gains within this share of each other are a near-tie.
@@ -41,6 +42,8 @@ class _Choice:
 
     def gain_of(self, rival: Node) -> float | None:
         """Return this run's gain for the other's split, if that was among its best candidates."""
+        if has_unverified_gradients(self.run, self.iteration):
+            return None
         for row in self.run.in_round("candidates", self.iteration).to_pylist():
             rule = row["feature"], row["categories"] or row["threshold"], row["default_left"]
             if (row["tree"], row["node"]) == (self.tree, self.node.id) and rule == rival.rule:
@@ -120,7 +123,10 @@ def _explain(rounds: RoundPair, match: TreeMatch, pair: NodePair) -> Divergence:
 
 def _refusal(maker: _Choice, other: _Choice, changes: Changes) -> tuple[Blamed, str] | None:
     """Find a changed limit that forbids, in the run `other`, the split that `maker` made."""
+    is_unverified = has_unverified_gradients(maker.run, maker.iteration)
     for name in changes.among(limits.VIOLATIONS):
+        if is_unverified and changes.kind(name) in limits.FROM_RECOMPUTED_SUMS:
+            continue
         find_violation = limits.VIOLATIONS[changes.kind(name)]
         if evidence := find_violation(maker.node, changes.value(name, other.run)):
             blamed: Blamed = (name,)
@@ -149,7 +155,10 @@ def _different_scores(maker: _Choice, other: _Choice, changes: Changes) -> tuple
         for choice, rival in ((maker, other), (other, maker)):
             if (gain := choice.gain_of(rival.node)) not in (None, rival.node.gain):
                 whose = f"In {choice.run.name}, the split of {rival.run.name}"
-                parts.append(f"{whose} gains {number(gain)}.")
+                split = rival.node.feature, rival.node.threshold
+                is_guess = choice.run.guessed_cuts.has(choice.iteration, choice.tree, *split)
+                caveat = f", {GUESSED_CUT}" if is_guess else ""
+                parts.append(f"{whose} gains {number(gain)}{caveat}.")
     blamed = changes.among(suspects)
     if not blamed and maker.node.grad != other.node.grad:
         blamed = changes.among(("subsample", "sampling_method"))  # They can also reweight rows.
@@ -158,13 +167,19 @@ def _different_scores(maker: _Choice, other: _Choice, changes: Changes) -> tuple
     blamed = blamed or changes.among([*limits.VIOLATIONS, *_CATEGORY_RULES])
     if not blamed and any(each.run.trace.has_reduced_gradient for each in (maker, other)):
         parts.append("A reduced gradient chose these splits, so compare what `split_grad` returns.")
+    if maker.run.library != other.run.library:  # Many settings differ, and a list of all follows.
+        return blamed, paragraph(*parts)
     return blamed, paragraph(*parts, changes.explain(blamed))
 
 
 def _why_leaf(leaf: _Choice, changes: Changes) -> str:
-    stop = leaf.node.stop_reason
+    stop, node = leaf.node.stop_reason, leaf.node
+    if has_unverified_gradients(leaf.run, leaf.iteration) and stop not in STRUCTURAL_STOPS:
+        return ""
     if stop == "gamma" and not leaf.run.is_redacted:
         gain, gamma = apart(leaf.node.gain, changes.value("gamma", leaf.run))
+        if leaf.run.guessed_cuts.has(leaf.iteration, leaf.tree, node.feature, node.threshold):
+            gain += f", {GUESSED_CUT}"
         return f": its best split gains {gain}, and gamma is {gamma}"
     return f": {STOP_REASONS[stop]}" if stop in STOP_REASONS else ""
 

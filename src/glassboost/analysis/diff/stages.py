@@ -10,6 +10,7 @@ from dataclasses import replace
 from glassboost.analysis.diff.cuts import compare_cuts, have_recorded_cuts
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.dropout import compare_drops, compare_new_weights
+from glassboost.analysis.diff.equivalent_splits import EquivalentSplits
 from glassboost.analysis.diff.gradients import compare_formulas, compare_gradients
 from glassboost.analysis.diff.held_out import compare_held_out_rows
 from glassboost.analysis.diff.inputs import compare_inputs
@@ -21,6 +22,7 @@ from glassboost.analysis.diff.lost_search import compare_losses, compare_shapes,
 from glassboost.analysis.diff.parameters import NO_PARAMETER
 from glassboost.analysis.diff.rounds import RoundPair, has_replay
 from glassboost.analysis.diff.sampling import compare_samples
+from glassboost.analysis.diff.slips import compare_slips, input_slip
 from glassboost.analysis.diff.splits import compare_splits
 from glassboost.analysis.diff.stored_sums import compare_stored_sums
 from glassboost.analysis.diff.tree_cuts import compare_tree_cuts
@@ -43,12 +45,12 @@ _STAGES_WITH_A_LOST_SEARCH = (compare_losses, compare_shapes, compare_leaves)
 class Search:
     """Compares two runs until it finds a divergence.
 
-    n_equivalent_splits : how many splits so far divide the same rows by a different rule
+    equivalents : the splits so far that divide the same rows by a different rule
     """
 
     def __init__(self, a: RunView, b: RunView) -> None:
         self.a, self.b = a, b
-        self.n_equivalent_splits = 0
+        self.equivalents = EquivalentSplits(a, b)
 
     def divergences(self) -> list[Divergence]:
         """Return the first divergence, then those that are known not to follow from it."""
@@ -58,7 +60,7 @@ class Search:
             return [replace(length, verified=())] if length else []
         found = compare_inputs(a, b)
         if not found:
-            found = self._after_input()
+            found = self._with_equal_tables()
         elif self._may_be_only_binning(found):
             later = self._after_input()
             # Different values would show in the cuts, sums or splits, with no parameter to blame.
@@ -67,7 +69,20 @@ class Search:
         if length and a.is_linear:
             is_told = any(each.stage == "length" for each in found)
             length = None if is_told else replace(length, verified=EQUAL_IN_EVERY_ROUND)
+        elif length and has_replay(a, b):
+            length = replace(length, verified=("input", "intercept", "trees"))
         return _present(*found, length)
+
+    def _with_equal_tables(self) -> list[Divergence]:
+        a, b = self.a, self.b
+        if (slips := compare_slips(a, b)) is None:
+            return self._after_input()
+        # A slip that only later trees meet may be in both runs, and show in only one.
+        if all(run.is_confirmed(0) for run in (a, b) if input_slip(run)):
+            later = self._after_input()
+            if later and later[0].parameters:
+                return later
+        return [slips]
 
     def _may_be_only_binning(self, differences: list[Divergence]) -> bool:
         """Whether the inputs may differ only because one trace has bin edges in place of values."""
@@ -95,7 +110,7 @@ class Search:
         recorded_cuts = cuts if have_recorded_cuts(a, b) else None
         found = self._first_in_rounds()
         if found is None:
-            return _present(recorded_cuts, compare_tree_weights(a, b))
+            return _present(recorded_cuts or self.equivalents.as_cuts(), compare_tree_weights(a, b))
         return [recorded_cuts or found] if found.stage == "cuts" else _present(cuts, found)
 
     def _first_in_rounds(self) -> Divergence | None:
@@ -111,7 +126,7 @@ class Search:
             for compare in stages:
                 if found := compare(rounds):
                     return _with_what_is_equal(found, rounds)
-            self.n_equivalent_splits += sum(match.n_equivalent for match in rounds.matches)
+            self.equivalents.add(rounds)
         # A round that failed may have recorded its gradients, and they may be why it failed.
         return compare_gradients(RoundPair(a, b, stop))
 

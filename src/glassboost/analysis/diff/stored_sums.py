@@ -37,7 +37,7 @@ def compare_stored_sums(rounds: RoundPair) -> Divergence | None:
     """Return the round's first difference in the stored statistics, with its likely cause."""
     if not (rounds.has_stored_stats and rounds.has_same_layout):
         return None
-    are_confirmed = all(run.is_confirmed(rounds.iteration) for run in rounds.runs)
+    are_confirmed = _are_confirmed(rounds)
     if are_confirmed and (text := different_gradients(rounds)):
         return _explain(rounds, _Evidence(rounds.matches[0], text, covers_agree=True))
     for match in rounds.matches:
@@ -66,6 +66,10 @@ def gains_agree(x: Node, y: Node, rounds: RoundPair) -> bool:
     return not tolerance.differ(x.gain, y.gain)
 
 
+def _are_confirmed(rounds: RoundPair) -> bool:
+    return all(run.is_confirmed(rounds.iteration) for run in rounds.runs)
+
+
 def _both_store(rounds: RoundPair, field: str) -> bool:
     return rounds.a.stores(field) and rounds.b.stores(field)
 
@@ -73,7 +77,8 @@ def _both_store(rounds: RoundPair, field: str) -> bool:
 def different_gradients(rounds: RoundPair) -> str:
     """Compare the recomputed gradients, which both models have confirmed."""
     titles = {"mean_abs": "mean magnitude", "mean": "mean"}
-    if rounds.changes.among(GRADIENTS):  # In round 0, different formulas can give equal means.
+    if rounds.changes.among(GRADIENTS) or rounds.a.library != rounds.b.library:
+        # In round 0, different formulas can give equal means.
         titles |= {"min": "least value", "max": "greatest value"}
     elif not any(run.is_dart or run.is_custom for run in rounds.runs):
         return ""  # The same formula is applied to the same margins.
@@ -165,11 +170,14 @@ def _explain(rounds: RoundPair, evidence: _Evidence) -> Divergence:
     stage, tree, blamed, is_guess = "gradient", None, changes.among(GRADIENTS), False
     if iteration and any(run.is_dart for run in rounds.runs):
         stage, blamed, why = "sampling", changes.among(["seed"]), _dart_cause(rounds)
+        is_guess = any(run.dropped_trees(iteration) is None for run in rounds.runs)
     elif blamed:
         why = changes.in_b(blamed)
+    elif rounds.a.library != rounds.b.library and _are_confirmed(rounds):
+        why = "The two libraries compute this loss's gradients or hessians differently."
     elif min(shares) == 1:
         why = _gradient_cause(rounds)
-        is_guess = not any(run.is_confirmed(iteration) for run in rounds.runs)
+        is_guess = not _are_confirmed(rounds)
     elif evidence.covers_agree and len(match.pairs) > 1:
         is_guess = True
         why = (

@@ -19,9 +19,11 @@ from glassboost.analysis.doctor import (
     rows,
     shift,
     signal,
+    trust,
 )
 from glassboost.analysis.doctor.findings import SEVERITIES, Diagnosis, Finding, NoEvidenceError
 from glassboost.analysis.view import RunView
+from glassboost.analysis.view.mismatch import is_mismatch, without_unverified
 from glassboost.foundation.errors import GlassboostError
 from glassboost.replaying.opening import open_trace
 from glassboost.trace.private_view import shareable
@@ -112,13 +114,13 @@ def doctor(
 
 def _diagnose(trace: Trace) -> Diagnosis:
     (trace,) = shareable([trace])
-    run = RunView(trace)
+    run = RunView(without_unverified(trace))
     findings: list[Finding] = []
     not_checked: dict[str, str] = {}
     causes: dict[str, str] = {}
     silenced: dict[str, str] = {}
     for code, rule in RULES.items():
-        if why := _why_not_checked(rule, run):
+        if why := _why_not_checked(rule, run) or trust.why_untrusted(code, run):
             not_checked[code] = why
             continue
         try:
@@ -134,7 +136,8 @@ def _diagnose(trace: Trace) -> Diagnosis:
             if finding.severity != "info":
                 causes = dict.fromkeys(rule.symptoms, code) | causes
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
-    return Diagnosis(tuple(findings), not_checked, silenced, _how_it_ended(run.trace))
+    note = " ".join(filter(None, (trust.note(run), _how_it_ended(run.trace))))
+    return Diagnosis(tuple(findings), not_checked, silenced, note or None, not is_mismatch(run))
 
 
 def _why_not_checked(rule: Rule, run: RunView) -> str | None:

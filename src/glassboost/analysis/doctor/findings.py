@@ -59,13 +59,15 @@ class Diagnosis(Result, Sequence[Finding]):
 
     not_checked : for each code whose evidence the trace lacks, the reason
     silenced : for each symptom that was found but is left out, the code of its root cause
-    note : how the run ended, if it is not complete
+    note : what limits the diagnosis, such as data that does not fit, or a run that failed
+    data_fits : False if a replay's data does not give the numbers that the model stores
     """
 
     findings: tuple[Finding, ...]
     not_checked: Mapping[str, str]
     silenced: Mapping[str, str]
     note: str | None = None
+    data_fits: bool = True
 
     @overload
     def __getitem__(self, index: int) -> Finding: ...
@@ -79,7 +81,8 @@ class Diagnosis(Result, Sequence[Finding]):
 
     def __str__(self) -> str:
         sections = [self.note] if self.note else []
-        sections += [str(finding) for finding in self.findings] or ["No findings."]
+        nothing = "No findings." if self.data_fits else "Most rules could not be checked."
+        sections += [str(finding) for finding in self.findings] or [nothing]
         by_reason: dict[str, list[str]] = {}
         for code, reason in self.not_checked.items():
             by_reason.setdefault(reason, []).append(code)

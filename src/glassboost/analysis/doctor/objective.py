@@ -21,7 +21,9 @@ from glassboost.analysis.doctor.findings import (
 )
 from glassboost.analysis.doctor.growth import huber_settings
 from glassboost.analysis.doctor.tasks import LOG_LINK, LOGIT_LINK, is_classification
+from glassboost.analysis.doctor.trust import MISMATCH, UNKNOWN_GRADIENTS
 from glassboost.analysis.view import RunView
+from glassboost.analysis.view.mismatch import is_mismatch
 from glassboost.foundation.arrays import Doubles
 from glassboost.foundation.errors import counted
 
@@ -92,17 +94,21 @@ def exploding_leaves(run: RunView) -> Finding | None:
     step, iteration = float(nodes.step[largest]), nodes.iteration[largest]
     evidence: dict[str, Any] = {"largest_leaf": step, "iteration": iteration}
     severity: Severity = "warning"
-    if rise := _rising_loss(run):
+    knows_loss = run.replay is None or not run.is_unknown("gradient")
+    if knows_loss and (rise := _rising_loss(run)):
         quantity, start, lowest, peak, last = rise
         effect = f"The {quantity} rose from {lowest:.4g} to {peak:.4g}."
         evidence |= {"quantity": quantity, "lowest": lowest, "peak": peak, "last": last}
         severity = "warning" if last <= start else "error"
     elif step > _SATURATING_STEP and _has_log_or_logit_link(run):
         effect = f"One leaf multiplies its rows' odds or rate by e^{step:.0f}."
+    elif not knows_loss:  # The leaves are the model's own, but the loss may not be.
+        raise NoEvidenceError(MISMATCH if is_mismatch(run) else UNKNOWN_GRADIENTS)
     else:
         return None
     settings = _smaller_steps(run)
-    message = f"The steps are too large, with eta={run.params()['eta']:g}. {effect}"
+    with_eta = "" if run.is_unknown("eta") else f", with eta={run.params()['eta']:g}"
+    message = f"The steps are too large{with_eta}. {effect}"
     if run.is_redacted and not step > 0:
         evidence["iteration"] = None
     else:

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from glassboost.analysis.doctor.findings import NoEvidenceError
+from glassboost.analysis.doctor.trust import UNKNOWN_GRADIENTS
 from glassboost.analysis.view import Columns, NodeArrays, Row, RunView
 from glassboost.foundation.arrays import Doubles
 from glassboost.trace.privacy import FEWEST_ROWS
@@ -122,6 +123,8 @@ def nodes(run: RunView) -> NodeArrays:
 def gain_shares(run: RunView) -> Doubles:
     """Return each feature's share of the gain of all splits."""
     found = nodes(run)
+    if run.is_unknown("gradient") and (run.is_redacted or not run.stores("gain")):
+        raise NoEvidenceError(UNKNOWN_GRADIENTS)
     taken = found.is_split & np.isfinite(found.gain)
     gains = np.maximum(found.gain[taken], 0)
     totals = np.bincount(found.feature[taken], gains, run.schema.n_columns)
@@ -151,4 +154,4 @@ def _require_not_withheld(run: RunView, name: str | None) -> None:
 
 def _require_known_gradients(run: RunView) -> None:
     if run.is_unknown("gradient"):
-        raise NoEvidenceError("the replay could not reproduce the model's gradients")
+        raise NoEvidenceError(UNKNOWN_GRADIENTS)

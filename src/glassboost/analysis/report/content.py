@@ -15,9 +15,10 @@ from glassboost.analysis.report.features import Features
 from glassboost.analysis.report.histograms import packed_histograms
 from glassboost.analysis.report.trees import by_interest, packed_trees
 from glassboost.analysis.result import plain
-from glassboost.analysis.text import STOP_REASONS, amount
+from glassboost.analysis.text import GUESSED_CUT, STOP_REASONS, amount
 from glassboost.analysis.view import RunView
 from glassboost.analysis.view.caveats import caveats
+from glassboost.analysis.view.mismatch import without_unverified
 from glassboost.analysis.view.training_data import with_training_data
 from glassboost.analysis.why.indices import checked_index
 from glassboost.foundation.errors import listing
@@ -43,7 +44,8 @@ def gather(traces: Sequence[Trace], asked: Sequence[int]) -> dict[str, Any]:
     runs, drawn, omissions = [], [], []
     for trace, name, letter in zip(traces, _names(traces), "AB", strict=False):
         left_out: list[str] = []
-        run, features = RunView(trace), Features(trace)
+        run = RunView(without_unverified(trace))
+        features = Features(run.trace)
         drawn.append(_for_scripts(run, features, asked, divergence, len(traces), left_out))
         runs.append({"name": name, "letter": letter, **_for_template(run, features)})
         omissions += [f"Run {letter}: {each}" if comparison else each for each in left_out]
@@ -56,6 +58,7 @@ def gather(traces: Sequence[Trace], asked: Sequence[int]) -> dict[str, Any]:
         "drawn": plain(
             {
                 "divergence": divergence,
+                "guessed_cut": GUESSED_CUT,
                 "opening": divergence or ((asked[0], 0, 0) if asked else None),
                 "reasons": {
                     run.vocabulary.name(reason): run.wording(text)
@@ -81,7 +84,7 @@ def _compare(a: Trace, b: Trace) -> tuple[dict[str, Any], Place | None]:
     result = diff(a, b)
     first = result.first
     if first is None:
-        return {"first": None, "text": str(result)}, None
+        return {"first": None, "is_same": not result.n_equivalent_splits, "text": str(result)}, None
     place = (first.iteration or 0, first.tree or 0, first.node or 0)
     return {"first": first.to_dict(), "text": str(result)}, place
 
@@ -105,6 +108,7 @@ def _for_scripts(
         "is_private": trace.is_redacted,
         "is_linear": run.is_linear,
         "has_trees": run.has_trees,
+        "has_guessed_cuts": run.guessed_cuts.may_exist,
         "tree_classes": tree_classes(trace) if class_names(trace) else [],
         "curves": curves.learning_curves(trace, omissions),
         "distributions": curves.distributions(trace),
@@ -116,7 +120,7 @@ def _for_scripts(
         RunView(with_data), rounds, len(first), HISTOGRAM_BYTES // n_runs, omissions
     )
     room = DRAWN_BYTES // n_runs - len(json.dumps(drawn, separators=(",", ":")))
-    return drawn | {"trees": packed_trees(trace, rounds, divergence, max(room, 1), omissions)}
+    return drawn | {"trees": packed_trees(run, rounds, divergence, max(room, 1), omissions)}
 
 
 def _for_template(run: RunView, features: Features) -> dict[str, Any]:
@@ -131,6 +135,7 @@ def _for_template(run: RunView, features: Features) -> dict[str, Any]:
         "caveats": caveats(run) + ([_DART_CAVEAT] if run.is_dart else []),
         "figures": _figures(trace, len(leaves)),
         "findings": [_finding(finding) for finding in diagnosis],
+        "data_fits": diagnosis.data_fits,
         "unchecked": dict(diagnosis.not_checked),
         "importances": features.importances(),
         "stops": [

@@ -9,6 +9,7 @@ import numpy as np
 from glassboost.analysis.report.packing import pack, rounded
 from glassboost.analysis.text import category_name, exact
 from glassboost.analysis.view import RunView
+from glassboost.analysis.view.mismatch import has_unverified_gradients
 from glassboost.analysis.view.training_data import how_to_get_data
 from glassboost.data.cuts import Cuts
 from glassboost.foundation.arrays import Doubles
@@ -40,6 +41,9 @@ def packed_histograms(
         return {}
     if run.has_updated_trees:
         omissions.append("The report has no histograms of refreshed or pruned trees.")
+        return {}
+    if any(has_unverified_gradients(run, iteration) for iteration in rounds):
+        omissions.append("The report has no histograms, as the gradients were not verified.")
         return {}
     stored = set(trace.select("array_index", keyword="histogram")["iteration"].to_pylist())
     if not stored and trace.data is None:

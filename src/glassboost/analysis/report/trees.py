@@ -11,6 +11,7 @@ from glassboost.analysis.text import admitting_value, amount
 from glassboost.analysis.view import RunView
 from glassboost.analysis.why.splits import Split
 from glassboost.foundation.errors import counted
+from glassboost.trace import guessed_cuts
 from glassboost.trace.reader import Trace
 
 MOST_NODES = 2047
@@ -26,13 +27,14 @@ def by_interest(rounds: range, first: Iterable[int | None]) -> list[int]:
 
 
 def packed_trees(
-    trace: Trace,
+    run: RunView,
     rounds: Sequence[int],
     focus: tuple[int, int, int] | None,
     budget: int,
     omissions: list[str],
 ) -> dict[str, str]:
     """Return about `budget` bytes, by "round/tree". The node at `focus` is always among them."""
+    trace, marked = run.trace, run.guessed_cuts.marked_table
     nodes, candidates = _ByTree(trace.nodes), _ByTree(trace.candidates)
     packed: dict[str, str] = {}
     n_cut = 0
@@ -45,7 +47,9 @@ def packed_trees(
         own = candidates.of(*place)
         own = own.filter(np.isin(own["node"].to_numpy(), kept))
         text = packed[f"{place[0]}/{place[1]}"] = pack(
-            _describe(records.take(kept).to_pylist(), own.to_pylist(), len(records), trace)
+            _describe(
+                marked(records.take(kept)).to_pylist(), marked(own).to_pylist(), len(records), trace
+            )
         )
         budget -= len(text)
     if len(packed) < nodes.n_trees:
@@ -145,9 +149,14 @@ def _node(record: dict[str, Any], trace: Trace) -> dict[str, Any]:
 
 def _split(record: dict[str, Any], trace: Trace) -> dict[str, Any]:
     if record["feature"] < 0:
-        return dict.fromkeys(("feature", "test", "gain"))
+        return dict.fromkeys(("feature", "test", "gain", "is_guess"))
     split = Split.of(record, trace)
-    return {"feature": split.feature, "test": split.test(), "gain": amount(split.gain)}
+    return {
+        "feature": split.feature,
+        "test": split.test(),
+        "gain": amount(split.gain),
+        "is_guess": int(record.get(guessed_cuts.COLUMN, False)),
+    }
 
 
 def _by_column(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:

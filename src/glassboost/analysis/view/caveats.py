@@ -1,5 +1,6 @@
 """What a reader must know about a run before trusting an answer about it."""
 
+from glassboost.analysis.view.mismatch import mismatch_note
 from glassboost.analysis.view.run import RunView
 from glassboost.trace.privacy import READING_NOTE
 
@@ -14,12 +15,23 @@ _GUESSES = {
 def caveats(run: RunView) -> list[str]:
     if cause := run.trace.why_only_predictions:
         return [f"This run is known from its predictions alone, because the model has {cause}."]
+    if run.replay is not None and run.is_unknown("gradient"):
+        unverified = (
+            "Where the gradients are not verified, gains and hessian sums are the model's own, and "
+            "the splits that lost are not known. Losses are those of the data that was given."
+        )
+        return [*filter(None, [mismatch_note(run)]), unverified, *_limits_of_trace(run)]
     guesses = [
         text
         for quantities, text in _GUESSES.items()
         if any(run.certainty(quantity).is_guess for quantity in quantities)
     ]
     found = [" ".join(["glassboost did not train this model.", *guesses])] if guesses else []
+    return found + _limits_of_trace(run)
+
+
+def _limits_of_trace(run: RunView) -> list[str]:
+    found = []
     if run.has_updated_trees:
         found.append("The trace has the trees as the updaters left them, and no splits that lost.")
     if run.is_redacted:

@@ -16,7 +16,9 @@ from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
 from glassboost.model.tree import Tree
 from glassboost.replaying.record import ReplayRecord
+from glassboost.replaying.sources import OWN_FORMAT
 from glassboost.replaying.sources.vocabulary import Wording, vocabulary_of
+from glassboost.trace.guessed_cuts import GuessedCuts
 from glassboost.trace.reader import Trace
 from glassboost.trace.tree_cuts import moved_cuts
 
@@ -123,10 +125,19 @@ class RunView:
         return self.params()["tree_method"] if self.replay is None else self.replay.tree_method
 
     @property
+    def library(self) -> str:
+        """The library whose parameters the run has."""
+        return OWN_FORMAT if self.replay is None else self.replay.library
+
+    @property
     def has_recorded_cuts(self) -> bool:
         """Whether the trace's cuts are the trainer's. With `exact` they only describe the data."""
         is_binned = self.replay is not None or self.tree_method != "exact"
         return is_binned and not self.certainty("cuts").is_guess
+
+    @cached_property
+    def guessed_cuts(self) -> GuessedCuts:
+        return GuessedCuts(self.trace)
 
     @property
     def has_updated_trees(self) -> bool:

@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from glassboost.analysis.view import RunView
+from glassboost.analysis.view.mismatch import without_unverified
 from glassboost.analysis.why.feature import FeatureAnswer, column_of, explain_feature
 from glassboost.analysis.why.indices import checked_index
 from glassboost.analysis.why.linear import WeightAnswer, explain_weight
@@ -45,7 +46,7 @@ def why(
     elif data is not None and data is not trace.data:
         trace = open_trace(trace.path, data, trace.evals, trace.obj)
     trace.require_replay("`why`")
-    run = RunView(trace)
+    run = RunView(without_unverified(trace))
     if run.is_linear and iteration is not None:
         raise trees_needed("A question about a tree or a node")
     if run.is_linear and feature is not None:

@@ -15,11 +15,13 @@ from glassboost.analysis.result import WordedResult
 from glassboost.analysis.text import amount
 from glassboost.analysis.view import RunView
 from glassboost.analysis.view.caveats import caveats
+from glassboost.analysis.view.mismatch import has_unverified_gradients
 from glassboost.analysis.view.training_data import how_to_get_data
 from glassboost.analysis.why.indices import checked_index
-from glassboost.analysis.why.splits import Split
+from glassboost.analysis.why.splits import Split, footnote
 from glassboost.data.schema import Schema
 from glassboost.foundation.errors import GlassboostError, counted, did_you_mean, listing
+from glassboost.trace import guessed_cuts
 from glassboost.trace.reader import Trace
 
 _N_SHOWN = 5
@@ -29,6 +31,7 @@ _LOSSES = text.STOP_REASONS | {
     "outgained": "another feature gained more",
     "tie": "an earlier column had the same gain",
     "passed_over": "the model chose a split with less gain",
+    "guessed_cut": f"it gains more, but {text.GUESSED_CUT}",
     "column_sample": "column sampling left the feature out",
     "unknown": "the model has a leaf there, and its file does not say why",
 }
@@ -118,13 +121,14 @@ def _candidate_lines(title: str, candidates: list[Candidate]) -> list[str]:
     rows = [
         [
             f"round {each.iteration}, tree {each.tree}, node {each.node}",
-            each.split if each.outcome != "no_candidate" else "",
+            each.split.cell if each.outcome != "no_candidate" else "",
             amount(each.split.gain),
             _outcome_text(each),
         ]
         for each in candidates
     ]
-    return text.table([title, "its split", "gain", ""], rows, "<<><")
+    table = text.table([title, "its split", "gain", ""], rows, "<<><")
+    return table + footnote(each.split for each in candidates)
 
 
 def _outcome_text(candidate: Candidate) -> str:
@@ -145,7 +149,7 @@ def explain_feature(run: RunView, feature: str | int) -> FeatureAnswer:
     wins = splits.filter(pc.field("feature") == column)
     rounds = wins["iteration"].to_numpy()
     best = wins.sort_by([("gain", "descending")])[:_N_SHOWN]
-    losses = _losses(trace, column)
+    losses = _losses(run, column)
     n_evaluated = len(trace.candidates.group_by(_PLACE).aggregate([]))
     if start := trace.iterations.start:
         notes.append(f"The run resumed at round {start}. The model's earlier trees do not count.")
@@ -162,7 +166,7 @@ def explain_feature(run: RunView, feature: str | int) -> FeatureAnswer:
         [_win(row, trace) for row in best.to_pylist()],
         dict(Counter(losses["outcome"].to_pylist()).most_common()),
         dict(Counter(losses["winner"].drop_null().to_pylist()).most_common()),
-        [_loss(row, trace) for row in losses[:_N_SHOWN].to_pylist()],
+        [_loss(row, run) for row in losses[:_N_SHOWN].to_pylist()],
         max(n_evaluated - len(wins) - len(losses), 0),
         at_roots,
         notes,
@@ -180,9 +184,10 @@ def column_of(feature: Any, schema: Schema) -> int:
     return names.index(feature)
 
 
-def _losses(trace: Trace, column: int) -> pa.Table:
+def _losses(run: RunView, column: int) -> pa.Table:
     """Return the feature's candidates that were not taken, the closest loss first."""
-    own = trace.select("candidates", feature=column)
+    trace = run.trace
+    own = run.guessed_cuts.marked_table(trace.select("candidates", feature=column))
     own = own.append_column("index", pa.array(np.arange(len(own))))
     outcomes = trace.nodes.select(
         [*_PLACE, "left", "feature", "feature_name", "gain", "stop_reason"]
@@ -201,6 +206,9 @@ def _losses(trace: Trace, column: int) -> pa.Table:
         [rejected_by, stop, "tie", "passed_over"],
         "outgained",
     )
+    if guessed_cuts.COLUMN in own.column_names:
+        is_guess = own[guessed_cuts.COLUMN].to_numpy() & (outcome == "passed_over")
+        outcome = np.where(is_guess, "guessed_cut", outcome)
     own = own.append_column("outcome", pa.array(outcome, pa.string()))
     own = own.append_column("best_gain", pairs["gain"])
     own = own.append_column("winner", pc.if_else(is_split, pairs["feature_name"], None))
@@ -213,8 +221,9 @@ def _win(row: dict[str, Any], trace: Trace) -> Candidate:
     return Candidate(row["iteration"], row["tree"], row["node"], Split.of(row, trace), "won", None)
 
 
-def _loss(row: dict[str, Any], trace: Trace) -> Candidate:
-    split = Split.of(row, trace, row["rejected_by"], {"gain": row["best_gain"]})
+def _loss(row: dict[str, Any], run: RunView) -> Candidate:
+    split = Split.of(row, run.trace, row["rejected_by"], {"gain": row["best_gain"]})
+    split = split.marked(run, row["iteration"], row["tree"], row["feature"])
     return Candidate(
         row["iteration"], row["tree"], row["node"], split, row["outcome"], row["winner"]
     )
@@ -241,15 +250,17 @@ def _at_roots(run: RunView, column: int, notes: list[str]) -> list[Candidate]:
     trace, found = run.trace, []
     places = np.linspace(0, len(trace.iterations) - 1, _N_PROBED_ROUNDS).astype(int)
     for iteration in sorted({trace.iterations[at] for at in places if trace.iterations}):
+        if has_unverified_gradients(run, iteration):
+            continue
         try:
             own = trace.get("split_candidates", iteration)[column]
         except GlassboostError:
             continue
         root = trace.get("tree", iteration)[0]
         winner = trace.schema.name(int(root["feature"])) if root["left"] >= 0 else None
-        split = Split.of(own, trace, own["rejected_by"], root)
+        split = Split.of(own, trace, own["rejected_by"], root).marked(run, iteration, 0, column)
         beaten = "tie" if split.margin == 0 else "outgained"
         found.append(Candidate(iteration, 0, 0, split, split.rejected_by or beaten, winner))
-    if not found and trace.data is None:
+    if not found and trace.data is None and not run.is_unknown("gradient"):
         notes.append(f"To see how far behind it was, {how_to_get_data(run)}.")
     return found

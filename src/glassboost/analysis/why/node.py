@@ -13,10 +13,11 @@ from glassboost.analysis.result import WordedResult
 from glassboost.analysis.text import amount, splits_on_missing
 from glassboost.analysis.view import Node, RunView
 from glassboost.analysis.view.caveats import caveats
+from glassboost.analysis.view.mismatch import has_unverified_gradients
 from glassboost.analysis.view.training_data import how_to_get_data, with_training_data
 from glassboost.analysis.why.dropout import dropout_notes
 from glassboost.analysis.why.indices import checked_index
-from glassboost.analysis.why.splits import Split
+from glassboost.analysis.why.splits import Split, footnote
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import GlassboostError, counted, listing
 
@@ -94,9 +95,10 @@ class NodeAnswer(WordedResult):
         elif rival.margin == 0:
             yield f"The runner-up, {rival.feature}, has the same gain. The earlier column wins."
         elif rival.margin < 0:
-            yield f"{rival.feature} would have gained {amount(-rival.margin)} more."
+            yield f"{rival.feature} would have gained {amount(-rival.margin)} more{rival.caveat}."
         else:
-            yield f"The runner-up, {rival.feature}, lost by a margin of {_margin(rival)}."
+            margin = f"{_margin(rival)}{rival.caveat}"
+            yield f"The runner-up, {rival.feature}, lost by a margin of {margin}."
 
     def _leaf_lines(self) -> Iterator[str]:
         reason = self.stop_reason
@@ -107,7 +109,8 @@ class NodeAnswer(WordedResult):
             yield "Why growth stopped is not known."
         best = self.refused
         if best and best.gain > 0:
-            yield f"The best refused split is {best}, with a gain of {amount(best.gain)}."
+            gain = f"{amount(best.gain)}{best.caveat}"
+            yield f"The best refused split is {best}, with a gain of {gain}."
         if reason == "max_depth" and best and best.rejected_by:
             yield f"Raising max_depth alone would not split it: {best.rejected_by} also refuses."
         elif self.admitted_at is not None:
@@ -120,7 +123,7 @@ class NodeAnswer(WordedResult):
             return []
         rows = [
             [
-                split,
+                split.cell,
                 amount(split.gain),
                 "" if split is best else _margin(split),
                 f"{amount(split.left_hess)} | {amount(split.right_hess)}",
@@ -129,7 +132,7 @@ class NodeAnswer(WordedResult):
             for split in (best, *self.runners_up)
         ]
         header = ["Candidate", "gain", "margin", "hessian left | right", "verdict"]
-        return text.table(header, rows, "<>>><")
+        return text.table(header, rows, "<>>><") + footnote([best, *self.runners_up])
 
     def _verdict(self, split: Split) -> str:
         if split is self.split:
@@ -153,13 +156,19 @@ def explain_node(run: RunView, iteration: int, tree: int, node: int) -> NodeAnsw
     record = best = nodes[node]
     is_split, reason = record["left"] >= 0, str(record["stop_reason"])
     verdict = reason
-    if reason == "max_depth" and record["feature"] < 0:
+    if has_unverified_gradients(run, iteration):
+        candidates = np.zeros(0, events.CANDIDATE)
+    elif reason == "max_depth" and record["feature"] < 0:
         best, candidates = _evaluated_on_demand(run, iteration, tree, nodes, node, notes)
         verdict = "" if best["stop_reason"] == "max_depth" else str(best["stop_reason"])
     else:
         candidates = _candidates(run, iteration, tree, node)
 
-    first = Split.of(best, trace, verdict) if best["feature"] >= 0 else None
+    def split_of(found: Any, rejected_by: str, winner: Any = None) -> Split:
+        split = Split.of(found, trace, rejected_by, winner)
+        return split.marked(run, iteration, tree, found["feature"])
+
+    first = split_of(best, verdict) if best["feature"] >= 0 else None
     others = candidates[candidates["feature"] != best["feature"]]
     others = others[(others["left_hess"] != 0) | (others["right_hess"] != 0)]
     others = others[~(others["gain"] <= 0) | (best["gain"] <= 0)]
@@ -177,7 +186,7 @@ def explain_node(run: RunView, iteration: int, tree: int, node: int) -> NodeAnsw
         None if is_split else record["leaf_value"].tolist(),
         first if is_split else None,
         None if is_split else first,
-        [Split.of(other, trace, other["rejected_by"], best) for other in others],
+        [split_of(other, other["rejected_by"], best) for other in others],
         reason,
         text.admitting_value(reason, record["admitted_at"]),
         notes,

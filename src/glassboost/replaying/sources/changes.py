@@ -68,6 +68,10 @@ def bin_count(record: ReplayRecord, max_bin: int) -> float:
     return float(_releases_of(record.library).bin_count(record, max_bin))
 
 
+def title_of(library: str) -> str:
+    return str(_releases_of(library).TITLE) if library in LIBRARIES else library
+
+
 def _releases_of(library: str) -> ModuleType:
     # Not through the adapter, which imports Numba: a diff of two traces starts without it.
     return import_module(f"{__package__}.{library}.releases")

@@ -1,6 +1,7 @@
 // The panel about one node: its rows, its candidates, why it stopped, and its histograms.
 
 const splitText = (split) => `${split.feature} ${split.test}`;
+const candidateText = (split) => splitText(split) + (split.is_guess ? " *" : "");
 const isLeaf = (node) => node.left < 0;
 
 /** Return the test that holds for the rows on one side of a split. */
@@ -80,19 +81,23 @@ function candidateTable(node, rivals) {
   };
   const margin = ({ gain }) =>
     +gain > +node.gain ? "ahead" : node.gain > 0 && gain > 0 ? percent(1 - gain / node.gain) : "";
-  const verdict = ({ gain, rejected_by: refusal }) =>
-    refusal || (isLeaf(node) ? node.stop_reason : +gain > +node.gain ? "passed over" : "lost");
+  const verdict = ({ gain, rejected_by: refusal, is_guess: isGuess }) => {
+    const ifAhead = isGuess ? "guessed cut" : "passed over";
+    return refusal || (isLeaf(node) ? node.stop_reason : +gain > +node.gain ? ifAhead : "lost");
+  };
   const [own, ownClass] = isLeaf(node) ? [node.stop_reason, ""] : ["won", "won"];
   const table = element(
     "table",
     "candidates",
     row("th", ["Candidate", "gain", "behind by", "verdict"]),
-    row("td", [splitText(node), node.gain, "", own], ownClass),
+    row("td", [candidateText(node), node.gain, "", own], ownClass),
     ...rivals.map((rival) =>
-      row("td", [splitText(rival), rival.gain, margin(rival), verdict(rival)]),
+      row("td", [candidateText(rival), rival.gain, margin(rival), verdict(rival)]),
     ),
   );
-  return element("div", "scrolls", table);
+  const hasGuess = [node, ...rivals].some((split) => split.is_guess);
+  const footnote = hasGuess && element("p", "quiet", `* Found ${drawn.guessed_cut}.`);
+  return element("div", "scrolls", table, footnote);
 }
 
 const COMPACT =
@@ -110,6 +115,7 @@ async function showHistograms(slot, histograms, labelsByColumn, chosen) {
   );
   const remarks = [
     BIN_ORDERS[histogram.kind],
+    drawn.runs.some((run) => run.has_guessed_cuts) && "A replay's bins may not be the trainer's.",
     histogram.refused.length && "Grey gains were refused.",
     histogram.output !== null && `Sums are those of output ${histogram.output}.`,
   ];

@@ -8,7 +8,14 @@ from glassboost.replaying.sources.changes import KnownChange, ReplayedRun
 
 TITLE = "XGBoost"
 
-_NO_WAY_BACK = "No parameter brings the old behaviour back: pin the release, or tune again."
+_NO_WAY_BACK = "No parameter of XGBoost brings that back: pin the release, or tune again."
+_OLD_FORMULAS = f"{_NO_WAY_BACK} By default, glassboost trains with the old formulas."
+_OLD_RANKING = (
+    "the ranking objectives were rewritten: they pair only the top rows of a query, and normalise "
+    "the gradients. To train as before, set lambdarank_pair_method=mean, "
+    "lambdarank_normalization=False (from 2.1) and lambdarank_score_normalization=False (from "
+    "3.0). The random pairs still differ, so the model is alike but not equal."
+)
 _OLD_START = "Pass the old model's base_score to start as before."
 
 
@@ -47,6 +54,7 @@ KNOWN_CHANGES = (
         "the base_score of binary:logitraw became a margin. Give the logit of the old value."),
     KnownChange("intercept", (1, 7), (2, 0), lambda old: (old.model.base_score == 0.5).all(),
         "an unset base_score came to be estimated. Set base_score=0.5 to start as before."),
+    KnownChange("intercept", (1, 7), (2, 0), _objective("rank:"), _OLD_RANKING),
     KnownChange("intercept", (3, 1), (3, 2), _objective("multi:"),
         "the classes' starting margins became the logarithms of their frequencies. Pass the old "
         "intercept as base_margin to start as before."),
@@ -61,7 +69,8 @@ KNOWN_CHANGES = (
         "approx began to take its number of cuts from max_bin, not sketch_eps. A max_bin near "
         "1 / sketch_eps comes closest, but nothing gives the old cuts."),
     KnownChange("cuts", (3, 2), (3, 3), _method("hist", "approx", None),
-        f"the quantile sketch was reworked. {_NO_WAY_BACK}"),
+        "the quantile sketch was reworked. No parameter gives the old cuts, but with "
+        "tree_method=exact the releases agree."),
 
     KnownChange("sampling", (1, 7), (2, 0), lambda old: old.samples_columns,
         f"hist began to sample different columns for the same seed. {_NO_WAY_BACK}"),
@@ -74,14 +83,14 @@ KNOWN_CHANGES = (
     KnownChange("gradient", (1, 5), (1, 7), _objective("survival:cox"),
         "the sort of rows with tied times became stable. Without ties the releases agree."),
     KnownChange("gradient", (1, 7), (2, 0), _objective("rank:"),
-        f"the ranking objectives were rewritten. {_NO_WAY_BACK}"),
+        _OLD_RANKING),
     KnownChange("gradient", (3, 3), (3, 4), _objective("reg:absoluteerror", "reg:quantileerror"),
-        f"absolute and quantile error began to train on a smoothed loss. {_NO_WAY_BACK}"),
+        f"absolute and quantile error began to train on a smoothed loss. {_OLD_FORMULAS}"),
     KnownChange("gradient", (3, 4), (3, 5), _objective("multi:"),
-        f"the classes' hessians went from 2p(1 - p) to |p - y|. {_NO_WAY_BACK}"),
+        f"the classes' hessians went from 2p(1 - p) to |p - y|. {_OLD_FORMULAS}"),
     KnownChange("gradient", (3, 4), (3, 5),
         _objective("count:poisson", "reg:gamma", "reg:tweedie", "reg:pseudohuber"),
-        f"this objective got a hessian that bounds each step. {_NO_WAY_BACK}"),
+        f"this objective got a hessian that bounds each step. {_OLD_FORMULAS}"),
 
     KnownChange("split", (1, 5), (1, 7),
         lambda old: old.record.tree_method == "hist" and old.params["gamma"],
@@ -94,7 +103,8 @@ KNOWN_CHANGES = (
         "min_child_weight began to refuse a vector split, where it had set the light output to "
         "0. With min_child_weight=0 the releases agree."),
     KnownChange("split", (3, 3), (3, 4), _has_alpha_and_clipped_steps,
-        f"the role of alpha in the gain changed where steps are clipped. {_NO_WAY_BACK}"),
+        "the role of alpha in the gain changed where steps are clipped. With alpha=0, or without "
+        "max_delta_step and monotone constraints, the releases agree."),
     KnownChange("split", (3, 4), (3, 5), _has_categories,
         "a split began to take one category at a time by default. Set max_cat_to_onehot=4 to "
         "search as before."),
