@@ -174,6 +174,16 @@ def test_the_command_finds_columns_whose_names_lightgbm_rewrote(tmp_path):
     assert_verified(gb.open_trace(tmp_path / "run"))
 
 
+@pytest.mark.parametrize("first_rate", [0.1, 0.3])
+def test_a_schedule_of_learning_rates_is_followed_with_its_columns(first_rate, tmp_path):
+    schedule = lgb.reset_parameter(learning_rate=[first_rate, 0.2, 0.15, 0.12, 0.11, 0.05])
+    params = QUIET | SAMPLED | {"learning_rate": 0.1}
+    booster = lgb.train(params, lgb.Dataset(X, SCORE), 6, callbacks=[schedule])
+
+    with pytest.warns(gb.GlassboostWarning, match="`learning_rate` is given as 0.05"):
+        assert_verified(gb.replay(booster, (X, SCORE), tmp_path), "columns")
+
+
 def test_a_dump_verifies_without_its_parameters(tmp_path):
     params = {"learning_rate": 0.25, "lambda_l2": 4, "bagging_fraction": 0.65, "bagging_freq": 2}
     booster, y = train(X, SCORE, params | {"seed": 42})
@@ -235,7 +245,7 @@ def test_each_limit_is_a_stop_reason_under_its_own_name(limit, reason, tmp_path)
 
 
 def test_a_trace_is_recomputed_diagnosed_and_reported(tmp_path):
-    booster, y = train(X, SCORE, {"objective": "binary", "learning_rate": 0.2} | SAMPLED, 32)
+    booster, y = train(X, SCORE, {"objective": "binary", "learning_rate": 0.2} | SAMPLED, 50)
     data, (held, score) = gb.DMatrix(X, y, enable_categorical=True), frame(seed=7)
     evals = [((held, score > 1), "valid")]
     full = gb.replay(booster, data, tmp_path / "full", level="full", evals=evals)
@@ -243,7 +253,7 @@ def test_a_trace_is_recomputed_diagnosed_and_reported(tmp_path):
 
     for keyword in ("gradient", "sample", "columns", "histogram"):
         assert_array_equal(trace.get(keyword, 5, 0, 2), full.get(keyword, 5, 0, 2))
-    assert [finding.code for finding in gb.doctor(trace) if finding.severity != "info"] == []
+    assert [str(finding) for finding in gb.doctor(trace) if finding.severity != "info"] == []
     assert "learning_rate=0.2" in summary_of(trace) and "eta" not in summary_of(trace)
     assert "grade" in str(gb.why(trace, feature="grade")) and str(gb.why(trace, row=3))
     gb.report(trace, tmp_path / "report.html", rounds=[5])

@@ -97,6 +97,7 @@ class ColumnSamples:
         self._generator, self._order = Generator(int(rule["column_seed"])), iter(facts.draw_order)
         self._tree_share, self._node_share = float(rule["tree_share"]), float(rule["node_share"])
         self._max_depth, self._max_leaves = int(rule["max_depth"]), int(rule["max_leaves"])
+        self._rounds_to_reset = int(rule["resets_from"])
         # No tree is grown for a class that no row has.
         self._is_grown = np.ones(model.n_outputs, bool)
         if model.num_class > 1 and data.meta.label is not None:
@@ -105,6 +106,9 @@ class ColumnSamples:
 
     def next(self, trees: Sequence[Tree]) -> tuple[Bools, list[Bools] | None]:
         of_trees, of_nodes = np.zeros((len(trees), self._n_columns), bool), []
+        if self._rounds_to_reset == 0:  # It also draws whenever its parameters are set again.
+            self._sample(self._usable, self._tree_share)
+        self._rounds_to_reset -= self._rounds_to_reset > 0
         for output, tree in enumerate(trees):
             is_grown = self._is_grown[output]
             drawn = self._sample(self._usable, self._tree_share if is_grown else 1)
@@ -161,12 +165,14 @@ def candidates(evidence: DrawEvidence) -> Iterator[Recipe]:
     if rule is None and "subsample" not in evidence.given and (rule := _guessed_rule(sizes, data)):
         implied = {name: rule[name] for name in ("bagging_freq", "bagging_seed")}
         implied["subsample"] = rule["bagging_fraction"]
-    if rule is not None and _gives_sizes(rule, sizes, data):
-        if columns:
-            yield Recipe(rule | columns, True, True, implied, has_checked_rows=True)
+    if rule is None or not _gives_sizes(rule, sizes, data):
+        rule, implied = {}, {}
+    # Parameters are never set again, or else in each round of a schedule from its start on.
+    for start in (-1, 0, 1) if columns else ():
+        whole = rule | columns | {"resets_from": start}
+        yield Recipe(whole, bool(rule), True, implied, has_checked_rows=True)
+    if rule:
         yield Recipe(rule, True, False, implied, has_checked_rows=True)
-    elif columns:
-        yield Recipe(columns, False, True)
 
 
 def _gives_sizes(rule: Rule, sizes: list[int], data: DMatrix) -> bool:
