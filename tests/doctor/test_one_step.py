@@ -3,10 +3,13 @@
 import json
 import tempfile
 
+import catboost
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -40,6 +43,17 @@ def test_one_step_gives_the_diagnosis_of_a_replay_and_leaves_no_file(tmp_path, m
     assert diagnosis.to_dict() == expected.to_dict()
     assert diagnosis[codes(diagnosis).index("feature-shift")].evidence["features"] == ["debt"]
     assert not list(empty.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:.*data-mismatch")
+def test_data_that_does_not_fit_the_model_is_the_first_thing_said():
+    X, y = rows(0)
+    model = xgboost.XGBClassifier(**SMALL).fit(X, y)
+
+    diagnosis = gb.doctor(model, (X, 1 - y))
+
+    assert "does not fit" in str(diagnosis).splitlines()[0]
+    assert codes(diagnosis) == []
 
 
 def test_a_linear_model_is_checked_from_its_predictions():
@@ -84,3 +98,40 @@ def test_rows_that_are_needed_are_asked_for():
         gb.doctor(model, X)
     with pytest.raises(gb.GlassboostError, match="evaluation rows have no labels"):
         gb.doctor(model, (X, y), X)
+
+
+def with_town(X, y):
+    """Each of 12 towns has its own rate, so CatBoost uses their target statistics."""
+    rng = np.random.default_rng(len(y) + int(y.sum()))
+    X = (X * 64).round() / 64  # A file's numbers become float32, which holds these exactly.
+    return X.assign(town=rng.integers(0, 8, len(y)) + 4 * y), y
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "catboost"])
+def test_a_model_that_cannot_be_converted_is_checked_from_its_predictions(
+    library, tmp_path, capsys
+):
+    train, valid = with_town(*rows(0)), with_town(*rows(1))
+    if library == "lightgbm":
+        options = {"linear_tree": True, "learning_rate": 0.5, "n_jobs": 1, "verbose": -1}
+        model = lightgbm.LGBMClassifier(n_estimators=30, **options).fit(*train)
+        model.booster_.save_model(tmp_path / "model")
+    else:
+        options = {"thread_count": 1, "verbose": 0, "allow_writing_files": False}
+        model = catboost.CatBoostClassifier(60, 0.9, cat_features=["town"], **options).fit(*train)
+        model.save_model(str(tmp_path / "model"))
+    for name, (X, y) in {"train": train, "valid": valid}.items():
+        X.assign(y=y, extra=1).iloc[:, ::-1].to_csv(tmp_path / f"{name}.csv", index=False)
+    files = ["--data", str(tmp_path / "train.csv"), "--valid", str(tmp_path / "valid.csv")]
+
+    diagnosis = gb.doctor(model, train, valid)
+    with pytest.raises(SystemExit, match="0"):
+        main(["doctor", str(tmp_path / "model"), *files, "--label", "y", "--json"])
+
+    (evidence,) = (each.evidence for each in diagnosis if each.code == "overfitting")
+    loss = log_loss(valid[1], model.predict_proba(valid[0]))
+    assert evidence["last_score"] == pytest.approx(loss, rel=1e-4)  # Our margins are float32.
+    assert "leakage" in diagnosis.not_checked
+    found = json.loads(capsys.readouterr().out)["findings"]
+    assert [each["code"] for each in found] == codes(diagnosis)
+    assert found[0]["evidence"]["last_score"] == pytest.approx(loss, rel=1e-3)

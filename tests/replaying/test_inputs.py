@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 import glassboost as gb
+from glassboost.cli import main
 from tests.replaying.models import is_verified
 
 SMALL = {"n_estimators": 3, "max_depth": 3, "n_jobs": 1}
@@ -105,3 +106,29 @@ def test_a_file_is_known_by_its_content(kind, form, tmp_path):
 def test_what_is_no_model_is_refused_by_name(model, message):
     with pytest.raises(gb.GlassboostError, match=message):
         gb.convert(model)
+
+
+def test_the_command_finds_text_columns_in_capitals_and_the_models_own_classes(tmp_path):
+    X, y = frame()
+    X = X.round(2).astype({"town": "category"})
+    labels = np.array([3, 8])[y]
+    gb.XGBClassifier(**SMALL, enable_categorical=True).fit(X, labels).save_model(tmp_path / "model")
+    X.assign(y=labels).rename(columns=str.upper).to_csv(tmp_path / "rows.csv", index=False)
+    paths = [str(tmp_path / name) for name in ("model", "rows.csv", "run")]
+
+    with pytest.raises(SystemExit, match="0"):
+        main(["replay", *paths[:2], "--label", "Y", "--out", paths[2]])
+
+    assert is_verified(gb.open_trace(paths[2]))
+
+
+def test_a_recorded_run_is_a_model_with_its_parameters(tmp_path):
+    X, y = frame()
+    X = X.drop(columns="town")
+    params = {"objective": "binary:logistic", "subsample": 0.7, "seed": 91, "gamma": 0.5}
+    booster = gb.train(params, gb.DMatrix(X, y), 3, callbacks=[gb.Recorder(tmp_path / "run")])
+
+    again = gb.replay(tmp_path / "run", (X, y), tmp_path / "again")
+
+    assert (again.provenance("sample"), again.params["gamma"]) == ("verified", 0.5)
+    assert_allclose(gb.convert(again).inplace_predict(X), booster.inplace_predict(X), rtol=0)

@@ -135,3 +135,42 @@ def test_a_few_models_are_all_kept_and_of_many_only_the_last(groups, kept):
     made = fits(*groups)
 
     assert chosen(made, {fit.name for fit in made}) == [made[at] for at in kept]
+
+
+def test_the_other_libraries_models_are_traced_with_their_sets_and_weights(tmp_path):
+    script = """
+import catboost, lightgbm
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+X["town"] = pd.Categorical(rng.choice(list("zyxwv"), 400), list("zyxwv"))
+names = y.map({0: "stays", 1: "leaves"})
+params = {"objective": "binary", "num_leaves": 4, "num_threads": 1, "verbose": -1}
+data = lightgbm.Dataset(X, y, weight=weight)
+held = data.create_valid(X[:99], y[:99])
+lightgbm.train(params, data, 2, valid_sets=[data, held])
+lightgbm.cv(params | {"bagging_fraction": 0.5, "bagging_freq": 1}, data, 2, nfold=2)
+lightgbm.LGBMClassifier(n_estimators=2, class_weight={"stays": 3}, **params).fit(X, names)
+HistGradientBoostingClassifier(max_iter=2, class_weight={0: 2, 1: 1}).fit(X, y, weight)
+quiet = {"iterations": 3, "depth": 2, "thread_count": 1, "verbose": 0, "allow_writing_files": False}
+catboost.CatBoostRegressor(**quiet).fit(X[["age"]], y, eval_set=(X[["age"]][:99], y[:99]))
+pool = catboost.Pool(X, names, cat_features=["town"], weight=weight)
+unseen = X.assign(town="new"), names
+model = catboost.CatBoostClassifier(**quiet | {"iterations": 30, "use_best_model": False})
+model.fit(pool, eval_set=unseen)
+X.iloc[:, :3], y.iloc[:], weight[:] = 0.0, 0, 1.0
+"""
+    result, traces = run(tmp_path, script)
+
+    assert titles(result) == [
+        *("lightgbm.train", "lightgbm.cv (last fold)", "LGBMClassifier"),
+        *("HistGradientBoostingClassifier", "CatBoostRegressor", "CatBoostClassifier"),
+    ]
+    assert [trace.provenance("gradient") for trace in traces[:4]] == ["verified"] * 4
+    assert [trace.eval_names for trace in traces] == [
+        *(("training", "valid_1"), ("valid",), (), (), ("validation",), ("validation",))
+    ]
+    assert "target statistics" in traces[5].why_only_predictions
+    with pytest.raises(gb.GlassboostError, match="only predictions"):
+        gb.diff(traces[5], traces[4])
+    with pytest.raises(gb.GlassboostError, match="only predictions"):
+        gb.convert(traces[5])

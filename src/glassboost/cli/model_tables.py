@@ -13,7 +13,7 @@ from glassboost.data.files.layout import ATTRIBUTE
 from glassboost.data.files.model_order import in_model_order
 from glassboost.data.files.parsed_file import ParsedFile
 from glassboost.data.files.reading import FileOptions, Roles, read_table_like, read_training_table
-from glassboost.foundation.errors import GlassboostError, NotConvertibleError
+from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Settings
 from glassboost.replaying.inputs.models import UserModel, open_model
 
@@ -48,10 +48,7 @@ def read_tables(
     valid_sheet: str | None,
 ) -> ModelTables:
     table = read_training_table(data, roles, how)
-    try:
-        schema = model.read(table.layout.schema).schema
-    except NotConvertibleError:
-        schema = table.layout.schema
+    schema = model.columns(table.layout.schema)
     table, objective = in_model_order(table, schema, data, how), model.objective()
     table = _with_coded_label(_with_classes_of(model, table), objective)
     held_out = None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
-from glassboost.data.schema import check_features
+from glassboost.data.schema import Schema, check_features
 from glassboost.events import Dispatcher
 from glassboost.foundation.arrays import Array, Floats
 from glassboost.foundation.collective import ALONE
@@ -20,6 +20,7 @@ from glassboost.grow.builder import RULES_VERSION
 from glassboost.model.ensemble import Model
 from glassboost.model.weights import Weights
 from glassboost.objectives import Task, make_objective
+from glassboost.replaying.columns import in_model_order
 from glassboost.replaying.inputs.models import UserModel
 from glassboost.replaying.inputs.rows import Rows
 from glassboost.replaying.run import Scorer
@@ -44,19 +45,23 @@ def record_own_predictions(
 
     cause : what the model has that prevents a replay
     """
-    matrix, settings = train.matrix, model.given.settings | model.objective()
-    sets = {rows.matrix: rows for rows in (train, *evals.values())}
-    for other in sets:
-        check_features(matrix.schema, other.schema)
+    columns = model.columns(train.matrix.schema)
+    sets = {rows.matrix: _in_model_order(rows, columns) for rows in (train, *evals.values())}
+    matrix, settings = sets[train.matrix].matrix, model.given.settings | model.objective()
+    for other in sets.values():
+        check_features(matrix.schema, other.matrix.schema)
     params = resolve(settings, matrix.schema)
     objective, task = make_objective(params), Task(matrix.meta, 1, ALONE)
     objective.validate(task)
-    stand_in = first_model(params, matrix.schema, objective, task, custom_objective=False)
+    # The library has its own rule for a category that training did not see.
+    schema = replace(matrix.schema, missing=matrix.schema.missing._replace(unknown_is_missing=True))
+    stand_in = first_model(params, schema, objective, task, custom_objective=False)
     stand_in.attributes = model.attributes()
     stages = [_own_margins(model, rows, stand_in.n_outputs) for rows in sets.values()]
-    rounds = (dict(zip(sets, each, strict=True)) for each in zip(*stages, strict=True))
+    matrices = [rows.matrix for rows in sets.values()]
+    rounds = (dict(zip(matrices, each, strict=True)) for each in zip(*stages, strict=True))
     _annotate(recorder, cause, settings, stand_in)
-    named = [(rows.matrix, name) for name, rows in evals.items()]
+    named = [(sets[rows.matrix].matrix, name) for name, rows in evals.items()]
     try:
         _record(recorder, _KnownMargins(stand_in, params), matrix, named, rounds)
     finally:
@@ -135,6 +140,14 @@ def _record(
         raise
     finally:
         dispatcher.finish(error)
+
+
+def _in_model_order(rows: Rows, columns: Schema) -> Rows:
+    matrix = in_model_order(rows.matrix, columns)
+    has_names = bool(columns.names and matrix.schema.names)
+    found = Schema(matrix.schema.n_columns, matrix.schema.names)
+    check_features(Schema(columns.n_columns, columns.names), found, names=has_names)
+    return rows if matrix is rows.matrix else Rows(matrix)
 
 
 def _own_margins(model: UserModel, rows: Rows, n_outputs: int) -> Iterator[Floats]:

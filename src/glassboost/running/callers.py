@@ -78,7 +78,8 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+    """A module that was started with `-m`, as joblib's workers are, has its name in its spec."""
+    return str(getattr(frame.f_globals.get("__spec__"), "name", frame.f_globals.get("__name__")))
 
 
 def _is_in(frame: FrameType, packages: tuple[str, ...]) -> bool:

@@ -82,4 +82,6 @@ def _diagnosed(journal: Journal, fit: Fit, folder: Path) -> TracedModel:
         except Exception as error:
             lacking = "diagnosis" if diagnosis is None else "report"
             notes.append(f"There is no {lacking}. {cause_of(error)}")
+    if diagnosis is not None and diagnosis.note:  # It says so itself.
+        notes = [note for note in notes if not note.endswith("[data-mismatch]")]
     return TracedModel(str(fit), folder, page, diagnosis, tuple(notes))

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,10 @@ class TracedModel(Result):
     def __str__(self) -> str:
         lines = [_wrapped(f"note: {note}") for note in self.notes]
         if self.diagnosis is not None:
-            lines += [_wrapped(self.diagnosis.note)] if self.diagnosis.note else []
-            lines += [str(finding) for finding in self.diagnosis] or ["No findings."]
+            note = self.diagnosis.note and _wrapped(self.diagnosis.note)
+            lines += filter(
+                None, str(replace(self.diagnosis, not_checked={}, note=note)).split("\n")
+            )
         lines.append(f"Report: {self.report}" if self.report else f"Trace: {self.trace}")
         return f"{self.trace.name}: {self.title}\n" + textwrap.indent("\n".join(lines), "  ")
 

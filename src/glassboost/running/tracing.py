@@ -72,8 +72,11 @@ def _rows(
         if fields:  # The script may have changed the matrix's own since.
             found.matrix.meta = Meta(found.matrix.num_row())
     else:
-        has_groups = "group" in fields or "qid" in fields  # Then a weight may be a group's.
-        weight = None if has_groups else fields.pop("weight", None)
+        # With queries, a `DMatrix` has a weight for each query. Other libraries weight each row.
+        weighs_rows = "weight" in fields and len(fields["weight"]) == len(fields["label"])
+        weight = fields.pop("weight") if weighs_rows else None
+        if weighs_rows:
+            fields = {name: fields[name] for name in fields.keys() - {"group", "qid"}}
         rows = table.features, fields.pop("label", None), weight
         found = read_rows(model, rows, is_training=is_training)
     matrix = found.matrix

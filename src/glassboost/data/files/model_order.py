@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from glassboost.data.files.cells import column_key
 from glassboost.data.files.parsed_file import ParsedFile
 from glassboost.data.files.reading import FileOptions, read_table_like
 from glassboost.data.schema import CategoryNames, Schema, spelled_as
@@ -22,6 +23,13 @@ def in_model_order(table: ParsedFile, model: Schema, path: str, options: FileOpt
             f"but {table.title} has {len(names)} besides the label.{advice}"
         )
     in_file = {found.names[column]: known for column, known in found.categories.items()}
+    # A column is found even if its name is written differently, such as in capitals.
+    alike = {column_key(name): known for name, known in in_file.items()}
+    in_file |= {
+        name: alike[column_key(name)]
+        for name in names
+        if name not in found.names and column_key(name) in alike
+    }
     is_categorical, categories = model.is_categorical, dict[int, CategoryNames]()
     for column, name in enumerate(names):
         of_model = model.categories.get(column, ())

@@ -60,6 +60,13 @@ class UserModel:
             model.schema = replace(model.schema, missing=facts.rules)
         return model
 
+    def columns(self, schema: Schema) -> Schema:
+        """Return the model's columns, even if it cannot be converted."""
+        try:
+            return self.read(schema).schema
+        except NotConvertibleError:
+            return self.adapter.read_columns(self.source, schema)
+
     def attributes(self) -> dict[str, str]:
         """Return the attributes that name the classes in a model of ours."""
         classes = self.conventions.classes

@@ -141,6 +141,10 @@ class Adapter(Protocol):
         """
         return weight
 
+    def read_columns(self, source: Any, schema: Schema) -> Schema:
+        """For a model that cannot be converted: its columns. `schema` is that of the rows."""
+        return schema
+
     def read_objective(self, source: Any) -> Settings:
         """For a model that cannot be converted: our `objective`, with `num_class` and the like."""
         raise GlassboostError(f"Cannot read the objective of this {self.library} model.")

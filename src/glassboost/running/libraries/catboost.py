@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from typing import Any
 
 from glassboost.foundation.errors import GlassboostError
@@ -27,7 +28,12 @@ def _connect(session: Session, module: Any) -> None:
 
 def _of_new_pool(call: Call) -> Table:
     given = call.arguments.get
-    return table_of(given("data"), label=given("label"), qid=given("group_id"))
+    return table_of(given("data"), label=given("label"), group=_sizes(given("group_id")))
+
+
+def _sizes(ids: Any) -> list[int] | None:
+    """CatBoost's ids may be text, and need not ascend."""
+    return None if ids is None else [len([*rows]) for _, rows in groupby(ids)]
 
 
 def _refuse_cv(_: Call) -> Snapshot:
@@ -45,7 +51,7 @@ def _snapshot(call: Call) -> Snapshot:
             label=given("y"),
             weight=given("sample_weight"),
             base_margin=given("baseline"),
-            qid=given("group_id"),
+            group=_sizes(given("group_id")),
         )
     sets: Any = [] if given("eval_set") is None else given("eval_set")
     sets = sets if isinstance(sets, list) else [sets]

@@ -54,6 +54,10 @@ class CatBoostAdapter(ConvertedAdapter):
             factors = parameters.class_weights(stored)
         return by_class(factors, label, weight)
 
+    def read_columns(self, source: Any, schema: Schema) -> Schema:
+        with files.reading(source) as stored:
+            return conversion.schema_of(stored)
+
     def read_objective(self, source: Any) -> Settings:
         with files.reading(source) as stored:
             return losses.objective_of(stored)

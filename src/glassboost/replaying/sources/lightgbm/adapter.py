@@ -22,6 +22,7 @@ from glassboost.replaying.draws import DrawStream, Recipe
 from glassboost.replaying.drops import DropHistory
 from glassboost.replaying.sources.lightgbm import (
     bins,
+    columns,
     conversion,
     draws,
     gradients,
@@ -82,6 +83,10 @@ class LightGBMAdapter(Adapter):
     def read_model(self, source: Any, given: GivenParams, schema: Schema) -> Model:
         with _reading(source):
             return conversion.as_model(_saved(source), given, schema)
+
+    def read_columns(self, source: Any, schema: Schema) -> Schema:
+        with _reading(source):
+            return columns.named_columns(_saved(source, n_rounds=1), schema)
 
     def read_objective(self, source: Any) -> Settings:
         with _reading(source):

@@ -30,6 +30,14 @@ def schema_of(saved: SavedModel, splits: SavedTrees, data: Schema) -> Schema:
     return Schema(n_columns, schema.names, types, categories)
 
 
+def named_columns(saved: SavedModel, data: Schema) -> Schema:
+    """Return the columns as LightGBM's own `predict` wants them, without reading the trees."""
+    schema = Schema(len(saved.features)).with_names(_names(saved.feature_names, data))
+    categories = _categories(saved, schema, data)
+    types = tuple("c" if column in categories else "float" for column in range(schema.n_columns))
+    return Schema(schema.n_columns, schema.names, types, categories)
+
+
 def reading_rules(schema: Schema, splits: SavedTrees, data: Schema) -> TrainingFacts:
     """An absent entry of a sparse table is 0, and with `zero_as_missing` a numeric 0 is missing."""
     features, kinds = splits.split_feature, trees.missing_types(splits)
