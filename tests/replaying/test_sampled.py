@@ -113,6 +113,21 @@ def test_a_file_alone_gives_its_seed_and_its_shares(params, library, replayed):
     assert not warned
 
 
+def test_a_file_of_approx_has_the_rows_of_hist_but_other_columns(replayed):
+    assert has_verified_draws(replayed(*trained(BOTH | {"tree_method": "approx"}, *table(), 25))[0])
+
+
+@pytest.mark.parametrize("with_stats", [True, False])
+def test_a_dump_verifies_although_it_names_no_release(with_stats, replayed):
+    X, y = table()
+    trees = xgb.train(BASE | BOTH, xgb.DMatrix(X, y), 12).get_dump("", with_stats, "json")
+    params = BASE | BOTH | {"objective": "reg:squarederror"}
+
+    trace, _ = replayed(f"[{','.join(trees)}]".encode(), gb.DMatrix(X, y), params)
+
+    assert trace.provenance("sample") == trace.provenance("columns") == "verified"
+
+
 def test_an_unsampled_file_is_given_no_draws(replayed):
     trace, _ = replayed(*trained({}, *table(), 25))
 

@@ -20,7 +20,7 @@ from glassboost.objectives.block import ALIASES as OBJECTIVE_ALIASES
 from glassboost.replaying import fits, subsampling
 from glassboost.replaying.checks import NodeStats, gradients_agree
 from glassboost.replaying.columns import with_numbers_as_codes
-from glassboost.replaying.draw_search import with_draws
+from glassboost.replaying.draw_search import with_draws, with_recipe
 from glassboost.replaying.drops import Drop, own_histories
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.session import Session
@@ -169,7 +169,11 @@ def _try_other_interpretations(
         return None
     for model in chain(with_numbers_as_codes(read), adapter.other_readings(read, plan.given)):
         try:
-            other = with_draws(_first_plan(adapter, model, plan.given, data), data)
+            other = _first_plan(adapter, model, plan.given, data)
+            if plan.draws and (plan.draws_rows or stats.agrees("cover")):
+                other = with_recipe(other, plan.draws)
+            elif not stats.agrees("cover"):
+                other = with_draws(other, data)
             other, retried = _fit_leaf_params(other, data)
         except GlassboostError:  # Such as a logistic objective for labels that are not 0 and 1.
             continue

@@ -1,7 +1,8 @@
 """Offer the replay the draws that a model's covers and splits bear out."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from glassboost.replaying.draw_evidence import DrawEvidence
@@ -10,11 +11,8 @@ from glassboost.replaying.sources.xgboost.sampling import guesses
 from glassboost.replaying.sources.xgboost.sampling.column_search import ColumnSearch, Found
 from glassboost.replaying.sources.xgboost.sampling.drops import with_dart
 from glassboost.replaying.sources.xgboost.sampling.row_search import RowSearch
-from glassboost.replaying.sources.xgboost.sampling.rule import COLUMN_SHARES, Rule
+from glassboost.replaying.sources.xgboost.sampling.rule import COLUMN_SHARES, OWN, Rule
 from glassboost.replaying.sources.xgboost.sampling.walk import walk
-
-# Without rows to confirm a seed, only this many are tried with columns at several stages.
-_N_LIKELIEST_SEEDS = 2
 
 
 def draw_candidates(evidence: DrawEvidence) -> Iterator[Recipe]:
@@ -35,18 +33,37 @@ def draw_candidates(evidence: DrawEvidence) -> Iterator[Recipe]:
 
 
 def _untested_rows(evidence: DrawEvidence) -> Iterator[Recipe]:
-    seen = set()
-    for rule in guesses.trainers(evidence):
-        tickets = next(walk(rule, evidence.model, evidence.data))[2].tickets
-        if tickets and tickets.key not in seen:
-            seen.add(tickets.key)
-            found = Found(rule) if rule.samples_columns else None
-            yield replace(_recipe(rule, True, found, evidence), is_tested=False)
+    search, rules = ColumnSearch(evidence, is_seed_known=True), guesses.trainers(evidence)
+    for rule in rules:
+        if rule.samples_columns and (found := search.as_given(rule, may_restart=False)):
+            yield replace(_recipe(found.rule, True, found, evidence), is_tested=False)
+    by_rows = {tuple(_row_keys(rule, evidence, 2)): rule for rule in reversed(rules)}
+    for rule in reversed(by_rows.values()):
+        yield replace(_recipe(rule, True, None, evidence), is_tested=False)
+
+
+def _row_keys(rule: Rule, evidence: DrawEvidence, n_trees: int | None = None) -> list[Hashable]:
+    draws = islice(walk(rule, evidence.model, evidence.data), n_trees)
+    return [draw.tickets and draw.tickets.key for _, _, draw in draws]
+
+
+def _with_same_rows(rules: list[Rule], evidence: DrawEvidence) -> Iterator[Rule]:
+    """Yield the rules, then those of other methods and releases that differ only in the columns."""
+    yield from rules
+    rule = rules[0]
+    if rule.method == OWN or rule.flips_coins or rule.has_one_stream:
+        return
+    keys = _row_keys(rule, evidence)
+    for trainer in guesses.trainers(evidence):
+        other = replace(rule, method=trainer.method, release=trainer.release)
+        is_alike = not (other == rule or other.flips_coins or other.has_one_stream)
+        if is_alike and _row_keys(other, evidence) == keys:
+            yield other
 
 
 def _columns_with_rows(rules: list[Rule], evidence: DrawEvidence) -> Found | None:
     search = ColumnSearch(evidence, is_seed_known=True)
-    for rule in rules:
+    for rule in _with_same_rows(rules, evidence):
         if guesses.columns_shift_rows(rule, evidence):  # The rows have shown which stages sample.
             variants = [rule]
         else:
@@ -70,7 +87,7 @@ def _columns_alone(samples_rows: bool, evidence: DrawEvidence) -> Found | None:
     trainers = [replace(rule, subsample=0.5 if samples_rows else 1.0) for rule in trainers]
     seeds, is_given = guesses.seeds(evidence), trainers[0].samples_columns
     for seed in seeds if is_given else ():
-        for rule in trainers if seed in seeds[:_N_LIKELIEST_SEEDS] else trainers[:1]:
+        for rule in trainers if seed in seeds[: guesses.N_LIKELIEST_SEEDS] else trainers[:1]:
             found = search.as_given(guesses.seeded(rule, seed), may_restart=True)
             is_expected = rule is trainers[0] and seed == seeds[0]
             if found and (is_expected or search.is_no_chance(found.rule)):
@@ -79,7 +96,7 @@ def _columns_alone(samples_rows: bool, evidence: DrawEvidence) -> Found | None:
         return None
     # Most models without parameters sample no columns, and each of them pays for these guesses.
     for seed in seeds[:1] if "seed" in evidence.given else seeds:
-        is_likely = seed in seeds[:_N_LIKELIEST_SEEDS]
+        is_likely = seed in seeds[: guesses.N_LIKELIEST_SEEDS]
         for trainer in _main_trainers(trainers) if is_likely else trainers[:1]:
             for shares in guesses.stages(trainer, evidence):
                 if 0 not in shares or shares.count(0) > (2 if is_likely else 1):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassboost.foundation.arrays import Bools, Doubles
+from glassboost.foundation.arrays import Doubles, Longs
+from glassboost.foundation.kernel import kernel
 from glassboost.replaying.draw_evidence import DrawEvidence
 from glassboost.replaying.sources.xgboost.sampling.rule import RowTickets
 
@@ -55,7 +56,7 @@ class TreeCovers:
         model, pairs = evidence.model, evidence.pairs(iteration)
         tree, output = model.trees[index], model.tree_outputs[index]
         self.hess = pairs[output : output + tree.n_outputs, :, 1].sum(axis=0, dtype=np.float64)
-        self.leaves = evidence.leaves(index).astype(np.intp)
+        self.leaves = evidence.leaves(index).astype(np.int64)
         self.stored = np.where(tree.left < 0, tree.cover, 0).astype(np.float64)
         self._whole, self._squares = self._by_leaf(self.hess), self._by_leaf(self.hess**2)
         self._n_rows = np.bincount(self.leaves, minlength=tree.n_nodes)
@@ -69,17 +70,19 @@ class TreeCovers:
     def looks_sampled(self) -> bool:
         return 0 < self.share < 1 - _TOLERANCE
 
-    def errors(self, rows: Bools) -> Doubles:
-        """Return by node how far the stored cover of a leaf is above that of `rows`."""
-        return self.stored - self._by_leaf(self.hess * rows)
+    def errors(self, tickets: Doubles, threshold: float) -> Doubles:
+        """Return by node how far a leaf's stored cover is above that of the sampled rows."""
+        errors = self.stored.copy()
+        _subtract_sampled(tickets, threshold, self.leaves, self.hess, errors)
+        return errors
 
     def is_exact(self, tickets: RowTickets, threshold: float) -> bool:
         allowed = _TOLERANCE * self.stored + 1e-7 * self._n_rows * self.hess.max()
-        return bool((np.abs(self.errors(tickets.draw() < threshold)) <= allowed).all())
+        return bool((np.abs(self.errors(tickets.draw(), threshold)) <= allowed).all())
 
     def misfit(self, tickets: RowTickets, threshold: float) -> Misfit:
         if (key := (tickets.key, threshold)) not in self._misfits:
-            self._misfits[key] = self._misfit(self.errors(tickets.draw() < threshold), threshold)
+            self._misfits[key] = self._misfit(self.errors(tickets.draw(), threshold), threshold)
         return self._misfits[key]
 
     def _misfit(self, errors: Doubles, share: float) -> Misfit:
@@ -109,3 +112,11 @@ class Covers:
     def __init__(self, evidence: DrawEvidence) -> None:
         n_kept = min(max(_ROWS_KEPT // evidence.data.meta.n_rows, 3), 24)
         self.of = lru_cache(n_kept)(partial(TreeCovers, evidence))
+
+
+@kernel
+def _subtract_sampled(
+    tickets: Doubles, threshold: float, leaves: Longs, hess: Doubles, out: Doubles
+) -> None:
+    for row in range(len(tickets)):
+        out[leaves[row]] -= hess[row] * (tickets[row] < threshold)

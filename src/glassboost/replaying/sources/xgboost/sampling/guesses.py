@@ -24,6 +24,7 @@ from glassboost.replaying.sources.xgboost.sampling.rule import (
 )
 
 COMMON_SEEDS = (0, 42, 1, 123, 1234, 7, 2, 3, 10, 12345, 27, 100, 1337, *range(2020, 2027))
+N_LIKELIEST_SEEDS = 2
 _TREES_LOOKED_AT = 50
 # Which of the tree, the level and the node draw columns.
 _STAGES = ((0, 0, 0), (1, 0, 0), (0, 0, 1), (0, 1, 0), (1, 1, 0), (1, 0, 1), (1, 1, 1), (0, 1, 1))
@@ -62,6 +63,22 @@ def trainers(evidence: DrawEvidence) -> list[Rule]:
         for release, method in product(releases, methods)
     ]
     return [known, *rules] if ATTRIBUTE in model.attributes else [*rules, known]
+
+
+def for_rows(evidence: DrawEvidence) -> Iterator[Rule]:
+    """Each guess costs a pass over the rows, so rarer seeds are tried only in the usual ways."""
+    rules, every_seed = trainers(evidence), seeds(evidence)
+    is_exact = evidence.library_params.get("tree_method") == "exact"
+    usual = [
+        rule
+        for rule in rules
+        if is_exact or not rule.flips_coins or rule.release == rules[0].release == "1.7"
+    ]
+    for at, seed in enumerate(every_seed):
+        yield from (seeded(rule, seed) for rule in (rules if at < N_LIKELIEST_SEEDS else usual))
+    for seed, rule in product(every_seed[:N_LIKELIEST_SEEDS], usual):
+        if rule.method != OWN and not rule.seed_per_iteration:
+            yield replace(seeded(rule, seed), seed_per_iteration=True)
 
 
 def seeded(rule: Rule, seed: int) -> Rule:

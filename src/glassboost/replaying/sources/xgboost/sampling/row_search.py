@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, product
+from itertools import islice
 
 from glassboost.replaying.draw_evidence import DrawEvidence
 from glassboost.replaying.sources.xgboost import dart
@@ -18,6 +18,8 @@ from glassboost.replaying.sources.xgboost.sampling.walk import walk
 _ENOUGH_COVERS, _MOST_TREES = 30, 12
 # A mean misfit that leaves no room for a wrong tree among them.
 _SURELY_RIGHT = 0.1
+# Above this, too few rows are left out to tell one draw from another.
+_LARGEST_GUESS = 0.995
 
 
 class RowSearch:
@@ -34,19 +36,15 @@ class RowSearch:
 
     @property
     def looks_sampled(self) -> bool:
-        return self._first.looks_sampled
+        is_given = self._share == self._evidence.params.subsample
+        return self._first.looks_sampled and (is_given or self._share < _LARGEST_GUESS)
 
     def rules(self) -> list[Rule]:
         """Return the rules that fit. They differ only in how they would sample columns."""
-        evidence = self._evidence
-        trainers = [replace(rule, subsample=self._share) for rule in guesses.trainers(evidence)]
-        for per_iteration, seed in product((False, True), guesses.seeds(evidence)):
-            for trainer in trainers:
-                if trainer.seed_per_iteration and not per_iteration:
-                    continue
-                rule = replace(guesses.seeded(trainer, seed), seed_per_iteration=per_iteration)
-                if (begun := self._on_first_tree(rule)) and (rules := self._complete(begun)):
-                    return rules
+        for guess in guesses.for_rows(self._evidence):
+            begun = self._on_first_tree(replace(guess, subsample=self._share))
+            if begun and (rules := self._complete(begun)):
+                return rules
         return []
 
     def _on_first_tree(self, rule: Rule) -> Rule | None:

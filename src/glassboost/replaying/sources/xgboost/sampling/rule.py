@@ -63,6 +63,11 @@ class Rule:
         return self.method != OWN and self.release >= "3.3"
 
     @property
+    def flips_coins(self) -> bool:
+        """Whether each row takes two words of the learner's generator."""
+        return self.method == "exact" or (self.method, self.release) == ("approx", "1.7")
+
+    @property
     def threshold(self) -> float:
         """A row is sampled if its ticket is below this."""
         return self.subsample if self.method == OWN else float(np.float32(self.subsample))

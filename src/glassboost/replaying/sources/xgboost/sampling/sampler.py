@@ -105,7 +105,7 @@ class XGBoostSampler:
     def _rows(self) -> RowTickets | None:
         if self._rule.subsample == 1:
             return None
-        if self._is_exact or (self._rule.method, self._rule.release) == ("approx", "1.7"):
+        if self._rule.flips_coins:
             before = self.main.copy()
             self.main.skip(2 * self._n_rows)
             key = before.state.tobytes()

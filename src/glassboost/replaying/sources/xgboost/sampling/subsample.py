@@ -1,5 +1,6 @@
 """Fit `subsample` to the covers, once each tree's tickets are known."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -44,7 +45,7 @@ def _narrowed(
     doubtful = np.flatnonzero((low < tickets) & (tickets < high))
     doubtful = doubtful[np.argsort(tickets[doubtful])]
     leaves = np.unique(tree.leaves[doubtful])
-    lacking = tree.errors(tickets <= low)[leaves].sum()
+    lacking = tree.errors(tickets, math.nextafter(low, 1))[leaves].sum()
     added = np.append(0, np.cumsum(tree.hess[doubtful]))
     errors, rounding = np.abs(added - lacking), 2e-7 * tree.stored[leaves].sum()
     if errors.min() > 100 * rounding:
