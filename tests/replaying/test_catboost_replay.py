@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from catboost import CatBoostClassifier, CatBoostRegressor, Pool
+from catboost import CatBoostClassifier, CatBoostRegressor, Pool, __version__
 from numpy.testing import assert_allclose
 
 import glassboost as gb
@@ -52,6 +52,7 @@ def test_every_leafs_weight_and_value_is_verified(kind, params, weight, tmp_path
         {"loss_function": "MAE"},
         {"loss_function": "Huber:delta=1"},
         {"monotone_constraints": {"size": 1}},
+        {"loss_function": "Lq:q=3"},
         {"langevin": True},
         {"model_shrink_rate": 0.1},
     ],
@@ -63,6 +64,19 @@ def test_leaves_of_other_rules_are_not_checked_and_give_no_warning(params, tmp_p
     assert agreement(trace)["leaf"] == (0, 0)
     assert agreement(trace)["cover"][0] == agreement(trace)["cover"][1] > 0
     assert trace.provenance("gradient") != "verified"
+
+
+def test_steps_that_catboost_gave_up_as_too_small_are_no_disagreement(tmp_path):
+    X, y = mixed_table("binary", n_rows=4000)
+    params = ONE_HOT | {"leaf_estimation_iterations": 20, "iterations": 12}
+    model = CatBoostClassifier(**params).fit(X, y)
+
+    trace = gb.replay(model, (X, y), tmp_path / "run")
+
+    assert_leaves_are_verified(trace)
+    release = trace.manifest["details"]["replay"]["writer_version"]
+    assert ".".join(map(str, release)) == __version__
+    assert "do not show why a split was chosen" in str(gb.why(trace, iteration=1, tree=0, node=1))
 
 
 def test_a_continued_model_gives_no_warning(tmp_path):
@@ -114,7 +128,7 @@ def test_a_matrix_with_categories_as_numbers(tmp_path):
 
 @pytest.mark.parametrize("one_hot_max_size", [2, 10], ids=["target statistics", "one-hot"])
 def test_the_doctor_finds_nothing_in_a_healthy_model(one_hot_max_size):
-    model = fitted("binary", iterations=60, learning_rate=0.15, one_hot_max_size=one_hot_max_size)
+    model = fitted("binary", iterations=100, learning_rate=0.15, one_hot_max_size=one_hot_max_size)
 
     checked = gb.doctor(model, train=mixed_table("binary"), valid=mixed_table("binary", seed=1))
 

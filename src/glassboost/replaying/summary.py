@@ -29,8 +29,9 @@ def summary_of(trace: Trace) -> str:
     source = f"a model file of release {version}" if version else f"a {record.library} model"
     loss = record.library_params.get("loss_function") or trace.params["objective"]
     source = "a dump" if "objective" in record.lacks and record.library == OWN_FORMAT else source
+    plurals = _PLURALS | {"cover": vocabulary_of(record.library).covers}
     counts = [
-        f"{count.agree:,} of {count.checked:,} {_PLURALS[name]}"
+        f"{count.agree:,} of {count.checked:,} {plurals[name]}"
         for name, count in record.agreement.items()
         if count.checked
     ]
@@ -69,7 +70,8 @@ def _parameters(trace: Trace, record: ReplayRecord) -> Iterator[tuple[str, str]]
     words = vocabulary_of(record.library)
     limits = ["max_leaves"] if trace.params["max_leaves"] and words.names else []
     limits += {words.name("min_data_in_leaf")} & record.library_params.keys()
-    for name in dict.fromkeys([*_ALWAYS_SHOWN, *limits, *record.inferred]):
+    shown = [name for name in _ALWAYS_SHOWN if name not in words.lacks]
+    for name in dict.fromkeys([*shown, *limits, *record.inferred]):
         if name in record.library_params:
             word = "given" if name in record.given else "inferred"
             yield word, f"{name}={record.library_params[name]}"

@@ -59,7 +59,7 @@ class Changes:
         self._values = {a: a.params(iteration), b: b.params(iteration)}
         changed = [name for name in self._values[a] if self._differs(name)]
         # A library's own parameter may repeat one of ours, as its loss repeats `objective`.
-        changed = [name for name in changed if a.vocabulary.names.get(name) not in changed]
+        changed = [name for name in changed if a.vocabulary.name(name) not in {*changed} - {name}]
         self.names = [
             name for name in changed if self._has_effect(name, a) or self._has_effect(name, b)
         ]

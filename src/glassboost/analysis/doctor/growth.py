@@ -338,6 +338,7 @@ def _cause_of_small_hessians(run: RunView) -> tuple[str, str, dict[str, Any]]:
         if run.objective in LOGIT_LINK + LOG_LINK:
             settings["max_delta_step"] = 1.0
         cause = f"{run.objective} is nearly flat at these labels."
+    settings = run.vocabulary.settable(settings) or {"reg_lambda": 0.0}
     return cause, f"Set {settings_text(settings)}.", {"params": settings}
 
 

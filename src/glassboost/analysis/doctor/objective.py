@@ -194,7 +194,7 @@ def _smaller_steps(run: RunView) -> dict[str, Any]:
     if _has_log_or_logit_link(run) and not 0 < params["max_delta_step"] <= 1:
         settings["max_delta_step"] = 0.7 if run.objective in LOG_LINK else 1.0
     settings |= {name: 1.0 for name in ("reg_lambda", "min_child_weight") if params[name] == 0}
-    return settings or {"eta": rounded(params["eta"] / 10)}
+    return run.vocabulary.settable(settings) or {"eta": rounded(params["eta"] / 10)}
 
 
 def bad_objective(run: RunView) -> Finding | None:

@@ -91,9 +91,10 @@ def class_imbalance(run: RunView) -> Finding | None:
     if counts[common] < RARE_RATIO * counts[rare] or totals[common] < RARE_RATIO * totals[rare]:
         return None
     ratio = totals[common] / totals[rare]
-    if run.objective in BINARY_LOG_LOSS:
+    if run.objective in BINARY_LOG_LOSS and "scale_pos_weight" not in run.vocabulary.lacks:
         scale = rounded(run.params()["scale_pos_weight"] * totals[0] / totals[1])
         settings = {"scale_pos_weight": scale} | ({} if run.is_linear else {"max_delta_step": 1.0})
+        settings = run.vocabulary.settable(settings)
         action = f"set {settings_text(settings)}"
         fix: dict[str, Any] = {"params": settings}
     else:

@@ -10,6 +10,11 @@ _GUESSES = {
     ("cuts",): "The splits that lost were searched on cuts that may differ from the trainer's.",
     ("gamma", "min_child_weight", "max_depth"): "Stop reasons use inferred or default parameters.",
 }
+_LOST_SEARCH = (
+    "The trainer chose the splits by scores of its own, on samples that the model does not hold. "
+    "The gains, the other candidates and the stop reasons here are glassboost's, over all rows. "
+    "They do not show why a split was chosen."
+)
 
 
 def caveats(run: RunView) -> list[str]:
@@ -21,6 +26,8 @@ def caveats(run: RunView) -> list[str]:
             "the splits that lost are not known. Losses are those of the data that was given."
         )
         return [*filter(None, [mismatch_note(run)]), unverified, *_limits_of_trace(run)]
+    if not run.stores("search"):
+        return [_LOST_SEARCH, *_limits_of_trace(run)]
     guesses = [
         text
         for quantities, text in _GUESSES.items()

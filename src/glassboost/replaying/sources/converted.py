@@ -17,8 +17,8 @@ from glassboost.foundation.params import Params, Settings, pairs, parse, resolve
 from glassboost.grow.builder import RULES_VERSION
 from glassboost.model import training_facts
 from glassboost.model.ensemble import Model
-from glassboost.objectives import Task, make_objective
-from glassboost.objectives.multiclass import Softprob
+from glassboost.objectives import Objective, make_objective
+from glassboost.objectives.converted import PreciseLogistic, PreciseSoftprob
 from glassboost.replaying.draw_evidence import DrawEvidence
 from glassboost.replaying.draws import DrawStream, Recipe
 from glassboost.replaying.drops import DropHistory
@@ -49,7 +49,7 @@ def empty_model(schema: Schema, objective: Settings, margin: Array, lacks: Itera
 
 def release_in(text: str) -> tuple[int, ...] | None:
     """Return the first version number in `text`, such as (1, 2, 10)."""
-    found = re.search(r"\b(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", text)
+    found = re.search(r"(?<![\d.])(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", text)
     return tuple(int(part or 0) for part in found.groups()) if found else None
 
 
@@ -63,12 +63,12 @@ def by_class(factors: Array | None, label: Floats, weight: Floats | None) -> Arr
     return of_rows if weight is None else of_rows * weight
 
 
-class PlainSoftmax(Softprob):
-    """The hessian is the true p (1 - p), which is half of glassboost's."""
-
-    def gradient(self, margin: Floats, task: Task, iteration: int, out: Floats) -> None:
-        super().gradient(margin, task, iteration, out)
-        out *= np.array([1, 0.5], np.float32)
+def precise_objective(params: Params) -> Objective:
+    """Return the objective with the log losses' true hessian, p (1 - p), as float64 gives it."""
+    if params.objective == PreciseSoftprob.name:
+        return PreciseSoftprob(params, factor=1.0)
+    is_logistic = params.objective == PreciseLogistic.name
+    return PreciseLogistic(params) if is_logistic else make_objective(params)
 
 
 def settings_of_user(params: Any, config: Any, held: Mapping[str, Any]) -> Settings:

@@ -26,11 +26,15 @@ class Vocabulary:
     values : for (our name, our value), the value that the library takes for the same purpose
     acts_like : for a parameter that only the library has, one of ours that shows at the same stage.
         A diff suspects the two together. "min_data_in_leaf" stands for a limit on a leaf's rows.
+    lacks : those of our parameters that a user of the library cannot set
+    covers : what its models store in place of hessian sums
     """
 
     names: Mapping[str, str] = field(default_factory=dict)
     values: Mapping[tuple[str, Any], Any] = field(default_factory=dict)
     acts_like: Mapping[str, str] = field(default_factory=dict)
+    lacks: frozenset[str] = frozenset()
+    covers: str = "covers"
 
     def name(self, ours: str) -> str:
         return self.names.get(ours, ours)
@@ -39,6 +43,9 @@ class Vocabulary:
         if isinstance(ours, str):
             return self.name(ours)
         return self.values.get((name, ours), ours) if isinstance(ours, int | float) else ours
+
+    def settable(self, ours: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in ours.items() if name not in self.lacks}
 
     def settings(self, ours: Mapping[str, Any]) -> dict[str, Any]:
         return {self.name(name): self.value(name, value) for name, value in ours.items()}

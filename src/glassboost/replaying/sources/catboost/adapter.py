@@ -18,7 +18,12 @@ from glassboost.model.ensemble import Model
 from glassboost.replaying.checks import Tolerance
 from glassboost.replaying.own_checks import RoundCheck
 from glassboost.replaying.sources.catboost import cbm, checks, conversion, files, losses, parameters
-from glassboost.replaying.sources.converted import ConvertedAdapter, by_class, settings_of_user
+from glassboost.replaying.sources.converted import (
+    ConvertedAdapter,
+    by_class,
+    precise_objective,
+    settings_of_user,
+)
 from glassboost.replaying.sources.protocol import (
     Adapter,
     Config,
@@ -120,7 +125,7 @@ class CatBoostAdapter(ConvertedAdapter):
     def training_rules(
         self, model: Model, params: Params, library_params: Mapping[str, Any], data: DMatrix
     ) -> TrainingRules:
-        return TrainingRules(objective=checks.objective_of(params) if model.num_class else None)
+        return TrainingRules(objective=precise_objective(params))
 
     def own_check(self, model: Model, library_params: Mapping[str, Any]) -> RoundCheck:
         return checks.LeafCheck(model, library_params)

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from glassboost.foundation.arrays import Array, Doubles, Floats, Ints
-from glassboost.foundation.params import Params
 from glassboost.model.ensemble import Model
-from glassboost.objectives import Objective, Task, make_objective
+from glassboost.objectives import Task
 from glassboost.replaying.checks import NodeStats, distance
 from glassboost.replaying.own_checks import ReplayedRound
-from glassboost.replaying.sources.converted import PlainSoftmax
+from glassboost.replaying.sources.converted import precise_objective
 
 _WEIGHT_ERROR = 1e-5
 # CatBoost's `exp` and `log` are approximate. This is a share of a step, and of a typical gradient.
@@ -28,11 +27,9 @@ _SMOOTH_LOSSES = (
     "Poisson",
     "Tweedie",
 )
+# So it may see no fall of the loss that is below this share, and then takes no further step.
+_LOSS_ERROR = 3e-6
 _MOST_STEPS = 1000
-
-
-def objective_of(params: Params) -> Objective:
-    return PlainSoftmax(params) if params.objective == PlainSoftmax.name else make_objective(params)
 
 
 def can_check_leaves(model: Model, held: Mapping[str, Any]) -> bool:
@@ -83,7 +80,10 @@ class _LeafFit:
     ) -> None:
         self._replayed, self._leaves, self._weights = replayed, leaves.astype(np.intp), weights
         params, meta = replayed.state.params, replayed.data.meta
-        self._objective, self._task = objective_of(params), Task(meta, replayed.state.n_threads)
+        self._objective, self._task = (
+            precise_objective(params),
+            Task(meta, replayed.state.n_threads),
+        )
         self._penalty = params.reg_lambda * weights.sum() / meta.n_rows
         self._pairs = np.empty((replayed.margin.shape[1], meta.n_rows, 2), np.float32)
         self._n_steps = held["leaf_estimation_iterations"]
@@ -95,38 +95,51 @@ class _LeafFit:
         replayed, eta = self._replayed, self._replayed.state.params.eta
         stored = replayed.built.trees[0].value
         with np.errstate(all="ignore"):  # A step that overshoots may overflow.
-            total = self._walk(np.zeros(stored.shape), backtracks)
-            if not np.isfinite(total).all():
-                return np.full(len(total), 1e30)
-            size = np.abs(total).max(axis=1, keepdims=True) + np.abs(total).max() / 10
+            ends = np.array(self._walk(np.zeros(stored.shape), backtracks))
+            if not np.isfinite(ends).all():
+                return np.full(len(stored), 1e30)
+            size = np.abs(ends[-1]).max(axis=1, keepdims=True) + np.abs(ends[-1]).max() / 10
             slack = eta * (_STEP_ERROR * size + 2 * replayed.margin_error)
-            return distance(stored, eta * total, slack).max(axis=1)
+            nearest = np.clip(stored, eta * ends.min(axis=0), eta * ends.max(axis=0))
+            return distance(stored, nearest, slack).max(axis=1)
 
-    def _walk(self, total: Doubles, backtracks: bool) -> Doubles:
-        """A step that does not lower the loss is halved, which also counts as an iteration."""
-        margin, step = self._replayed.margin, None
-        loss = self._loss(margin) if backtracks else 0.0
+    def _walk(self, total: Doubles, backtracks: bool) -> list[Doubles]:
+        """Return the sums of steps at which CatBoost may have ended.
+
+        A step that does not lower the loss is halved, which also counts as an iteration.
+        """
+        start = margin = self._replayed.margin
+        loss = self._loss(start) if self.may_backtrack else 0.0
+        step: Array | None = None
+        fall, ends = 0.0, []
+        noise = _LOSS_ERROR * max(abs(loss), self._weights.sum())
         for n_left in range(self._n_steps, 0, -1):
-            step = self._step(margin) if step is None else step / 2
+            step, fall = self._step(margin) if step is None else (step / 2, fall / 2)
+            if self.may_backtrack and fall < noise and total.any():
+                ends.append(total)
             if n_left == 1 and not backtracks:
-                return total + step
-            moved = self._replayed.margin + (total + step).astype(np.float32).take(self._leaves, 0)
-            if not backtracks or (new_loss := self._loss(moved)) < loss:
-                total, margin, step = total + step, moved, None
-                loss = new_loss if backtracks else loss
-        return total
+                return [*ends, total + step]
+            moved = start + (total + step).astype(np.float32).take(self._leaves, 0)
+            new_loss = self._loss(moved) if backtracks else loss
+            if not backtracks or new_loss < loss + noise * (fall < noise):
+                total, margin, step, loss = total + step, moved, None, new_loss
+        return [*ends, total]
 
     def _loss(self, margin: Floats) -> float:
         return float(self._objective.loss(margin, self._task).sum())
 
-    def _step(self, margin: Floats) -> Array:
-        """Return (nodes, outputs)."""
+    def _step(self, margin: Floats) -> tuple[Array, float]:
+        """Return the step (nodes, outputs), and about how much it lowers the loss."""
         self._objective.gradient(margin, self._task, 0, self._pairs)
         grad = self._by_leaf(self._pairs[:, :, 0])
-        if self._is_newton and isinstance(self._objective, PlainSoftmax):
-            return -np.linalg.solve(self._class_hessians(margin), grad[:, :, None])[:, :, 0]
-        hess = self._by_leaf(self._pairs[:, :, 1]) if self._is_newton else self._weights[:, None]
-        return -grad / np.maximum(hess + self._penalty, 1e-30)
+        if self._is_newton and self._objective.params.num_class:
+            step = -np.linalg.solve(self._class_hessians(margin), grad[:, :, None])[:, :, 0]
+        else:
+            hess = (
+                self._by_leaf(self._pairs[:, :, 1]) if self._is_newton else self._weights[:, None]
+            )
+            step = -grad / np.maximum(hess + self._penalty, 1e-30)
+        return step, float(-(grad * step).sum())
 
     def _by_leaf(self, planes: Floats) -> Doubles:
         n_nodes = len(self._weights)

@@ -13,6 +13,8 @@ _SAME_LOSS = {
     "MultiRMSE": "reg:squarederror",
     "MAE": "reg:absoluteerror",
     "Quantile": "reg:quantileerror",
+    "Huber": "reg:huber",
+    "MultiClassOneVsAll": "multi:onevsall",
     "Poisson": "count:poisson",
     "Tweedie": "reg:tweedie",
     "Logloss": "binary:logistic",
@@ -22,7 +24,7 @@ _SAME_LOSS = {
     "MultiClass": "multi:softprob",
 }
 # For these it has only an objective that predicts in the same way. Any other predicts its margin.
-_SAME_LINK = {"Focal": "binary:logistic", "MultiClassOneVsAll": "binary:logistic"}
+_SAME_LINK = {"Focal": "binary:logistic"}
 
 
 class Loss(NamedTuple):
@@ -48,6 +50,7 @@ def loss_of(model: StoredModel) -> Loss:
     if isinstance(described, str):
         described = json.loads(described)
     options = {str(key): str(value) for key, value in described.get("params", {}).items()}
+    options.pop("__params_key_order", None)
     return Loss(str(described.get("type", "")), options)
 
 
@@ -59,12 +62,14 @@ def objective_of(model: StoredModel) -> Settings:
     default = by_classes if classes_of(model) else "reg:squarederror"
     settings: Settings = {"objective": (_SAME_LOSS | _SAME_LINK).get(loss.name, default)}
     match settings["objective"]:
-        case "multi:softprob":
+        case "multi:softprob" | "multi:onevsall":
             settings["num_class"] = n_outputs
         case "reg:quantileerror":
             settings["quantile_alpha"] = (float(loss.options.get("alpha", 0.5)),) * n_outputs
         case "reg:tweedie":
             settings["tweedie_variance_power"] = float(loss.options["variance_power"])
+        case "reg:huber":
+            settings["huber_slope"] = float(loss.options["delta"])
         case "count:poisson":
             settings["max_delta_step"] = 0.0
     return parse(settings)

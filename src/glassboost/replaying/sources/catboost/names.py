@@ -16,6 +16,9 @@ VOCABULARY = Vocabulary(
         "reg:squarederror": "RMSE",
         "reg:absoluteerror": "MAE",
         "reg:quantileerror": "Quantile",
+        "reg:huber": "Huber",
+        "huber_slope": "delta",
+        "multi:onevsall": "MultiClassOneVsAll",
         "count:poisson": "Poisson",
         "reg:tweedie": "Tweedie",
         "binary:logistic": "Logloss",
@@ -24,6 +27,8 @@ VOCABULARY = Vocabulary(
         "bootstrap_share": "subsample",
         "tree_shape": "grow_policy",
     },
+    lacks=frozenset({"gamma", "min_child_weight", "max_delta_step", "reg_alpha"}),
+    covers="leaf weights",
     acts_like={
         "loss_function": "objective",
         "boost_from_average": "base_score",

@@ -12,7 +12,7 @@ from glassboost.objectives.base import store_pairs
 from glassboost.objectives.quantile import AbsoluteError, QuantileError
 from glassboost.replaying.checks import NodeStats, distance
 from glassboost.replaying.own_checks import ReplayedRound
-from glassboost.replaying.sources.converted import PlainSoftmax
+from glassboost.replaying.sources.converted import precise_objective
 from glassboost.replaying.trees import joined_left, sums_of_leaves
 
 _LEAF_ERROR = 1e-5
@@ -36,13 +36,14 @@ class _QuantileError(_SignOfError, QuantileError):
     refits_leaves = False
 
 
-_OWN_OBJECTIVES = {kind.name: kind for kind in (_AbsoluteError, _QuantileError, PlainSoftmax)}
+_OWN_OBJECTIVES = {kind.name: kind for kind in (_AbsoluteError, _QuantileError)}
 
 
-def objective_of(params: Params) -> Objective | None:
-    """Return the objective that gives scikit-learn's gradients, if glassboost's does not."""
-    kind: Any = _OWN_OBJECTIVES.get(params.objective)
-    return kind and kind(params)
+def objective_of(params: Params) -> Objective:
+    """Return the objective that gives scikit-learn's gradients."""
+    kind: Any = _OWN_OBJECTIVES.get(params.objective, precise_objective)
+    objective: Objective = kind(params)
+    return objective
 
 
 def check_round(replayed: ReplayedRound) -> NodeStats:

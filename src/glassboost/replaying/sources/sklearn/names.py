@@ -7,6 +7,7 @@ VOCABULARY = Vocabulary(
         "eta": "learning_rate",
         "reg_lambda": "l2_regularization",
         "max_leaves": "max_leaf_nodes",
+        "max_depth": "max_depth",  # For its value None.
         "max_bin": "max_bins",
         "min_data_in_leaf": "min_samples_leaf",
         "colsample_bynode": "max_features",
@@ -17,7 +18,6 @@ VOCABULARY = Vocabulary(
         "num_boost_round": "max_iter",
         "n_estimators": "max_iter",
         "early_stopping_rounds": "n_iter_no_change",
-        "scale_pos_weight": "class_weight",
         "reg:squarederror": "squared_error",
         "reg:absoluteerror": "absolute_error",
         "reg:quantileerror": "quantile",
@@ -27,6 +27,10 @@ VOCABULARY = Vocabulary(
         "multi:softprob": "log_loss",
     },
     values={("max_depth", 0): None, ("max_leaves", 0): None},
+    lacks=frozenset(
+        {"gamma", "min_child_weight", "max_delta_step", "reg_alpha", "scale_pos_weight"}
+    ),
+    covers="row counts",
     acts_like={
         "min_samples_leaf": "min_data_in_leaf",
         "random_state": "seed",

@@ -17,6 +17,7 @@ from glassboost.replaying.sources.sklearn.thresholds import as_float32
 
 # The estimators always train with these.
 _FIXED: Settings = {
+    "gamma": 0.0,
     "min_child_weight": 1e-3,
     "grow_policy": "lossguide",
     "max_cat_to_onehot": 1,

@@ -43,7 +43,7 @@ def recipes(model: EstimatorModel, n_rows: int) -> Iterator[Recipe]:
             "unswapped": model.unswapped,
         }
     if rows or columns:
-        yield Recipe(rows | columns, bool(rows), bool(columns))
+        yield Recipe(rows | columns, bool(rows), bool(columns), is_tested=True)
 
 
 class Stream:
