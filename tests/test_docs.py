@@ -62,7 +62,8 @@ def python(tmp_path):
         )
         is_diff = arguments[:3] == ("-m", "glassboost", "diff")  # Exits with 1 if the runs differ.
         assert done.returncode in ((0, 1) if is_diff else (0,)), done.stderr
-        return done.stdout
+        is_run = arguments[:3] == ("-m", "glassboost", "run")  # Its own words go to standard error.
+        return done.stdout + done.stderr if is_run else done.stdout
 
     return run
 

@@ -51,6 +51,7 @@ fit()
 xgboost.XGBRegressor(n_estimators=2, n_jobs=1).fit(X, y, eval_set=[(X[:50], y[:50])], verbose=0)
 glassboost.XGBClassifier(n_estimators=2, subsample=0.5, n_jobs=1).fit(X, y)
 glassboost.cv(params, glassboost.DMatrix(X, y), 2)
+xgboost.train(params, data, 1, obj=lambda margin, _: (margin - y.values, np.ones(400)))
 data.set_info(label=1 - y, weight=weight)
 X.iloc[:], y.iloc[:], weight[:] = 0.0, 0, 1.0
 os.chdir("/")
@@ -59,14 +60,15 @@ os.chdir("/")
 
     assert titles(result) == [
         *("xgboost.train", "xgboost.cv (last fold)", "XGBClassifier", "XGBRegressor"),
-        *("XGBClassifier", "glassboost.cv (first fold)"),
+        *("XGBClassifier", "glassboost.cv (first fold)", "xgboost.train"),
     ]
     assert all(map(is_verified, traces[:4]))
-    assert [trace.origin for trace in traces[4:]] == ["training", "training"]
+    assert [trace.origin for trace in traces[4:6]] == ["training", "training"]
     assert [trace.eval_names for trace in traces[:4]] == [
         *(("held",), ("train", "test"), (), ("validation_0",))
     ]
     assert (traces[0].params["eta"], traces[0].params["max_depth"]) == (0.2, 2)
+    assert "custom objective" in result.models[6].notes[0]
     assert traces[2].schema.names == ("age", "debt", "noise")
     assert "feature-shift" in [finding.code for finding in result.models[0].diagnosis]
 

@@ -35,6 +35,7 @@ class Snapshot:
     config: str | None = None
     conventions: dict[str, Any] = field(default_factory=dict)
     names: list[str] | None = None
+    has_custom_objective: bool = False
 
 
 def table_of(features: Any, **fields: Any) -> Table:

@@ -58,6 +58,8 @@ def _record(journal: Journal, fit: Fit, snapshot: Snapshot) -> None:
             evals[name] = train if table is snapshot.train else _rows(model, table, snapshot.names)
         except Exception as error:
             journal.add_note(fit, f"The evaluation set {name!r} is left out. {cause_of(error)}")
+    if snapshot.has_custom_objective:
+        journal.add_note(fit, "It has a custom objective, so its replay cannot be verified.")
     record_any_model(Recorder(journal.trace_of(fit)), model, train, evals)
 
 

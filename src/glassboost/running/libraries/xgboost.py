@@ -22,9 +22,9 @@ def _connect_training(session: Session, module: Any) -> None:
         yield
         session.thread.folds = call.result
 
-    def of_cv(_: Call) -> Snapshot:
+    def of_cv(call: Call) -> Snapshot:
         fold = session.thread.folds[-1]
-        return _snapshot(fold.bst, fold.dtrain, fold.watchlist)
+        return _snapshot(call, fold.bst, fold.dtrain, fold.watchlist)
 
     session.watch(module, "train", "xgboost.train", _of_train)
     session.watch(module, "cv", "xgboost.cv (last fold)", of_cv)
@@ -38,14 +38,15 @@ def _connect_estimators(session: Session, module: Any) -> None:
 
 
 def _of_train(call: Call) -> Snapshot:
-    return _snapshot(call.result, call.arguments["dtrain"], call.arguments.get("evals") or ())
+    return _snapshot(call, call.result, call.arguments["dtrain"], call.arguments.get("evals") or ())
 
 
-def _snapshot(booster: Any, dtrain: Any, evals: Any) -> Snapshot:
+def _snapshot(call: Call, booster: Any, dtrain: Any, evals: Any) -> Snapshot:
     """A copy of the booster itself would seed XGBoost's random numbers again."""
     train = _table(dtrain)
     tables = {name: train if matrix is dtrain else _table(matrix) for matrix, name in evals}
-    return Snapshot(bytes(booster.save_raw()), train, tables, booster.save_config())
+    model, is_custom = bytes(booster.save_raw()), call.arguments.get("obj") is not None
+    return Snapshot(model, train, tables, booster.save_config(), has_custom_objective=is_custom)
 
 
 def _table(matrix: Any) -> Table:
@@ -90,7 +91,9 @@ def _of_estimator(call: Call) -> Snapshot:
         "missing": math.nan if missing is None else missing,
         "feature_types": getattr(estimator, "feature_types", None),
     }
-    return Snapshot(bytes(booster.save_raw()), train, evals, booster.save_config(), conventions)
+    model, config = bytes(booster.save_raw()), booster.save_config()
+    is_custom = callable(estimator.objective)
+    return Snapshot(model, train, evals, config, conventions, has_custom_objective=is_custom)
 
 
 def _take_qid_column(table: Table) -> None:
