@@ -5,8 +5,8 @@ import importlib
 import sys
 
 TABLES = (
-    "everyday", "speed", "learners", "starting", "watching", "memory", "accuracy", "report",
-    "cluster", "others",
+    "everyday", "speed", "learners", "starting", "watching", "replaying", "memory", "accuracy",
+    "report", "cluster", "others",
 )  # fmt: skip
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a summary trace costs, and how long its diff and a replay take."""
+"""What a summary trace costs, and how long its diff takes."""
 
 import itertools
 import subprocess
@@ -7,12 +7,10 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import xgboost as xgb
-
 import glassboost as gb
 from benchmarks.libraries import xgboost_params
 from benchmarks.measure import in_turns, print_header, print_row
-from benchmarks.workloads import WORKS, real_work
+from benchmarks.workloads import WORKS
 
 
 def train(work, trace=None, **changes):
@@ -43,22 +41,7 @@ def cost_of_tracing(paths):
         print_row(f"{name}, seconds", value)
 
 
-def cost_of_replaying(name, paths):
-    work = real_work(name, 50)
-    theirs = xgb.DMatrix(work.X, work.y, enable_categorical=True)
-    model = xgb.train(xgboost_params(work), theirs, work.rounds)
-
-    def replay():
-        gb.replay(model, gb.DMatrix(work.X, work.y, enable_categorical=True), next(paths))
-
-    seconds, _ = in_turns({"train": lambda: train(work, next(paths)), "replay": replay})
-    print_row(name, seconds["train"], seconds["replay"], seconds["replay"] / seconds["train"])
-
-
 def main():
     with tempfile.TemporaryDirectory() as folder:
         paths = (Path(folder, str(number)) for number in itertools.count())
         cost_of_tracing(paths)
-        print_header("50 rounds", "Training with a trace", "Replay", "Ratio")
-        for name in ("adult", "higgs", "letter", "flights"):
-            cost_of_replaying(name, paths)
