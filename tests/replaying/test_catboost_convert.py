@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 
@@ -88,6 +89,22 @@ def test_an_entry_that_is_absent_from_a_sparse_matrix_is_zero(tmp_path):
     model = CatBoostRegressor(**SMALL).fit(X, X @ [1, 2, 3])
 
     assert_all_forms_predict_alike(model, csr_matrix(X), tmp_path)
+
+
+def test_the_categories_of_a_data_file_match_their_hashes(tmp_path):
+    X, model = mixed_table()[0], fitted()
+    X.to_csv(tmp_path / "rows.csv", index=False)
+    gb.convert(model).save_model(tmp_path / "model.json")
+
+    command = ["predict", "model.json", "rows.csv", "--out", "out.csv"]
+    subprocess.run(
+        [sys.executable, "-m", "glassboost", *command],
+        cwd=tmp_path,
+        check=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+
+    assert_allclose(pd.read_csv(tmp_path / "out.csv").iloc[:, -1], model.predict(X), atol=1e-5)
 
 
 def test_files_are_read_without_catboost(tmp_path):

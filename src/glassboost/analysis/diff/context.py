@@ -43,6 +43,8 @@ def effects(a: RunView, b: RunView) -> tuple[Effect, ...]:
     found = tuple(Effect(*key, x[key], y[key]) for key in x if key in y)
     if found or a.objective != b.objective or is_mismatch(a) or is_mismatch(b):
         return found
+    if a.is_unknown("loss") or b.is_unknown("loss"):
+        return ()
     losses = [
         [loss for loss in run.trace.table("rounds")["loss"].to_pylist() if not math.isnan(loss)]
         for run in (a, b)

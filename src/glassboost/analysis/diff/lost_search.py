@@ -46,9 +46,16 @@ def compare_shapes(rounds: RoundPair) -> Divergence | None:
     if not is_limit:
         found = ((name, changes.among(names)) for name, names in _SUSPECTS.items())
         stage, blamed = next((each for each in found if each[1]), (stage, ()))
+    why = changes.explain(blamed)
+    if not is_limit and rounds.a.library != rounds.b.library:
+        stage, blamed, why = (
+            "cuts",
+            (),
+            "Each library finds its own cuts, and scores splits its own way.",
+        )
     cause = paragraph(
         f"A {_choice(x)}, and B {_choice(y)}.",
-        changes.explain(blamed),
+        why,
         "" if is_limit else "The samples and scores that chose the split are not in the model.",
     )
     place = rounds.iteration, match.indices[0], x.id

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
+from glassboost.data.category_values import hash_of, hashed_name
 from glassboost.data.files.cells import folded, read_cell, tidy
 from glassboost.data.files.non_data_rows import names_a_total
 from glassboost.data.files.source import Batch, Source, listed, quoted
@@ -77,6 +78,7 @@ class CategoryEncoder:
         self.source, self.index, self.names = source, index, names
         self._codes = {tidy(str(name)): code for code, name in enumerate(names)}
         self._codes |= {str(name): code for code, name in enumerate(names)} | {"": MISSING_CODE}
+        self._has_hashes = any(name.startswith("#") for name in self._codes)
         self._by_key: dict[object, int] = {}
         self._respelt: dict[str, object] = {}
         self._unseen: dict[str, None] = {}
@@ -103,6 +105,9 @@ class CategoryEncoder:
             )
 
     def _code(self, text: str) -> int:
+        if text not in self._codes and self._has_hashes:
+            hashed = self._codes.get(hashed_name(hash_of(text)))
+            self._codes |= {} if hashed is None else {text: hashed}
         if text not in self._codes:
             self._by_key = self._by_key or _unambiguous_keys(self.names)
             code = self._by_key.get(_key(text), UNSEEN_CODE)
