@@ -320,3 +320,12 @@ def test_a_change_of_threads_is_none(replayed):
     base, run = replayed
 
     assert gb.diff(base, run({"num_threads": 2})).first is None
+
+
+def test_another_seed_has_no_second_cause_where_the_bins_are_equal(replayed):
+    base, run = replayed
+
+    result = gb.diff(base, run({"seed": 3}))
+
+    assert result.first.stage == "sampling" and "seed" in result.first.parameters
+    assert not any("data_random_seed" in cause for cause in result.hidden)

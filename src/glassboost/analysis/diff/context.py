@@ -72,7 +72,7 @@ def hidden_causes(a: RunView, b: RunView, found: list[Divergence]) -> tuple[str,
     if a.library != b.library:  # The first cause lists all settings that differ.
         return tuple(causes)
     for iteration, changes in _changes_by_round(a, b):
-        names = [name for name in changes.names if name not in blamed]
+        names = [name for name in changes.names if not {name, changes.kind(name)} & blamed]
         if iteration < first.iteration:
             names = [name for name in names if name in Changes(a, b, first.iteration)]
         blamed.update(names)
