@@ -52,7 +52,7 @@ def as_model(saved: SavedModel, given: GivenParams, data: Schema) -> Model:
     roots = layout.by_node(splits.internal_value, splits.leaf_value, np.float64)[layout.starts[:-1]]
     with np.errstate(all="ignore"):
         guess = np.where(has_intercept, np.resize(roots, n_outputs) * sigmoid, 0)
-        base_score = _base_score(objective, guess)
+        base_score = _base_score(objective, guess.astype(np.float32))
         values = _leaf_values(saved, splits, objective.link(base_score), sigmoid)
     rules = columns.reading_rules(schema, splits, data)
     rules = rules._replace(base_margin=False if guess.any() else None)
@@ -72,7 +72,7 @@ def as_model(saved: SavedModel, given: GivenParams, data: Schema) -> Model:
     )
 
 
-def _base_score(objective: Objective, margin: Doubles) -> Floats:
+def _base_score(objective: Objective, margin: Floats) -> Floats:
     """Return about this margin as a base score, or that of 0 if no base score stands for it."""
     score = objective.link_function.from_margin(margin)
     is_valid = np.isfinite(score) & objective.link_function.allows(score)

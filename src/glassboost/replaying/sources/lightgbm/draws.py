@@ -37,15 +37,15 @@ class Bags:
 
     def __init__(self, rule: Rule, data: DMatrix) -> None:
         meta, self._frequency, self._round = data.meta, int(rule["bagging_freq"]), 0
-        by_query = rule["bagging_by_query"] and meta.group_ptr is not None
-        self._query_sizes = np.diff(meta.group_ptr) if by_query else None
+        queries = meta.group_ptr if rule["bagging_by_query"] else None
+        self._query_sizes = None if queries is None else np.diff(queries)
         self._n_units = meta.n_rows if self._query_sizes is None else len(self._query_sizes)
         blocks = np.arange(-(-self._n_units // _BLOCK))
         self._states = (blocks + int(rule["bagging_seed"])).astype(np.uint32)
         shares = [rule[f"{kind}bagging_fraction"] for kind in ("", "pos_", "neg_")]
         every, positive, negative = (np.uint32(math.ceil(share * N_LEVELS)) for share in shares)
         self._limit: Any = every
-        if min(positive, negative) < N_LEVELS and not by_query and meta.label is not None:
+        if min(positive, negative) < N_LEVELS and queries is None and meta.label is not None:
             self._limit = np.where(meta.label[:, 0] > 0, positive, negative)
 
     def levels(self) -> Array:

@@ -134,7 +134,9 @@ def with_true_intercept(
     for value, start in zip(values, margin, strict=True):
         if len(value) == 1 and abs(value[0]) < _ROUNDING * abs(start):  # It is only the intercept.
             value[0] = 0
-    return _with_first_round(model, objective.link_function.from_margin(margin), values)
+    return _with_first_round(
+        model, objective.link_function.from_margin(margin.astype(np.float32)), values
+    )
 
 
 def _intercept(name: str, objective: Any, task: Task) -> Doubles | None:
@@ -174,13 +176,13 @@ def _with_percentiles(
         steps = percentiles.by_leaf(own, weight, leaf, len(stored), level, rule)
         found.append((np.nansum(np.abs(start + params.eta * steps - stored)), rule, start))
     _, rule, start = min(found, key=lambda each: each[0])
-    model = _with_first_round(model, np.float32([start]), [stored - start])
+    model = _with_first_round(model, np.array([start], np.float32), [stored - start])
     return replace(
         model, attributes=model.attributes | facts._replace(percentiles=rule).to_attributes()
     )
 
 
-def _with_first_round(model: Model, base_score: Any, values: list[Doubles]) -> Model:
+def _with_first_round(model: Model, base_score: Floats, values: list[Doubles]) -> Model:
     first = [
         replace(tree, value=np.where(tree.left < 0, own, 0).astype(np.float32)[:, None])
         for tree, own in zip(model.trees, values, strict=False)

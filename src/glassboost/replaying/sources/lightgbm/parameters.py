@@ -154,7 +154,7 @@ def of_user(params: RawParams | Config | None, config: Config | None) -> dict[st
     return (seeds_from(typed["seed"]) if "seed" in typed else {}) | typed
 
 
-def given_params(saved: SavedModel | None, of_user: Mapping[str, Any]) -> GivenParams:
+def given_params(saved: SavedModel | None, of_user: dict[str, Any]) -> GivenParams:
     """`saved` is None for the model of a trace, whose parameters `of_user` only amends."""
     held = saved.parameters if saved else {}
     known = {name: _typed(name, held[name]) for name in held.keys() & DEFAULTS.keys()} | of_user
