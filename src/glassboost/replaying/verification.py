@@ -171,7 +171,8 @@ def _warn_of_disagreement(plan: ReplayPlan, checks: Records, is_sampled: bool) -
             warn(
                 "rows-sampled",
                 f"The model's covers hold about {plan.params.subsample:.0%} of these rows. "
-                "Either it was trained with `subsample`, or on only a part of this data.",
+                "Either it was trained on only a part of this data, or with `subsample` and a draw "
+                "that could not be recovered, as with a rare `seed` that was not given, or a GPU.",
             )
     elif not gradients_agree(checks):
         warn(
