@@ -120,7 +120,7 @@ def test_a_sampled_file_alone_gives_its_eta_and_subsample(seed, replayed):
     ("change", "words"),
     [
         ({"max_depth": 4}, "A's max_depth is inferred"),
-        (ROWS, "only a part of it was used"),
+        (ROWS | {"seed": 987654}, "only a part of it was used"),
         ({"interaction_constraints": "[[0,1],[2,3,4,5]]"}, "if B sampled columns"),
     ],
 )

@@ -122,6 +122,18 @@ def test_a_marker_that_only_a_late_tree_meets_is_named(tmp_path):
     assert "missing=9999" in said
 
 
+def test_a_category_that_missing_0_hid_is_named(tmp_path):
+    frame = pd.DataFrame(filled(0), columns=list("abcdef"))
+    for column, name in enumerate("abcd"):
+        codes = np.digitize(X[:, column], [-1, 0, 0.5, 1])
+        frame[name] = pd.Categorical(np.array([*"nlkmo"])[codes])
+    model = xgb.XGBClassifier(n_estimators=8, n_jobs=1, missing=0, enable_categorical=True)
+
+    said = replay(model.fit(frame, y).get_booster(), (frame, y), tmp_path)[1]
+
+    assert "missing=0" in said and "first category" in said and "likely" not in said
+
+
 def test_a_spare_column_that_held_the_weights_is_named(tmp_path):
     frame = pd.DataFrame(X, columns=list("abcdef"))
     data = matrix(frame.assign(exposure=WEIGHT))

@@ -41,7 +41,7 @@ class Divergence(Result):
         mark = " (a guess)" if self.is_guess else ""
         lines = [f"Runs part at {self.place}, stage {self.stage}{mark}."]
         if equal := self.equal_before:
-            verb = "is" if equal == ("input",) else "are"
+            verb = "is" if equal in (("input",), ("intercept",)) else "are"
             lines.append(sentence(f"{joined(equal, len(equal))} {verb} equal up to here"))
         return "\n".join([*lines, self.cause])
 

@@ -33,6 +33,13 @@ def candidates(
     for value in _MARKERS:
         if (cells := (values == np.float32(value)) & is_number).any():
             yield screen.of_data(_marker_slip(value), partial(replaced, cells, np.nan))
+    if not is_number.all():  # A library may apply `missing=0` to the codes as well.
+        slip = _marker_slip(0)
+        slip = slip._replace(
+            trained=f"{slip.trained}, which also hid each categorical column's first category",
+            remedy="Replay it with NaN in those cells.",
+        )
+        yield screen.of_data(slip, partial(replaced, values == 0, np.nan))
     gaps = np.isnan(values) & ~data.schema.is_categorical
     if not gaps.any():
         return

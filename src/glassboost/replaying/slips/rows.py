@@ -68,7 +68,7 @@ def _ends(screen: Screen, first: TreeRows, sizes: list[float]) -> Iterator[Split
             total = first.covers.sum() / screen.plan.given.settings.get("subsample", 1)
             count = int(np.abs(np.cumsum(hess) - total).argmin()) + 1
             counts = [count, int(float(f"{count:.2g}")), int(float(f"{count:.1g}"))]
-        for size in sizes if end == "first" else sizes[:3]:
+        for size in sizes:
             counts += [n_rows - math.ceil(size * n_rows), n_rows - int(size * n_rows)]
         for count in dict.fromkeys(counts):
             rows = np.arange(count) + (0 if end == "first" else n_rows - count)

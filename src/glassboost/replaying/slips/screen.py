@@ -87,7 +87,7 @@ class Screen:
         ]
 
     def misfit(self, trees: list[TreeRows]) -> float:
-        """Return 0 for the training rows, or about 1 - `subsample` if the trees sampled them."""
+        """Return 0 for the training rows, or about 1 / `subsample` - 1 if trees sampled them."""
         score = _of_covers(trees) if self.has_covers else _of_values(trees, self.plan)
         return score if np.isfinite(score) else np.inf
 
@@ -108,7 +108,7 @@ def _of_covers(trees: list[TreeRows]) -> float:
         / (t.leaf_sums(t.hess**2) + np.mean(t.hess**2))
         for t in trees
     ]
-    return float(np.concatenate(errors).mean() * min(share, 1))
+    return float(np.concatenate(errors).mean())
 
 
 def _of_values(trees: list[TreeRows], plan: ReplayPlan) -> float:

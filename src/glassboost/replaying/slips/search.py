@@ -104,7 +104,11 @@ class _Search:
         plan = infer_plan(old.adapter, old.model, old.given, data)
         if plan.lacks_rows:
             is_clear = self._screen.has_covers and self._screen.n_leaves >= _FEWEST_LEAVES
-            if not (is_clear and candidate.misfit < min(_CLEARLY_BETTER * misfit, 1)):
+            if not (
+                is_clear
+                and candidate.misfit
+                < min(_CLEARLY_BETTER * misfit, 1.5 / plan.params.subsample - 1)
+            ):
                 return None
             doubt = "Its hessian sums then look like those of a sample, which cannot be redrawn."
             return candidate.slip._replace(doubt=doubt)
