@@ -161,4 +161,4 @@ def some_rows_differ(checks: Records) -> bool:
 def distance(stored: Array, replayed: Array, slack: Array) -> Doubles:
     """Return the difference as a multiple of the allowed error `slack`. NaN counts as huge."""
     distance = np.abs(stored.astype(np.float64) - replayed) / np.maximum(slack, 1e-30)
-    return np.minimum(np.nan_to_num(distance, nan=np.inf), 1e30)
+    return np.fmin(distance, 1e30)

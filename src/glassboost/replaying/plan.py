@@ -1,6 +1,7 @@
 """The assumptions about a model's training that a replay uses."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from glassboost.data.cuts import Cuts
@@ -51,11 +52,11 @@ class ReplayPlan:
         others = {k: v for k, v in self.inferred.items() if k not in _OF_THE_REPLAY}
         return self.given.library_params | others
 
-    @property
+    @cached_property
     def params(self) -> Params:
         return self.adapter.resolve_params(self.model, self.settings)
 
-    @property
+    @cached_property
     def drops_trees(self) -> bool:
         return self.adapter.drops_trees(self.model, self.library_params)
 

@@ -81,6 +81,8 @@ class ForcedSplits(Struct):
 
     def restore_stump_steps(self, grown: GrownTrees) -> None:
         """Some trainers give a root its step even if it is lighter than `min_child_weight`."""
+        if all(tree.n_nodes > 1 for tree in self.trees):
+            return
         stumps = grown.starts[:-1][np.diff(grown.starts) == 1]
         stepped = stumps[self.values()[stumps].any(axis=1) & ~grown.values[stumps].any(axis=1)]
         if len(stepped):
