@@ -9,7 +9,7 @@ from glassboost.analysis.diff.cells import are_in_same_order
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.equivalent_splits import EquivalentSplits
 from glassboost.analysis.diff.lengths import describe_ending
-from glassboost.analysis.diff.parameters import Changes
+from glassboost.analysis.diff.parameters import LOSS, Changes
 from glassboost.analysis.diff.rounds import has_replay
 from glassboost.analysis.diff.wording import joined
 from glassboost.analysis.text import apart
@@ -25,7 +25,10 @@ _PRIVATE_COLUMNS_NOTE = (
 
 @dataclass(frozen=True)
 class Effect:
-    """A metric after each run's last round. `dataset` is None for the objective's own loss."""
+    """A metric after each run's last round.
+
+    dataset : None for the objective's own loss, which is measured as the last round starts
+    """
 
     dataset: str | None
     metric: str
@@ -43,7 +46,7 @@ def effects(a: RunView, b: RunView) -> tuple[Effect, ...]:
     found = tuple(Effect(*key, x[key], y[key]) for key in x if key in y)
     if found or a.objective != b.objective or is_mismatch(a) or is_mismatch(b):
         return found
-    if a.is_unknown("loss") or b.is_unknown("loss"):
+    if a.is_unknown("loss") or b.is_unknown("loss") or not _have_one_loss(a, b):
         return ()
     losses = [
         [loss for loss in run.trace.table("rounds")["loss"].to_pylist() if not math.isnan(loss)]
@@ -53,6 +56,22 @@ def effects(a: RunView, b: RunView) -> tuple[Effect, ...]:
     if min(map(len, losses)) < 2:
         return ()
     return (Effect(None, "loss", losses[0][-1], losses[1][-1]),)
+
+
+def _have_one_loss(a: RunView, b: RunView) -> bool:
+    """Whether both training losses are the same function, with the same weights."""
+    if a.ways_of_boosting or b.ways_of_boosting or Changes(a, b).among(LOSS):
+        return False
+    # A switch that only one of two libraries has is no change of a parameter.
+    x, y = (
+        {
+            name
+            for name, value in run.library_params.items()
+            if value is True and run.vocabulary.acts_like[name] in LOSS
+        }
+        for run in (a, b)
+    )
+    return x == y and a.meta_profiles("weight") == b.meta_profiles("weight")
 
 
 def _last_metrics(run: RunView) -> dict[tuple[str, str], float]:

@@ -56,7 +56,11 @@ class Changes:
 
     def __init__(self, a: RunView, b: RunView, iteration: int | None = None) -> None:
         self._a, self._b = a, b
-        self._values = {a: a.params(iteration), b: b.params(iteration)}
+        self._values = {
+            # Leaves that were rescaled or fitted to unknown rows only look like a schedule.
+            run: run.params(None if run.ways_of_boosting else iteration)
+            for run in (a, b)
+        }
         changed = [name for name in self._values[a] if self._differs(name)]
         # A library's own parameter may repeat one of ours, as its loss repeats `objective`.
         changed = [name for name in changed if a.vocabulary.name(name) not in {*changed} - {name}]
@@ -128,6 +132,8 @@ class Changes:
             return False  # The others, such as eta, have another meaning for each booster.
         if any(run.is_unknown(name) for run in self._values):
             return False  # A replay has only a default for it.
+        if any(run.ways_of_boosting and run.was_inferred(name) for run in self._values):
+            return False
         if self.value(name, self._a) == self.value(name, self._b):
             return False
         # Compare by column name: constraints that moved with their columns have not changed.

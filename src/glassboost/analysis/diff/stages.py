@@ -7,6 +7,7 @@ say nothing about its trainer, so the node statistics that its model stores are 
 
 from dataclasses import replace
 
+from glassboost.analysis.diff.boosting import with_ways_of_boosting
 from glassboost.analysis.diff.cuts import compare_cuts, have_recorded_cuts
 from glassboost.analysis.diff.divergence import Divergence
 from glassboost.analysis.diff.dropout import compare_drops, compare_new_weights
@@ -66,6 +67,7 @@ class Search:
             # Different values would show in the cuts, sums or splits, with no parameter to blame.
             if not later or later[0].parameters or later[0].stage in ("sampling", "leaf"):
                 found = later
+        found = with_ways_of_boosting(found, a, b)
         if length and a.is_linear:
             is_told = any(each.stage == "length" for each in found)
             length = None if is_told else replace(length, verified=EQUAL_IN_EVERY_ROUND)

@@ -106,6 +106,12 @@ class RunView:
         return {name: held[name] for name in self.vocabulary.acts_like if name in held}
 
     @cached_property
+    def ways_of_boosting(self) -> dict[str, str]:
+        """By parameter, what the library did to the trees that a replay does not follow."""
+        known = self.vocabulary.ways_of_boosting.items()
+        return {name: does for (name, way), does in known if self.library_params.get(name) == way}
+
+    @cached_property
     def wording(self) -> Wording:
         """Puts a message in the names of the library that trained the model."""
         categories = chain.from_iterable(self.schema.categories.values())

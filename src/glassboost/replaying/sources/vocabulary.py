@@ -28,6 +28,8 @@ class Vocabulary:
         A diff suspects the two together. "min_data_in_leaf" stands for a limit on a leaf's rows.
     lacks : those of our parameters that a user of the library cannot set
     covers : what its models store in place of hessian sums
+    ways_of_boosting : for (a parameter of its own, a value) that a replay does not follow, what it
+        does to the trees
     """
 
     names: Mapping[str, str] = field(default_factory=dict)
@@ -35,6 +37,7 @@ class Vocabulary:
     acts_like: Mapping[str, str] = field(default_factory=dict)
     lacks: frozenset[str] = frozenset()
     covers: str = "covers"
+    ways_of_boosting: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
     def name(self, ours: str) -> str:
         return self.names.get(ours, ours)

@@ -76,4 +76,12 @@ VOCABULARY = Vocabulary(
         **dict.fromkeys(("path_smooth", "cat_l2", "extra_trees"), "reg_lambda"),
         **dict.fromkeys(("cat_smooth", "min_data_per_group"), "max_cat_threshold"),
     },
+    ways_of_boosting={
+        ("boosting", "dart"): "drops earlier trees at random and rescales them",
+        ("boosting", "rf"): "fits each tree to a sample of its own and averages the trees",
+        **dict.fromkeys(
+            (("boosting", "goss"), ("data_sample_strategy", "goss")),
+            "samples rows by the size of their gradients",
+        ),
+    },
 )
