@@ -60,7 +60,8 @@ def record_own_predictions(
     stages = [_own_margins(model, rows, stand_in.n_outputs) for rows in sets.values()]
     matrices = [rows.matrix for rows in sets.values()]
     rounds = (dict(zip(matrices, each, strict=True)) for each in zip(*stages, strict=True))
-    _annotate(recorder, cause, settings, stand_in)
+    facts = {"library": model.adapter.library, "asked_rounds": model.given.asked_rounds}
+    _annotate(recorder, cause, settings, stand_in, **facts)
     named = [(sets[rows.matrix].matrix, name) for name, rows in evals.items()]
     try:
         _record(recorder, _KnownMargins(stand_in, params), matrix, named, rounds)
@@ -99,11 +100,13 @@ class _KnownMargins(ModelState):
         return self.latest[data]
 
 
-def _annotate(recorder: Recorder, cause: str, known: Mapping[str, Any], model: Model) -> None:
+def _annotate(
+    recorder: Recorder, cause: str, known: Mapping[str, Any], model: Model, **facts: Any
+) -> None:
     provenance = {
         name: "inferred" if name in known else "unknown" for name in Params.__annotations__
     }
-    details = {"predictions": {"cause": cause, "attributes": model.attributes}}
+    details = {"predictions": {"cause": cause, "attributes": model.attributes, **facts}}
     recorder.annotate("replay", provenance | dict.fromkeys(_UNKNOWN, "unknown"), details)
 
 

@@ -44,6 +44,7 @@ class ReplayRecord:
     draws : how the rows and columns were sampled, if that could be recovered
     slip : why the data does not fit the model, if one of the usual slips explains it
     unverifiable : what the model was trained with that a replay does not follow, if anything
+    asked_rounds : how many rounds the training was asked for, or 0 if that is not known
     """
 
     library: str
@@ -60,6 +61,7 @@ class ReplayRecord:
     draws: Recipe | None = None
     slip: Slip | None = None
     unverifiable: str = ""
+    asked_rounds: int = 0
 
     @property
     def tree_method(self) -> str | None:
@@ -101,6 +103,7 @@ class ReplayRecord:
             draws=Recipe.from_json(stored["draws"]) if "draws" in stored else None,
             slip=Slip(*map(stored["slip"].get, Slip._fields)) if "slip" in stored else None,
             unverifiable=stored.get("unverifiable", ""),
+            asked_rounds=stored.get("asked_rounds", 0),
         )
 
     def to_details(self) -> dict[str, Any]:
@@ -120,6 +123,8 @@ class ReplayRecord:
         }
         if self.unverifiable:
             stored["unverifiable"] = self.unverifiable
+        if self.asked_rounds:
+            stored["asked_rounds"] = self.asked_rounds
         if self.slip:
             stored["slip"] = self.slip._asdict() | {"is_guess": self.slip.is_guess}
         return {"replay": stored | ({"draws": self.draws.to_json()} if self.draws else {})}

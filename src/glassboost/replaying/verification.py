@@ -113,6 +113,7 @@ def _record(plan: ReplayPlan, checks: Records, fit: provenance.Fit) -> ReplayRec
         given=frozenset({*plan.given.settings, *plan.given.library_params} - {*plan.inferred}),
         inferred=plan.inferred,
         library_params=plan.library_params,
+        asked_rounds=plan.given.asked_rounds,
         drops_trees=plan.drops_trees,
         drops=tuple(drop.dropped for drop in plan.drops) if plan.drops else None,
         draws=plan.draws,

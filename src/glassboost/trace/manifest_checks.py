@@ -192,7 +192,10 @@ def _consistency_checks(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool
     if manifest["intercept"]:
         yield "params.num_class", manifest["params"]["num_class"] <= len(manifest["intercept"])
     if "predictions" in manifest["details"] and manifest["origin"] != "training":
-        yield "details.predictions", _matches(manifest["details"]["predictions"], _PREDICTIONS)
+        stored = manifest["details"]["predictions"]
+        yield "details.predictions", _matches(stored, _PREDICTIONS)
+        yield "details.predictions.library", _is_text(stored.get("library", ""))
+        yield "details.predictions.asked_rounds", _matches(stored.get("asked_rounds", 0), _WHOLE)
     if "replay" in manifest["details"] and manifest["origin"] != "training":
         replay = manifest["details"]["replay"]
         for entry in _invalid_entries(replay, _REPLAY_DETAILS, "details.replay"):
@@ -200,6 +203,7 @@ def _consistency_checks(manifest: Mapping[str, Any]) -> Iterator[tuple[str, bool
         yield "details.replay.draws", "draws" not in replay or _matches(replay["draws"], _DRAWS)
         yield "details.replay.slip", "slip" not in replay or _matches(replay["slip"], _SLIP)
         yield "details.replay.unverifiable", _is_text(replay.get("unverifiable", ""))
+        yield "details.replay.asked_rounds", _matches(replay.get("asked_rounds", 0), _WHOLE)
         # One entry, such as "xgboost_params", names the library and holds its own parameters.
         of_library = [value for key, value in replay.items() if key.endswith("_params")]
         yield "details.replay", len(of_library) == 1 and _matches(of_library[0], _LIBRARY_PARAMS)

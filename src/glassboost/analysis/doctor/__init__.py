@@ -94,7 +94,8 @@ def doctor(
     """Name what is wrong with a recorded run, or with a finished model of any supported library.
 
     model : a trace or its folder, which needs no rows; or any model that `replay` takes
-    train, valid : the rows that trained the model and rows that did not: a `DMatrix` or `(X, y)`
+    train, valid : the rows that trained the model and rows that did not: a `DMatrix` or `(X, y)`.
+        `valid` may also be a list of such pairs.
     params, config : as for `replay`
     """
     if train is not None:

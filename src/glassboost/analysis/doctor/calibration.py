@@ -211,8 +211,8 @@ def _check_confidence(run: RunView, name: str | None, bins: Columns) -> Finding 
     factor = rounded((_logit(accuracy) - chance) / (_logit(confidence) - chance))
     action = f"Use early stopping on {metric}"
     fix: dict[str, Any] = {
-        "params": {"eval_metric": metric},
-        "train": {"num_boost_round": 1000, "early_stopping_rounds": 20},
+        "params": run.vocabulary.settable({"eval_metric": metric}),
+        "train": run.vocabulary.settable({"num_boost_round": 1000, "early_stopping_rounds": 20}),
     }
     if run.is_linear:
         is_too_sure = confidence > accuracy

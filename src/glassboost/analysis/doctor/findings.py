@@ -44,7 +44,10 @@ class Finding(Result):
         evidence = {words.name(name): value for name, value in self.evidence.items()}
         if "parameter" in evidence:
             evidence["parameter"] = words.name(evidence["parameter"])
-        fix = {kind: words.settings(v) if kind == "params" else v for kind, v in self.fix.items()}
+        fix = {
+            kind: words.settings(value) if kind in ("params", "train") else value
+            for kind, value in self.fix.items()
+        }
         message, remedy = wording(self.message), wording(self.remedy)
         return Finding(self.code, self.severity, message, evidence, remedy, fix)
 

@@ -80,8 +80,8 @@ def overfitting(run: RunView) -> Finding | None:
     settings: dict[str, Any] = {}
     if n_rounds <= 10 and run.params()["eta"] > 0.1 and not run.is_linear:
         settings = {"eta": 0.1} | ({} if 0 < run.params()["max_depth"] <= 6 else {"max_depth": 6})
-    train = {"early_stopping_rounds": _PATIENCE} if settings else {"num_boost_round": n_rounds}
-    other = "raise lambda" if run.is_linear else f"set early_stopping_rounds={_PATIENCE}"
+    train = _stopping_settings(run) if settings else {"num_boost_round": n_rounds}
+    other = "raise lambda" if run.is_linear else f"set {settings_text(_stopping_settings(run))}"
     return Finding(
         "overfitting",
         "warning",
@@ -91,9 +91,13 @@ def overfitting(run: RunView) -> Finding | None:
         curve.scores(best=best, last=last),
         f"Set {settings_text(settings | train)}, and predict up to the best round."
         if settings
-        else f"Train for {n_rounds} rounds, or {other}.",
+        else f"Train for {counted(n_rounds, 'round')}, or {other}.",
         {"params": settings, "train": train} if settings else {"train": train},
     )
+
+
+def _stopping_settings(run: RunView) -> dict[str, Any]:
+    return run.vocabulary.settable({"early_stopping_rounds": _PATIENCE})
 
 
 def _has_worsened(run: RunView, curve: Curve) -> bool:
@@ -117,6 +121,12 @@ def _has_worsened(run: RunView, curve: Curve) -> bool:
 
 
 def undertrained(run: RunView) -> Finding | None:
+    if run.iterations.stop < run.asked_rounds:
+        # A model that is cut at its best round always seems to be still improving.
+        raise NoEvidenceError(
+            f"the model has only {run.iterations.stop:,} of the {run.asked_rounds:,} rounds that "
+            "it was asked for, as after early stopping"
+        )
     if run.is_unknown("eta"):
         raise NoEvidenceError("the replay could not infer the model's eta")
     training, curve = curves.training_misfit(run), None
@@ -153,7 +163,8 @@ def undertrained(run: RunView) -> Finding | None:
     if 0 < params["max_delta_step"] < 0.1 and not run.is_linear:
         settings["max_delta_step"] = 0.0
     train = {"num_boost_round": max(500, 5 * n_rounds if not settings else 0)}
-    train["early_stopping_rounds"] = _PATIENCE
+    train |= _stopping_settings(run)
+    needs_rows = not (validation.sets(run) or "evals" in run.vocabulary.lacks)
     return Finding(
         "undertrained",
         "warning" if run.trace.complete else "info",
@@ -161,7 +172,7 @@ def undertrained(run: RunView) -> Finding | None:
         f"eta={params['eta']:g}: {reason}.",
         evidence,
         f"Set {settings_text(settings | train)}"
-        + ("." if validation.sets(run) else ", with some rows held out in evals."),
+        + (", with some rows held out in evals." if needs_rows else "."),
         {"params": settings, "train": train} if settings else {"train": train},
     )
 

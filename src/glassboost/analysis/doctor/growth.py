@@ -191,6 +191,10 @@ def tiny_weights(run: RunView) -> Finding | None:
         return None
     scaled = {name: rounded(params[name] * mean) for name in ("min_child_weight", "reg_lambda")}
     obstacle = f"{parameter}={params[parameter]:g}" if is_outweighed else "the gain floor of 1e-6"
+    if is_outweighed and parameter in run.vocabulary.lacks:
+        obstacle = f"the fixed minimum of {params[parameter]:g} for a leaf's hessian sum"
+    is_fixed = any(params[name] for name in scaled.keys() & run.vocabulary.lacks)
+    other = f" Or keep them, and set {settings_text(run.vocabulary.settable(scaled))}."
     n_stumps, n_trees = _count_stumps(run)
     return Finding(
         "tiny-weights",
@@ -200,7 +204,7 @@ def tiny_weights(run: RunView) -> Finding | None:
         {"mean_weight": mean, "hessian_sum": total, parameter: params[parameter]}
         | {"n_trees": n_trees, "n_trees_without_split": n_stumps},
         f"Multiply the weights by {1 / mean:.4g}, so that they average 1."
-        + ("" if _is_below_gain_floor(run) else f" Or keep them, and set {settings_text(scaled)}."),
+        + ("" if is_fixed or _is_below_gain_floor(run) else other),
         {"scale_weights": 1 / mean},
     )
 

@@ -86,6 +86,8 @@ def _held_out_rows_fit_better(run: RunView) -> Symptom | None:
     curve = next((c for c in curves.curves_of(run, name) if c.name.endswith(metric)), None)
     if curve is None or recorded.weights(run, name) or len(recorded.labels(run)) > 1:
         return None
+    if math.isinf(_constant_loss(run, name)):  # Rows that all have one label are no fair sample.
+        return None
     factor, power = _LOSS_METRICS.get(curve.name, (math.nan, 1))
     # The training loss is recorded before a round's trees are added, and the metric after.
     _, before, after = np.intersect1d(

@@ -7,7 +7,7 @@ from typing import Any
 
 from glassboost.replaying.any_model import record_any_model
 from glassboost.replaying.inputs.models import UserModel, open_model
-from glassboost.replaying.inputs.rows import read_rows
+from glassboost.replaying.inputs.rows import is_list_of_pairs, read_rows
 from glassboost.trace.reader import Trace
 from glassboost.trace.recorder import Recorder
 
@@ -18,6 +18,11 @@ def temporary_trace(
 ) -> Iterator[Trace]:
     opened = model if isinstance(model, UserModel) else open_model(model, params, config)
     rows = read_rows(opened, train, is_training=True)
-    evals = {} if valid is None else {"valid": read_rows(opened, valid, needs_labels=True)}
+    sets = valid if is_list_of_pairs(valid) else [] if valid is None else [valid]
+    names = ["valid"] if len(sets) == 1 else [f"valid_{index}" for index in range(len(sets))]
+    evals = {
+        name: read_rows(opened, each, needs_labels=True)
+        for name, each in zip(names, sets, strict=True)
+    }
     with tempfile.TemporaryDirectory(prefix="glassboost-") as folder:
         yield record_any_model(Recorder(folder), opened, rows, evals)

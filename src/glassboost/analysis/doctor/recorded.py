@@ -153,5 +153,7 @@ def _require_not_withheld(run: RunView, name: str | None) -> None:
 
 
 def _require_known_gradients(run: RunView) -> None:
+    if run.trace.why_only_predictions:
+        raise NoEvidenceError("these need gradients, and only the predictions are known")
     if run.is_unknown("gradient"):
         raise NoEvidenceError(UNKNOWN_GRADIENTS)

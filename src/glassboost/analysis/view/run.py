@@ -37,6 +37,7 @@ class RunView:
 
     name : the run's name in messages, such as "A"
     replay : what the replay found out, or None if glassboost trained the run
+    asked_rounds : how many rounds a finished model was asked for, or 0 if that is not known
     """
 
     def __init__(self, trace: Trace, name: str = "the run") -> None:
@@ -49,7 +50,13 @@ class RunView:
         self.is_resumed = trace.iterations.start > 0
         self.intercept = trace.intercept
         self.replay = ReplayRecord.of(trace.manifest)
-        self.vocabulary = vocabulary_of(self.replay.library if self.replay else None)
+        facts = trace.manifest["details"]["predictions"] if trace.why_only_predictions else {}
+        self.vocabulary = vocabulary_of(
+            self.replay.library if self.replay else facts.get("library")
+        )
+        self.asked_rounds = (
+            self.replay.asked_rounds if self.replay else facts.get("asked_rounds", 0)
+        )
         self._by_round: dict[str, dict[int, pa.Table]] = {}
 
     # How well each quantity is known

@@ -136,7 +136,9 @@ def _of_trace(trace: Trace, params: RawParams | Config | None, config: Config | 
         adapter = adapter_of(record.library)
         settings = parse({name: known[name] for name in known.keys() - set(LEARNER_PARAMETERS)})
         cuts = trace.cuts if trace.provenance("cuts") == "recorded" else None
-        given = GivenParams(settings, dict(record.library_params), cuts, record.draws)
+        given = GivenParams(
+            settings, dict(record.library_params), cuts, record.draws, record.asked_rounds
+        )
         model = replace(model, lacks=record.lacks)
     if params is not None or config is not None:
         given |= adapter.read_params(None, params, config)

@@ -64,6 +64,12 @@ def as_matrix(rows: Any) -> Rows | None:
     return None
 
 
+def is_list_of_pairs(rows: Any) -> bool:
+    """Whether `rows` are like an estimator's `eval_set`: `[(X, y), ...]`."""
+    first = rows[0] if isinstance(rows, list) and rows else None
+    return isinstance(first, list | tuple) and len(first) > 0 and np.ndim(first[0]) == 2
+
+
 def _from_tables(model: UserModel, rows: Any, is_training: bool) -> Rows:
     X, y, weight, base_margin = _parts(rows)
     features, names = transformed(model.steps, X, y if is_training else None)
@@ -88,6 +94,8 @@ def _parts(rows: Any) -> Tables:
     for adapter in map(adapter_of, LIBRARIES):
         if tables := adapter.read_tables(rows):
             return tables
+    if is_list_of_pairs(rows):
+        raise WrongTypeError("Rows must be a DMatrix or one pair (X, y), not a list of pairs.")
     is_listed = isinstance(rows, list) and len(rows) > 0 and np.ndim(rows[0]) == 2
     if not (isinstance(rows, tuple) or is_listed):
         return Tables(rows)

@@ -37,12 +37,14 @@ class GivenParams:
         The engine only records them, and hands them back to the adapter.
     cuts : the bin edges that it was trained on, if it keeps them
     draws : its samples, if an earlier replay recovered them
+    asked_rounds : how many rounds its training was asked for, or 0 if that is not known
     """
 
     settings: Settings = field(default_factory=dict)
     library_params: dict[str, Any] = field(default_factory=dict)
     cuts: Cuts | None = None
     draws: Recipe | None = None
+    asked_rounds: int = 0
 
     def __or__(self, other: "GivenParams") -> "GivenParams":
         return GivenParams(
@@ -50,6 +52,7 @@ class GivenParams:
             self.library_params | other.library_params,
             other.cuts or self.cuts,
             other.draws or self.draws,
+            other.asked_rounds or self.asked_rounds,
         )
 
 

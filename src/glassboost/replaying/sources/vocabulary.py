@@ -27,6 +27,7 @@ class Vocabulary:
     acts_like : for a parameter that only the library has, one of ours that shows at the same stage.
         A diff suspects the two together. "min_data_in_leaf" stands for a limit on a leaf's rows.
     lacks : those of our parameters that a user of the library cannot set
+    needs : for a parameter of ours, the library's settings without which it has no effect
     covers : what its models store in place of hessian sums
     ways_of_boosting : for (a parameter of its own, a value) that a replay does not follow, what it
         does to the trees
@@ -36,6 +37,7 @@ class Vocabulary:
     values: Mapping[tuple[str, Any], Any] = field(default_factory=dict)
     acts_like: Mapping[str, str] = field(default_factory=dict)
     lacks: frozenset[str] = frozenset()
+    needs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     covers: str = "covers"
     ways_of_boosting: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
@@ -48,7 +50,12 @@ class Vocabulary:
         return self.values.get((name, ours), ours) if isinstance(ours, int | float) else ours
 
     def settable(self, ours: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in ours.items() if name not in self.lacks}
+        """Leave out what the library lacks, and add what the rest needs."""
+        found: dict[str, Any] = {}
+        for name, value in ours.items():
+            if name not in self.lacks:
+                found |= {**self.needs.get(name, {}), name: value}
+        return found
 
     def settings(self, ours: Mapping[str, Any]) -> dict[str, Any]:
         return {self.name(name): self.value(name, value) for name, value in ours.items()}

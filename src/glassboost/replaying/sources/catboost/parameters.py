@@ -66,7 +66,7 @@ def given_by(stored: StoredModel) -> GivenParams:
     own["loss_function"], own["scale"] = str(loss_of(stored)), _scalar(stored.scale)
     if held:
         own.setdefault("langevin", False)
-    return GivenParams(parse(settings), own)
+    return GivenParams(parse(settings), own, asked_rounds=max(int(held.get("iterations", 0)), 0))
 
 
 def _scalar(value: Any) -> Any:

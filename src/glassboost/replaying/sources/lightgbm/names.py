@@ -57,6 +57,7 @@ VOCABULARY = Vocabulary(
         "quantile_alpha": "alpha",
         "huber_slope": "alpha",
         "eval_metric": "metric",
+        "evals": "valid_sets",
         "base_margin": "init_score",
         "nthread": "num_threads",
     },

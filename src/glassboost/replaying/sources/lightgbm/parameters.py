@@ -174,7 +174,8 @@ def given_params(saved: SavedModel | None, of_user: dict[str, Any]) -> GivenPara
         settings["subsample"] = 1.0
     settings |= _lists(known)
     own = {name: known[name] for name in VOCABULARY.acts_like if name in known.keys() - idle}
-    return GivenParams(parse(settings), own)
+    asked = re.fullmatch(r"\d{1,10}", held.get("num_iterations", ""))
+    return GivenParams(parse(settings), own, asked_rounds=int(asked[0]) if asked else 0)
 
 
 def _idle(known: Mapping[str, Any], objective: str, has_categories: bool) -> set[str]:

@@ -29,7 +29,9 @@ VOCABULARY = Vocabulary(
     values={("max_depth", 0): None, ("max_leaves", 0): None},
     lacks=frozenset(
         {"gamma", "min_child_weight", "max_delta_step", "reg_alpha", "scale_pos_weight"}
+        | {"eval_metric", "evals"}
     ),
+    needs={"early_stopping_rounds": {"early_stopping": True}},
     covers="row counts",
     acts_like={
         "min_samples_leaf": "min_data_in_leaf",

@@ -51,7 +51,7 @@ def given_by(estimator: Any) -> GivenParams:
     if fraction is not None or estimator.max_features < 1 or is_large:
         seed, drawn = estimator.random_state, f"unset (it drew {estimator._random_seed})"
         own["random_state"] = int(seed) if isinstance(seed, Integral) else drawn
-    return GivenParams(parse(settings), own, _cuts(estimator))
+    return GivenParams(parse(settings), own, _cuts(estimator), asked_rounds=int(estimator.max_iter))
 
 
 def held_out_fraction(estimator: Any) -> int | float | None:
