@@ -113,7 +113,7 @@ def replay_rounds(
             drop = plan.drops[iteration] if plan.drops else None
             verification.add_round(session.replay_round(trees_of(plan.model, iteration), drop))
             session.trainer.end_round({**next(reported, {}), **scorer.scores()})
-        verification.finish(session.draws, slips)
+        verification.finish(session.draws, slips, data)
 
 
 def annotate_input(listeners: Sequence[Listener], holds_bins: bool) -> None:

@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from glassboost.data.dmatrix import DMatrix
 from glassboost.events import Listener
 from glassboost.foundation.arrays import Records
 from glassboost.foundation.errors import warn
 from glassboost.replaying import provenance, subsampling
 from glassboost.replaying.checks import CHECK, TABLE, NodeStats, gradients_agree, some_rows_differ
 from glassboost.replaying.draw_search import warn_of_unknown_draws
+from glassboost.replaying.merged_values import float32_slip
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.record import Agreement, Disagreement, ReplayRecord
 from glassboost.replaying.round_draws import RoundDraws
@@ -50,9 +52,15 @@ class Verification:
         if len(self._first_rounds) < (1 if self._plan.drops_trees else _ROUNDS_TESTED_FOR_SAMPLING):
             self._first_rounds.append(stats)
 
-    def finish(self, draws: RoundDraws, slips: SlipSearch | None = None) -> None:
+    def finish(
+        self, draws: RoundDraws, slips: SlipSearch | None = None, data: DMatrix | None = None
+    ) -> None:
         if slips and (iteration := self._round_to_explain()) is not None:
-            self._plan = replace(self._plan, slip=slips.find(self._plan, iteration))
+            slip = slips.find(self._plan, iteration)
+            if data is not None and (slip is None or slip.is_guess):
+                of_round = next(each for each in self._checks if each["iteration"][0] == iteration)
+                slip = float32_slip(self._plan, of_round, data) or slip
+            self._plan = replace(self._plan, slip=slip)
         self._plan = replace(self._plan, draws=draws.recipe)
         checks = np.concatenate(self._checks)
         is_sampled = not self._plan.slip and (draws.is_stopped or self._is_sampled())

@@ -10,7 +10,9 @@ from glassboost.replaying.slip import Slip
 def input_slip(run: RunView) -> Slip | None:
     """Return the run's slip, unless other gradients would explain the evidence for it too."""
     slip = run.replay.slip if run.replay else None
-    return None if slip is None or (slip.is_guess and slip.kind == "weights") else slip
+    if slip is None or slip.kind == "float32":  # That is the replay's limit, not another input.
+        return None
+    return None if slip.is_guess and slip.kind == "weights" else slip
 
 
 def compare_slips(a: RunView, b: RunView) -> Divergence | None:

@@ -20,6 +20,7 @@ from glassboost.analysis.diff.leaves import compare_leaves, compare_tree_weights
 from glassboost.analysis.diff.lengths import compare_lengths
 from glassboost.analysis.diff.linear import EQUAL_IN_EVERY_ROUND, compare_linear
 from glassboost.analysis.diff.lost_search import compare_losses, compare_shapes, has_lost_search
+from glassboost.analysis.diff.moved_cells import as_doubtful, nearly_equal_columns
 from glassboost.analysis.diff.parameters import NO_PARAMETER
 from glassboost.analysis.diff.rounds import RoundPair, has_replay
 from glassboost.analysis.diff.sampling import compare_samples
@@ -67,6 +68,8 @@ class Search:
             # Different values would show in the cuts, sums or splits, with no parameter to blame.
             if not later or later[0].parameters or later[0].stage in ("sampling", "leaf"):
                 found = later
+        elif names := nearly_equal_columns(found, a, b):
+            found = [as_doubtful(found[0], names)]
         found = with_ways_of_boosting(found, a, b)
         if length and a.is_linear:
             is_told = any(each.stage == "length" for each in found)

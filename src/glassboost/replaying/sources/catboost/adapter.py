@@ -32,6 +32,7 @@ from glassboost.replaying.sources.protocol import (
     Tables,
     TrainingRules,
 )
+from glassboost.replaying.sources.rounding import is_table, with_finite_values
 from glassboost.replaying.sources.tables import in_model_kinds
 
 
@@ -52,7 +53,8 @@ class CatBoostAdapter(ConvertedAdapter):
     def read_features(self, source: Any, features: Any) -> Any:
         with files.reading(source) as stored:
             schema = conversion.schema_of(stored)
-        return in_model_kinds(features, schema)
+        table = in_model_kinds(features, schema)
+        return with_finite_values(table) if is_table(table) else table
 
     def training_weights(self, source: Any, label: Floats, weight: Floats | None) -> Array | None:
         with files.reading(source) as stored:

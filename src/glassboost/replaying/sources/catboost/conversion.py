@@ -15,6 +15,7 @@ from glassboost.model.tree import Tree
 from glassboost.replaying.sources.catboost import losses
 from glassboost.replaying.sources.catboost.stored import CATEGORICAL, StoredModel, StoredTree
 from glassboost.replaying.sources.converted import empty_model, release_in
+from glassboost.replaying.sources.rounding import LARGEST_VALUE
 from glassboost.replaying.trees import sums_of_leaves
 
 # The hashes of a column of numbers are looked for among this many, from 0 on.
@@ -109,6 +110,7 @@ def _splits(stored: StoredModel, codes: Mapping[int, Mapping[int, int]]) -> _Spl
     borders = np.array([value for _, value in conditions], np.float64)
     if np.isnan(borders).any():
         raise ValueError("a border is not a number")
+    borders[borders == -np.inf] = -LARGEST_VALUE  # As a replay reads such a value.
     borders = np.clip(borders, -NO_LIMIT, NO_LIMIT).astype(np.float32)
     # The outermost borders part missing values from all others.
     threshold = np.where(borders == -NO_LIMIT, borders, np.nextafter(borders, NO_LIMIT))

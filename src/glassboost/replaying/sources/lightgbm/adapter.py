@@ -20,6 +20,7 @@ from glassboost.model.ensemble import Model
 from glassboost.replaying.checks import Tolerance
 from glassboost.replaying.draws import DrawStream, Recipe
 from glassboost.replaying.drops import DropHistory
+from glassboost.replaying.sources import rounding
 from glassboost.replaying.sources.lightgbm import (
     bins,
     columns,
@@ -30,6 +31,7 @@ from glassboost.replaying.sources.lightgbm import (
     parameters,
 )
 from glassboost.replaying.sources.lightgbm.facts import Facts
+from glassboost.replaying.sources.lightgbm.features import in_their_leaves
 from glassboost.replaying.sources.lightgbm.json_dump import read_dump
 from glassboost.replaying.sources.lightgbm.saved import SavedModel
 from glassboost.replaying.sources.lightgbm.text_file import read_text
@@ -54,6 +56,7 @@ class LightGBMAdapter(Adapter):
     # The text has six digits of a gain and of a split's cover. LightGBM's margins are float64.
     tolerance = Tolerance(of_sum=2e-5, per_row=2e-7, of_margin=2.0**-22)
     steps_light_roots = False
+    float64_sides = 1  # A threshold lies midway between two values.
 
     training_weights = staticmethod(objects.with_class_weights)
     with_true_intercept = staticmethod(gradients.with_true_intercept)
@@ -70,6 +73,15 @@ class LightGBMAdapter(Adapter):
 
     def read_conventions(self, source: Any) -> Conventions:
         return Conventions(objects.classes_of(source))
+
+    def read_features(self, source: Any, features: Any) -> Any:
+        if not rounding.is_table(features):
+            return features
+        table = rounding.with_finite_values(features)
+        if not rounding.has_wide_numbers(table):
+            return table
+        with _reading(source):
+            return in_their_leaves(_saved(source), table)
 
     def read_params(
         self, source: Any, params: RawParams | Config | None, config: Config | None

@@ -36,6 +36,7 @@ class ScikitLearnAdapter(ConvertedAdapter):
     accepts = "a HistGradientBoosting estimator of scikit-learn"
     # It keeps its margins and sums in float64.
     tolerance = Tolerance(of_sum=1e-5, per_row=1e-7, of_margin=2**-23)
+    float64_sides = 2  # A threshold may be one of the values.
 
     def recognises(self, source: Any) -> bool:
         return any(kind.__name__ == "BaseHistGradientBoosting" for kind in type(source).__mro__)

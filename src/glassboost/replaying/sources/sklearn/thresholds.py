@@ -7,9 +7,8 @@ import numpy as np
 
 from glassboost.data.cuts import NO_LIMIT
 from glassboost.foundation.arrays import Doubles, Floats
+from glassboost.replaying.sources.rounding import LARGEST_VALUE
 
-# What stands for an infinite value, which scikit-learn takes and a `DMatrix` does not.
-LARGEST_VALUE = np.nextafter(NO_LIMIT, np.float32(0))
 # These bits are 0 in a float32, and in the midpoint of two that are near each other.
 _LOW_BITS = 2**20 - 1
 
@@ -26,11 +25,3 @@ def as_float32(thresholds: Doubles) -> Floats:
     goes_right = (nearest > limited) & (limited.view(np.int64) & _LOW_BITS == 0)
     converted = np.where(goes_right, nearest, np.nextafter(nearest, NO_LIMIT))
     return np.where(thresholds == np.inf, NO_LIMIT, converted)
-
-
-def on_their_sides(values: Doubles, thresholds: Doubles) -> Floats:
-    """Round `values` to float32, but never across one of the ascending `thresholds`."""
-    edges = np.concatenate([[-NO_LIMIT], as_float32(thresholds), [NO_LIMIT]], dtype=np.float32)
-    bins = thresholds.searchsorted(values)
-    highest = np.nextafter(edges[1:], -NO_LIMIT)
-    return np.clip(values.astype(np.float32), edges[bins], highest[bins])
