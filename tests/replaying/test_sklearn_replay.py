@@ -22,7 +22,9 @@ WEIGHTS = np.random.default_rng(4).uniform(0.2, 3, 900)
 
 def fitted(kind, weight=None, **params):
     estimator = Classifier if kind in ("binary", "classes") else Regressor
-    return estimator(**SMALL | params).fit(*mixed_table(kind), sample_weight=weight)
+    return estimator(**SMALL | {"random_state": 0} | params).fit(
+        *mixed_table(kind), sample_weight=weight
+    )
 
 
 def stop_reasons(trace):
