@@ -47,6 +47,12 @@ SLIPS = {
     "classes": ({"weight": 1 + 3 * y}, {}, "1 for class 0 and 4 for class 1"),
     "swapped": ({}, {"X": X[:, [3, 1, 2, 0, 4, 5]]}, "0 is 'f3' and 3 is 'f0'"),
     "shuffled": ({}, {"X": X[:, [2, 0, 5, 4, 1, 3]]}, "0 is 'f1', 1 is 'f4', 2 is 'f0', 3 is 'f5'"),
+    "labels": ({}, {"y": 1 - y}, "two classes the other way round"),
+    "lost zeros": (
+        {"X": np.where(np.arange(6) == 0, filled(0), filled(np.nan))},
+        {"X": filled(np.nan)},
+        "where this data has missing values in 'f0':",
+    ),
     "head": (part(ALL[:1200]), {}, "first 1,200 of these 1,500"),
     "tail": (part(ALL[300:]), {}, "last 1,200 of these 1,500"),
     "split": (split(test_size=0.2, random_state=42), {}, "(test_size=0.2, random_state=42)"),
@@ -94,6 +100,7 @@ TRAINERS = {
 }
 # scikit-learn stores no covers to fit class weights to. Only XGBoost takes absent as missing.
 NO_CASE = [("classes", "scikit-learn"), ("sparse", "scikit-learn"), ("sparse", "bagged lightgbm")]
+NO_CASE += [("lost zeros", "bagged lightgbm")]  # It reads NaN as 0 in a column that had none.
 CASES = [
     (name, trainer) for name in SLIPS for trainer in TRAINERS if (name, trainer) not in NO_CASE
 ]
@@ -172,6 +179,42 @@ def test_no_slip_is_named_for_other_labels_or_other_values(trainer, tmp_path):
 
         assert "[data-mismatch]" in said
         assert slip_of(trace) is None
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_zeros_made_missing_among_missing_values_are_a_guess(trainer, tmp_path):
+    had = filled(0) + np.where(HOLES, 0, np.float32(5))
+    had[:40] = np.where(HOLES[:40], np.nan, had[:40])
+    had[:20, :] = np.where(np.arange(6) < 3, np.nan, had[:20])
+    model = TRAINERS[trainer](X=had)
+
+    said = replay(model, matrix(np.where(had == 0, np.nan, had)), tmp_path)[1]
+
+    assert "likely trained with zeros" in said
+
+
+@pytest.mark.parametrize("n_rows", [1500, 1200])
+def test_covers_that_a_sample_could_give_are_no_evidence(n_rows, tmp_path):
+    prices = np.c_[X, 1000 + 50 * WEIGHT]
+    model = xgboost_file(prices[:n_rows], y[:n_rows], subsample=0.8, seed=918273)
+
+    assert slip_of(replay(model, matrix(prices), tmp_path)[0]) is None
+
+
+def test_a_moved_column_without_splits_gets_a_place(tmp_path):
+    wide = np.c_[X, np.ones(len(y))]
+
+    said = replay(lightgbm_file(wide), matrix(wide[:, [6, 1, 2, 3, 4, 5, 0]]), tmp_path)[1]
+
+    assert "column 0 is 'f6'" in said and "'f0' as column 6" in said
+
+
+def test_a_large_sample_with_a_rare_seed_is_not_replayed_again(tmp_path, monkeypatch):
+    features, label = table(LOGISTIC, n_rows=50_000)
+    model = xgboost_file(features, label, subsample=0.8, seed=918273)
+    monkeypatch.delattr("glassboost.replaying.slips.search.infer_plan")
+
+    assert "[rows-sampled]" in replay(model, matrix(features, label), tmp_path)[1]
 
 
 def test_a_damaged_slip_is_refused(tmp_path):

@@ -8,7 +8,7 @@ class Slip(NamedTuple):
 
     Private traces store it too, so its texts hold no value of the data but a conventional marker.
 
-    kind : "missing", "weights", "columns" or "rows"
+    kind : "missing", "weights", "columns", "rows" or "labels"
     trained : what follows "The model was trained", such as "without weights"
     remedy : a sentence that says how to replay the model
     doubt : "" if the corrected data gives the stored numbers. Otherwise the slip is a guess, and

@@ -61,6 +61,8 @@ class Verification:
                 of_round = next(each for each in self._checks if each["iteration"][0] == iteration)
                 slip = float32_slip(self._plan, of_round, data) or slip
             self._plan = replace(self._plan, slip=slip)
+        elif slips and not self._plan.slip and _first_disagreement(self._checks[0]):
+            self._plan = replace(self._plan, slip=slips.find(self._plan, 0, covers_agree=True))
         self._plan = replace(self._plan, draws=draws.recipe)
         checks = np.concatenate(self._checks)
         is_sampled = not self._plan.slip and (draws.is_stopped or self._is_sampled())
@@ -80,7 +82,7 @@ class Verification:
     def _round_to_explain(self) -> int | None:
         """Return the first round that the data does not give, if a slip may be the cause.
 
-        Every slip that is tried changes the covers. Other labels or gradients alone do not.
+        Every slip but swapped classes changes the covers. Other labels or gradients alone do not.
         """
         plan = self._plan
         if plan.slip or plan.guesses_subsample:  # The search came before the replay.

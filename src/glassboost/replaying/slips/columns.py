@@ -38,8 +38,16 @@ def candidates(screen: Screen, data: DMatrix, values: Floats) -> Iterator[Candid
                 "on the columns in another order, in which column "
                 f"{listing(moves, quote=str, last=' and ')}"
             )
-            slip = Slip("columns", trained, "Replay it with the columns in that order.")
+            slip = Slip("columns", trained, _remedy(data, order, used))
             yield screen.of_data(slip, partial(_reordered, data, values, order))
+
+
+def _remedy(data: DMatrix, order: Longs, used: list[int]) -> str:
+    """The trees do not show where a column without splits was, but it needs a place too."""
+    unused = np.setdiff1d(np.flatnonzero(order != np.arange(len(order))), used)
+    places = [f"{data.schema.name(order[at])!r} as column {at}" for at in unused]
+    rest = f", and with {listing(places, quote=str, last=' and ')}, on which it never splits"
+    return f"Replay it with the columns in that order{rest if places else ''}."
 
 
 def _reordered(data: DMatrix, values: Floats, order: Longs) -> DMatrix:

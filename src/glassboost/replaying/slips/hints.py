@@ -10,8 +10,9 @@ from glassboost.replaying.slip import Slip
 from glassboost.replaying.slips.screen import evidence_of, pairs_of_tree
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 10
-# The share of the rows is steady if it moves by less than this part of a sample's noise.
-_STEADY = 0.2
+# The share of the rows is steady if it moves by less than this part of a sample's noise, for
+# each round that is compared. Few rounds are often steady by chance.
+_STEADY = 0.0125
 _ROWS_REMEDY = "Replay it with just the rows that trained it."
 
 
@@ -76,4 +77,5 @@ def _is_steady(plan: ReplayPlan, data: DMatrix, noise: float) -> bool:
         hess = pairs_of_tree(plan, evidence.pairs(iteration), index)[1]
         shares.append(model.trees[index].cover[0] / hess.sum())
     # Hessians shrink faster on the training rows. Second differences leave that drift out.
-    return bool(np.sqrt(np.mean(np.diff(shares, 2) ** 2) / 6) < _STEADY * noise)
+    moves = np.diff(shares, 2)
+    return bool(np.sqrt(np.mean(moves**2) / 6) < _STEADY * len(moves) * noise)

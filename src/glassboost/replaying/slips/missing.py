@@ -8,12 +8,15 @@ import numpy as np
 from glassboost.data.blocks import DenseBlock
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Array, Bools, Floats
+from glassboost.foundation.errors import listing
 from glassboost.replaying.slip import Slip
 from glassboost.replaying.slips.screen import Candidate, Screen
 
 _NINES = [10**digits - 1 for digits in range(1, 10)]
 _MARKERS = (0, -1, *(-n for n in _NINES), *_NINES[1:], -2, -100, -1000, 255, -32768, 65535)
 _FILLS = (0, -1, -999, -9999, 999, 9999)
+# Columns are filled one by one only while that copies no more cells than this in all.
+_MOST_COLUMNS, _MOST_CELLS = 40, 200_000_000
 
 
 def with_values(data: DMatrix, values: Floats) -> DMatrix:
@@ -54,6 +57,42 @@ def candidates(
         fills = np.array([statistic(column) if len(column) else np.nan for column in present])
         slip = _fill_slip(f"a number such as the column's {name}")
         yield screen.of_data(slip, partial(replaced, gaps, fills))
+    yield from _lost_zeros(screen, data, values, gaps)
+
+
+def _lost_zeros(screen: Screen, data: DMatrix, values: Floats, gaps: Bools) -> Iterator[Candidate]:
+    """Zeros were made NaN in a table that had missing values too. Find the columns that had zeros.
+
+    In a column that had both, nothing tells them apart, and the slip stays a guess.
+    """
+
+    def filled(columns: list[int]) -> DMatrix:
+        cells = gaps & np.isin(np.arange(values.shape[1]), columns)
+        return with_values(data, np.where(cells, np.float32(0), values))
+
+    suspects = np.flatnonzero(gaps.any(axis=0) & ~(values == 0).any(axis=0))
+    suspects = suspects[np.argsort(-gaps.sum(axis=0)[suspects], kind="stable")]
+    tried = suspects[: min(_MOST_COLUMNS, _MOST_CELLS // values.size)].tolist()
+    if not tried:
+        return
+    # A column deep in the trees shows only once those above it are right, so all may be the start.
+    best, chosen = min((screen.misfit(screen.read(filled(s))), s) for s in (list[int](), tried))
+    for column in tried:
+        other = sorted({*chosen} ^ {column})
+        misfit = screen.misfit(screen.read(filled(other)))
+        if misfit <= best * (1 if column in chosen else 0.95):
+            chosen, best = other, misfit
+    if not chosen:
+        return
+    names = listing([data.schema.name(column) for column in sorted(chosen)], last=" and ")
+    slip = _fill_slip("a number such as 0")
+    slip = slip._replace(trained=f"{slip.trained} in {names}")
+    guess = slip._replace(
+        remedy="Replay it with the table as it was before any zeros were made missing.",
+        doubt="Zeros there fit its trees far better, but not exactly: some of those cells may "
+        "have been missing in training too.",
+    )
+    yield Candidate(slip, best, partial(filled, chosen), guess)
 
 
 def _marker_slip(value: int) -> Slip:

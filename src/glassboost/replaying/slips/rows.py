@@ -16,6 +16,7 @@ from glassboost.replaying.slips.screen import Candidate, Screen, TreeRows, cover
 _SEEDS = (42, 0, 1, 123, 7, 2, 1234, 10, 101, 2023, 2024, 2025, 3, 4, 5, 12, 13, 100)
 _HELD_OUT = (0.2, 0.25, 0.3, 0.1, 0.33, 0.15, 0.4, 0.5, 1 / 3, 0.35, 0.05)
 _ROWS_TO_SCORE, _FEWEST_SPLITS, _MOST_SPLITS = 10_000_000, 24, 400
+_LEAVES_TO_SHORTLIST = 100
 _REMEDY = "Replay it with only those rows, in that order, and without the validation rows."
 
 Split = tuple[str, Longs]
@@ -29,8 +30,10 @@ def candidates(screen: Screen, data: DMatrix, trees: list[TreeRows]) -> Iterator
         return
     splits = chain(_ends(screen, trees[0], sizes), _shuffled(screen, data, sizes))
     n_splits = np.clip(_ROWS_TO_SCORE // n_rows, _FEWEST_SPLITS, _MOST_SPLITS)
+    n_leaves = np.cumsum([len(tree.covers) for tree in trees])
+    first_trees = trees[: np.searchsorted(n_leaves, _LEAVES_TO_SHORTLIST) + 1]
     scored = (
-        (screen.misfit([tree.taken(rows) for tree in trees]), trained, rows)
+        (_misfit(screen, first_trees, rows), trained, rows)
         for trained, rows in islice(splits, n_splits)
         if 0 < len(rows) < n_rows
     )
@@ -40,8 +43,22 @@ def candidates(screen: Screen, data: DMatrix, trees: list[TreeRows]) -> Iterator
             best = sorted([*best, each], key=lambda found: found[0])[:5]
         if best[0][0] < 1e-6:
             break
-    for misfit, trained, rows in best:
+    for _, trained, rows in best:
+        misfit = _misfit(screen, trees, rows)
         yield Candidate(Slip("rows", trained, _REMEDY), misfit, partial(data.slice, rows))
+
+
+def _misfit(screen: Screen, trees: list[TreeRows], rows: Longs) -> float:
+    """Heads of many lengths fit a sample about alike, so a known `subsample` counts too."""
+    trees, subsample = (
+        [t.taken(rows) for t in trees],
+        screen.plan.given.settings.get("subsample", 1),
+    )
+    misfit = screen.misfit(trees)
+    if screen.has_covers and subsample < 1:
+        n_leaves = sum(len(tree.covers) for tree in trees)
+        misfit += (covered_share(trees) / subsample - 1) ** 2 * len(rows) / n_leaves
+    return misfit
 
 
 def _plausible_sizes(screen: Screen, share: float | None, n_rows: int) -> list[float] | None:

@@ -20,11 +20,15 @@ _ENOUGH_LEAVES, _MOST_TREES = 250, 10
 
 
 class Candidate(NamedTuple):
-    """A slip, the score of the data without it, and a function that builds that data."""
+    """A slip, the score of the data without it, and a function that builds that data.
+
+    partly : the guess to make if that data fits far better, but does not verify
+    """
 
     slip: Slip
     misfit: float
     corrected: Callable[[], DMatrix]
+    partly: Slip | None = None
 
 
 class TreeRows(NamedTuple):
@@ -90,6 +94,11 @@ class Screen:
         """Return 0 for the training rows, or about 1 / `subsample` - 1 if trees sampled them."""
         score = _of_covers(trees) if self.has_covers else _of_values(trees, self.plan)
         return score if np.isfinite(score) else np.inf
+
+    def could_be_sample(self, trees: list[TreeRows]) -> bool:
+        """Whether the covers stray no further than those of a random part of the rows would."""
+        share = covered_share(trees) if self.has_covers else 1.0
+        return self.misfit(trees) * share < 2 * (1 - share)
 
     def of_data(self, slip: Slip, corrected: Callable[[], DMatrix]) -> Candidate:
         return Candidate(slip, self.misfit(self.read(corrected())), corrected)

@@ -16,15 +16,19 @@ from glassboost.replaying.inference import infer_plan
 from glassboost.replaying.plan import ReplayPlan
 from glassboost.replaying.session import Session
 from glassboost.replaying.slip import Slip
-from glassboost.replaying.slips import columns, missing, rows, weights
+from glassboost.replaying.slips import columns, labels, missing, rows, weights
 from glassboost.replaying.slips.hints import likely_slip
-from glassboost.replaying.slips.screen import Candidate, Screen
+from glassboost.replaying.slips.screen import Candidate, Screen, TreeRows, covered_share
 from glassboost.replaying.trees import trees_of
 
 # Only so many candidates are replayed, and only a table of so many cells is copied to change it.
 _MOST_TRIALS, _MOST_CELLS = 4, 50_000_000
 # Without the trees' samples, a slip is likely if it cuts the misfit of enough leaves this much.
 _CLEARLY_BETTER, _FEWEST_LEAVES = 0.35, 30
+# From so many rows on, a slip stands out from sampling noise, and a trial is costly.
+_MANY_ROWS = 50_000
+# Chance does not turn a tree against its labels by so many standard errors.
+_CLEARLY_BACKWARD = 4
 
 
 class SlipSearch:
@@ -40,13 +44,15 @@ class SlipSearch:
             return replace(plan, inferred=inferred, slip=slip)
         return plan
 
-    def find(self, plan: ReplayPlan, iteration: int) -> Slip | None:
+    def find(self, plan: ReplayPlan, iteration: int, covers_agree: bool = False) -> Slip | None:
         """Explain why `iteration`, the first round that the data does not give, disagrees."""
         if self._given.out_of_core or plan.unverifiable:
             return None
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore", GlassboostWarning)  # They would be about our copies.
-            return _Search(plan, iteration, self._given, self._table).slip()
+            search = _Search(plan, iteration, self._given, self._table)
+            swap = search.swapped_classes()
+            return swap or (None if covers_agree else search.slip())
 
 
 class _Search:
@@ -58,27 +64,49 @@ class _Search:
             block = replace(block, n_columns=schema.n_columns)
         self._data = DMatrix.from_block(block, schema, given.meta)
 
+    def swapped_classes(self) -> Slip | None:
+        backwardness = labels.backwardness(self._plan, self._data)
+        if backwardness <= 0:
+            return None
+        data = labels.swapped(self._data)
+        plan = self._plan_for(data)
+        if not plan.lacks_rows:
+            return self._verified(labels.SWAPPED, plan, data)
+        doubt = "Its first tree moves the rows away from these labels."
+        return labels.SWAPPED._replace(doubt=doubt) if backwardness > _CLEARLY_BACKWARD else None
+
     def slip(self) -> Slip | None:
         trees = self._screen.read(self._data)
         misfit, guesses = self._screen.misfit(trees), []
+        is_sample = self._screen.could_be_sample(trees)
+        # Only other rows leave the covers of a large table looking like a sample's.
+        only_rows = is_sample and self._plan.lacks_rows and self._data.num_row() >= _MANY_ROWS
         # Sampling noise can hide a slip that moves only a few rows.
-        better = [c for c in self._candidates() if misfit * 1.05 > c.misfit != misfit]
-        for candidate in sorted(better, key=lambda c: round(c.misfit, 6))[:_MOST_TRIALS]:
+        limit = misfit * (0.8 if only_rows else 1.05)
+        better = [c for c in self._candidates(trees, only_rows) if limit > c.misfit != misfit]
+        better.sort(key=lambda c: round(c.misfit, 6))
+        for candidate in better[:_MOST_TRIALS]:
             try:
-                slip = self._tested(candidate, misfit)
+                slip = self._tested(candidate, 0 if is_sample else _CLEARLY_BETTER * misfit)
             except GlassboostError:  # Such as weights that are all 0 in the rows that remain.
                 continue
             if slip and not slip.is_guess:
                 return slip
             guesses += [slip] if slip else []
+        if not is_sample and self._screen.n_leaves >= _FEWEST_LEAVES:
+            clear = min([_CLEARLY_BETTER * misfit, *(1.5 * c.misfit for c in better)])
+            guesses += [c.partly for c in better if c.partly and c.misfit <= clear]
         if guesses or self._iteration:
             return guesses[0] if guesses else None
         return likely_slip(self._plan, self._data, _replayed(self._plan, self._data, 0))
 
-    def _candidates(self) -> Iterator[Candidate]:
+    def _candidates(self, trees: list[TreeRows], only_rows: bool) -> Iterator[Candidate]:
         screen, data = self._screen, self._data
         if self._iteration == 0:  # Other rows or weights would show in the first round.
-            yield from rows.candidates(screen, data, screen.read(data))
+            yield from rows.candidates(screen, data, trees)
+        if only_rows:
+            return
+        if self._iteration == 0:
             yield from weights.candidates(screen, data, self._complete_columns())
         if self._values is not None:
             yield from missing.candidates(screen, data, self._values, self._table.schema.marker)
@@ -98,26 +126,34 @@ class _Search:
         order = sorted(usable.tolist(), key=lambda at: schema.name(at) in features)
         return {schema.name(at): values[:, at] for at in order}
 
-    def _tested(self, candidate: Candidate, misfit: float) -> Slip | None:
+    def _plan_for(self, data: DMatrix) -> ReplayPlan:
+        return infer_plan(self._plan.adapter, self._plan.model, self._plan.given, data)
+
+    def _tested(self, candidate: Candidate, limit: float) -> Slip | None:
+        """If the samples cannot be redrawn, only a misfit below `limit` makes the slip likely."""
+        screen, data = self._screen, candidate.corrected()
+        plan = self._plan_for(data)
+        if not plan.lacks_rows:
+            return self._verified(candidate.slip, plan, data)
+        share = plan.params.subsample
+        if not (
+            screen.has_covers
+            and screen.n_leaves >= _FEWEST_LEAVES
+            and candidate.misfit < min(limit, 1.5 / share - 1)
+            and abs(covered_share(screen.read(data)) - share) < 0.01 + 2 / data.num_row() ** 0.5
+        ):
+            return None
+        doubt = "Its hessian sums then look like those of a sample, which cannot be redrawn."
+        return (candidate.partly or candidate.slip)._replace(doubt=doubt)
+
+    def _verified(self, slip: Slip, plan: ReplayPlan, data: DMatrix) -> Slip | None:
         """Replay the corrected data in the first round, the one that disagreed, and the last."""
-        old, data = self._plan, candidate.corrected()
-        plan = infer_plan(old.adapter, old.model, old.given, data)
-        if plan.lacks_rows:
-            is_clear = self._screen.has_covers and self._screen.n_leaves >= _FEWEST_LEAVES
-            if not (
-                is_clear
-                and candidate.misfit
-                < min(_CLEARLY_BETTER * misfit, 1.5 / plan.params.subsample - 1)
-            ):
-                return None
-            doubt = "Its hessian sums then look like those of a sample, which cannot be redrawn."
-            return candidate.slip._replace(doubt=doubt)
         if not all(_fits(plan, data, at) for at in sorted({0, self._iteration})):
             return None
         if (plan.drops_trees and not plan.drops) or _fits(plan, data, plan.model.n_rounds - 1):
-            return candidate.slip
+            return slip
         doubt = "That gives the numbers of its first rounds, but not those of its last."
-        return candidate.slip._replace(doubt=doubt)
+        return slip._replace(doubt=doubt)
 
 
 def _dense(data: DMatrix) -> Floats | None:
