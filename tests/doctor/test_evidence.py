@@ -275,7 +275,7 @@ def test_the_command_exits_1_only_on_an_error(tmp_path, capsys, params, status):
 
 
 def test_what_is_no_trace_is_refused(tmp_path):
-    with pytest.raises(gb.GlassboostError, match="not a Booster"):
+    with pytest.raises(gb.GlassboostError, match="or a model with the rows that trained it"):
         gb.doctor(gb.Booster())
     with pytest.raises(SystemExit) as ending:
         main(["doctor", str(tmp_path)])

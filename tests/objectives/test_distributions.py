@@ -115,12 +115,16 @@ def test_a_model_resumes_from_a_file_a_configuration_and_a_pickle(setting):
 @EACH
 def test_a_dump_is_read_with_the_outputs_that_the_objective_implies(setting):
     data = gb.DMatrix(*spreading(300))
-    booster = gb.train(setting | {"base_score": 0.5}, data, 2)
+    booster = gb.train(setting, data, 2)
     dump = f"[{','.join(booster.get_dump(dump_format='json'))}]".encode()
 
-    loaded = gb.Booster(setting | {"base_score": 0.5}, model_file=dump)
+    loaded, shifted = (
+        gb.Booster(setting | {"base_score": base_score}, model_file=dump)
+        for base_score in (booster.model.base_score, 0.5)
+    )
 
     assert_array_equal(loaded.predict(data), booster.predict(data))
+    assert shifted.predict(data).shape == booster.predict(data).shape
 
 
 @EACH

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import glassboost as gb
 from glassboost.analysis.report import content, trees
 from glassboost.analysis.report.content import gather
+from glassboost.analysis.view import RunView
 from tests.datasets import base_data
 from tests.trace.runs import CASES, case, record
 
@@ -95,7 +96,7 @@ def test_a_tree_that_is_cut_short_stays_a_tree_and_keeps_the_divergence(tmp_path
     monkeypatch.setattr(trees, "MOST_NODES", 15)
     deepest, omissions = len(trace.nodes) - 1, []
 
-    packed = trees.packed_trees(trace, [0], (0, 0, deepest), 10**6, omissions)
+    packed = trees.packed_trees(RunView(trace), [0], (0, 0, deepest), 10**6, omissions)
 
     kept = unpack(packed["0/0"])["nodes"]["node"]
     parents = trace.nodes["parent"].to_pylist()

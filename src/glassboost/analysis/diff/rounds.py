@@ -80,7 +80,11 @@ class RoundPair:
 
     def sampled_other_rows(self, match: TreeMatch) -> bool:
         x, y = self.tree_rows(match)
-        return any(x[name] != y[name] for name in ("sample_digest", "n_sampled_rows"))
+        if x["n_sampled_rows"] != y["n_sampled_rows"]:
+            return True
+        # The digest of bin edges matches no other run's.
+        is_comparable = not any(run.has_binned_input for run in self.runs)
+        return is_comparable and x["sample_digest"] != y["sample_digest"]
 
     def _has_identical_tables(self) -> bool:
         leaves = "leaf_digest" if self.a.is_redacted else "leaf_value"
