@@ -71,7 +71,7 @@ def train_on_cluster(
     model_file = model_path(out, level)
     if level == "private":
         save_beside(model, out, run_id)
-    elif patience and (model.tree_weights != 1).any():
+    elif patience and model.has_weighted_trees:
         model_file = keep_best_dart_model(model, out)
     _summarize(out, model, result["history"], model_file)
 

@@ -148,7 +148,7 @@ def _fit(
     if level == "private" and patience:  # With dart, early stopping returns an earlier model.
         runs.save_beside(booster.model, out, run_id)
     model_file = runs.model_path(out, level)
-    if level != "private" and patience and (booster.model.tree_weights != 1).any():
+    if level != "private" and patience and booster.model.has_weighted_trees:
         model_file = runs.keep_best_dart_model(booster.model, out)
     summary.show(out, model_file)
 

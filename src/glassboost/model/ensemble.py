@@ -71,6 +71,11 @@ class Model:
         return self.linear.n_rounds if self.linear else len(self.iteration_indptr) - 1
 
     @property
+    def has_weighted_trees(self) -> bool:
+        """Whether dart has given any tree another weight than 1."""
+        return any(tree.weight != 1 for tree in self.trees)
+
+    @property
     def tree_weights(self) -> Floats:
         return np.array([tree.weight for tree in self.trees], np.float32)
 

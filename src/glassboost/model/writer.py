@@ -44,7 +44,7 @@ def _number_list(values: Floats) -> str:
 
 def _booster(model: Model) -> dict[str, Any]:
     trees = model.trees
-    is_dart = model.is_dart or any(tree.weight != 1 for tree in trees)
+    is_dart = model.is_dart or model.has_weighted_trees
     if any(tree.n_outputs > 1 for tree in trees):  # XGBoost 3.2 has no dart for vector leaves.
         trees = [replace(tree, value=tree.weighted_value, weight=1.0) for tree in trees]
         is_dart = False

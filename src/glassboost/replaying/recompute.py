@@ -207,7 +207,7 @@ class Recomputer:
         return slots_to_keep(nodes, slot, self._last_asked, bytes_each)
 
     def _check_can_regrow(self, keyword: str) -> None:
-        if self._trace.is_replayed and any(tree.weight != 1 for tree in self._trace.model.trees):
+        if self._trace.is_replayed and self._trace.model.has_weighted_trees:
             raise GlassboostError(
                 f"Recomputing {keyword!r} would need dart's drops. "
                 "Replay the model with level='full'."

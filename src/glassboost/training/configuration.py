@@ -125,7 +125,7 @@ def write_config(
     }
     dropout = {"dart_train_param": _section(params, _DART)}
     # A model file with weighted trees names dart, and other tools take the config's word for it.
-    booster = "dart" if any(tree.weight != 1 for tree in model.trees) else params.booster
+    booster = "dart" if model.has_weighted_trees else params.booster
     if booster == "dart":
         gradient_booster = {"name": "dart", "gbtree": gradient_booster} | dropout
     elif any(getattr(params, name) != getattr(Params, name) for name in _DART):

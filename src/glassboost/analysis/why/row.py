@@ -182,7 +182,7 @@ def explain_row(run: RunView, row: int) -> RowAnswer:
     else:
         losses = _losses_alone(model, objective, alone, leaves)
 
-    if any(tree.weight != 1 for tree in model.trees):
+    if model.has_weighted_trees:
         notes.append("Each tree counts at dart's final weight for it, also in the loss by round.")
 
     shares = np.zeros((model.n_outputs, 1), np.float32)

@@ -28,7 +28,7 @@ def drops_trees(model: Model, library_params: Mapping[str, Any]) -> bool:
     """Whether the model is dart. A dump has no tree weights, so then the parameters decide."""
     if "weight" in model.lacks:
         return asks_for_drops(library_params) and library_params.get("booster") == "dart"
-    return any(tree.weight != 1 for tree in model.trees)
+    return model.has_weighted_trees
 
 
 def drop_histories(
