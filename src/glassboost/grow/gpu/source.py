@@ -16,6 +16,7 @@ MOST_LOCAL_BYTES, LEAST_LOCAL_BYTES = 48 * 1024, 32 * 1024
 _FILES = (
     "prelude",
     "arithmetic",
+    "portable_math",
     "rows",
     "histograms",
     "gains",

@@ -1,26 +1,13 @@
-// Gradients and hessians, step for step as `objectives/` and `foundation/portable_math.py` take them.
+// Gradients and hessians, step for step as `objectives/` takes them.
 // `margin` is (n_rows, n_outputs), and `pairs` (n_outputs, n_rows).
 
-#define LN2 0.6931471805599453
-// Adding this rounds a double to an integer, and leaves that integer in the low bits.
-#define ROUNDER 6755399441055744.0
 #define MIN_HESSIAN 1e-16f
-
-FUNCTION float portable_exp(float x) {
-  double wide = x > 110.0f ? 110.0 : x < -110.0f ? -110.0 : (double)x;
-  double rounded = wide * (1 / LN2) + ROUNDER;
-  double r = wide - (rounded - ROUNDER) * LN2, square = r * r;
-  double odd = ((1.0 / 362880 * square + 1.0 / 5040) * square + 1.0 / 120) * square + 1.0 / 6;
-  double even = ((1.0 / 40320 * square + 1.0 / 720) * square + 1.0 / 24) * square + 1.0 / 2;
-  double mantissa = (1.0 + r) + square * (odd * r + even);
-  return (float)(mantissa * DOUBLE_OF_BITS((i64)(((u64)BITS_OF_DOUBLE(rounded) + 1023) << 52)));
-}
 
 // `parameter` is Poisson's max_delta_step, Tweedie's power or Huber's slope.
 FUNCTION Pair unweighted_pair(i64 loss, float margin, float label, float parameter) {
   Pair pair = {margin - label, 1.0f};  // SQUARED_ERROR
   if (loss == LOGISTIC) {
-    float p = 1.0f / (portable_exp(-margin > 88.7f ? 88.7f : -margin) + 1.0f);
+    float p = portable_sigmoid(margin);
     pair.grad = p - label;
     pair.hess = MOST(p * (1.0f - p), MIN_HESSIAN);
   } else if (loss == PSEUDO_HUBER) {
