@@ -76,13 +76,16 @@ class CudaDevice(Device):
         with self._in_use():
             return self._cupy.empty(n_bytes, "uint8")
 
-    def upload(self, memory: Any, source: Array) -> None:
-        with self._in_use():
-            memory.set(source)
+    def part_of(self, memory: Any, start: int, stop: int) -> Any:
+        return memory[start:stop]
 
-    def download(self, memory: Any, out: Array) -> None:
+    def upload(self, memory: Any, source: Array, offset: int) -> None:
         with self._in_use():
-            memory.get(out=out)
+            (memory.data + offset).copy_from_host(source.ctypes.data, source.nbytes)
+
+    def download(self, memory: Any, out: Array, offset: int) -> None:
+        with self._in_use():
+            (memory.data + offset).copy_to_host(out.ctypes.data, out.nbytes)
 
     def run(self, kernel: str, n_groups: int, group_size: int, arguments: list[Any]) -> None:
         # CuPy documents arrays and NumPy scalars as arguments, but not None.

@@ -1,8 +1,9 @@
-"""Memory and launches on a device. CUDA and OpenCL each fill in four small methods."""
+"""Memory and launches on a device. CUDA and OpenCL each fill in a few small methods."""
 
 import math
 import os
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -49,17 +50,23 @@ class Buffer:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         array = np.empty(self.shape, self.dtype)
-        if array.size:
-            self.device.download(self.memory, _bytes_of(array))
+        self.device.fetch(self, array)
         return array if dtype is None else array.astype(dtype, copy=False)
 
 
 class Device(ABC):
-    """Runs what it is given in order. Threads may share it."""
+    """Runs what it is given in order. Threads may share it.
+
+    alignment : a part of a buffer starts at a multiple of this many bytes
+    counts : the "launches", "copies", "bytes" copied and "allocations" so far
+    """
+
+    alignment = 256
 
     def __init__(self, description: Description) -> None:
         self.description = description
         self.local_slots = slots_within(description.local_bytes)
+        self.counts: Counter[str] = Counter()
         self._process = os.getpid()
 
     def refuse_fork(self) -> None:
@@ -73,6 +80,7 @@ class Device(ABC):
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Buffer:
         self.refuse_fork()
         shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
+        self.counts["allocations"] += 1
         return Buffer(self, self.allocate(max(1, math.prod(shape) * dtype.itemsize)), shape, dtype)
 
     def hold(self, array: Any) -> Buffer:
@@ -81,17 +89,25 @@ class Device(ABC):
             return array
         array = np.ascontiguousarray(array)
         buffer = self.empty(array.shape, array.dtype)
-        self.write(buffer, array)
+        self.send(buffer, array)
         return buffer
 
-    def write(self, buffer: Buffer, array: Array) -> None:
-        """Overwrite `buffer` with a contiguous array of its shape and type."""
+    def send(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
+        """Copy a contiguous array into `buffer`, from the byte `offset` on."""
         if array.size:
-            self.upload(buffer.memory, _bytes_of(array))
+            self._count_copy(buffer, array, offset)
+            self.upload(buffer.memory, _bytes_of(array), offset)
+
+    def fetch(self, buffer: Buffer, out: Array, offset: int = 0) -> None:
+        """Wait for the kernels, and fill a contiguous array from the byte `offset` on."""
+        if out.size:
+            self._count_copy(buffer, out, offset)
+            self.download(buffer.memory, _bytes_of(out), offset)
 
     def launch(self, kernel: str, n_groups: int, *arguments: Any) -> None:
         """Start a kernel. NumPy arrays are copied over for it, and None is a null pointer."""
         if n_groups:
+            self.counts["launches"] += 1
             self.run(kernel, int(n_groups), group_sizes()[kernel], [*map(self._pass, arguments)])
 
     def free_bytes(self) -> int:
@@ -104,6 +120,12 @@ class Device(ABC):
             f"{about.name} ({about.title}, {in_gibibytes(about.memory_bytes)}) has too little "
             f"memory: {cause}. Use an ExtMemQuantileDMatrix, more workers, or device='cpu'."
         )
+
+    def _count_copy(self, buffer: Buffer, array: Array, offset: int) -> None:
+        assert array.flags.c_contiguous
+        assert offset + array.nbytes <= buffer.size * buffer.dtype.itemsize
+        self.counts["copies"] += 1
+        self.counts["bytes"] += array.nbytes
 
     def _pass(self, argument: Any) -> Any:
         if argument is None:
@@ -118,11 +140,15 @@ class Device(ABC):
         """Return memory that is freed when nothing refers to it, a waiting kernel included."""
 
     @abstractmethod
-    def upload(self, memory: Any, source: Array) -> None:
-        """Fill `memory` with the bytes in `source`, which the caller may then change."""
+    def part_of(self, memory: Any, start: int, stop: int) -> Any:
+        """Return the bytes `start:stop` of allocated memory, for a kernel's argument."""
 
     @abstractmethod
-    def download(self, memory: Any, out: Array) -> None: ...
+    def upload(self, memory: Any, source: Array, offset: int) -> None:
+        """Copy the bytes in `source`, which the caller may then change."""
+
+    @abstractmethod
+    def download(self, memory: Any, out: Array, offset: int) -> None: ...
 
     @abstractmethod
     def run(self, kernel: str, n_groups: int, group_size: int, arguments: list[Any]) -> None: ...

@@ -41,7 +41,7 @@ def write_pairs(
     else:
         pairs = np.empty(out.shape, np.float32)
         objective.gradient(np.asarray(margin), task, iteration, pairs)
-        device.write(out, pairs)
+        device.send(out, pairs)
 
 
 def _hold_columns(device: Device, objective: Pointwise, task: Task) -> list[Buffer | None]:

@@ -47,6 +47,7 @@ class OpenClDevice(Device):
     def __init__(self, description: Description, number: int) -> None:
         super().__init__(description)
         self._cl, device = _library(), _devices()[number]
+        self.alignment = device.mem_base_addr_align // 8
         self._largest_buffer = device.max_mem_alloc_size
         # A kernel holds its arguments from when they are set until it is queued.
         self._lock = threading.Lock()
@@ -67,13 +68,17 @@ class OpenClDevice(Device):
         with self._own_errors():
             return self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, n_bytes)
 
-    def upload(self, memory: Any, source: Array) -> None:
+    def part_of(self, memory: Any, start: int, stop: int) -> Any:
         with self._own_errors():
-            self._cl.enqueue_copy(self._queue, memory, source)
+            return memory.get_sub_region(start, stop - start)
 
-    def download(self, memory: Any, out: Array) -> None:
+    def upload(self, memory: Any, source: Array, offset: int) -> None:
         with self._own_errors():
-            self._cl.enqueue_copy(self._queue, out, memory)
+            self._cl.enqueue_copy(self._queue, memory, source, dst_offset=offset)
+
+    def download(self, memory: Any, out: Array, offset: int) -> None:
+        with self._own_errors():
+            self._cl.enqueue_copy(self._queue, out, memory, src_offset=offset)
 
     def run(self, kernel: str, n_groups: int, group_size: int, arguments: list[Any]) -> None:
         with self._own_errors(), self._lock:

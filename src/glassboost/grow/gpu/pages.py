@@ -35,7 +35,7 @@ class Pages:
         """Take other bins of the same shapes."""
         self._pages = binned.pages
         for (page, name), buffer in self._kept.items():
-            self._device.write(buffer, getattr(self._pages[page].load(), name))
+            self._device.send(buffer, getattr(self._pages[page].load(), name))
 
     def array(self, page: int, name: str) -> Buffer:
         """Return a field of the page's `DenseBins` or `SparseBins`."""
