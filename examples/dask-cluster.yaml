@@ -4,8 +4,8 @@
 #   kubectl port-forward service/glassboost-scheduler 8786:8786
 #   glassboost train s3://bucket/rows/ --label y --out runs/first --scheduler tcp://127.0.0.1:8786
 #
-# Build `glassboost-dask` from any Python image, with the client's versions of Python and of
-# glassboost[dask], and with s3fs or whatever reads your files. Workers reach each other on free
+# Build `glassboost-dask` from any Python image, with the client's versions of Python, Dask and
+# glassboost, and with s3fs or whatever reads your files. Workers reach each other on free
 # ports, so a NetworkPolicy must allow all TCP among them.
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.extras import install_command
 from glassboost.model.dump import to_dot
 from glassboost.model.ensemble import Model
 from glassboost.model.feature_map import FeatureMap, shown_schema
@@ -152,4 +153,4 @@ def _optional(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(f"Plotting needs {module}: pip install 'glassboost[plot]'") from error
+        raise ImportError(f"Plotting needs {module}: {install_command('plot')}") from error

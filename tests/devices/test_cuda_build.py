@@ -1,6 +1,7 @@
 """NVRTC needs no card, so the kernels are compiled for CUDA wherever the tests run."""
 
 import re
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
@@ -17,11 +18,22 @@ def nvrtc():
     require(find_spec("cuda"), "needs cuda-bindings and nvidia-cuda-nvrtc")
 
 
+def compiled_kernels(architecture):
+    binary = cuda.compile_for(architecture, LOCAL_SLOTS)
+    return {name.decode() for name in re.findall(rb"\.text\.(\w+)\0", binary)}
+
+
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_every_kernel_compiles(architecture):
-    binary = cuda.compile_for(architecture, LOCAL_SLOTS)
-    compiled = {name.decode() for name in re.findall(rb"\.text\.(\w+)\0", binary)}
-    assert compiled == set(source.group_sizes())
+    assert compiled_kernels(architecture) == set(source.group_sizes())
+
+
+def test_a_v100_gets_every_kernel_from_cuda_12_and_advice_from_cuda_13():
+    if version("cuda-bindings").startswith("12."):
+        assert compiled_kernels("sm_70") == set(source.group_sizes())
+    else:
+        with pytest.raises(gb.GlassboostError, match=r"support sm_70.*pip install cupy-cuda12x"):
+            compiled_kernels("sm_70")
 
 
 def test_no_instruction_fuses_flushes_or_approximates():

@@ -91,8 +91,8 @@ def test_a_number_past_the_last_device_lists_them(gpu, front_door):
 def test_missing_extras_are_named():
     error = python(TRAIN % "gpu", without=["cupy", "pyopencl"]).stderr.splitlines()[-1]
     assert "GlassboostError: device='gpu' was not found" in error
-    assert "glassboost[cuda]" in error
-    assert "glassboost[opencl]" in error
+    assert "pip install cupy-cuda13x" in error and "pip install cupy-cuda12x" in error
+    assert "pip install pyopencl" in error
 
 
 def test_a_missing_driver_is_named(gpu, no_driver):

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from glassboost.cli import options
 from glassboost.cli.messages import say
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.extras import install_command
 
 if TYPE_CHECKING:
     from glassboost.data.dmatrix import DMatrix
@@ -108,7 +109,7 @@ def _cluster_command() -> Any:
     try:
         from glassboost.cli.on_cluster import train_on_cluster
     except ImportError:
-        raise GlassboostError("--scheduler needs Dask: pip install 'glassboost[dask]'") from None
+        raise GlassboostError(f"--scheduler needs Dask: {install_command('dask')}") from None
     return train_on_cluster
 
 

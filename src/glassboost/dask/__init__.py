@@ -3,10 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from glassboost.foundation.extras import install_command
+
 try:
     import distributed as _  # noqa: F401
 except ImportError as error:
-    raise ImportError("glassboost.dask needs Dask: pip install 'glassboost[dask]'") from error
+    raise ImportError(f"glassboost.dask needs Dask: {install_command('dask')}") from error
 
 from glassboost.cluster.job import Config
 from glassboost.dask.matrices import DaskDMatrix, DaskQuantileDMatrix

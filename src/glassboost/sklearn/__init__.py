@@ -2,8 +2,10 @@
 
 import importlib.util
 
+from glassboost.foundation.extras import install_command
+
 if importlib.util.find_spec("sklearn") is None:
-    raise ImportError("The estimators need scikit-learn: pip install 'glassboost[sklearn]'")
+    raise ImportError(f"The estimators need scikit-learn: {install_command('sklearn')}")
 
 from glassboost.sklearn import functions
 from glassboost.sklearn.base import XGBModel

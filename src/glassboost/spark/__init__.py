@@ -1,9 +1,11 @@
 """Spark ML estimators, with the API of `xgboost.spark`. The model equals that of one process."""
 
+from glassboost.foundation.extras import install_command
+
 try:
     import pyspark as _  # noqa: F401
 except ImportError as error:
-    raise ImportError("glassboost.spark needs PySpark: pip install 'glassboost[spark]'") from error
+    raise ImportError(f"glassboost.spark needs PySpark: {install_command('spark')}") from error
 
 from glassboost.cluster.job import Config
 from glassboost.spark.estimators import SparkXGBClassifier, SparkXGBRanker, SparkXGBRegressor

@@ -9,11 +9,18 @@ import numpy as np
 
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.extras import install_command
 from glassboost.grow.gpu import source
 from glassboost.grow.gpu.device import Description, Device
 
 # CuPy's own compiler always adds -ftz=true, which flushes the subnormal floats that a CPU keeps.
 _OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+_USE_CUDA_12 = (
+    "Replace the packages for CUDA 13 with those for CUDA 12: "
+    f"`pip uninstall cupy-cuda13x nvidia-cuda-nvrtc`, then `{install_command('cuda12')}`."
+)
+# Maxwell, Pascal and Volta, which is the V100's.
+_DROPPED_BY_CUDA_13 = {f"sm_{number}" for number in (50, 52, 53, 60, 61, 62, 70, 72)}
 
 
 def find() -> list[Description]:
@@ -22,7 +29,10 @@ def find() -> list[Description]:
     try:
         cards = [runtime.getDeviceProperties(number) for number in range(runtime.getDeviceCount())]
     except RuntimeError as error:
-        raise GlassboostError(f"No NVIDIA driver offers a device ({error}).") from None
+        message = f"No NVIDIA driver offers a device ({error})."
+        if "InsufficientDriver" in str(error) and runtime.driverGetVersion() // 1000 == 12:
+            message += f" The driver is for CUDA 12. {_USE_CUDA_12}"
+        raise GlassboostError(message) from None
     return [
         Description(
             f"cuda:{number}",
@@ -39,6 +49,8 @@ def find() -> list[Description]:
 def compile_for(architecture: str, local_slots: int, product: str = "CUBIN") -> bytes:
     """Return the kernels' "CUBIN" or "PTX" for an architecture such as "sm_90". Needs no card."""
     nvrtc = _library("cuda.bindings.nvrtc")
+    if architecture in _DROPPED_BY_CUDA_13 and nvrtc.nvrtcVersion()[1] >= 13:
+        raise GlassboostError(f"CUDA 13 does not support {architecture} cards. {_USE_CUDA_12}")
     options = [option.encode() for option in (f"--gpu-architecture={architecture}", *_OPTIONS)]
     text = source.program(local_slots).encode()
     _, program = nvrtc.nvrtcCreateProgram(text, b"glassboost.cu", 0, [], [])
@@ -111,5 +123,6 @@ def _library(name: str) -> Any:
         return import_module(name)
     except ImportError as error:
         raise GlassboostError(
-            f"CUDA needs CuPy and NVRTC: pip install 'glassboost[cuda]' ({error})."
+            f"CUDA needs CuPy and NVRTC ({error}). Install them with `{install_command('cuda')}`, "
+            f"or for a driver of CUDA 12 or a V100 with `{install_command('cuda12')}`."
         ) from None

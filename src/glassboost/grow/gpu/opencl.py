@@ -8,6 +8,7 @@ from typing import Any
 
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.extras import install_command
 from glassboost.grow.gpu import source
 from glassboost.grow.gpu.device import Description, Device, in_gibibytes
 
@@ -100,7 +101,7 @@ def _library() -> Any:
         import pyopencl
     except ImportError as error:
         raise GlassboostError(
-            f"OpenCL needs PyOpenCL: pip install 'glassboost[opencl]' ({error})."
+            f"OpenCL needs PyOpenCL ({error}). Install it with `{install_command('opencl')}`."
         ) from None
     return pyopencl
 
