@@ -15,7 +15,7 @@ import glassboost as gb
 from benchmarks.measure import in_turns, print_header, print_row
 from benchmarks.workloads import LOGISTIC, Work, dense_table
 from glassboost.cluster.job import prepare_job
-from glassboost.cluster.links import new_key
+from glassboost.cluster.network import Network
 from glassboost.cluster.shares import Share
 from glassboost.cluster.tree import TreeCollective
 
@@ -65,8 +65,8 @@ def speed(work):
 
 def sent_by_rank(work, n_workers, splits_columns, rounds):
     """Return (workers, 2): bytes and messages. Counts need no cluster, so ranks are threads."""
-    key = new_key()
-    members = [TreeCollective(HOST, key, timeout=600) for _ in range(n_workers)]
+    network = Network(host=HOST)
+    members = [TreeCollective(network) for _ in range(n_workers)]
     addresses = [member.address for member in members]
 
     def run(rank):

@@ -28,7 +28,8 @@ def assert_nothing_is_left(client):
         import gc
         import socket
 
-        from glassboost.cluster.links import Link, Server
+        from glassboost.cluster.links import Link
+        from glassboost.cluster.peers import Server
 
         ours = [each for each in gc.get_objects() if type(each) in (Server, Link)]
         held = [value for each in ours for value in vars(each).values()]

@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 
 from glassboost import GlassboostError
-from glassboost.cluster.links import Link, LinkError, new_key
+from glassboost.cluster.links import LinkError
+from glassboost.cluster.network import Network
+from glassboost.cluster.peers import connect
 from glassboost.cluster.tree import TreeCollective
 
 
 def on_ranks(size, job, before=lambda addresses: None, timeout=60):
     """Return each rank's future of `job(collective)`."""
-    key = new_key()
-    members = [TreeCollective("127.0.0.1", key, timeout) for _ in range(size)]
+    network = Network(timeout=timeout)
+    members = [TreeCollective(network) for _ in range(size)]
     addresses = [member.address for member in members]
     before(addresses)
 
@@ -64,7 +66,7 @@ def test_strangers_neither_join_nor_stall_a_job():
 
     def with_another_key(address):
         with pytest.raises(LinkError) as refusal:
-            Link.to(address, "worker 0", new_key(), 1, 60)
+            connect(address, "worker 0", Network(), 1)
         refusals.append(refusal)
 
     with ExitStack() as held:

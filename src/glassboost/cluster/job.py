@@ -11,6 +11,7 @@ import numpy as np
 
 from glassboost.cluster import relays
 from glassboost.cluster.agreement import SameTrees
+from glassboost.cluster.network import DEFAULT_TIMEOUT, Network, WorkerPort, listed_ports
 from glassboost.cluster.shares import Share, matrix_of, with_global_rows
 from glassboost.config import get_config
 from glassboost.data.dmatrix import DMatrix
@@ -37,25 +38,46 @@ from glassboost.training.trainer import CustomObjective
 
 @dataclass(frozen=True)
 class Config:
-    """`timeout` is how many seconds a worker waits for another that is alive but silent."""
+    """How the workers of a job connect.
+
+    timeout : how many seconds a worker waits for another that is alive but silent
+    worker_port : where a worker listens. One port; a range, a list or "first:last", of which it
+        takes the first that is free; or a function that each worker calls to get one of those.
+        By default it is any free port.
+    tls : True to insist on encryption, and False to go without. By default the workers encrypt
+        wherever the engine does.
+    """
 
     timeout: float | None = None
+    worker_port: WorkerPort = None
+    tls: bool | None = None
+
+    def new_network(self) -> Network:
+        """Return the network of one job, with a fresh key."""
+        return Network(timeout=self.timeout or DEFAULT_TIMEOUT, ports=self.worker_port)
 
 
-def timeout_of(config: Any) -> float:
-    """Read our `Config` or XGBoost's. Its other fields serve a tracker, which we do not have."""
-    for name in ("tracker_host_ip", "tracker_port", "worker_port"):
-        if getattr(config, name, None):
+def config_of(given: Any) -> Config:
+    """Check our `Config` or XGBoost's. A `worker_port` becomes a tuple, a function or None."""
+    if given is None:
+        return Config()
+    for name in ("tracker_host_ip", "tracker_port"):
+        if getattr(given, name, None):
             raise GlassboostError(
-                f"`coll_cfg.{name}` is not supported: there is no tracker, and workers listen on "
-                "a free port of the address that the cluster already uses."
+                f"`coll_cfg.{name}` is not supported: there is no tracker. Workers listen on the "
+                "address that the cluster already uses, and `worker_port` chooses their ports."
             )
-    timeout = None if config is None else getattr(config, "timeout", config)
-    if timeout is None:
-        return 1800.0
-    if config is timeout or not (isinstance(timeout, Real) and 0 < float(timeout) < math.inf):
-        raise GlassboostError(f"`coll_cfg` must be a Config with a positive timeout, not {config}.")
-    return float(timeout)
+    timeout = getattr(given, "timeout", math.nan)
+    if not (timeout is None or (isinstance(timeout, Real) and 0 < float(timeout) < math.inf)):
+        raise GlassboostError(f"`coll_cfg` must be a Config with a positive timeout, not {given}.")
+    ports, tls = getattr(given, "worker_port", None), getattr(given, "tls", None)
+    if not isinstance(tls, bool | None):
+        raise GlassboostError(f"`coll_cfg.tls` must be True, False or None, not {tls!r}.")
+    return Config(
+        None if timeout is None else float(timeout),
+        ports if callable(ports) else listed_ports(ports) or None,
+        tls,
+    )
 
 
 @dataclass

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from glassboost.cluster.links import Address, Link, LinkError, Server
+from glassboost.cluster.network import Address, Network
+from glassboost.cluster.peers import Peers
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.collective import Reduction
 
@@ -23,43 +24,33 @@ class TreeCollective:
     rank = 0
     size = 1
 
-    def __init__(self, host: str, key: bytes, timeout: float) -> None:
-        self._server, self._key, self._timeout = Server(host, key), key, timeout
-        self.address = self._server.address
-        self._parent: Link | None = None
-        self._children: list[Link] = []
-        self._is_closed = False
+    def __init__(self, network: Network) -> None:
+        self._peers = Peers(network)
+        self.address = self._peers.address
+        self._parents: list[int] = []
+        self._children: list[int] = []
 
     def join(self, rank: int, addresses: Sequence[Address]) -> None:
         self.rank, self.size = rank, len(addresses)
-        if rank:
-            above = (rank - 1) // 2
-            address = addresses[above]
-            self._parent = Link.to(address, f"worker {above}", self._key, rank, self._timeout)
-        below = range(2 * rank + 1, min(2 * rank + 3, self.size))
-        links = self._server.accept(below, self._timeout)
-        self._children = [links[child] for child in below]
+        self._parents = [(rank - 1) // 2] if rank else []
+        self._children = list(range(2 * rank + 1, min(2 * rank + 3, self.size)))
+        self._peers.join(rank, addresses, self._parents + self._children)
 
     def close(self) -> None:
         """Leave the job, from any thread. The neighbours fail at their next exchange."""
-        self._is_closed = True
-        self._server.close()
-        for link in self._links:
-            link.close()
+        self._peers.close()
 
     def traffic(self) -> tuple[int, int]:
         """Return the bytes and the messages that this worker has sent."""
-        links = self._links
-        return sum(link.n_bytes_sent for link in links), sum(link.n_frames_sent for link in links)
+        return self._peers.traffic()
 
     def allreduce(self, array: Array, reduction: Reduction = "sum") -> Array:
         tag = self._tag(reduction, array.dtype, array.shape)
         total = array
-        for child in self._children:
-            part = child.receive(tag).view(array.dtype).reshape(array.shape)
+        for received in self._peers.exchange(tag, {}, self._children).values():
+            part = received.view(array.dtype).reshape(array.shape)
             total = _COMBINE[reduction](part, total, out=part)
-        if self._parent:
-            self._parent.send(tag, _bytes_of(total))
+        self._peers.exchange(tag, dict.fromkeys(self._parents, _bytes_of(total)), [])
         return self._broadcast(tag, _bytes_of(total)).view(array.dtype).reshape(array.shape)
 
     def allgather(self, array: Array) -> list[Array]:
@@ -72,13 +63,12 @@ class TreeCollective:
             counts = message[: lengths.nbytes].view(np.int64)
             return counts, np.split(message[lengths.nbytes :], np.cumsum(counts)[:-1] * row_bytes)
 
-        for child in self._children:
-            counts, theirs = unpack(child.receive(tag))
+        for received in self._peers.exchange(tag, {}, self._children).values():
+            counts, theirs = unpack(received)
             lengths += counts
             parts = [max(pair, key=len) for pair in zip(parts, theirs, strict=True)]
         message = np.concatenate([_bytes_of(lengths), *parts])
-        if self._parent:
-            self._parent.send(tag, message)
+        self._peers.exchange(tag, dict.fromkeys(self._parents, message), [])
         return [
             np.frombuffer(part.data, array.dtype).reshape(count, *array.shape[1:])
             for count, part in zip(*unpack(self._broadcast(tag, message)), strict=True)
@@ -86,21 +76,14 @@ class TreeCollective:
 
     def _broadcast(self, tag: int, payload: Array) -> Array:
         """Return rank 0's payload."""
-        if self._parent:
-            payload = self._parent.receive(tag)
-        for child in self._children:
-            child.send(tag, payload)
+        if self._parents:
+            [payload] = self._peers.exchange(tag, {}, self._parents).values()
+        self._peers.exchange(tag, dict.fromkeys(self._children, payload), [])
         return payload
 
     def _tag(self, operation: str, dtype: np.dtype, shape: tuple[int, ...]) -> int:
         """Identify an operation, so that workers in different ones fail and do not mix up data."""
-        if self._is_closed:
-            raise LinkError("The job was stopped.")
         return zlib.crc32(f"{operation}{dtype.str}{shape}".encode())
-
-    @property
-    def _links(self) -> list[Link]:
-        return [*filter(None, [self._parent]), *self._children]
 
 
 def _bytes_of(array: Array) -> Array:

@@ -5,14 +5,16 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypedDict
 
 import cloudpickle
 from distributed import Client, Future, Queue, get_client, get_worker, secede
 from distributed.comm import get_address_host
 
-from glassboost.cluster.job import Job, Outcome, prepare_job, timeout_of
-from glassboost.cluster.links import Address, LinkError, new_key
+from glassboost.cluster.job import Job, Outcome, config_of, prepare_job
+from glassboost.cluster.links import LinkError
+from glassboost.cluster.network import Address, Network
 from glassboost.cluster.relays import Relays
 from glassboost.cluster.shares import MatrixOptions, Share
 from glassboost.cluster.tree import TreeCollective
@@ -67,7 +69,7 @@ def train(
     callbacks : copied to each worker. Traces, logs and checkpoints are written on the client.
     coll_cfg : a `Config`, for the timeout
     """
-    client, timeout = client_of(client), timeout_of(coll_cfg)
+    client, network = client_of(client), config_of(coll_cfg).new_network()
     matrices, places = _distinct_matrices(dtrain, evals)
     job, relays = prepare_job(
         params,
@@ -89,7 +91,7 @@ def train(
     ]
     with relays:
         pickled_job = _pickled(job, [matrix._options for matrix in matrices])
-        outcomes = _Run(client, workers, relays).complete(pickled_job, assigned, timeout)
+        outcomes = _Run(client, workers, relays).complete(pickled_job, assigned, network)
     booster, history = job.finish(outcomes)
     return {"booster": booster, "history": history}
 
@@ -142,10 +144,10 @@ class _Run:
         self._messages = Queue(self._name, client) if relays else None
 
     def complete(
-        self, pickled_job: bytes, assigned: list[list[Pieces]], timeout: float
+        self, pickled_job: bytes, assigned: list[list[Pieces]], network: Network
     ) -> list[Outcome]:
         try:
-            self._start(pickled_job, assigned, timeout)
+            self._start(pickled_job, assigned, network)
             self._await()
             return list(self._client.gather(self._futures))
         except BaseException:
@@ -155,9 +157,9 @@ class _Run:
             if self._messages:
                 self._messages.close()
 
-    def _start(self, pickled_job: bytes, assigned: list[list[Pieces]], timeout: float) -> None:
+    def _start(self, pickled_job: bytes, assigned: list[list[Pieces]], network: Network) -> None:
         client, workers = self._client, self._workers
-        servers = client.run(_listen, self._name, new_key(), timeout, workers=workers)
+        servers = client.run(_listen, self._name, network, workers=workers)
         addresses = [tuple(servers[worker]) for worker in workers]
         [scattered] = client.scatter([pickled_job], workers=workers, broadcast=True, hash=False)
         for rank, worker in enumerate(workers):
@@ -225,10 +227,10 @@ def _pause(futures: list[Future], seconds: float) -> None:
         time.sleep(0.01)
 
 
-def _listen(name: str, key: bytes, timeout: float, dask_worker: Any) -> Address:
+def _listen(name: str, network: Network, dask_worker: Any) -> Address:
     is_in_process = dask_worker.address.startswith("inproc:")
     host = "127.0.0.1" if is_in_process else get_address_host(dask_worker.address)
-    collective = _open[name, dask_worker.address] = TreeCollective(host, key, timeout)
+    collective = _open[name, dask_worker.address] = TreeCollective(replace(network, host=host))
     return collective.address
 
 

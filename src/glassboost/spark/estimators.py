@@ -8,7 +8,7 @@ from pyspark.ml.param.shared import HasProbabilityCol, HasRawPredictionCol
 from pyspark.sql import Column, DataFrame
 
 from glassboost import sklearn
-from glassboost.cluster.job import prepare_job, timeout_of
+from glassboost.cluster.job import config_of, prepare_job
 from glassboost.cluster.shares import MatrixOptions
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import parse
@@ -67,7 +67,8 @@ class _SparkEstimator(Estimator, SparkParameters):
             plain.feature_weights,
             plain.enable_categorical,
         )
-        task = Task(job, features, options, tuple(columns), timeout_of(self.value("coll_cfg")))
+        network = config_of(self.value("coll_cfg")).new_network()
+        task = Task(job, features, options, tuple(columns), network)
         outcomes = complete(task, in_order(dataset, columns, n_workers), relays)
         model = self._copyValues(self._model(*job.finish(outcomes)))
         model._resetUid(self.uid)

@@ -23,7 +23,7 @@ from pyspark.ml.util import (
     MLWriter,
 )
 
-from glassboost.cluster.job import Config, timeout_of
+from glassboost.cluster.job import Config, config_of
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import parse
 from glassboost.sklearn.parameters import Declared
@@ -138,7 +138,7 @@ class _Writer(MLWriter):
         if booster := params.get("xgb_model"):
             params["xgb_model"] = booster_text(Booster(model_file=booster))
         if config := params.get("coll_cfg"):
-            params["coll_cfg"] = timeout_of(config)
+            params["coll_cfg"] = config_of(config).timeout
         # Here, since `save` deletes what it overwrites before it writes.
         self._params = {name: _as_json(name, value) for name, value in params.items()}
 

@@ -14,7 +14,9 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from glassboost.cluster.job import Job, Outcome
-from glassboost.cluster.links import Address, Link, LinkError, Server, new_key
+from glassboost.cluster.links import Link, LinkError
+from glassboost.cluster.network import Address, Network
+from glassboost.cluster.peers import Server, connect
 from glassboost.cluster.relays import Relays
 from glassboost.cluster.shares import MatrixOptions, Share
 from glassboost.cluster.tree import TreeCollective
@@ -59,8 +61,7 @@ class Task:
     features: Features
     options: MatrixOptions
     fields: tuple[str, ...]
-    timeout: float
-    key: bytes = b""
+    network: Network
     driver: Address | None = None
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -88,11 +89,11 @@ class Task:
     ) -> Outcome:
         rank = context.partitionId()
         host = context.getTaskInfos()[rank].address.rpartition(":")[0].strip("[]")
-        collective = held.enter_context(closing(TreeCollective(host, self.key, self.timeout)))
+        collective = held.enter_context(closing(TreeCollective(replace(self.network, host=host))))
         addresses = context.allGather(json.dumps(collective.address))
         collective.join(rank, [tuple(json.loads(address)) for address in addresses])
         if rank == 0 and self.driver:
-            link = Link.to(self.driver, "the driver", self.key, rank, self.timeout)
+            link = connect(self.driver, "the driver", self.network, rank)
             held.callback(link.close)
 
         def post(message: bytes) -> None:
@@ -121,13 +122,13 @@ class Task:
 
 def complete(task: Task, rows: DataFrame, relays: Relays) -> list[Outcome]:
     """Run `task` on each partition of `rows`, and return each rank's outcome."""
-    key, settings = new_key(), rows.sparkSession.sparkContext.getConf()
+    key, settings = task.network.key, rows.sparkSession.sparkContext.getConf()
     host = settings.get("spark.driver.host", "localhost")
     with (
         relays,
         _message_server(relays, settings.get("spark.driver.bindAddress", host), key) as port,
     ):
-        task = replace(task, key=key, driver=(host, port) if port else None)
+        task = replace(task, driver=(host, port) if port else None)
         try:
             results = sorted(rows.mapInArrow(task, _REPORT, barrier=True).collect())
         except Exception as error:
@@ -162,13 +163,13 @@ def _message_server(relays: Relays, host: str, key: bytes) -> Iterator[int | Non
     if not relays:
         yield None
         return
-    server = Server(host, key)
+    # No real timeout: the job may wait long for its slots, and a round may be slow.
+    server = Server(Network(key, timeout=1e8, host=host))
     links: list[Link] = []
     failures: list[Exception] = []
 
     def serve() -> None:
-        # No real timeout: the job may wait long for its slots, and a round may be slow.
-        with suppress(LinkError), closing(server.accept([0], timeout=1e8)[0]) as link:
+        with suppress(LinkError), closing(server.accept([0], "the driver")[0]) as link:
             links.append(link)
             while not failures:
                 message = link.receive(_MESSAGE_TAG).tobytes()
