@@ -39,7 +39,7 @@ def test_what_fresh_memory_holds_changes_nothing(gpu, setting, container, monkey
     real = device.allocate
 
     def allocate(n_bytes):
-        device.upload(memory := real(n_bytes), rng.integers(0, 256, n_bytes, np.uint8))
+        device.upload(memory := real(n_bytes), rng.integers(0, 256, n_bytes, np.uint8), 0)
         return memory
 
     monkeypatch.setattr(device, "allocate", allocate)
