@@ -10,11 +10,14 @@ from glassboost.grow.backend import HESSIAN_SHARE
 
 # A group has THREADS threads and takes a TILE of rows, or has LANES and takes a feature's bins.
 THREADS, TILE, LANES = 256, 2048, 32
+# The values of a digit of the radix sort.
+DIGITS = 16
 # The most that CUDA gives a group without being asked, and the least that OpenCL promises.
 MOST_LOCAL_BYTES, LEAST_LOCAL_BYTES = 48 * 1024, 32 * 1024
 
 _FILES = (
     "prelude",
+    "sorting",
     "arithmetic",
     "portable_math",
     "rows",
@@ -41,6 +44,7 @@ def program(local_slots: int) -> str:
         "THREADS": THREADS,
         "TILE": TILE,
         "LANES": LANES,
+        "DIGITS": DIGITS,
         "LOCAL_SLOTS": local_slots,
         "HESSIAN_SHARE": HESSIAN_SHARE,
         **{name: getattr(rules, name) for name in _VERDICTS},
