@@ -273,7 +273,7 @@ def test_only_node_records_come_back_in_an_unwatched_round(gpu, setting, monkeyp
     for name in ("upload", "download"):
         real = getattr(device, name)
         monkeypatch.setattr(
-            device, name, lambda m, a, real=real: (sizes.append(a.nbytes), real(m, a))
+            device, name, lambda m, a, at, real=real: (sizes.append(a.nbytes), real(m, a, at))
         )
     trainer.boost()
     assert 0 < max(sizes) < 20_000
