@@ -43,7 +43,7 @@ class Config:
     timeout : how many seconds a worker waits for another that is alive but silent
     worker_port : where a worker listens. One port; a range, a list or "first:last", of which it
         takes the first that is free; or a function that each worker calls to get one of those.
-        By default it is any free port.
+        By default it is the worker's GLASSBOOST_WORKER_PORT, or else any free port.
     tls : True to insist on encryption, and False to go without. By default the workers encrypt
         wherever the engine does.
     """

@@ -78,10 +78,15 @@ class Link:
                 self._socket.shutdown(socket.SHUT_RDWR)
             self._socket.close()
 
-    def encrypting(self, context: ssl.SSLContext, is_server: bool) -> Steps[None]:
+    def encrypting(self, context: ssl.SSLContext, called_host: str | None) -> Steps[None]:
+        """Start TLS. The side that was called, and so has no `called_host`, is its server."""
+
         def wrap() -> None:
             self._socket = context.wrap_socket(
-                self._socket, server_side=is_server, do_handshake_on_connect=False
+                self._socket,
+                server_side=called_host is None,
+                server_hostname=called_host if context.check_hostname else None,
+                do_handshake_on_connect=False,
             )
 
         yield from self._retrying(selectors.EVENT_READ, wrap)

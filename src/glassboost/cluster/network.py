@@ -2,10 +2,12 @@
 
 import errno
 import operator
+import os
 import secrets
 import socket
 import ssl
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,6 +18,8 @@ Address = tuple[str, int]
 WorkerPort = int | str | Iterable[int] | Callable[[], Any] | None
 
 DEFAULT_TIMEOUT = 1800.0
+# Set on a worker, by whoever knows which ports lead to it.
+PORT_VARIABLE = "GLASSBOOST_WORKER_PORT"
 
 
 class Tls(NamedTuple):
@@ -31,7 +35,7 @@ class Network:
 
     key : what a connection must prove that it has
     timeout : how many seconds to wait for a peer that is alive but silent
-    ports : those to listen on. None is any free one.
+    ports : those to listen on. None is those of `PORT_VARIABLE`, or else any free one.
     host : the address to listen on
     contact_host : the address at which the others reach this member, if it is not `host`
     tls : None for plain text. Contexts do not pickle, so they are made where they are used.
@@ -47,6 +51,8 @@ class Network:
     def listen(self) -> socket.socket:
         """Listen on the first of `ports` that is free. One that a job has just left is free."""
         ports = listed_ports(self.ports() if callable(self.ports) else self.ports)
+        if self.ports is None:
+            ports = listed_ports(os.environ.get(PORT_VARIABLE) or None, PORT_VARIABLE)
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         for port in ports or [0]:
             address = (self.host, port)
@@ -56,28 +62,27 @@ class Network:
                 if error.errno != errno.EADDRINUSE or not ports:
                     raise GlassboostError(f"Cannot listen on {spelled(address)}: {error}") from None
         raise GlassboostError(
-            f"No port of `worker_port` is free on {self.host}: tried {_spelled_ports(ports)}. Each "
-            "worker on a host needs its own while a job starts, so give a wider range, such as "
-            f"Config(worker_port=range({ports[0]}, {min(ports[0] + len(ports) + 16, 65536)}))."
+            f"No port is free on {self.host}: tried {_spelled_ports(ports)}. Each worker on a host "
+            "needs its own while a job starts, so give a wider range in "
+            f"`Config(worker_port=...)` or {PORT_VARIABLE}."
         )
 
 
-def listed_ports(ports: Any) -> tuple[int, ...]:
+def listed_ports(ports: Any, source: str = "`worker_port`") -> tuple[int, ...]:
     """Return the ports that a `worker_port` names. None and 0 name none, which means any."""
-    try:
-        if isinstance(ports, str):  # As in `dask worker --worker-port`, the last is included.
-            first, colon, last = ports.partition(":")
-            ports = range(int(first), int(last) + 1) if colon else int(first)
-        if not isinstance(ports, Iterable) and ports in (None, 0):
-            return ()
-        given = ports if isinstance(ports, Iterable) else [ports]
+    with suppress(TypeError, ValueError):
+        given = ports
+        if isinstance(ports, str):  # Dask's way or Docker's. Both include the last.
+            first, colon, last = ports.replace("-", ":").partition(":")
+            given = range(int(first), int(last) + 1) if colon else int(first)
+        if not isinstance(given, Iterable):
+            if given in (None, 0):
+                return ()
+            given = [given]
         if listed := tuple(map(_checked_port, given)):
             return listed
-    except (TypeError, ValueError):
-        pass
     raise GlassboostError(
-        "`worker_port` must be a port from 1 to 65535, a range or list of them, 'first:last', or a "
-        f"function that returns one of those, not {ports!r}."
+        f"{source} must be a port from 1 to 65535, or several, such as '9000:9009', not {ports!r}."
     )
 
 

@@ -20,7 +20,7 @@ from glassboost.cluster.links import (
     ready_links,
     watch,
 )
-from glassboost.cluster.network import Address, Network, spelled
+from glassboost.cluster.network import PORT_VARIABLE, Address, Network, spelled
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
 
@@ -181,7 +181,7 @@ class _Handshakes:
     def _welcoming(self, link: Link) -> Steps[int]:
         key, name = self._network.key, self._name
         if self._network.tls:
-            yield from link.encrypting(self._network.tls.server, is_server=True)
+            yield from link.encrypting(self._network.tls.server, None)
         proof = (yield from link.reading(_HANDSHAKE.size)).tobytes()
         rank: int = _HANDSHAKE.unpack(proof)[0]
         if not hmac.compare_digest(proof, _proof(key, "join", rank, name)):
@@ -205,7 +205,7 @@ def _dial(address: Address, peer: str, network: Network) -> Link:
     try:
         connection = socket.create_connection(address, min(network.timeout, _CONNECT_SECONDS))
     except OSError as error:
-        raise _unreachable(address, peer, network, str(error.strerror or error)) from None
+        raise _unreachable(address, peer, str(error.strerror or error)) from None
     return Link(connection, peer, network.timeout)
 
 
@@ -215,7 +215,7 @@ def _introduce(link: Link, address: Address, network: Network, rank: int) -> Non
     def joining() -> Steps[None]:
         try:
             if network.tls:
-                yield from link.encrypting(network.tls.client, is_server=False)
+                yield from link.encrypting(network.tls.client, address[0])
             yield from link.writing(_proof(network.key, "join", rank, link.peer))
             welcome = (yield from link.reading(_HANDSHAKE.size)).tobytes()
         except LinkError as error:
@@ -225,9 +225,11 @@ def _introduce(link: Link, address: Address, network: Network, rank: int) -> Non
             if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
                 message = f"TLS failed with {link.peer} at {spelled(address)}: {cause}"
                 raise UnreachableError(message) from None
-            raise _unreachable(address, link.peer, network, "the connection was closed") from None
+            proofs = "key and certificate" if network.tls else "key"
+            closed = f"the connection was closed before it accepted this job's {proofs}"
+            raise _unreachable(address, link.peer, closed) from None
         if not hmac.compare_digest(welcome, _proof(network.key, "welcome", rank, link.peer)):
-            raise _unreachable(address, link.peer, network, "something else listens there")
+            raise _unreachable(address, link.peer, "something else listens there")
 
     try:
         complete([(link, joining())])
@@ -236,14 +238,14 @@ def _introduce(link: Link, address: Address, network: Network, rank: int) -> Non
         raise
 
 
-def _unreachable(address: Address, peer: str, network: Network, cause: str) -> UnreachableError:
-    if network.ports:
-        advice = f"port {address[1]} must be open and lead to the same port of {peer}"
-    else:
-        advice = "open or publish some ports, and name them in `coll_cfg=Config(worker_port=...)`"
+def _unreachable(address: Address, peer: str, cause: str) -> UnreachableError:
     message = f"Cannot reach {peer} at {spelled(address)}: {cause}."
     if peer.startswith("worker"):
-        message += f" If it is behind a firewall, NAT or Docker, {advice}."
+        message += (
+            " Behind a firewall, NAT or Docker, each worker needs a port that is open and has the "
+            "same number inside and outside, as with `docker run -p 9000:9000`. Name it in "
+            f"`coll_cfg=Config(worker_port=...)`, or in {PORT_VARIABLE} on the worker."
+        )
     return UnreachableError(message)
 
 
@@ -254,8 +256,8 @@ def _refuse_shared_address(addresses: Sequence[Address]) -> None:
         if (first := ranks.setdefault((host, port), rank)) != rank:
             raise GlassboostError(
                 f"Workers {first} and {rank} both give {spelled((host, port))} as their address, "
-                "which can lead to only one of them. Publish a different port for each, and have "
-                "each name its own: Config(worker_port=lambda: os.environ['MY_PORT'])."
+                "which can lead to only one of them. Publish a different port for each, and name "
+                f"it in {PORT_VARIABLE} on that worker instead of in `worker_port`."
             )
 
 
