@@ -117,6 +117,29 @@ def awkward_table(n_rows, seed=0):
     return np.column_stack(columns).astype(np.float32)
 
 
+def tied_table(n_rows, seed):
+    """Columns whose heavy values lie first, last, in the middle, side by side and all over."""
+    rng = np.random.default_rng(seed)
+
+    def with_ties(shares, values):
+        ties = rng.choice([*values, np.nan], n_rows, p=[*shares, 1 - sum(shares)])
+        return np.where(np.isnan(ties), rng.uniform(0, 10, n_rows), ties)
+
+    columns = [
+        with_ties([0.8], [0]),
+        with_ties([0.8], [10]),
+        with_ties([0.8], [5]),
+        with_ties([0.4, 0.4], [5, np.nextafter(np.float32(5), 6)]),
+        # Each but the first is heavy only once those before it are set aside.
+        with_ties([0.75, 0.03, 0.015, 0.008], [7, 1, 9, 3]),
+        with_ties([0.03] * 25, np.arange(25) / 5),
+        rng.zipf(1.4, n_rows),
+        rng.lognormal(2, 1.5, n_rows).round(),
+        rng.standard_normal(n_rows),
+    ]
+    return np.column_stack(columns).astype(np.float32)
+
+
 def assert_same_cuts(first, second):
     for ours, theirs in zip(first, second, strict=True):
         assert_array_equal(ours, theirs)

@@ -65,7 +65,7 @@ def test_boosters_share_one_copy_of_a_matrix_until_it_is_gone(gpu, held):
     boosters = [gb.train({"device": gpu, "max_depth": depth}, data, 1) for depth in (1, 2, 3)]
     for booster in boosters:
         booster.predict(data, pred_leaf=True)
-    assert held() == [4 * arrays["data"].size]
+    assert sorted(held()) == [2 * arrays["data"].size, 4 * arrays["data"].size]  # Bins and values.
     del data
     assert held() == []
 

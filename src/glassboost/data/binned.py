@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from glassboost.data.blocks import DenseBlock
 from glassboost.data.cuts import Cuts
+from glassboost.data.quantiles import BinStarts
 from glassboost.foundation.arrays import Array, Floats, Longs
 from glassboost.foundation.collective import Collective
 
@@ -46,11 +48,27 @@ Bins = DenseBins | SparseBins
 
 @dataclass(frozen=True, eq=False)
 class Page:
-    """The rows `start:stop`. A page on disk occupies memory only while its `load()` is held."""
+    """The rows `start:stop`. A page on disk occupies memory only while its `load()` is held.
+
+    held : `DenseBins.by_column` in a device's memory, if that binned the page. It is read only.
+    """
 
     start: int
     stop: int
     load: Callable[[], Bins]
+    held: Any = None
+
+
+class Binner(Protocol):
+    """A device's passes over a block that has rows and columns. Its results are the host's."""
+
+    def bin_starts(
+        self, block: DenseBlock, columns: Longs, weight: Longs, max_bin: int
+    ) -> list[BinStarts]:
+        """Return those of the ascending `columns`, in parts. `weight` is fixed point, or empty."""
+
+    def by_column(self, block: DenseBlock, cuts: Cuts, n_threads: int) -> Any:
+        """Return `Page.held`, which is None if there is no room."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,12 @@
 """Turns values into bin numbers: the count of cuts at or below a value, capped at the last bin."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassboost.data.binned import BinnedMatrix, Bins, DenseBins, Page, SparseBins
+from glassboost.data.binned import BinnedMatrix, Binner, Bins, DenseBins, Page, SparseBins
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, rows_in_chunk
 from glassboost.data.by_column import ColumnOrder, even_runs, load_ahead
 from glassboost.data.cuts import Cuts
@@ -36,8 +37,7 @@ class _Grid(NamedTuple):
 
 
 def _grid_of(cuts: Cuts, n_threads: int) -> _Grid:
-    # Code c lies in bin c, which for the search is the bin that ends at c + 1.
-    edges = cuts.values + np.repeat(cuts.is_categorical, np.diff(cuts.offsets))
+    edges = cuts.edges
     scales, widths = np.empty(cuts.n_features, np.float32), np.empty(cuts.n_features, np.int64)
     first_bins = np.empty(_CELLS_A_BIN * len(edges), np.uint32)
     grid, runs = (
@@ -72,10 +72,7 @@ def bin_blocks(
     code_type, grid = code_type_for(cuts, has_missing), _grid_of(cuts, n_threads)
     pages, start = [], 0
     for block in blocks:
-        if block.n_columns != cuts.n_features:
-            raise GlassboostError(
-                f"The cuts are for {cuts.n_features} columns, but the data has {block.n_columns}."
-            )
+        _check_width(block, cuts)
         if block.n_rows == 0:
             continue
         if isinstance(block, DenseBlock):
@@ -85,6 +82,26 @@ def bin_blocks(
         pages.append(Page(start, start + block.n_rows, load))
         start += block.n_rows
     return BinnedMatrix(cuts, pages)
+
+
+def bin_on_device(block: DenseBlock, cuts: Cuts, n_threads: int, binner: Binner) -> BinnedMatrix:
+    """The host bins the block again if it ever needs to, so it never depends on the device."""
+    _check_width(block, cuts)
+
+    @cache
+    def load() -> Bins:
+        code_type = code_type_for(cuts, block.count_present(n_threads) < block.n_rows)
+        return _dense_bins(block, _grid_of(cuts, n_threads), code_type, n_threads)
+
+    held = binner.by_column(block, cuts, n_threads)
+    return BinnedMatrix(cuts, [Page(0, block.n_rows, load, held)])
+
+
+def _check_width(block: Block, cuts: Cuts) -> None:
+    if block.n_columns != cuts.n_features:
+        raise GlassboostError(
+            f"The cuts are for {cuts.n_features} columns, but the data has {block.n_columns}."
+        )
 
 
 def _dense_bins(

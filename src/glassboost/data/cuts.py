@@ -38,6 +38,11 @@ class Cuts:
         """Where each feature starts in a histogram: its bins, then one slot for missing values."""
         return self.offsets + np.arange(len(self.offsets))
 
+    @property
+    def edges(self) -> Floats:
+        """The value at which each bin ends. Code c lies in bin c, which so ends at c + 1."""
+        return self.values + np.repeat(self.is_categorical, np.diff(self.offsets))
+
     @cached_property
     def thresholds(self) -> Floats:
         """By slot, the threshold that sends a numeric feature's first 0, 1, ... bins left."""

@@ -13,9 +13,9 @@ import numpy as np
 
 from glassboost.data import binary, scoring, sketch
 from glassboost.data.adapters import read_table
-from glassboost.data.binned import BinnedMatrix, Quantized
-from glassboost.data.binning import bin_blocks
-from glassboost.data.blocks import Block, SparseBlock, concatenate, row_numbers
+from glassboost.data.binned import BinnedMatrix, Binner, Quantized
+from glassboost.data.binning import bin_blocks, bin_on_device
+from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate, row_numbers
 from glassboost.data.cuts import Cuts
 from glassboost.data.info import DataSplitMode, MatrixInfo
 from glassboost.data.iterator import Batches, DataIter
@@ -229,30 +229,44 @@ class DMatrix(MatrixInfo):
         n_threads: int,
         collective: Collective = ALONE,
         schema: Schema | None = None,
+        binner: Binner | None = None,
     ) -> BinnedMatrix:
-        """Return the bins, which are kept until something that they depend on changes."""
-        quantized = self._quantize(max_bin, n_threads, collective, schema or self.schema)
+        """Return the bins, which are kept until something that they depend on changes.
+
+        binner : a device, which does the work if the values are dense and in memory
+        """
+        quantized = self._quantize(max_bin, n_threads, collective, schema or self.schema, binner)
         if quantized.binned is None:
-            quantized.binned = self.binned_with(quantized.cuts, n_threads, schema)
+            quantized.binned = self.binned_with(quantized.cuts, n_threads, schema, binner)
         return quantized.binned
 
     def cuts(self, max_bin: int | None, n_threads: int, schema: Schema | None = None) -> Cuts:
         """Return the cuts of `binned`, without binning."""
         return self._quantize(max_bin, n_threads, ALONE, schema or self.schema).cuts
 
-    def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
+    def binned_with(
+        self, cuts: Cuts, n_threads: int, schema: Schema | None = None, binner: Binner | None = None
+    ) -> BinnedMatrix:
         """Bin by any cuts. Nothing is cached."""
         if isinstance(self._block, Pages):
             counts = self._n_present_for(schema), self.num_row()
             return bin_pages(self.blocks(schema), cuts, *counts, n_threads, self._block.spool)
-        return bin_blocks(self.blocks(schema), cuts, self.has_missing_for(schema), n_threads)
+        (block,) = self.blocks(schema)
+        if binner and isinstance(block, DenseBlock) and block.n_rows:
+            return bin_on_device(block, cuts, n_threads, binner)
+        return bin_blocks([block], cuts, self.has_missing_for(schema), n_threads)
 
     def _is_current(self, cached: Quantized) -> bool:
         same_rows = cached.weight is self.meta.weight and cached.group_ptr is self.meta.group_ptr
         return same_rows and cached.key[0] == self.schema.types
 
     def _quantize(
-        self, max_bin: int | None, n_threads: int, collective: Collective, schema: Schema
+        self,
+        max_bin: int | None,
+        n_threads: int,
+        collective: Collective,
+        schema: Schema,
+        binner: Binner | None = None,
     ) -> Quantized:
         if max_bin is not None and self.max_bin not in (None, max_bin):
             raise GlassboostError(
@@ -267,33 +281,42 @@ class DMatrix(MatrixInfo):
         cached = self._quantized
         if cached is None or cached.key != key or not self._is_current(cached):
             cached = self._quantized = None  # Free the old bins before building the new ones.
-            cuts = self._find_cuts(max_bin, n_threads, collective, schema)
+            cuts = self._find_cuts(max_bin, n_threads, collective, schema, binner)
             cached = self._quantized = Quantized(key, self.meta.weight, self.meta.group_ptr, cuts)
         return cached
 
     def _find_cuts(
-        self, max_bin: int, n_threads: int, collective: Collective, schema: Schema
+        self,
+        max_bin: int,
+        n_threads: int,
+        collective: Collective,
+        schema: Schema,
+        binner: Binner | None,
     ) -> Cuts:
         cuts = self._given_cuts
         if cuts is None and self._ref is not None:
-            cuts = self._ref._reference_cuts(max_bin, n_threads, collective)
+            cuts = self._ref._reference_cuts(max_bin, n_threads, collective, binner)
         if cuts is None:
-            return self._own_cuts(max_bin, n_threads, collective, schema)
+            return self._own_cuts(max_bin, n_threads, collective, schema, binner)
         if not np.array_equal(cuts.is_categorical, schema.is_categorical):
             raise GlassboostError("The given cuts were made for other columns or feature types.")
         counts = sketch.global_code_counts(lambda: self.blocks(schema), schema, collective)
         return cuts.with_code_counts(np.maximum(counts, np.diff(cuts.offsets)))
 
-    def _own_cuts(self, max_bin: int, n_threads: int, peers: Collective, schema: Schema) -> Cuts:
+    def _own_cuts(
+        self, max_bin: int, n_threads: int, peers: Collective, schema: Schema, binner: Binner | None
+    ) -> Cuts:
         read = partial(self.blocks, schema)
         blocks = read if self.out_of_core else next(read())
-        return sketch.cuts_of(blocks, schema, self.meta, max_bin, n_threads, peers)
+        return sketch.cuts_of(blocks, schema, self.meta, max_bin, n_threads, peers, binner)
 
-    def _reference_cuts(self, max_bin: int, n_threads: int, collective: Collective) -> Cuts:
+    def _reference_cuts(
+        self, max_bin: int, n_threads: int, collective: Collective, binner: Binner | None
+    ) -> Cuts:
         cached = self._quantized
         if self.max_bin is None and cached is not None and self._is_current(cached):
             return cached.cuts  # Take the cuts that a DMatrix was trained with.
-        return self._quantize(max_bin, n_threads, collective, self.schema).cuts
+        return self._quantize(max_bin, n_threads, collective, self.schema, binner).cuts
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """Return these rows, in this order and with repeats, and all that is known about them."""
@@ -429,9 +452,11 @@ class QuantileDMatrix(DMatrix):
         else:
             super()._store(batches, iterator)
 
-    def _own_cuts(self, max_bin: int, n_threads: int, peers: Collective, schema: Schema) -> Cuts:
+    def _own_cuts(
+        self, max_bin: int, n_threads: int, peers: Collective, schema: Schema, binner: Binner | None
+    ) -> Cuts:
         if not self.out_of_core or peers.size > 1:
-            return super()._own_cuts(max_bin, n_threads, peers, schema)
+            return super()._own_cuts(max_bin, n_threads, peers, schema, binner)
         read, n_present = partial(self.blocks, schema), self._n_present_for(schema)
         return cuts_by_strips(read, n_present, schema, self.meta, max_bin, n_threads)
 

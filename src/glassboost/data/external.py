@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn, Self
 
-from glassboost.data.binned import BinnedMatrix
+from glassboost.data.binned import BinnedMatrix, Binner
 from glassboost.data.binning import bin_blocks
 from glassboost.data.cuts import Cuts
 from glassboost.data.dmatrix import DMatrix, QuantileDMatrix
@@ -59,7 +59,9 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
     # A whole column may not fit in memory, so the cuts come from passes over the pages.
     _own_cuts = DMatrix._own_cuts
 
-    def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
+    def binned_with(
+        self, cuts: Cuts, n_threads: int, schema: Schema | None = None, binner: Binner | None = None
+    ) -> BinnedMatrix:
         spool = self._spool.inner()
         return bin_blocks(
             self.blocks(schema), cuts, self.has_missing_for(schema), n_threads, spool.keep

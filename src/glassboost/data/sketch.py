@@ -6,6 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from glassboost.data import quantiles
+from glassboost.data.binned import Binner
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, offsets_of
 from glassboost.data.by_column import TASK_ENTRIES, ColumnOrder, even_runs, transpose_keys
 from glassboost.data.categories import count_codes
@@ -42,8 +43,12 @@ def cuts_of(
     max_bin: int = DEFAULT_MAX_BIN,
     n_threads: int = 1,
     collective: Collective = ALONE,
+    binner: Binner | None = None,
 ) -> Cuts:
-    """Find the cuts of all workers' rows. `blocks` is one block, or starts a pass over many."""
+    """Find the cuts of all workers' rows. `blocks` is one block, or starts a pass over many.
+
+    binner : sorts the columns, if a single worker has them in one dense block
+    """
     max_bin = checked_max_bin(max_bin)
     check_same_columns(schema, collective)
     read = blocks if callable(blocks) else lambda: [blocks]
@@ -66,7 +71,12 @@ def cuts_of(
     elif isinstance(blocks, SparseBlock):
         found = _sparse_bin_starts(blocks, weight, max_bin, n_threads)
     else:
-        found = _dense_bin_starts(blocks.values, ~schema.is_categorical, weight, max_bin, n_threads)
+        numeric = np.flatnonzero(~schema.is_categorical)
+        if binner and blocks.n_rows and len(numeric):
+            parts = binner.bin_starts(blocks, numeric, weight, max_bin)
+        else:
+            parts = _dense_bin_starts(blocks.values, numeric, weight, max_bin, n_threads)
+        found = _among_all(_joined(parts), numeric, schema.n_columns)
     return cuts_at(found, schema.is_categorical).with_code_counts(code_counts)
 
 
@@ -152,20 +162,21 @@ def _sparse_bin_starts(
 
 
 def _dense_bin_starts(
-    values: Floats, wanted: Bools, weight: Longs, max_bin: int, n_threads: int
-) -> BinStarts:
-    """The columns that are not `wanted` get no bin."""
-    columns, most_strips = np.flatnonzero(wanted), _MOST_STRIPS
-    if len(weight):
-        most_strips = _MOST_WEIGHTED_STRIPS
+    values: Floats, columns: Longs, weight: Longs, max_bin: int, n_threads: int
+) -> list[BinStarts]:
+    most_strips = _MOST_WEIGHTED_STRIPS if len(weight) else _MOST_STRIPS
     width = max(1, -(-values.shape[1] // most_strips), _STRIP_CELLS // max(1, len(values)))
     room, parts = np.empty((min(width, len(columns)), len(values)), np.uint32), []
     for first in range(0, max(1, len(columns)), width):
         strip = columns[first : first + width]
         transpose_keys(values, strip, room[: len(strip)], n_threads)
         parts += _bin_starts_of_strip(room[: len(strip)], weight, max_bin, n_threads)
-    found = _joined(parts)
-    counts, largest = np.zeros(len(wanted), np.int64), np.zeros(len(wanted), np.uint32)
+    return parts
+
+
+def _among_all(found: BinStarts, columns: Longs, n_columns: int) -> BinStarts:
+    """`found` is about `columns`. The others get no bin."""
+    counts, largest = np.zeros(n_columns, np.int64), np.zeros(n_columns, np.uint32)
     counts[columns], largest[columns] = found.counts, found.largest
     return BinStarts(counts, found.keys, largest)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.data.binned import BinnedMatrix, Bins, ColumnShare, Page
+from glassboost.data.binned import BinnedMatrix, Binner, Bins, ColumnShare, Page
 from glassboost.data.binning import bin_blocks
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate, offsets_of
 from glassboost.data.cuts import Cuts
@@ -62,6 +62,7 @@ class SpreadMatrix(DMatrix):
         n_threads: int,
         collective: Collective = ALONE,
         schema: Schema | None = None,
+        binner: Binner | None = None,
     ) -> ColumnShare:
         cuts = self.own._quantize(max_bin, n_threads, self.peers, schema or self.schema).cuts
         rank, size = self.peers.rank, self.peers.size
@@ -72,7 +73,9 @@ class SpreadMatrix(DMatrix):
         pages = self.binned_with(cuts, n_threads, schema).pages
         return ColumnShare(cuts, pages, own, start, self.peers)
 
-    def binned_with(self, cuts: Cuts, n_threads: int, schema: Schema | None = None) -> BinnedMatrix:
+    def binned_with(
+        self, cuts: Cuts, n_threads: int, schema: Schema | None = None, binner: Binner | None = None
+    ) -> BinnedMatrix:
         has_missing = self.has_missing_for(schema)
 
         def load(start: int, stop: int) -> Bins:

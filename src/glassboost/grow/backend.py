@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from glassboost.data.binned import BinnedMatrix
+from glassboost.data.binned import BinnedMatrix, Binner
 from glassboost.data.blocks import Block
 from glassboost.foundation.arrays import Doubles, Floats, Hashes, Ints, Longs
 from glassboost.foundation.packed_records import PackedPositions
@@ -130,6 +130,9 @@ class Processor(Protocol):
     pairs : float32 (planes, rows, 2), gradients and hessians
     fitted : bool (trees, rows)
     """
+
+    def binner(self) -> Binner | None:
+        """Return what finds one matrix's cuts and bins, or None to leave them to `data/`."""
 
     def backend(
         self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int

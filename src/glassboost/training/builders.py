@@ -110,6 +110,7 @@ class Builders:
     def _take_bins(self) -> BinnedMatrix:
         schema, n_threads = self.state.model.schema, self.state.n_threads
         with self.stopwatch.phase("cuts and bins"):
+            binner = self.state.processor().binner()
             if self.cuts is None:
-                return self.dtrain.binned(self.max_bin, n_threads, self.collective, schema)
-            return self.dtrain.binned_with(self.cuts, n_threads, schema)
+                return self.dtrain.binned(self.max_bin, n_threads, self.collective, schema, binner)
+            return self.dtrain.binned_with(self.cuts, n_threads, schema, binner)

@@ -23,6 +23,9 @@ class CpuProcessor:
     def __init__(self, n_threads: int) -> None:
         self.n_threads, self._team = n_threads, Team(n_threads)
 
+    def binner(self) -> None:
+        return None
+
     def backend(self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int) -> CpuBackend:
         if isinstance(binned, ColumnShare):
             return ColumnSplitBackend(binned, n_tree_outputs, self.n_threads)

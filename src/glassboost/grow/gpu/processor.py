@@ -11,6 +11,7 @@ from glassboost.foundation.arrays import Floats, Hashes, Ints, Longs
 from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.backend import Held
 from glassboost.grow.gpu.backend import GpuBackend
+from glassboost.grow.gpu.binning import GpuBinner
 from glassboost.grow.gpu.device import Device
 from glassboost.grow.gpu.gradients import write_pairs
 from glassboost.grow.gpu.prediction import walker_on
@@ -22,6 +23,9 @@ from glassboost.objectives import Objective, Task
 class GpuProcessor:
     def __init__(self, device: Device) -> None:
         self._device, self._walker = device, walker_on(device)
+
+    def binner(self) -> GpuBinner:
+        return GpuBinner(self._device)
 
     def backend(self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int) -> GpuBackend:
         if isinstance(binned, ColumnShare):

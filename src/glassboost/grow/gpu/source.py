@@ -12,12 +12,15 @@ from glassboost.grow.backend import HESSIAN_SHARE
 THREADS, TILE, LANES = 256, 2048, 32
 # The values of a digit of the radix sort.
 DIGITS = 16
+# The cells that a group turns from rows into columns.
+PATCH_ROWS, PATCH_COLUMNS = 128, 32
 # The most that CUDA gives a group without being asked, and the least that OpenCL promises.
 MOST_LOCAL_BYTES, LEAST_LOCAL_BYTES = 48 * 1024, 32 * 1024
 
 _FILES = (
     "prelude",
     "sorting",
+    "binning",
     "arithmetic",
     "portable_math",
     "rows",
@@ -45,6 +48,8 @@ def program(local_slots: int) -> str:
         "TILE": TILE,
         "LANES": LANES,
         "DIGITS": DIGITS,
+        "PATCH_ROWS": PATCH_ROWS,
+        "PATCH_COLUMNS": PATCH_COLUMNS,
         "LOCAL_SLOTS": local_slots,
         "HESSIAN_SHARE": HESSIAN_SHARE,
         **{name: getattr(rules, name) for name in _VERDICTS},
