@@ -123,3 +123,13 @@ def in_process(rows):
 
 def assert_same_model(booster, expected):
     assert booster.save_raw("json") == expected.save_raw("json")
+
+
+def secret_case(mode):
+    """Return parameters, rows, and bytes of those rows that the workers send in this split mode."""
+    params, rows = case("categories")
+    cell, town = np.frombuffer(b"CELL", np.float32)[0], "Llanfairpwllgwyngyll"
+    rows["data"].loc[::3, list("abcdefg")] = cell
+    rows["data"].loc[::50, "town"] = town
+    labels = rows["label"][:4].astype(np.float32).tobytes()
+    return params, rows, [town.encode(), *([b"CELLCELL", labels] if mode else [])]

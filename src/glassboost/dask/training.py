@@ -5,20 +5,20 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, TypedDict
 
 import cloudpickle
 from distributed import Client, Future, Queue, get_client, get_worker, secede
-from distributed.comm import get_address_host
 
-from glassboost.cluster.job import Job, Outcome, config_of, prepare_job
+from glassboost.cluster.job import Config, Job, Outcome, config_of, prepare_job
 from glassboost.cluster.links import LinkError
 from glassboost.cluster.network import Address, Network
+from glassboost.cluster.peers import UnreachableError
 from glassboost.cluster.relays import Relays
 from glassboost.cluster.shares import MatrixOptions, Share
 from glassboost.cluster.tree import TreeCollective
 from glassboost.dask.matrices import DaskDMatrix, client_of
+from glassboost.dask.network import needs_tls, network_on
 from glassboost.dask.partitions import Piece, cut
 from glassboost.data.info import DataSplitMode
 from glassboost.foundation.errors import GlassboostError, WrongTypeError
@@ -34,6 +34,8 @@ Pieces = dict[str, list[Piece]]
 _POLL_SECONDS = 0.25
 # How long the client waits for the original error, after a worker has reported a lost link.
 _GRACE_SECONDS = 5.0
+# A worker that cannot be reached has had no error, but the scheduler may yet hear that it died.
+_UNREACHABLE_GRACE_SECONDS = 1.0
 
 # In a worker's process: by job and worker, the collectives that are open.
 _open: dict[tuple[str, str], TreeCollective] = {}
@@ -67,9 +69,9 @@ def train(
     obj : called on each worker, with that worker's rows
     custom_metric : called on each worker, with the predictions and labels of all rows
     callbacks : copied to each worker. Traces, logs and checkpoints are written on the client.
-    coll_cfg : a `Config`, for the timeout
+    coll_cfg : a `Config`, for the timeout, the workers' ports and encryption
     """
-    client, network = client_of(client), config_of(coll_cfg).new_network()
+    client, config = client_of(client), config_of(coll_cfg)
     matrices, places = _distinct_matrices(dtrain, evals)
     job, relays = prepare_job(
         params,
@@ -91,7 +93,7 @@ def train(
     ]
     with relays:
         pickled_job = _pickled(job, [matrix._options for matrix in matrices])
-        outcomes = _Run(client, workers, relays).complete(pickled_job, assigned, network)
+        outcomes = _Run(client, workers, relays).complete(pickled_job, assigned, config)
     booster, history = job.finish(outcomes)
     return {"booster": booster, "history": history}
 
@@ -144,10 +146,10 @@ class _Run:
         self._messages = Queue(self._name, client) if relays else None
 
     def complete(
-        self, pickled_job: bytes, assigned: list[list[Pieces]], network: Network
+        self, pickled_job: bytes, assigned: list[list[Pieces]], config: Config
     ) -> list[Outcome]:
         try:
-            self._start(pickled_job, assigned, network)
+            self._start(pickled_job, assigned, config)
             self._await()
             return list(self._client.gather(self._futures))
         except BaseException:
@@ -157,9 +159,10 @@ class _Run:
             if self._messages:
                 self._messages.close()
 
-    def _start(self, pickled_job: bytes, assigned: list[list[Pieces]], network: Network) -> None:
+    def _start(self, pickled_job: bytes, assigned: list[list[Pieces]], config: Config) -> None:
         client, workers = self._client, self._workers
-        servers = client.run(_listen, self._name, network, workers=workers)
+        network, is_encrypted = config.new_network(), needs_tls(client, workers, config.tls)
+        servers = client.run(_listen, self._name, network, is_encrypted, workers=workers)
         addresses = [tuple(servers[worker]) for worker in workers]
         [scattered] = client.scatter([pickled_job], workers=workers, broadcast=True, hash=False)
         for rank, worker in enumerate(workers):
@@ -183,9 +186,11 @@ class _Run:
                     raise error
             if errors or any(future.cancelled() for future in self._futures):
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+            if unreached := [error for error in errors if isinstance(error, UnreachableError)]:
+                deadline = min(deadline, time.monotonic() + _UNREACHABLE_GRACE_SECONDS)
             timed_out = [error for error in errors if str(error).startswith("Timed out")]
             if is_over or timed_out or time.monotonic() > deadline:
-                cause = [*timed_out, *errors, "Its tasks were cancelled."][0]
+                cause = [*unreached, *timed_out, *errors, "Its tasks were cancelled."][0]
                 raise GlassboostError(f"Training on the cluster failed. {cause}")
 
     def _refuse_lost_worker(self) -> None:
@@ -227,10 +232,12 @@ def _pause(futures: list[Future], seconds: float) -> None:
         time.sleep(0.01)
 
 
-def _listen(name: str, network: Network, dask_worker: Any) -> Address:
-    is_in_process = dask_worker.address.startswith("inproc:")
-    host = "127.0.0.1" if is_in_process else get_address_host(dask_worker.address)
-    collective = _open[name, dask_worker.address] = TreeCollective(replace(network, host=host))
+def _listen(name: str, network: Network, is_encrypted: bool, dask_worker: Any) -> Address:
+    try:
+        collective = TreeCollective(network_on(dask_worker, network, is_encrypted))
+    except GlassboostError as error:
+        raise GlassboostError(f"Worker {dask_worker.address}: {error}") from None
+    _open[name, dask_worker.address] = collective
     return collective.address
 
 
