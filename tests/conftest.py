@@ -30,6 +30,7 @@ SLOW_FILES = (
     "test_docs.py",
     "test_install.py",
     "test_strain.py",
+    "test_zip.py",
     "trace/test_durability.py",
 )
 

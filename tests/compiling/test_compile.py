@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -109,7 +110,7 @@ def test_a_read_only_copy_with_other_times_serves_another_cpu_of_the_level(folde
     assert [copy, *sorted(copy.rglob("*"))] == before
 
 
-def test_a_platform_wheel_trains_without_compiling(folder, tmp_path):
+def test_a_platform_wheel_trains_without_compiling_installed_or_as_a_zip(folder, tmp_path):
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT],
         env=os.environ | {"GLASSBOOST_MACHINE_CODE": str(folder)},
@@ -121,7 +122,9 @@ def test_a_platform_wheel_trains_without_compiling(folder, tmp_path):
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, wheel]
     subprocess.run(install, check=True)
 
-    done = command(*TRAIN, cwd=tmp_path, PYTHONPATH=site, NUMBA_CACHE_DIR=cache)
+    for place in (site, wheel):
+        done = command(*TRAIN, cwd=tmp_path, PYTHONPATH=place, NUMBA_CACHE_DIR=cache)
 
-    assert done.returncode == 0 and "compiling" not in done.stderr, done.stderr
-    assert not cache.exists()
+        assert done.returncode == 0 and "compiling" not in done.stderr, done.stderr
+        assert not cache.exists()
+        shutil.rmtree(tmp_path / "run")

@@ -8,13 +8,13 @@ import functools
 import importlib
 import pkgutil
 from collections import defaultdict
-from pathlib import Path
+from importlib.resources import files
 
 from glassboost.foundation.compiler.declarations import read_declaration
 from glassboost.foundation.compiler.machine_code import ALL_CODE, MachineCode, StepCode
 from glassboost.foundation.compiler.signatures import Signature
 
-SIGNATURES_FILE = Path(__file__).with_name("signatures.txt")
+SIGNATURES_FILE = files(__package__) / "signatures.txt"
 PACKAGES_WITH_KERNELS = (
     "foundation",
     "data",

@@ -5,6 +5,7 @@ another's name or folder, fails its checksum and counts as missing.
 """
 
 import hashlib
+import pkgutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,8 +15,6 @@ from numba.misc.appdirs import AppDirs
 
 from glassboost.foundation.atomic_writes import replacing
 
-# Only a platform wheel has this folder.
-BUNDLED_FOLDER = Path(__file__).parents[2] / "machine_code"
 _CHECKSUM_BYTES = 32
 
 
@@ -24,9 +23,9 @@ def cache_folder() -> Path:
 
 
 def read_code(symbol: str, level: str) -> bytes | None:
-    for folder in (BUNDLED_FOLDER, cache_folder()):
+    for read in (_read_bundled, _read_cached):
         with suppress(OSError):
-            stored = _path(folder, symbol, level).read_bytes()
+            stored = read(symbol, level)
             code = stored[_CHECKSUM_BYTES:]
             if stored[:_CHECKSUM_BYTES] == _checksum(symbol, level, code):
                 return code
@@ -49,6 +48,16 @@ def turn_to_compile(symbol: str) -> Iterator[None]:
         with suppress(OSError):  # Nowhere to write: each process compiles for itself.
             stack.enter_context(FileLock(cache_folder() / "locks" / symbol))
         yield
+
+
+def _read_bundled(symbol: str, level: str) -> bytes:
+    """Only a platform wheel has this folder. The package may be in a zip."""
+    name = _path(Path("machine_code"), symbol, level).as_posix()
+    return pkgutil.get_data("glassboost", name) or b""
+
+
+def _read_cached(symbol: str, level: str) -> bytes:
+    return _path(cache_folder(), symbol, level).read_bytes()
 
 
 def _path(folder: Path, symbol: str, level: str) -> Path:

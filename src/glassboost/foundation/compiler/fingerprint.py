@@ -7,10 +7,10 @@ source meets the same Python, Numba and LLVM.
 import functools
 import hashlib
 import inspect
+import pkgutil
 import sys
 import sysconfig
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -18,7 +18,10 @@ import llvmlite
 import numba
 import numpy as np
 
-_GENERATORS = ("entries.py", "levels.py", "linking.py", "lowering.py", "passes.py", "../structs.py")
+_GENERATORS = (
+    *(f"compiler/{name}.py" for name in ("entries", "levels", "linking", "lowering", "passes")),
+    "structs.py",
+)
 _LIBRARIES = {"numba", "numpy", "llvmlite", *sys.stdlib_module_names}
 
 
@@ -33,7 +36,8 @@ def fingerprint(*functions: FunctionType) -> bytes:
 @functools.cache
 def _toolchain() -> bytes:
     versions = (sysconfig.get_config_var("EXT_SUFFIX"), numba.__version__, llvmlite.__version__)
-    generators = [_source_hash(str(Path(__file__).parent / name)) for name in _GENERATORS]
+    sources: list[Any] = [pkgutil.get_data("glassboost.foundation", name) for name in _GENERATORS]
+    generators = [hashlib.sha256(source).digest() for source in sources]
     return repr((versions, numba.config.BOUNDSCHECK, generators)).encode()
 
 
@@ -52,10 +56,9 @@ def _ingredients(value: Any, seen: set[Any]) -> Iterator[bytes]:
         yield value.__qualname__.encode()
         if value.__module__.partition(".")[0] in _LIBRARIES:
             return
-        if isinstance(value, type):
-            yield _source_hash(inspect.getfile(value))
-        else:
-            yield _source_hash(value.__globals__["__file__"])
+        module = getattr(value, "__globals__", None) or vars(sys.modules[value.__module__])
+        yield _source_hash(module["__loader__"], module["__file__"])
+        if isinstance(value, FunctionType):
             yield from _ingredients(_used_by(value), seen)
 
 
@@ -77,5 +80,6 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 @functools.cache
-def _source_hash(path: str) -> bytes:
-    return hashlib.sha256(Path(path).read_bytes()).digest()
+def _source_hash(loader: Any, path: str) -> bytes:
+    """A module's loader can read its file also from a zip."""
+    return hashlib.sha256(loader.get_data(path)).digest()
