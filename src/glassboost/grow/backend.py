@@ -12,12 +12,13 @@ from numpy.typing import DTypeLike
 
 from glassboost.data.binned import BinnedMatrix, Binner
 from glassboost.data.blocks import Block
-from glassboost.foundation.arrays import Doubles, Floats, Hashes, Ints, Longs
+from glassboost.foundation.arrays import Doubles, Hashes, Ints, Longs
 from glassboost.foundation.packed_records import PackedPositions
 from glassboost.foundation.params import Params
 from glassboost.foundation.structs import BoundStep
 from glassboost.grow.batch import Batch
 from glassboost.grow.grown_trees import GrownTrees
+from glassboost.metrics import Metric
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, Task
 
@@ -161,8 +162,15 @@ class Processor(Protocol):
 
     def importance(self, pairs: Held, planes: range, fitted: Held, tree: int) -> Importance: ...
 
-    def add_margin(self, model: Model, block: Block, margin: Floats, trees: range) -> None:
-        """Add the leaves of `trees` to a margin on the host."""
+    def add_margin(
+        self, model: Model, block: Block, margin: Held, trees: range, first_row: int
+    ) -> None:
+        """Add the leaves of `trees` to the rows from `first_row` on. The margin may be NumPy's."""
+
+    def scores(
+        self, objective: Objective, metrics: Sequence[Metric], sets: Sequence[tuple[Held, Task]]
+    ) -> list[dict[str, float]]:
+        """Return, for each margin, the scores by name that it finds without the host."""
 
     def leaf_indices(self, model: Model, block: Block, trees: range) -> Ints:
         """Return the id of each row's leaf in each tree, (rows, trees)."""

@@ -23,7 +23,7 @@ _NO_CLASS = -1
 _CELLS_A_TASK = 1024
 
 
-class _Area(Metric):
+class Area(Metric):
     maximize = True
     is_of_precision: ClassVar[bool]
     weighs_classes: ClassVar[bool]
@@ -74,19 +74,29 @@ class _Area(Metric):
     def _gather_truth(self, task: Task, multiclass: bool) -> tuple[Floats, Longs]:
         """Return the labels (label columns, rows) and the weights of all workers."""
         if not multiclass:
-            task.require_labels((task.label >= 0) & (task.label <= 1), self.name, "from 0 to 1")
+            self.require_shares(task)
         weight, _ = to_fixed(task.gather(task.weight_or_ones()))
         return np.ascontiguousarray(task.gather(task.label).T), weight
 
+    def require_shares(self, task: Task) -> None:
+        """Refuse labels that are not the share of a row that is positive."""
+
+        def check() -> None:
+            task.require_labels((task.label >= 0) & (task.label <= 1), self.name, "from 0 to 1")
+
+        task.remember("labels are shares", check)
+
     def _area(self, steps: Doubles, n_steps: float, positive: float, negative: float) -> float:
-        """Scale the axes to end at 1."""
         if not (positive and negative):
             return math.nan
-        whole = positive if self.is_of_precision else positive * negative
-        return min(exact_sum(steps[: int(n_steps)]) / whole, 1.0)
+        return self.scaled_area(exact_sum(steps[: int(n_steps)]), positive, negative)
+
+    def scaled_area(self, area: float, positive: float, negative: float) -> float:
+        """Scale the axes to end at 1."""
+        return min(area / (positive if self.is_of_precision else positive * negative), 1.0)
 
 
-class RocArea(_Area):
+class RocArea(Area):
     family = "auc"
     is_of_precision = False
     weighs_classes = True
@@ -99,7 +109,7 @@ class RocArea(_Area):
         return agreed[queries.size >= 3] / (size * (size - 1) / 2)
 
 
-class PrecisionRecallArea(_Area):
+class PrecisionRecallArea(Area):
     """Davis and Goadrich's curve: within a step, false positives grow in step with true ones."""
 
     family = "aucpr"

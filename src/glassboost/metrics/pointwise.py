@@ -45,13 +45,16 @@ class CellMean(Metric):
         """Return the label (rows, K) of each prediction."""
         return task.label
 
-    def _constant(self) -> float:
+    def constant(self) -> float:
         """Return the parameter that the formula is given, if it needs one."""
         return 1.0
 
-    def _constants(self, task: Task) -> Floats:
+    def constants(self, task: Task) -> Floats:
         """Return a constant for each cell, if the formula needs those instead."""
         return NO_WEIGHT
+
+    def score_of_mean(self, mean: float) -> float:
+        return mean
 
     def __call__(self, prediction: Floats, task: Task) -> float:
         label = self._labels(task)
@@ -59,8 +62,8 @@ class CellMean(Metric):
         task.require_shape(prediction, n_columns, self.name)
         weight = task.remember(("cell weights", n_columns), _cell_weights, task, n_columns)
         cells = prediction.ravel(), label.ravel(), weight
-        self._write_terms(task.team, *cells, self._constant(), self._constants(task), terms)
-        return mean_of(terms, task, n_columns)
+        self._write_terms(task.team, *cells, self.constant(), self.constants(task), terms)
+        return self.score_of_mean(mean_of(terms, task, n_columns))
 
 
 def _cell_weights(task: Task, n_columns: int) -> Floats:
@@ -78,8 +81,8 @@ class RootMeanSquaredError(CellMean):
         error = np.float64(label - prediction)
         return error * error
 
-    def __call__(self, prediction: Floats, task: Task) -> float:
-        return math.sqrt(super().__call__(prediction, task))
+    def score_of_mean(self, mean: float) -> float:
+        return math.sqrt(mean)
 
 
 class RootMeanSquaredLogError(RootMeanSquaredError):
@@ -113,7 +116,7 @@ class MeanAbsolutePercentageError(CellMean):
 class MeanPseudoHuberError(CellMean):
     family = "mphe"
 
-    def _constant(self) -> float:
+    def constant(self) -> float:
         return float(huber_slope(self.params))
 
     @staticmethod
@@ -146,7 +149,7 @@ class Error(CellMean):
         self._threshold = np.float32(0.5 if argument is None else self._number(argument))
         self.name = "error" if self._threshold == 0.5 else f"error@{self._threshold:g}"
 
-    def _constant(self) -> float:
+    def constant(self) -> float:
         return float(self._threshold)
 
     @staticmethod
@@ -158,7 +161,7 @@ class Error(CellMean):
 class PoissonLikelihood(CellMean):
     family = "poisson-nloglik"
 
-    def _constants(self, task: Task) -> Floats:
+    def constants(self, task: Task) -> Floats:
         def log_factorials() -> Floats:
             task.require_labels(task.label >= 0, self.name, "of 0 or more")
             return lgamma(task.label + 1).ravel()
@@ -202,7 +205,7 @@ class TweedieLikelihood(CellMean):
         self._power = variance_power(power)
         self.name = f"{self.family}@{float(self._power):g}"
 
-    def _constant(self) -> float:
+    def constant(self) -> float:
         return float(self._power)
 
     @staticmethod
@@ -227,7 +230,7 @@ class LevelMean(CellMean):
     def _labels(self, task: Task) -> Floats:
         return self._by_cell(task)[0]
 
-    def _constants(self, task: Task) -> Floats:
+    def constants(self, task: Task) -> Floats:
         return self._by_cell(task)[1]
 
     def _by_cell(self, task: Task) -> tuple[Floats, Floats]:

@@ -168,8 +168,11 @@ class Forest:
 _FORESTS: tuple["WeakKeyDictionary[Model, Forest]", ...] = WeakKeyDictionary(), WeakKeyDictionary()
 
 
-def forest_for(model: Model, block: Block, tree_range: range) -> Forest:
-    """Return the model's cached forest, having checked that a kernel can run `block` through it."""
+def forest_for(model: Model, block: Block, tree_range: range, renumbers: bool = True) -> Forest:
+    """Return the model's cached forest, having checked that a kernel can run `block` through it.
+
+    renumbers : if not, sparse rows too get the forest whose nodes name the columns themselves
+    """
     if tree_range.step != 1 or not 0 <= tree_range.start <= tree_range.stop <= len(model.trees):
         raise GlassboostError(f"{tree_range} is not a run of the {len(model.trees)} trees.")
     sparse = isinstance(block, SparseBlock)
@@ -178,6 +181,7 @@ def forest_for(model: Model, block: Block, tree_range: range) -> Forest:
         raise GlassboostError(
             f"The model expects {n_columns} features, but the data has {block.n_columns}."
         )
+    sparse = sparse and renumbers
     forest = _FORESTS[sparse].get(model)
     if forest is None or not forest.agrees_with(model, tree_range):
         forest = _FORESTS[sparse][model] = Forest(model, sparse)

@@ -1,17 +1,21 @@
 """Scores of built-in and custom metrics on evaluation sets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Floats
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import Params
+from glassboost.grow.backend import Held
 from glassboost.metrics import Metric, make_metric
 from glassboost.objectives import Objective, Task
 from glassboost.training.prediction import squeezed
+from glassboost.training.state import ModelState
 
 # (predictions, DMatrix) -> (name, value), or a list of such pairs.
 CustomMetric = Callable[[Floats, DMatrix], Any]
@@ -28,20 +32,43 @@ class Evaluator:
         self._params: Params | None = None
         self._metrics: list[Metric] = []
 
+    def on_processor(
+        self, state: ModelState, sets: Sequence[tuple[DMatrix, Held]]
+    ) -> list[dict[str, float]]:
+        """Return, for each matrix and its margin, the scores that a device finds by itself."""
+        metrics = self._metrics_of(state.params, state.objective)
+        given = [(margin, self._task_of(data, state.n_threads)) for data, margin in sets]
+        return state.processor_to_predict().scores(state.objective, metrics, given)
+
     def built_in(
-        self, params: Params, objective: Objective, data: DMatrix, margin: Floats, n_threads: int
+        self,
+        params: Params,
+        objective: Objective,
+        data: DMatrix,
+        margin: Held,
+        n_threads: int,
+        known: dict[str, float] | None = None,
     ) -> dict[str, float]:
+        """Return every metric's score. The host computes those that are not `known`."""
+        metrics, scores = self._metrics_of(params, objective), dict(known or {})
+        if others := [metric for metric in metrics if metric.name not in scores]:
+            task = self._task_of(data, n_threads)
+            predictions = objective.metric_input(np.asarray(margin), n_threads)
+            scores |= {metric.name: float(metric(predictions, task)) for metric in others}
+        return {metric.name: scores[metric.name] for metric in metrics}
+
+    def _metrics_of(self, params: Params, objective: Objective) -> list[Metric]:
         if params is not self._params:
             self._metrics = [make_metric(name, params) for name in metric_names(params, objective)]
             self._params = params
-        if not self._metrics:
-            return {}
+        return self._metrics
+
+    def _task_of(self, data: DMatrix, n_threads: int) -> Task:
         task = self._tasks.get(data)
         if task is None or task.meta is not data.meta:
             task = self._tasks[data] = Task(data.meta, n_threads, self._collective)
         task.use_threads(n_threads)
-        predictions = objective.metric_input(margin, n_threads)
-        return {metric.name: float(metric(predictions, task)) for metric in self._metrics}
+        return task
 
 
 def metric_names(params: Params, objective: Objective) -> tuple[str, ...]:

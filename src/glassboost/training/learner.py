@@ -284,15 +284,18 @@ class Learner:
             return {}
         self.check_evals(evals)
         self._evaluator = self._evaluator or Evaluator(self.collective)
+        evaluator, state = self._evaluator, self.state()
+        params, objective, n_threads = state.params, state.objective, state.n_threads
+        self.model.require_complete("predict")
+        margin_of = self.predictor().margin if self.blank else state.held_margin
+        sets = [(data, margin_of(data)) for data, _ in evals]
+        found = evaluator.on_processor(state, sets)
         scores: Scores = {}
         custom: Scores = {}
-        for data, name in evals:
-            state = self.state()
-            objective, n_threads = state.objective, state.n_threads
-            self.model.require_complete("predict")
-            margin = self.predictor().margin(data) if self.blank else state.margin(data)
+        for (_, name), (data, held), known in zip(evals, sets, found, strict=True):
+            margin = held if metric is None else np.asarray(held)
             try:
-                values = self._evaluator.built_in(state.params, objective, data, margin, n_threads)
+                values = evaluator.built_in(params, objective, data, margin, n_threads, known)
             except GlassboostError as error:
                 raise GlassboostError(f"Evaluation set {name!r}: {error}") from None
             for key, value in values.items():

@@ -53,7 +53,7 @@ def starting_margin(model: Model, objective: Objective, meta: Meta) -> Floats:
 def add_trees(
     model: Model,
     data: DMatrix,
-    margin: Floats,
+    margin: Held,
     trees: range,
     n_threads: int,
     processor: Processor | None = None,
@@ -61,7 +61,7 @@ def add_trees(
 ) -> None:
     """Add the leaves of `trees` to `margin` (rows, outputs) in place, by default on the CPU.
 
-    A linear model has no trees, and adds all of its terms.
+    The margin is NumPy's or the processor's. A linear model has no trees, and adds all its terms.
     """
     if isinstance(data, SpreadMatrix):  # Margins are cheaper to send than features.
         add_trees(model, data.own, margin[data.own_rows], trees, n_threads, processor, read)
@@ -69,11 +69,10 @@ def add_trees(
         return
     processor, start = processor or CpuProcessor(n_threads), 0
     for block in read(data, model.schema):
-        own = margin[start : start + block.n_rows]
         if model.linear:
-            linear.add_margin(model.linear, block, own, n_threads)
+            linear.add_margin(model.linear, block, margin[start : start + block.n_rows], n_threads)
         else:
-            processor.add_margin(model, block, own, trees)
+            processor.add_margin(model, block, margin, trees, start)
         start += block.n_rows
 
 
@@ -139,6 +138,12 @@ class MarginCache:
         entry = self._entries[data] = self._taken(data, n_threads, processor)
         return np.asarray(entry.margin)
 
+    def held(self, data: DMatrix, n_threads: int, processor: Processor) -> Held:
+        """Like `margin`, but in the processor's memory, where it stays and follows the model."""
+        entry = self._entries[data] = self._taken(data, n_threads, processor, moves=True)
+        entry.margin = processor.hold(entry.margin)
+        return entry.margin
+
     def take(self, data: DMatrix, n_threads: int, processor: Processor | None = None) -> Held:
         """Remove a margin from the cache, so that an error cannot leave it there half updated."""
         self._taken_trees = self._model.trees
@@ -185,7 +190,10 @@ class MarginCache:
         self._leaves[data] = leaves
         return leaves
 
-    def _taken(self, data: DMatrix, n_threads: int, processor: Processor | None) -> _Entry:
+    def _taken(
+        self, data: DMatrix, n_threads: int, processor: Processor | None, moves: bool = False
+    ) -> _Entry:
+        """moves : a margin on the host goes to the processor before it gets new trees"""
         model, entry = self._model, self._entries.pop(data, None)
         if entry is None or entry.base_margin is not data.meta.base_margin:
             margin = starting_margin(model, self._objective, data.meta)
@@ -197,7 +205,10 @@ class MarginCache:
         if entry.trees is not model.trees:
             entry.margin = self.without(_NO_TREES, data, n_threads, processor, entry.blocks)
         elif new_trees := range(entry.n_trees, len(model.trees)):
-            entry.margin = np.asarray(entry.margin)
+            if processor is None or isinstance(data, SpreadMatrix):
+                entry.margin = np.asarray(entry.margin)
+            elif moves or not isinstance(entry.margin, np.ndarray):
+                entry.margin = processor.hold(entry.margin)
             add_trees(model, data, entry.margin, new_trees, n_threads, processor, entry.blocks)
         entry.trees, entry.n_trees = model.trees, len(model.trees)
         return entry

@@ -5,7 +5,7 @@ from glassboost.foundation.arrays import Floats
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.params import Params
 from glassboost.foundation.threads import thread_count
-from glassboost.grow.backend import Processor
+from glassboost.grow.backend import Held, Processor
 from glassboost.grow.library_rules import LibraryRules
 from glassboost.grow.processors import open_processor
 from glassboost.model.ensemble import Model
@@ -63,6 +63,10 @@ class ModelState:
     def margin(self, data: DMatrix) -> Floats:
         """Return (rows, outputs). It may be the cache's own array, which a round will change."""
         return self.margins.margin(data, self.n_threads, self.processor_to_predict())
+
+    def held_margin(self, data: DMatrix) -> Held:
+        """Return the same in the memory of `processor_to_predict`, which keeps it."""
+        return self.margins.held(data, self.n_threads, self.processor_to_predict())
 
     def _opened(self, device: str) -> Processor:
         if device not in self._processors:

@@ -64,7 +64,7 @@ class Updaters:
             add_leaves(job.leaf_values(), leaves[index], output, margin, self.team)
             updated.append(job.tree)
         if margin is not inputs.margin:  # It is a copy from a device.
-            inputs.margin.device.write(inputs.margin, margin)
+            inputs.margin.device.send(inputs.margin, margin)
         return updated
 
     def _configure(self, params: Params) -> None:

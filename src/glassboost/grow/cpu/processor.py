@@ -14,6 +14,7 @@ from glassboost.foundation.team import Team, task_range, team_kernel
 from glassboost.grow.backend import HESSIAN_SHARE, Held
 from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.grow.cpu.column_split import ColumnSplitBackend
+from glassboost.metrics import Metric
 from glassboost.model import predict
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, Task
@@ -61,8 +62,16 @@ class CpuProcessor:
     def importance(self, pairs: Floats, planes: range, fitted: Bools, tree: int) -> "CpuImportance":
         return CpuImportance(pairs[planes.start : planes.stop], fitted[tree], tree, self._team)
 
-    def add_margin(self, model: Model, block: Block, margin: Floats, trees: range) -> None:
-        predict.add_margin(model, block, margin, trees, self.n_threads)
+    def add_margin(
+        self, model: Model, block: Block, margin: Floats, trees: range, first_row: int
+    ) -> None:
+        own = margin[first_row : first_row + block.n_rows]
+        predict.add_margin(model, block, own, trees, self.n_threads)
+
+    def scores(
+        self, objective: Objective, metrics: Sequence[Metric], sets: Sequence[tuple[Floats, Task]]
+    ) -> list[dict[str, float]]:
+        return [{} for _ in sets]
 
     def leaf_indices(self, model: Model, block: Block, trees: range) -> Ints:
         return predict.leaf_indices(model, block, trees, self.n_threads)

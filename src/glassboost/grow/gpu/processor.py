@@ -7,15 +7,17 @@ from numpy.typing import DTypeLike
 
 from glassboost.data.binned import BinnedMatrix, ColumnShare
 from glassboost.data.blocks import Block
-from glassboost.foundation.arrays import Floats, Hashes, Ints, Longs
+from glassboost.foundation.arrays import Hashes, Ints, Longs
 from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.backend import Held
 from glassboost.grow.gpu.backend import GpuBackend
 from glassboost.grow.gpu.binning import GpuBinner
-from glassboost.grow.gpu.device import Device
+from glassboost.grow.gpu.device import Buffer, Device
 from glassboost.grow.gpu.gradients import write_pairs
 from glassboost.grow.gpu.prediction import walker_on
+from glassboost.grow.gpu.scoring import Scorer
 from glassboost.grow.gpu.source import tiles_in
+from glassboost.metrics import Metric
 from glassboost.model.ensemble import Model
 from glassboost.objectives import Objective, Task
 
@@ -23,6 +25,7 @@ from glassboost.objectives import Objective, Task
 class GpuProcessor:
     def __init__(self, device: Device) -> None:
         self._device, self._walker = device, walker_on(device)
+        self._scorer = Scorer(device)
 
     def binner(self) -> GpuBinner:
         return GpuBinner(self._device)
@@ -65,8 +68,20 @@ class GpuProcessor:
     def importance(self, pairs: Held, planes: range, fitted: Held, tree: int) -> "GpuImportance":
         return GpuImportance(self._device, pairs, planes, fitted, tree)
 
-    def add_margin(self, model: Model, block: Block, margin: Floats, trees: range) -> None:
-        self._walker.add_margin(model, block, margin, trees)
+    def add_margin(
+        self, model: Model, block: Block, margin: Held, trees: range, first_row: int
+    ) -> None:
+        if isinstance(margin, Buffer):
+            self._walker.add_to_held(model, block, margin, trees, first_row)
+        else:
+            own = margin[first_row : first_row + block.n_rows]
+            self._walker.add_margin(model, block, own, trees)
+
+    def scores(
+        self, objective: Objective, metrics: Sequence[Metric], sets: Sequence[tuple[Held, Task]]
+    ) -> list[dict[str, float]]:
+        held = [(self._device.hold(margin), task) for margin, task in sets]
+        return self._scorer.scores(objective, metrics, held)
 
     def leaf_indices(self, model: Model, block: Block, trees: range) -> Ints:
         return self._walker.leaf_indices(model, block, trees)

@@ -16,6 +16,8 @@ DIGITS = 16
 PATCH_ROWS, PATCH_COLUMNS = 128, 32
 # The most that CUDA gives a group without being asked, and the least that OpenCL promises.
 MOST_LOCAL_BYTES, LEAST_LOCAL_BYTES = 48 * 1024, 32 * 1024
+# A group's dense rows fit in the least local memory if they have at most this many columns.
+STAGED_COLUMNS = 31
 
 _FILES = (
     "prelude",
@@ -30,11 +32,19 @@ _FILES = (
     "gradients",
     "sampling",
     "prediction",
+    "metrics",
+    "curves",
 )
 _VERDICTS = ("ADMITTED", "GAMMA", "MIN_CHILD_WEIGHT", "CONSTRAINT", "NO_GAIN", "NO_CANDIDATE")
 
 Action = IntEnum("Action", "CLEAR COPY SUBTRACT")
 Loss = IntEnum("Loss", "SQUARED_ERROR LOGISTIC PSEUDO_HUBER POISSON GAMMA_DEVIANCE TWEEDIE")
+Link = IntEnum("Link", "NO_LINK LOGIT_LINK LOG_LINK SOFTMAX_LINK")
+Term = IntEnum(
+    "Term",
+    "RMSE_TERM RMSLE_TERM MAE_TERM MAPE_TERM MPHE_TERM LOGLOSS_TERM ERROR_TERM POISSON_TERM "
+    "GAMMA_TERM DEVIANCE_TERM TWEEDIE_TERM MLOGLOSS_TERM MERROR_TERM",
+)
 
 
 def slots_within(local_bytes: int) -> int:
@@ -50,10 +60,11 @@ def program(local_slots: int) -> str:
         "DIGITS": DIGITS,
         "PATCH_ROWS": PATCH_ROWS,
         "PATCH_COLUMNS": PATCH_COLUMNS,
+        "STAGED_COLUMNS": STAGED_COLUMNS,
         "LOCAL_SLOTS": local_slots,
         "HESSIAN_SHARE": HESSIAN_SHARE,
         **{name: getattr(rules, name) for name in _VERDICTS},
-        **{member.name: member.value for member in (*Action, *Loss)},
+        **{member.name: member.value for member in (*Action, *Loss, *Link, *Term)},
     }
     return "".join(f"#define {name} {value}\n" for name, value in constants.items()) + _text()
 
