@@ -1,5 +1,6 @@
 """`glassboost train --scheduler` gives the run that the command gives on one machine."""
 
+import socket
 import subprocess
 import sys
 
@@ -30,6 +31,15 @@ def test_a_private_run_on_a_cluster_holds_no_secret_and_keeps_its_model_apart(cl
     assert gb.diff(tmp_path / "one", tmp_path / "many").first is None
     models = [gb.Booster(model_file=tmp_path / f"{run}.model.json") for run in ("one", "many")]
     assert models[0].get_dump() == models[1].get_dump()
+
+
+def test_a_tls_scheduler_needs_a_certificate(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"tls://127.0.0.1:{listener.getsockname()[1]}"
+        words = ["train", "rows.parquet", "--label", "y", "--out", "run", "--scheduler", address]
+        result = command(tmp_path, *words)
+    assert result.returncode == 2
+    assert "needs a certificate" in result.stderr
 
 
 @pytest.fixture

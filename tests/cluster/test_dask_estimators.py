@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.metrics import median_absolute_error
 
 import glassboost as gb
+from glassboost.grow.gpu import discovery
 from tests.cluster.cases import (
     N_ROWS,
     assert_same_model,
@@ -22,6 +23,7 @@ from tests.cluster.cases import (
     table,
     workers_of,
 )
+from tests.datasets import require
 
 SETTINGS = {"n_estimators": 3, "max_depth": 3, "enable_categorical": True}
 
@@ -145,3 +147,25 @@ def test_predictions_of_a_frame_keep_its_index(client, spread):
         expected = pd.Series(booster.inplace_predict(X, base_margin=margin), X.index)
     result = gb.dask.inplace_predict(client, booster, lazy, base_margin=spread(margin))
     pd.testing.assert_series_equal(client.compute(result, sync=True), expected)
+
+
+def test_only_the_workers_open_the_device(client, monkeypatch, tmp_path):
+    def alone(values):
+        return placed(client, values, workers, (0, N_ROWS))
+
+    workers, (X, y) = workers_of(client, 1), table()
+    try:
+        client.run(lambda: bool(discovery.open_device("opencl")), workers=workers)
+    except gb.GlassboostError as error:
+        require(False, str(error))
+    monkeypatch.setattr(discovery, "open_device", lambda _: pytest.fail("The client opened one."))
+    watchers = [gb.Recorder(tmp_path / "run"), gb.callback.TrainingCheckPoint(tmp_path, interval=1)]
+    settings = SETTINGS | {"device": "opencl", "callbacks": watchers}
+    estimator = fitted(client, "XGBRegressor", alone(X), alone(y), settings=settings)
+    expected = gb.XGBRegressor(**SETTINGS).fit(X, y).predict(X)
+    assert estimator.get_booster().given_params["device"] == "opencl"
+    for lazy in (
+        estimator.predict(alone(X)),
+        gb.dask.predict(client, estimator.get_booster(), alone(X)),
+    ):
+        np.testing.assert_array_equal(client.compute(lazy, sync=True, workers=workers), expected)

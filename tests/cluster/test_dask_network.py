@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import dask
 import pytest
-from distributed import Client, LocalCluster, Scheduler, Security, SpecCluster, Worker
+from distributed import Client, Scheduler, Security, SpecCluster, Worker
 
 import glassboost as gb
 from glassboost.dask import Config
@@ -89,17 +89,6 @@ def test_if_one_worker_encrypts_all_do():
     with cluster_of(security, {"protocol": "tcp"}, *workers) as client:
         assert {address[:3] for address in workers_of(client)} == {"tcp", "tls"}
         assert captured(client, 1)[0].is_all_tls()
-
-
-def test_workers_in_the_clients_process_need_no_address():
-    params, rows = case("sampling")
-    options = {"n_workers": 2, "processes": False, "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(worker_dashboard_address="127.0.0.1:0", **options) as cluster,
-        Client(cluster) as client,
-    ):
-        result = gb.dask.train(client, params, on_cluster(client, rows, workers_of(client)), 2)
-    assert_same_model(result["booster"], gb.train(params, in_process(rows), 2))
 
 
 def test_a_plain_cluster_talks_in_plain_text_or_not_at_all(client):

@@ -80,8 +80,13 @@ def train_on_cluster(
 def _connected(address: str) -> Iterator[Client]:
     try:
         client = Client(address, timeout=10)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         raise GlassboostError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    except TypeError:  # Dask's error for a TLS address without a certificate.
+        raise GlassboostError(
+            f"{address} needs a certificate. Set ca-file, client.cert and client.key under "
+            "distributed.comm.tls in Dask's configuration."
+        ) from None
     with client:
         if not client.nthreads():
             say(f"Waiting for a worker to join {address}.")

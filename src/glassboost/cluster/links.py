@@ -164,12 +164,15 @@ def complete(work: Iterable[tuple[Link, Steps[Any]]]) -> dict[Steps[Any], Any]:
     waiting: dict[Link, list[Steps[Any]]] = {}
     for link, steps in work:
         waiting.setdefault(link, []).append(steps)
+    watched = dict.fromkeys(waiting, 0)
     with closing(Selector()) as selector:
         ready, last_heard = list(waiting), time.monotonic()
         while True:
             for link in ready:
                 events = _advance(waiting[link], results)
-                watch(selector, link, events)
+                if events != watched[link]:
+                    watch(selector, link, events)
+                    watched[link] = events
                 if not events:
                     del waiting[link]
             if not waiting:

@@ -17,7 +17,7 @@ from glassboost.dask.matrices import DaskDMatrix, client_of
 from glassboost.dask.partitions import delayed_partitions
 from glassboost.dask.prediction import map_rows
 from glassboost.dask.training import train
-from glassboost.foundation.arrays import Array
+from glassboost.foundation.arrays import Array, on_host
 from glassboost.foundation.errors import GlassboostError
 from glassboost.sklearn.base import Rows
 from glassboost.sklearn.classifier import class_codes, distinct_labels
@@ -66,12 +66,19 @@ class _OnDask(sklearn.XGBModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return accuracy or R². Predictions, labels and weights come to the client for it."""
-        truth, predicted, weights = (
-            self.client.compute(each, sync=True) if dask.is_dask_collection(each) else each
-            for each in (y, self.predict(X), sample_weight)
-        )
+        truth, predicted, weights = map(self._fetched, (y, self.predict(X), sample_weight))
         measure = accuracy_score if is_classifier(self) else r2_score
         return float(measure(truth, predicted, sample_weight=weights))
+
+    def _fetched(self, values: Any) -> Any:
+        """Each worker copies its part from its card, as the client may have none."""
+        if isinstance(values, da.Array):
+            values = values.map_blocks(on_host, meta=on_host(values._meta))
+        elif isinstance(values, dd.DataFrame | dd.Series):
+            values = values.map_partitions(on_host, meta=on_host(values._meta))
+        else:
+            return on_host(values)
+        return self.client.compute(values, sync=True)
 
     def _map(self, method: str, X: Any, base_margin: Any, **options: Any) -> Any:
         score = partial(_call, self._plain(missing=self.missing, n_jobs=1), method, options)

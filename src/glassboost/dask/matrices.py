@@ -13,6 +13,7 @@ from glassboost.cluster.shares import MatrixOptions
 from glassboost.dask.partitions import Partitions, Piece, query_starts
 from glassboost.data.info import DataSplitMode
 from glassboost.data.sketch import DEFAULT_MAX_BIN, checked_max_bin
+from glassboost.foundation.arrays import on_host
 from glassboost.foundation.errors import GlassboostError, WrongTypeError
 
 
@@ -70,7 +71,7 @@ class DaskDMatrix:
         if data_split_mode not in list(DataSplitMode):
             raise GlassboostError(f"data_split_mode must be 0 or 1, not {data_split_mode!r}.")
         self._split_mode = DataSplitMode(data_split_mode)
-        weights = None if feature_weights is None else np.asarray(feature_weights)
+        weights = None if feature_weights is None else np.asarray(on_host(feature_weights))
         self._options = MatrixOptions(
             missing, feature_names, feature_types, weights, enable_categorical, cuts=cuts
         )

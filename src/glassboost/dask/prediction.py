@@ -16,7 +16,7 @@ from glassboost.cluster.shares import MatrixOptions
 from glassboost.dask.matrices import DaskDMatrix, client_of
 from glassboost.dask.partitions import Partitions, Piece, cut, delayed_partitions
 from glassboost.data.dmatrix import DMatrix
-from glassboost.foundation.arrays import Array
+from glassboost.foundation.arrays import Array, on_host
 from glassboost.foundation.errors import WrongTypeError, diverted_warnings
 from glassboost.training.booster import Booster
 from glassboost.training.prediction import marker_to_read
@@ -98,7 +98,9 @@ def map_rows(
     client, booster = client_of(client), _booster_of(model)
     with diverted_warnings([]):
         no_rows = np.empty((0, booster.num_features()), np.float32)
-        example = (probe or score)(booster, no_rows, None)
+        on_cpu = booster.copy()
+        on_cpu.set_param("device", "cpu")  # The cards are the workers'.
+        example = (probe or score)(on_cpu, no_rows, None)
     shipped = dask.delayed(booster.copy(), traverse=False)
     as_frame = keep_index and isinstance(data, dd.DataFrame) and example.ndim <= 2
     call = partial(_score_partition, score, as_frame)
@@ -148,12 +150,15 @@ def _score_partition(
     booster = booster.copy()
     if booster.given_params.get("nthread", 0) <= 0:
         booster.set_param("nthread", 1)  # Dask runs a task on each of a worker's threads.
-    offsets = np.concatenate(cut(margin)) if margin and part.shape[0] else None
+    offsets = None
+    if margin and part.shape[0]:
+        offsets = np.concatenate([on_host(piece) for piece in cut(margin)])
     result = score(booster, part, offsets)
     return _framed(result, part.index) if as_frame else result
 
 
 def _framed(result: Array, index: Any) -> Any:
+    index = on_host(index)
     return pd.Series(result, index) if result.ndim == 1 else pd.DataFrame(result, index)
 
 
