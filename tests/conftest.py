@@ -1,9 +1,14 @@
 """`pytest --quick` runs a sample of the suite: the first case of the first tests in each file."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
 from tests.compiling.signature_check import SignatureCheck
+
+# The OpenMP threads of XGBoost, LightGBM and scikit-learn would spin while they wait for a thread
+# that has lost its CPU to another test process. That doubles the time of tests that use them.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 QUICK_TESTS_PER_FILE = 2
 # Even one test of these takes seconds, for new processes, a JVM, a browser or a GPU compiler.
