@@ -14,10 +14,10 @@ from xgboost.collective import Config
 import glassboost as gb
 from benchmarks.measure import in_turns, print_header, print_row
 from benchmarks.workloads import LOGISTIC, Work, dense_table
+from glassboost.cluster.butterfly import Butterfly
 from glassboost.cluster.job import prepare_job
 from glassboost.cluster.network import Network
 from glassboost.cluster.shares import Share
-from glassboost.cluster.tree import TreeCollective
 
 HOST = "127.0.0.1"
 PARAMS = {"objective": LOGISTIC, "max_depth": 6, "tree_method": "hist", "nthread": 1}
@@ -66,7 +66,7 @@ def speed(work):
 def sent_by_rank(work, n_workers, splits_columns, rounds):
     """Return (workers, 2): bytes and messages. Counts need no cluster, so ranks are threads."""
     network = Network(host=HOST)
-    members = [TreeCollective(network) for _ in range(n_workers)]
+    members = [Butterfly(network) for _ in range(n_workers)]
     addresses = [member.address for member in members]
 
     def run(rank):

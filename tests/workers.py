@@ -21,6 +21,18 @@ class ThreadWorker:
     def allreduce(self, array, reduction="sum"):
         return getattr(np, reduction)(self.allgather(array), axis=0).astype(array.dtype)
 
+    def allmerge(self, array, merge):
+        return merge(self.allgather(array))
+
+    def reduce_scatter(self, subject, take, add):
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        self._board[self.rank] = {rank: np.array(take(range(rank, rank + 1))) for rank in others}
+        self._barrier.wait()
+        messages = [self._board[rank][self.rank] for rank in others]
+        self._barrier.wait()
+        for message in messages:
+            add(range(self.rank, self.rank + 1), message)
+
 
 def on_workers(n_workers, job):
     """Return `job(collective)` of each rank."""

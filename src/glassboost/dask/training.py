@@ -10,13 +10,13 @@ from typing import Any, TypedDict
 import cloudpickle
 from distributed import Client, Future, Queue, get_client, get_worker, secede
 
+from glassboost.cluster.butterfly import Butterfly
 from glassboost.cluster.job import Config, Job, Outcome, config_of, prepare_job
 from glassboost.cluster.links import LinkError
 from glassboost.cluster.network import Address, Network
 from glassboost.cluster.peers import UnreachableError
 from glassboost.cluster.relays import Relays
 from glassboost.cluster.shares import MatrixOptions, Share
-from glassboost.cluster.tree import TreeCollective
 from glassboost.dask.matrices import DaskDMatrix, client_of
 from glassboost.dask.network import needs_tls, network_on
 from glassboost.dask.partitions import Piece, cut
@@ -38,7 +38,7 @@ _GRACE_SECONDS = 5.0
 _UNREACHABLE_GRACE_SECONDS = 1.0
 
 # In a worker's process: by job and worker, the collectives that are open.
-_open: dict[tuple[str, str], TreeCollective] = {}
+_open: dict[tuple[str, str], Butterfly] = {}
 
 
 class TrainReturnT(TypedDict):
@@ -234,7 +234,7 @@ def _pause(futures: list[Future], seconds: float) -> None:
 
 def _listen(name: str, network: Network, is_encrypted: bool, dask_worker: Any) -> Address:
     try:
-        collective = TreeCollective(network_on(dask_worker, network, is_encrypted))
+        collective = Butterfly(network_on(dask_worker, network, is_encrypted))
     except GlassboostError as error:
         raise GlassboostError(f"Worker {dask_worker.address}: {error}") from None
     _open[name, dask_worker.address] = collective

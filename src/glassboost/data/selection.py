@@ -12,6 +12,9 @@ every true cut, and there are at most `max_bin` of them a column.
 Heavy values are found in the same passes. Joining values into buckets can only lower the fair
 share, so each heavy value lies in a heavy bucket, and there are fewer than `max_bin` of those. The
 ranks of a column with heavy values are known only at the end, so it is searched a second time.
+
+Each worker owns a share of the columns. It gets all workers' weights for those, applies the rule,
+and tells the others which buckets to divide next.
 """
 
 from collections.abc import Callable, Iterable
@@ -23,9 +26,10 @@ from glassboost.data import quantiles
 from glassboost.data.blocks import Block, DenseBlock, offsets_of
 from glassboost.data.quantiles import NO_KEY, BinStarts, Keys, Ranks, SortedColumns, key_of
 from glassboost.foundation.arrays import Bools, Floats, Ints, Longs
-from glassboost.foundation.collective import Collective
+from glassboost.foundation.collective import Collective, all_to_all, require_sound
 from glassboost.foundation.intrinsics import unsigned
 from glassboost.foundation.kernel import inline, kernel
+from glassboost.foundation.packed_sums import allgather_packed, sum_shares
 from glassboost.foundation.threads import run_tasks
 
 WeightedBlocks = Callable[[], Iterable[tuple[Block, Longs]]]
@@ -41,12 +45,14 @@ class _Buckets(NamedTuple):
     """Column j has the buckets `offsets[j]:offsets[j + 1]`.
 
     lowest : each bucket's smallest possible key
-    below : the weight of its column that lies below it
     """
 
     offsets: Longs
     lowest: Keys
-    below: Longs
+
+
+# Divides buckets whose keys differ in some low bits. Returns (buckets, parts), the parts' weights.
+_Weigh = Callable[[_Buckets, int], Longs]
 
 
 def select_bin_starts(
@@ -58,25 +64,54 @@ def select_bin_starts(
     ascending: Keys | None = None,
 ) -> BinStarts:
     """ascending : (columns, rows), if given the sorted keys of `blocks`, which have no weights"""
-    n_cells = np.array([sum(block.values.size for block, _ in blocks())], np.int64)
-    if collective.allreduce(n_cells)[0] <= max(COUNTER_BUDGET, n_columns << _FEWEST_BITS):
-        return quantiles.bin_starts_of(_gather(blocks, n_columns, collective), max_bin)
+    edges = n_columns * np.arange(collective.size + 1) // collective.size
 
-    def weigh(buckets: _Buckets, shift: int, n_bits: int) -> Longs:
-        counts = np.zeros((len(buckets.lowest), 1 << n_bits), np.int64)
+    def weigh(own: _Buckets, n_low_bits: int) -> Longs:
+        buckets = _buckets_of_all(own, n_columns, collective)
+        affordable = (COUNTER_BUDGET // max(1, len(buckets.lowest))).bit_length() - 1
+        n_bits = min(n_low_bits, max(_FEWEST_BITS, affordable))
+        counts, shift = np.zeros((len(buckets.lowest), 1 << n_bits), np.int64), n_low_bits - n_bits
         if ascending is not None:
             _count_sorted(ascending, buckets, shift, counts, n_threads)
         else:
             for block, weight in blocks():
                 _count_block(block, weight, buckets, shift, counts, n_threads)
-        return collective.allreduce(counts)
+        starts = buckets.offsets[edges]
+        sum_shares(counts.reshape(1, -1, 2), (starts << (n_bits - 1)).tolist(), collective)
+        return counts[starts[collective.rank] : starts[collective.rank + 1]]
 
+    n_cells = np.array([sum(block.values.size for block, _ in blocks())], np.int64)
+    if collective.allreduce(n_cells)[0] <= max(COUNTER_BUDGET, n_columns << _FEWEST_BITS):
+        own = quantiles.bin_starts_of(_gather(blocks, edges, collective), max_bin)
+    else:
+        own = _select(weigh, int(np.diff(edges)[collective.rank]), max_bin, collective)
+    found = BinStarts(*(np.concatenate(collective.allgather(part)) for part in own))
+    require_sound(len(found.counts) == len(found.largest) == n_columns)
+    require_sound(found.counts.min(initial=0) >= 0 and found.counts.sum() == len(found.keys))
+    return found
+
+
+def _buckets_of_all(own: _Buckets, n_columns: int, collective: Collective) -> _Buckets:
+    """A column's keys are sent as differences, which need fewer bits."""
+    counts = allgather_packed(np.diff(own.offsets), collective)
+    steps = np.diff(own.lowest.astype(np.int64), prepend=0)
+    firsts = own.offsets[:-1][np.diff(own.offsets) > 0]
+    steps[firsts] = own.lowest[firsts]
+    steps = allgather_packed(steps, collective)
+    require_sound(len(counts) == n_columns and ((counts >= 0) & (counts <= len(steps))).all())
+    require_sound(counts.sum() == len(steps))
+    offsets, running = offsets_of(counts), offsets_of(steps)
+    return _Buckets(offsets, (running[1:] - running[offsets[:-1]].repeat(counts)).astype(np.uint32))
+
+
+def _select(weigh: _Weigh, n_columns: int, max_bin: int, collective: Collective) -> BinStarts:
+    """Find the bins of this worker's `n_columns`."""
     even = Ranks.even(n_columns)
     values, crowded = _narrow_down(weigh, np.ones(n_columns, bool), max_bin, even)
     found = quantiles.bin_starts_at(values, *quantiles.pick(values, max_bin, crowded, even))
     ranks = quantiles.find_heavy(values, max_bin, crowded).ranks(values.totals, max_bin)
     has_heavy = ranks.rows >= 0
-    if not has_heavy.any():
+    if not collective.allreduce(np.array([has_heavy.sum()], np.int64))[0]:
         return found
 
     values, crowded = _narrow_down(weigh, has_heavy, max_bin, ranks)
@@ -89,25 +124,22 @@ def select_bin_starts(
 
 
 def _narrow_down(
-    weigh: Callable[[_Buckets, int, int], Longs], wanted: Bools, max_bin: int, ranks: Ranks
+    weigh: _Weigh, wanted: Bools, max_bin: int, ranks: Ranks
 ) -> tuple[SortedColumns, Bools]:
     """Return some values of the `wanted` columns, and which of those columns are crowded.
 
     The values include the cuts at `ranks`, the heavy values and the largest.
     """
     n_wanted = np.count_nonzero(wanted)
-    buckets = _Buckets(
-        offsets_of(wanted), np.zeros(n_wanted, np.uint32), np.zeros(n_wanted, np.int64)
-    )
+    buckets = _Buckets(offsets_of(wanted), np.zeros(n_wanted, np.uint32))
+    below = np.zeros(n_wanted, np.int64)  # The weight of its column that lies below each bucket.
     crowded, totals, shift = np.zeros_like(wanted), np.zeros(len(wanted), np.int64), 32
     while True:
-        affordable = (COUNTER_BUDGET // max(1, len(buckets.lowest))).bit_length() - 1
-        n_bits = min(shift, max(_FEWEST_BITS, affordable))
-        counts = weigh(buckets, shift - n_bits, n_bits)
+        counts = weigh(buckets, shift)
         if shift == 32:
             totals[wanted] = counts.sum(axis=1)
-        shift -= n_bits
-        parts = _occupied_parts(buckets, counts, shift, totals)
+        shift -= counts.shape[1].bit_length() - 1
+        parts = _occupied_parts(buckets, below, counts, shift, totals)
         crowded |= quantiles.find_crowded(parts, max_bin)
         if shift == 0:
             return parts, crowded
@@ -117,25 +149,44 @@ def _narrow_down(
         places = np.unique(np.concatenate([cuts, heavy, largest]))
         offsets = np.searchsorted(places, np.append(parts.starts, len(parts.keys)))
         below = parts.cumulative[places] - parts.weights[places]
-        buckets = _Buckets(offsets, parts.keys[places], below)
+        buckets = _Buckets(offsets, parts.keys[places])
 
 
-def _gather(blocks: WeightedBlocks, n_columns: int, collective: Collective) -> SortedColumns:
-    """Gather the values themselves, if they take no more memory than their counters would."""
+def _gather(blocks: WeightedBlocks, edges: Longs, collective: Collective) -> SortedColumns:
+    """Send the values themselves to their owners, if they take no more memory than counters."""
     nothing = np.empty(0, np.int64)
     local = [(nothing, nothing), *(quantiles.entries_of(*weighted) for weighted in blocks())]
-    entries, weight = (
-        np.concatenate(collective.allgather(np.concatenate(parts)))
-        for parts in zip(*local, strict=True)
-    )
-    return quantiles.sort_entries(entries, weight, n_columns)
+    entries, weight = (np.concatenate(parts) for parts in zip(*local, strict=True))
+    if collective.size > 1:
+        entries, weight = _sent_to_owners(entries, weight, edges, collective)
+    return quantiles.sort_entries(entries, weight, int(np.diff(edges)[collective.rank]))
 
 
-def _occupied_parts(buckets: _Buckets, counts: Longs, shift: int, totals: Longs) -> SortedColumns:
+def _sent_to_owners(
+    entries: Longs, weight: Longs, edges: Longs, collective: Collective
+) -> tuple[Longs, Longs]:
+    """Return all workers' entries of this one's columns, numbered from 0, and their weights."""
+    is_weighted = collective.allreduce(np.array([len(weight)], np.int64))[0] > 0
+    cells = np.column_stack([entries, weight]) if is_weighted else entries[:, None]
+    owners = edges.searchsorted(entries >> 32, "right") - 1
+    stops = np.bincount(owners, minlength=collective.size).cumsum()
+    parts = np.split(cells[owners.argsort(kind="stable")], stops[:-1])
+    words = np.concatenate(all_to_all("values", [part.ravel() for part in parts], collective))
+    require_sound(len(words) % cells.shape[1] == 0)
+    entries = words[:: cells.shape[1]] - (edges[collective.rank] << 32)
+    weight = words[1::2] if is_weighted else quantiles.UNWEIGHTED
+    require_sound((weight > 0).all())
+    return entries, weight
+
+
+def _occupied_parts(
+    buckets: _Buckets, below: Longs, counts: Longs, shift: int, totals: Longs
+) -> SortedColumns:
     """Return the parts that have weight, as if each were one value."""
     bucket, digit = np.nonzero(counts)
+    require_sound((counts[bucket, digit] > 0).all())
     keys = buckets.lowest[bucket] | (digit << shift).astype(np.uint32)
-    cumulative = np.cumsum(counts, axis=1)[bucket, digit] + buckets.below[bucket]
+    cumulative = np.cumsum(counts, axis=1)[bucket, digit] + below[bucket]
     bounds = np.searchsorted(bucket, buckets.offsets)
     return SortedColumns(bounds[:-1], bounds[1:], keys, cumulative, totals, counts[bucket, digit])
 

@@ -98,7 +98,7 @@ class BinnedBackend(Backend, Protocol):
         """Sum the fitted rows of `batch.summed`. After this, the roots have their sums."""
 
     def read_summed(self) -> Longs:
-        """Return the histograms that have just been built."""
+        """Return the histograms that have just been built. The caller may change them."""
 
     def write_summed(self, histograms: Longs) -> None: ...
 

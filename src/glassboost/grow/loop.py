@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from glassboost.data.cuts import Cuts
-from glassboost.foundation.arrays import Floats, Longs
+from glassboost.foundation.arrays import Floats
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
 from glassboost.foundation.structs import BoundStep
@@ -19,6 +19,7 @@ from glassboost.grow.cpu.forced_splits import ForcedSplits, force_splits
 from glassboost.grow.driver import Driver, advance
 from glassboost.grow.grown_trees import GrownTrees, number_nodes
 from glassboost.grow.queue import NO_LEAF_LIMIT, SHARE_AHEAD, Queue, next_by_depth, next_by_gain
+from glassboost.grow.row_split import RowSplit
 from glassboost.grow.shortlist import N_BEST_CANDIDATES, Shortlist, note_batch
 
 EVERY_DEPTH = 2**31
@@ -48,7 +49,8 @@ class Growth:
         self, backend: Backend, collective: Collective, most_trees: int, is_open_ended: bool = True
     ) -> None:
         self._backend, self._collective, self._most_trees = backend, collective, most_trees
-        self._binned_backend = cast(BinnedBackend, backend)  # No other leaves steps to Python.
+        binned = cast(BinnedBackend, backend)  # No other leaves steps to Python.
+        self._steps = RowSplit(binned, collective) if collective.size > 1 else binned
         self.batch, self.nodes = batch, nodes = backend.batch, backend.batch.nodes
         nodes.is_open_ended = is_open_ended
         self.use_cuts(nodes.cuts)
@@ -115,35 +117,20 @@ class Growth:
         backend, batch, nodes, driver = self._backend, self.batch, self.nodes, self._driver
         nodes.scales, nodes.n_trees = gradients.scales, len(gradients.planes)
         backend.start(gradients)
-        if self._collective.size > 1:
-            self._count_all_rows(nodes.roots)
         stage = advance(driver, stages.PLANT)
         while stage != stages.FINISHED:
             if stage == stages.MAKE_ROOM:
                 self._make_room(2 * batch.n_parents)
             elif stage == stages.PARTITION:
-                self._binned_backend.partition()
-                self._count_all_rows(np.arange(batch.first, nodes.size))
+                self._steps.partition()
             elif stage == stages.SUM:
-                self._sum_rows()
+                self._steps.build_histograms()
             elif stage == stages.SEARCH:
-                self._binned_backend.evaluate()
+                self._steps.evaluate()
             elif inspect:
                 inspect()
             stage = advance(driver, stage + 1)
         return self.grown
-
-    def _count_all_rows(self, slots: Longs) -> None:
-        n_rows = self.nodes.table["n_rows"]
-        n_rows[slots] = self._collective.allreduce(n_rows[slots])
-
-    def _sum_rows(self) -> None:
-        self._binned_backend.build_histograms()
-        if self._collective.size > 1:
-            histograms = self._collective.allreduce(self._binned_backend.read_summed())
-            self._binned_backend.write_summed(histograms)
-            if self.batch.first == 0:
-                self.nodes.sums[: len(histograms)] = histograms[:, :, -1]
 
     def _make_room(self, n_new: int) -> None:
         nodes = self.nodes

@@ -29,10 +29,9 @@ class RowSampler:
 
     def scales(self, pairs: Held, iteration: int, refine: bool = True) -> Doubles:
         """Return (planes, 2). Pairs that are not finite have no scale, and are refused here."""
-        tallies, allreduce = self._processor.magnitudes(pairs), self._collective.allreduce
+        tallies = self._processor.magnitudes(pairs)
         if self._collective.size > 1:
-            largest = allreduce(tallies[:, :1].max(axis=0).astype(np.uint32), "max")
-            tallies = np.concatenate([largest, allreduce(tallies[:, 1:].sum(axis=0))])[None]
+            tallies = self._collective.allmerge(_joined_tallies([tallies]), _joined_tallies)
         scales = np.empty(tallies.shape[2:])
         n_coarse = _choose_scales(tallies, self._row_bits, scales)
         if n_coarse == _NOT_FINITE:
@@ -101,6 +100,12 @@ class RowSampler:
             f"{pairs[output, row, half]}. If the objective is built in, the margins have "
             "exploded: lower `eta`, set `max_delta_step`, or rescale the labels and weights."
         )
+
+
+def _joined_tallies(tallies: list[Longs]) -> Longs:
+    """Join results of `Processor.magnitudes` into one that has a single part."""
+    parts = np.concatenate(tallies)
+    return np.concatenate([parts[:, :1].max(axis=0), parts[:, 1:].sum(axis=0)])[None]
 
 
 @kernel

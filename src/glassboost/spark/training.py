@@ -13,13 +13,13 @@ from pyspark import BarrierTaskContext
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from glassboost.cluster.butterfly import Butterfly
 from glassboost.cluster.job import Job, Outcome
 from glassboost.cluster.links import Link, LinkError
 from glassboost.cluster.network import Address, Network
 from glassboost.cluster.peers import Server, connect
 from glassboost.cluster.relays import Relays
 from glassboost.cluster.shares import MatrixOptions, Share
-from glassboost.cluster.tree import TreeCollective
 from glassboost.foundation.errors import GlassboostError
 from glassboost.spark.features import Features, numbers_of
 
@@ -89,7 +89,7 @@ class Task:
     ) -> Outcome:
         rank = context.partitionId()
         host = context.getTaskInfos()[rank].address.rpartition(":")[0].strip("[]")
-        collective = held.enter_context(closing(TreeCollective(replace(self.network, host=host))))
+        collective = held.enter_context(closing(Butterfly(replace(self.network, host=host))))
         addresses = context.allGather(json.dumps(collective.address))
         collective.join(rank, [tuple(json.loads(address)) for address in addresses])
         if rank == 0 and self.driver:

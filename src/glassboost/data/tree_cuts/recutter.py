@@ -23,8 +23,9 @@ from glassboost.data.tree_cuts import strips
 from glassboost.data.tree_cuts.rebinning import DenseRebinner, SparseRebinner
 from glassboost.data.tree_cuts.strips import Strip, StripCutter
 from glassboost.foundation.arrays import Floats, Longs
-from glassboost.foundation.collective import ALONE, Collective
+from glassboost.foundation.collective import ALONE, Collective, require_sound
 from glassboost.foundation.errors import GlassboostError
+from glassboost.foundation.packed_sums import allgather_packed
 
 # Strips are of about this size, unless all columns are sorted in one process's memory.
 STRIP_CELLS = 2**21
@@ -92,7 +93,7 @@ class _RowsRecutter:
         self._columns = columns_to_recut(own.cuts, max_bin)
         self._n_present = peers.allreduce(data._n_present_for(schema)[self._columns])
         row_starts = offsets_of(np.concatenate(peers.allgather(np.array([own.n_rows]))))
-        self._first_row = int(row_starts[peers.rank])
+        self._first_row, self._n_rows = int(row_starts[peers.rank]), int(row_starts[-1])
         is_small = (
             row_starts[-1] <= MOST_SHARED_ROWS and self._n_present.sum() <= _MOST_SHARED_CELLS
         )
@@ -113,7 +114,9 @@ class _RowsRecutter:
     def _cut_strips(self, weights: Longs) -> Cuts:
         gather = self._peers.allgather
         columns, inner = [self._columns[:0]], [np.empty((0, self._max_bin - 1), np.float32)]
-        for strip, _, of_strip in self._cut(np.concatenate(gather(weights))):
+        weights = allgather_packed(weights, self._peers)
+        require_sound(len(weights) == self._n_rows)
+        for strip, _, of_strip in self._cut(weights):
             columns.append(strip.columns.copy())
             inner.append(of_strip)
         all_columns, all_inner = (
@@ -159,11 +162,15 @@ class _RowsRecutter:
         else:
             # Each page is read once, and each strip then reads only its own part of each.
             load_blocks, keep, load_strips = list(map(self._keeper(), by_block)), self._keeper(), []
-            for index, span in enumerate(self._spans_of_strips()):
-                own = strips.joined([load().part(span) for load in load_blocks])
-                parts = strips.of_all_workers(own, peers)
-                if index % peers.size == peers.rank:
-                    load_strips.append(keep(strips.sort_in_place(strips.joined(parts), n_threads)))
+            spans = self._spans_of_strips()
+            for first in range(0, len(spans), peers.size):
+                own = [
+                    strips.joined([load().part(span) for load in load_blocks])
+                    for span in spans[first : first + peers.size]
+                ]
+                if strip := strips.sent_to_owners(own, self._n_rows, peers):
+                    require_sound(np.diff(strip.offsets).max() <= self._n_present.max())
+                    load_strips.append(keep(strips.sort_in_place(strip, n_threads)))
         return StripCutter(load_strips, int(self._n_present.max()), self._max_bin, n_threads)
 
     def _keeper(self) -> Callable[[Strip], Callable[[], Strip]]:

@@ -13,7 +13,7 @@ from glassboost.data.by_column import ColumnOrder, transpose_keys
 from glassboost.data.heavy_values import RUN, write_start_ranks
 from glassboost.data.quantiles import NO_KEY, Keys
 from glassboost.foundation.arrays import Array, Floats, Hashes, Longs, Records
-from glassboost.foundation.collective import Collective
+from glassboost.foundation.collective import Collective, all_to_all, require_sound
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.intrinsics import prefetch, unsigned
 from glassboost.foundation.kernel import inline
@@ -69,9 +69,23 @@ def joined(parts: list[Strip]) -> Strip:
     return Strip(parts[0].columns, offsets, entries)
 
 
-def of_all_workers(own: Strip, peers: Collective) -> list[Strip]:
-    parts = zip(peers.allgather(own.offsets), peers.allgather(own.entries), strict=True)
-    return [Strip(own.columns, *part) for part in parts]
+def sent_to_owners(own: list[Strip], n_rows: int, peers: Collective) -> Strip | None:
+    """Send `own[rank]` to each rank that has one. Return this one's, with all workers' rows."""
+    if peers.size == 1:
+        return own[0]
+    parts = [np.concatenate([strip.offsets, strip.entries.view(np.int64)]) for strip in own]
+    parts += [np.empty(0, np.int64)] * (peers.size - len(own))
+    received = all_to_all("strips", parts, peers)
+    if peers.rank >= len(own):
+        return None
+    return joined([_read_strip(words, own[peers.rank].columns, n_rows) for words in received])
+
+
+def _read_strip(words: Longs, columns: Longs, n_rows: int) -> Strip:
+    offsets, entries = words[: len(columns) + 1], words[len(columns) + 1 :].view(np.uint64)
+    require_sound(len(offsets) > len(columns) and offsets[0] == 0 and offsets[-1] == len(entries))
+    require_sound((offsets[:-1] <= offsets[1:]).all() and ((entries & ROW_BITS) < n_rows).all())
+    return Strip(columns, offsets, entries)
 
 
 def sort_in_place(strip: Strip, n_threads: int) -> Strip:

@@ -137,17 +137,24 @@ class CpuBackend:
         flats, offsets = self._summed_flats(), self._histograms.slot_offsets
         if self._histograms.is_dense:  # Every row is in one slot of feature 0.
             flats[:, :, -1] = flats[:, :, : offsets[1]].sum(axis=2)
-        return flats.copy()
+        return flats
 
     def write_summed(self, histograms: Longs) -> None:
         self._summed_flats()[:] = histograms
         # Nothing is known of the other workers' rows.
         self._evaluation.keeps_empty = True
 
+    def search_only(self, features: range) -> None:
+        """Leave the other features out from now on. Their sums must be zeros."""
+        n_groups = max(1, min(self._team.size, len(features)))
+        starts = features.start + len(features) * np.arange(n_groups + 1) // n_groups
+        self._evaluation.fix_groups(starts)
+
     def evaluate(self) -> None:
         # The search neither reads nor clears the slots of missing values and of the total.
         self._summed_flats()[:, :, self._unsearched_slots] = 0
         self._send_for_helpers()
+        self.batch.candidates = self._search.candidates  # Workers replace them by those of all.
         evaluate_batch(self._evaluation)
         self._holds_sums = False
 
