@@ -1,6 +1,7 @@
 """Evaluation sets, their margins and the common metrics stay on a device, with the CPU's bits."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from glassboost.grow.gpu.discovery import open_device
 from glassboost.grow.processors import open_processor
 from glassboost.metrics import make_metric
 from glassboost.objectives import Task, make_objective
+from tests.datasets import real_set
 from tests.devices.test_same_bits import CLASSES, Batches, matrix
 from tests.watching import CATEGORICAL, as_sparse, mixed_table
 
@@ -106,6 +108,13 @@ def test_areas_are_the_cpus_with_ties_that_span_tiles(gpu, n_rows, n_values, wei
 )
 def test_an_area_that_is_undefined_is_left_to_the_host(gpu, margin, label):
     assert_found_if_finite(*both_scores(gpu, {}, CURVES, margin, label=label))
+
+
+@pytest.mark.parametrize(("free", "names"), [(10**4, ["mae", "auc"]), (5000, ["mae"]), (0, [])])
+def test_a_metric_that_has_no_room_is_left_to_the_host(gpu, free, names, monkeypatch):
+    monkeypatch.setattr(open_device(gpu), "free_bytes", lambda: free)
+    found, _ = both_scores(gpu, {}, ["mae", "auc"], np.arange(100), label=np.arange(100) % 2)
+    assert list(found) == names
 
 
 def history(device, params, data, held_out, n_rounds=4, **options):
@@ -245,11 +254,10 @@ def test_the_training_set_needs_no_trees(gpu):
 @pytest.mark.parametrize("container", [np.asarray, as_sparse], ids=["dense", "sparse"])
 def test_a_large_set_keeps_the_parts_that_fit_and_sends_the_others(gpu, container, monkeypatch):
     monkeypatch.setattr(prediction, "PART_BYTES", 20_000)
+    monkeypatch.setattr(prediction, "HISTOGRAM_BUDGET_BYTES", 0)
     sent = []
-    for spare_bytes in (10**7, 10**5, 0):
-        monkeypatch.setattr(prediction, "HISTOGRAM_BUDGET_BYTES", 0)
-        device = open_device(gpu)
-        monkeypatch.setattr(prediction, "KEPT_SHARE", spare_bytes / device.free_bytes())
+    for room in (10**7, 10**5, 0):
+        monkeypatch.setattr(prediction, "KEPT_SHARE", room / open_device(gpu).free_bytes())
         sent.append(counts_of_an_evaluation(gpu, {}, [matrix({}, container)])["copies"])
     assert 2 == sent[0] < sent[1] < sent[2]
 
@@ -260,3 +268,26 @@ def test_a_second_prediction_sends_no_trees_and_no_cells(gpu):
     first, before = booster.predict(data), device.counts.copy()
     assert booster.predict(data).tobytes() == first.tobytes()
     assert (device.counts - before)["bytes"] <= 2 * first.nbytes
+
+
+def test_threads_may_predict_with_different_rounds(gpu):
+    data = matrix({}, n_rows=900)
+    booster, runs = gb.train({}, data, 6), [(i % 3, 6 - i % 2) for i in range(24)]
+
+    def predict(rounds):
+        return booster.predict(data, iteration_range=rounds).tobytes()
+
+    expected = list(map(predict, runs))
+    booster.set_param("device", gpu)
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(predict, runs)) == expected
+
+
+@pytest.mark.parametrize("name", ["higgs", "adult", "agaricus", "letter"])
+def test_real_tables_have_the_cpus_scores_and_stop_in_the_same_round(gpu, name):
+    X, y, params, extra = real_set(name)
+    metrics = BY_CLASS if "num_class" in params else [*BINARY["eval_metric"], "aucpr"]
+    whole = gb.DMatrix(X, y, weight=np.arange(len(y)) % 4 / 2, **extra)
+    data, held_out = whole.slice(np.arange(600)), whole.slice(np.arange(600, 5600))
+    given = params | {"eval_metric": metrics, "eta": 1, "max_depth": 3}, data, [held_out]
+    assert_same_history(gpu, *given, 3 if name == "letter" else 20, early_stopping_rounds=2)

@@ -1,5 +1,6 @@
 """A card's memory is scarce, and comes with whatever its last user left there."""
 
+import gc
 from weakref import WeakSet
 
 import numpy as np
@@ -84,3 +85,23 @@ def test_a_card_that_others_fill_keeps_no_pages(gpu, held, tmp_path, monkeypatch
         without_pages, model = grow(data)
         assert with_pages - without_pages >= 2 * data.num_row() * data.num_col()
     assert model == expected
+
+
+def test_an_evaluation_set_leaves_the_device_when_training_ends(gpu, held):
+    params = {"device": gpu, "objective": "binary:logistic", "eval_metric": "auc"}
+    data, held_out = matrix(params, n_rows=700), matrix(params, n_rows=900)
+    booster = gb.train(params, data, 2, evals=[(held_out, "test")], verbose_eval=False)
+    assert booster.num_boosted_rounds() == 2
+    del data  # It keeps its bins.
+    assert held() == []
+
+
+def test_opencl_counts_our_own_arrays_as_in_use(gpu):
+    if not gpu.startswith("opencl"):
+        pytest.skip("CUDA says what is free")
+    gc.collect()
+    device = open_device(gpu)
+    before, buffer = device.free_bytes(), device.empty((1000,), np.int32)
+    assert device.free_bytes() == before - 4000
+    del buffer
+    assert device.free_bytes() == before

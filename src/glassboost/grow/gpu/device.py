@@ -2,6 +2,7 @@
 
 import math
 import os
+import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -68,6 +69,7 @@ class Device(ABC):
         self.local_slots = slots_within(description.local_bytes)
         self.counts: Counter[str] = Counter()
         self._process = os.getpid()
+        self._live_bytes: dict[int, int] = {}
 
     def refuse_fork(self) -> None:
         """A driver's threads do not survive a fork, so the child would wait for ever."""
@@ -81,7 +83,11 @@ class Device(ABC):
         self.refuse_fork()
         shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
         self.counts["allocations"] += 1
-        return Buffer(self, self.allocate(max(1, math.prod(shape) * dtype.itemsize)), shape, dtype)
+        n_bytes = max(1, math.prod(shape) * dtype.itemsize)
+        buffer = Buffer(self, self.allocate(n_bytes), shape, dtype)
+        self._live_bytes[id(buffer)] = n_bytes
+        weakref.finalize(buffer, self._live_bytes.pop, id(buffer))
+        return buffer
 
     def hold(self, array: Any) -> Buffer:
         """Return `array` on this device, which is a copy unless it is there already."""
@@ -111,8 +117,8 @@ class Device(ABC):
             self.run(kernel, int(n_groups), group_sizes()[kernel], [*map(self._pass, arguments)])
 
     def free_bytes(self) -> int:
-        """Return the memory that is not in use, or all of it if the runtime does not say."""
-        return self.description.memory_bytes
+        """Return the memory that is not in use. If the runtime does not say, only ours counts."""
+        return self.description.memory_bytes - sum(self._live_bytes.copy().values())
 
     def out_of_memory(self, cause: str) -> GlassboostError:
         about = self.description

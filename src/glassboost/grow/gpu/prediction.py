@@ -10,7 +10,6 @@ import numpy as np
 from glassboost.data.blocks import Block, SparseBlock
 from glassboost.data.scoring import ZeroFilledBlock
 from glassboost.foundation.arrays import Array, Floats, Ints
-from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.buffers import HISTOGRAM_BUDGET_BYTES
 from glassboost.grow.gpu.bundle import Bundle
 from glassboost.grow.gpu.device import Buffer, Device
@@ -48,8 +47,6 @@ class Walker:
         self, model: Model, block: Block, margin: Buffer, trees: range, first_row: int
     ) -> None:
         """Add to the block's rows of a margin that stays on the device."""
-        if first_row + block.n_rows > len(margin) or margin.shape[1] != model.n_outputs:
-            raise GlassboostError(f"A margin of shape {margin.shape} does not fit these rows.")
         forest = forest_for(model, block, trees, renumbers=False)
         held = self._trees_of(forest)
         for part in self._parts(block, comes_back=True) if trees else ():

@@ -71,6 +71,8 @@ class GpuProcessor:
     def add_margin(
         self, model: Model, block: Block, margin: Held, trees: range, first_row: int
     ) -> None:
+        if first_row + block.n_rows > len(margin) or margin.shape[1] != model.n_outputs:
+            raise GlassboostError(f"A margin of shape {margin.shape} does not fit these rows.")
         if isinstance(margin, Buffer):
             self._walker.add_to_held(model, block, margin, trees, first_row)
         else:

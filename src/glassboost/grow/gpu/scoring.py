@@ -1,7 +1,8 @@
 """The common metrics on the device. One copy brings back the sums of all sets and metrics.
 
 Whatever is unusual is left to the host, which knows the errors, warnings and special values:
-labels that do not suit a metric, a term that is not finite, or a curve of one class.
+labels that do not suit a metric, a term that is not finite, a curve of one class, or a set that
+the device has no room for.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ from glassboost.metrics.pointwise import CellMean, ClassMean
 from glassboost.objectives import Objective, Task, links
 from glassboost.objectives.multiclass import Softprob
 
+# What a set takes on the device for each label: for any metric, and for a curve.
+_MEAN_BYTES, _CURVE_BYTES = 20, 48
 _TALLY = np.dtype(
     [("n_terms", "i8"), ("sum", "i8"), ("positive", "f8"), ("negative", "f8"), ("top", "u4")],
     align=True,
@@ -54,28 +57,32 @@ class Scorer:
     ) -> list[dict[str, float]]:
         """See `Processor.scores`."""
         scores: list[dict[str, float]] = [{} for _ in sets]
-        if (link := _link_of(objective)) is None:
+        link, n_tallies = _link_of(objective), len(sets) * len(metrics)
+        if link is None or not n_tallies:
             return scores
-        jobs = [
-            (metric, margin, task, own)
-            for (margin, task), own in zip(sets, scores, strict=True)
-            for metric in metrics
-            if _has_kernel(metric, link, margin, task)
-        ]
-        if not jobs:
-            return scores
-        if self._tallies is None or len(self._tallies.host["all"]) < len(jobs):
-            self._tallies = Bundle(self._device, all=((len(jobs),), _TALLY))
+        if self._tallies is None or len(self._tallies.host["all"]) < n_tallies:
+            self._tallies = Bundle(self._device, all=((n_tallies,), _TALLY))
         tallies = self._tallies.on_device["all"]
-        self._device.launch("clear_tallies", tiles_in(len(jobs)), tallies, len(jobs))
-        for place, (metric, margin, task, _) in enumerate(jobs):
-            held = task.remember((self._device, "scored"), _HeldSet, self._device, task)
-            held.tally(metric, link, margin, task, (tallies, place))
-        self._tallies.fetch()
-        for (metric, _, task, own), tally in zip(jobs, self._tallies.host["all"], strict=False):
+        self._device.launch("clear_tallies", tiles_in(n_tallies), tallies, n_tallies)
+        begun: list[tuple[Metric, Task, dict[str, float]]] = []
+        for (margin, task), own in zip(sets, scores, strict=True):
+            for metric in metrics:
+                if _has_kernel(metric, link, margin, task) and self._has_room(metric, task):
+                    held = task.remember((self._device, "scored"), _HeldSet, self._device, task)
+                    held.tally(metric, link, margin, task, (tallies, len(begun)))
+                    begun.append((metric, task, own))
+        if begun:
+            self._tallies.fetch()
+        for (metric, task, own), tally in zip(begun, self._tallies.host["all"], strict=False):
             if (score := _score_of(tally, metric, task)) is not None:
                 own[metric.name] = score
         return scores
+
+    def _has_room(self, metric: Metric, task: Task) -> bool:
+        """Decide once, since the metric's own arrays are then among the memory in use."""
+        n_bytes = task.label.size * (_CURVE_BYTES if isinstance(metric, Area) else _MEAN_BYTES)
+        key = self._device, "has room", n_bytes
+        return task.remember(key, lambda: n_bytes <= self._device.free_bytes() / 2)
 
 
 class _HeldSet:
