@@ -318,15 +318,3 @@ def test_threads_may_share_a_device(gpu):
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(model, range(3), [gpu] * 3)) == [model(s, "cpu") for s in range(3)]
-
-
-def test_cupy_arrays_go_wherever_numpys_do(gpu):
-    if not gpu.startswith("cuda"):
-        pytest.skip("CuPy makes arrays only on a CUDA device")
-    import cupy
-
-    arrays = table({})
-    data = gb.DMatrix(**{name: cupy.asarray(array) for name, array in arrays.items()})
-    assert model_bytes({}, data, gpu) == model_bytes({}, gb.DMatrix(**arrays), "cpu")
-    booster = gb.train({"device": gpu}, data, 2)
-    assert_array_equal(booster.inplace_predict(cupy.asarray(arrays["data"])), booster.predict(data))

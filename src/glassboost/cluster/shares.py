@@ -19,7 +19,7 @@ from glassboost.data.merges import MergeDetector, warn_of_merges
 from glassboost.data.meta import ROW_FIELDS, Meta
 from glassboost.data.schema import Schema
 from glassboost.data.sketch import DEFAULT_MAX_BIN
-from glassboost.foundation.arrays import Array
+from glassboost.foundation.arrays import Array, on_host
 from glassboost.foundation.collective import Collective, allgather_bytes
 from glassboost.foundation.errors import GlassboostError
 
@@ -171,7 +171,7 @@ def _meta_of(share: Share, n_rows: int, n_columns: int, collective: Collective) 
 
 
 def _column(pieces: Sequence[Any]) -> Array:
-    arrays = [np.asarray(piece) for piece in pieces if piece.shape[0]]
+    arrays = [np.asarray(on_host(piece)) for piece in pieces if piece.shape[0]]
     if len({array.shape[1:] for array in arrays}) > 1:
         raise GlassboostError("Partitions differ in their label or base_margin columns.")
     return np.concatenate(arrays)

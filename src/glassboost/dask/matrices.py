@@ -10,7 +10,7 @@ import numpy as np
 from distributed import Client, get_client, get_worker, secede
 
 from glassboost.cluster.shares import MatrixOptions
-from glassboost.dask.partitions import Partitions, Piece, query_starts
+from glassboost.dask.partitions import Partitions, Piece, query_starts, shape_of
 from glassboost.data.info import DataSplitMode
 from glassboost.data.sketch import DEFAULT_MAX_BIN, checked_max_bin
 from glassboost.foundation.arrays import on_host
@@ -100,7 +100,7 @@ class DaskDMatrix:
         """Return the workers that hold each partition, after recomputing any that were lost."""
         futures = [future for field in self._fields.values() for future in field.futures]
         try:
-            client.gather(client.map(np.shape, futures, pure=False))
+            client.gather(client.map(shape_of, futures, pure=False))
         except CancelledError:
             raise GlassboostError(
                 "Partitions of this DaskDMatrix were lost or cancelled. Make it again."

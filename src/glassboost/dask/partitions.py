@@ -62,7 +62,7 @@ class Partitions:
                 break
             time.sleep(0.01)
         places = client.who_has(everything)
-        shapes = client.gather({name: client.map(np.shape, each) for name, each in futures.items()})
+        shapes = client.gather({name: client.map(shape_of, each) for name, each in futures.items()})
         found = {}
         for name, each in shapes.items():
             starts = offsets_of(np.array([shape[0] for shape in each]))
@@ -107,6 +107,11 @@ class Partitions:
             return self.starts[np.searchsorted(ranks, np.arange(len(workers) + 1))]
         even = np.linspace(0, self.n_rows, len(workers) + 1)
         return self.starts[np.abs(self.starts - even[:, None]).argmin(axis=1)]
+
+
+def shape_of(part: Any) -> tuple[int, ...]:
+    """A cuDF frame refuses `np.shape`."""
+    return tuple(part.shape)
 
 
 def cut(pieces: Sequence[Piece]) -> list[Any]:

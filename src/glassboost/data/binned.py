@@ -67,7 +67,7 @@ class Binner(Protocol):
     ) -> list[BinStarts]:
         """Return those of the ascending `columns`, in parts. `weight` is fixed point, or empty."""
 
-    def by_column(self, block: DenseBlock, cuts: Cuts, n_threads: int) -> Any:
+    def by_column(self, block: DenseBlock, cuts: Cuts) -> Any:
         """Return `Page.held`, which is None if there is no room."""
 
 

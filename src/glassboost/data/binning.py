@@ -93,7 +93,7 @@ def bin_on_device(block: DenseBlock, cuts: Cuts, n_threads: int, binner: Binner)
         code_type = code_type_for(cuts, block.count_present(n_threads) < block.n_rows)
         return _dense_bins(block, _grid_of(cuts, n_threads), code_type, n_threads)
 
-    held = binner.by_column(block, cuts, n_threads)
+    held = binner.by_column(block, cuts)
     return BinnedMatrix(cuts, [Page(0, block.n_rows, load, held)])
 
 

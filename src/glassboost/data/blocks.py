@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.foundation.arrays import Array, Floats, Ints, Longs
+from glassboost.foundation.arrays import Array, Floats, Ints, Longs, on_host
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.threads import run_row_blocks
 
@@ -21,16 +21,21 @@ class DenseBlock:
     values: Floats
 
     @property
+    def cells(self) -> Any:
+        """`values` where they are, which may be in a CuPy array (`adapters/cupy.py`)."""
+        return self.values
+
+    @property
     def n_rows(self) -> int:
-        return self.values.shape[0]
+        return int(self.cells.shape[0])
 
     @property
     def n_columns(self) -> int:
-        return self.values.shape[1]
+        return int(self.cells.shape[1])
 
     @property
     def n_bytes(self) -> int:
-        return self.values.nbytes
+        return int(self.cells.nbytes)
 
     def count_present(self, n_threads: int = 1) -> Longs:
         """Return the number of values in each column."""
@@ -205,7 +210,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
 def row_numbers(rindex: Any, n_rows: int) -> Longs:
     """Check what a user gave `slice`."""
-    rows = np.asarray(rindex)
+    rows = np.asarray(on_host(rindex))
     if rows.dtype == bool and rows.shape == (n_rows,):
         return np.flatnonzero(rows)
     if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):

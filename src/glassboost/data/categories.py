@@ -147,6 +147,8 @@ def recode(block: Block, given: Schema, target: Schema, unseen_is_missing: bool 
     A category that occurs but that `target` lacks is an error, unless `unseen_is_missing`.
     """
     columns = columns_to_recode(given, target)
+    if not columns and isinstance(block, DenseBlock):
+        return block
     values = block.values.copy() if columns else block.values
     for column in columns:
         cells: Any = np.s_[:, column] if isinstance(block, DenseBlock) else block.indices == column
@@ -158,7 +160,7 @@ def recode(block: Block, given: Schema, target: Schema, unseen_is_missing: bool 
             raise _unseen_error(given.name(column), names, target.categories[column])
         values[cells] = new
     if isinstance(block, DenseBlock):
-        return DenseBlock(values) if columns else block
+        return DenseBlock(values)
     wide = replace(block, values=values, n_columns=max(block.n_columns, target.n_columns))
     return wide.without_nan() if columns else wide
 

@@ -137,6 +137,7 @@ class DMatrix(MatrixInfo):
             feature_names=names,
             feature_types=types,
             n_threads=self._n_threads,
+            may_stay_on_card=True,
         )
         self.meta = Meta(self._block.n_rows)
         self.set_info(**info)

@@ -12,7 +12,7 @@ from glassboost.data import meta_input
 from glassboost.data.categories import Categories
 from glassboost.data.meta import Meta
 from glassboost.data.schema import Schema
-from glassboost.foundation.arrays import Array, Floats
+from glassboost.foundation.arrays import Array, Floats, on_host
 from glassboost.foundation.errors import GlassboostError
 
 
@@ -124,7 +124,7 @@ class MatrixInfo(ABC):
 
     def set_uint_info(self, field: str, data: Any) -> None:
         if _known(field, ("group", "group_ptr", "qid")) == "group_ptr":
-            field, data = "group", np.diff(np.asarray(data, np.int64))
+            field, data = "group", np.diff(np.asarray(on_host(data), np.int64))
         self.set_info(**{field: data})
 
     def get_label(self) -> Floats:

@@ -47,7 +47,7 @@ class MergeDetector:
         self._full = np.concatenate([self._full, np.zeros(n_new, bool)])
         wanted = ~self._full[: block.n_columns]
         if isinstance(block, DenseBlock) and block.n_rows:
-            head = np.sort(block.values[: 4 * self._max_bin].T, axis=1)
+            head = np.sort(block.row_range(0, 4 * self._max_bin).values.T, axis=1)
             filled = (head[:, 1:] > head[:, :-1]).sum(axis=1) + 1 >= self._max_bin
             self._full[: block.n_columns] |= filled
             wanted &= ~filled

@@ -1,4 +1,4 @@
-"""Type aliases for arrays, and the conversion of CuPy arrays to NumPy."""
+"""Type aliases for arrays, and the conversion of what is on a card to what is on the host."""
 
 from typing import Any, TypeAlias
 
@@ -24,13 +24,35 @@ def n_true(mask: Array) -> int:
     return int(np.count_nonzero(mask))
 
 
-def _is_cupy(data: Any) -> bool:
-    """Test for a CuPy array or sparse matrix, without importing CuPy."""
-    return any(
-        kind.__module__.partition(".")[0] in ("cupy", "cupyx") for kind in type(data).__mro__
-    )
+def _packages_of(data: Any) -> set[str]:
+    """Name those that define the class of `data` and its bases, so that none need be imported."""
+    return {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+
+
+def is_cupy(data: Any) -> bool:
+    """Test for a CuPy array or sparse matrix."""
+    return not _packages_of(data).isdisjoint(("cupy", "cupyx"))
 
 
 def on_host(data: Any) -> Any:
-    """Return CuPy's data as NumPy's or SciPy's, and anything else as it is."""
-    return data.get() if _is_cupy(data) else data
+    """Return CuPy's data as NumPy's or SciPy's, cuDF's as pandas', and anything else as it is."""
+    if type(data) is np.ndarray:
+        return data
+    if is_cupy(data):
+        return data.get()
+    return _as_pandas(data) if "cudf" in _packages_of(data) and hasattr(data, "to_pandas") else data
+
+
+def _as_pandas(data: Any) -> Any:
+    # Unless told otherwise, cuDF turns integers that have nulls into floats.
+    table = data.to_pandas()
+    if table.ndim == 1:
+        return data.to_pandas(nullable=True) if _became_float(data.dtype, table.dtype) else table
+    for at, (own, made) in enumerate(zip(data.dtypes, table.dtypes, strict=True)):
+        if _became_float(own, made):
+            table.isetitem(at, data.iloc[:, at].to_pandas(nullable=True).array)
+    return table
+
+
+def _became_float(before: Any, after: Any) -> bool:
+    return before.kind in "iu" and after.kind == "f"

@@ -75,6 +75,10 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             return softmax(scores, axis=1)
         return np.column_stack([1 - scores, scores]) if scores.ndim == 1 else scores
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows that are predicted correctly."""
+        return float(super().score(X, on_host(y), on_host(sample_weight)))
+
     def _prepare(
         self, sets: list[Rows], earlier: Booster | None
     ) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import narwhals as nw
 
 from glassboost.data.dmatrix import DMatrix
+from glassboost.foundation.arrays import is_cupy, on_host
 from glassboost.foundation.errors import GlassboostError
 from glassboost.sklearn import functions
 from glassboost.sklearn.base import Rows, XGBModel, evaluation_rows
@@ -84,6 +85,7 @@ class XGBRanker(XGBModel):
 
 
 def _split_off_qid(X: Any) -> tuple[Any, Any]:
+    X = X if is_cupy(X) else on_host(X)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame) and "qid" in frame.columns:
         return frame.drop("qid").to_native(), frame["qid"].to_numpy()

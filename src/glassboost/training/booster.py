@@ -14,7 +14,7 @@ from glassboost.data.categories import Categories
 from glassboost.data.dmatrix import DMatrix
 from glassboost.data.schema import check_features
 from glassboost.events import Listener
-from glassboost.foundation.arrays import Floats, on_host
+from glassboost.foundation.arrays import Floats, is_cupy
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.errors import GlassboostError, WrongTypeError, warn
 from glassboost.foundation.params import RawParams, parse
@@ -235,7 +235,7 @@ class Booster:
         """Predict a "value" or "margin" from an array, a sparse matrix or a data frame."""
         if predict_type not in ("value", "margin"):
             raise GlassboostError(f"`predict_type` is 'value' or 'margin', not {predict_type!r}.")
-        if isinstance(data := on_host(data), np.ndarray) and data.ndim == 1:
+        if (isinstance(data, np.ndarray) or is_cupy(data)) and data.ndim == 1:
             data = data[:, None]
         nthread = self._learner.state().params.nthread
         matrix = matrix_to_score(self.model, data, missing, base_margin, nthread)

@@ -113,7 +113,9 @@ def matrix_to_score(
 ) -> DMatrix:
     """Read a table without the work that only training needs."""
     n_threads, missing = thread_count(nthread), marker_to_read(missing, model)
-    block, schema, _ = read_table(data, missing, enable_categorical=True, n_threads=n_threads)
+    block, schema, _ = read_table(
+        data, missing, enable_categorical=True, n_threads=n_threads, may_stay_on_card=True
+    )
     matrix = DMatrix.from_block(block, schema)
     matrix.set_base_margin(base_margin)
     return matrix

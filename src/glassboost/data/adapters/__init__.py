@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.data.adapters import arrow, dense, frames, sparse
+from glassboost.data.adapters import arrow, cupy, dense, frames, sparse
 from glassboost.data.adapters.base import Converted, Options
 from glassboost.data.categories import Categories, recode, with_categories_of
 from glassboost.data.schema import check_features
-from glassboost.foundation.arrays import on_host
+from glassboost.foundation.arrays import is_cupy, on_host
 from glassboost.foundation.errors import GlassboostError, WrongTypeError
 
 __all__ = ["Converted", "read_table"]
@@ -25,12 +25,15 @@ def read_table(
     feature_names: Any = None,
     feature_types: Any = None,
     n_threads: int = 1,
+    may_stay_on_card: bool = False,
 ) -> Converted:
     """Copy `data` into canonical form. This does nothing that only training needs."""
     if missing is not None and not isinstance(missing, float | Real):
         raise GlassboostError(f"missing must be a number, not {missing!r}.")
     marker = np.nan if missing is None else float(missing)
-    table = _adapt(on_host(data), Options(marker, enable_categorical, feature_names, n_threads))
+    options = Options(marker, enable_categorical, feature_names, n_threads)
+    table = cupy.read_on_card(data, options) if may_stay_on_card and is_cupy(data) else None
+    table = table or _adapt(on_host(data), options)
     if marker == marker:
         table = table._replace(schema=replace(table.schema, marker=marker + 0.0))  # Not -0.0.
     if feature_types is None:
@@ -59,7 +62,7 @@ def _adapt(data: Any, options: Options) -> Converted:
         return dense.read_array(data, options)
     raise WrongTypeError(
         f"Cannot read data of type {type(data).__name__}. Pass a NumPy array, a list of rows, "
-        "a pandas, Polars or Arrow table, or a SciPy sparse matrix."
+        "a pandas, Polars, cuDF or Arrow table, or a SciPy sparse matrix."
     )
 
 

@@ -44,6 +44,7 @@ class GpuBinner:
         self._device = device
         self._room = int(device.free_bytes() * MEMORY_SHARE)
         self._kept: tuple[DenseBlock, _Band] | None = None
+        self._n_present: dict[DenseBlock, Longs] = {}
 
     def bin_starts(
         self, block: DenseBlock, columns: Longs, weight: Longs, max_bin: int
@@ -58,11 +59,10 @@ class GpuBinner:
                 found.append(_SortedStrip(band, strip, held_weight).bin_starts(max_bin))
         return found
 
-    def by_column(self, block: DenseBlock, cuts: Cuts, n_threads: int) -> Buffer | None:
-        if self._band_width(block) >= block.n_columns:
-            n_present = next(self._bands(block)).n_present
-        else:
-            n_present = block.count_present(n_threads)
+    def by_column(self, block: DenseBlock, cuts: Cuts) -> Buffer | None:
+        n_present = self._n_present.get(block)
+        if n_present is None:
+            n_present = np.concatenate([band.n_present for band in self._bands(block)])
         device, code_type = self._device, code_type_for(cuts, n_present < block.n_rows)
         if block.n_rows * block.n_columns * code_type.itemsize > 2 * self._room:
             return None  # Training needs two layouts. The back end says how much that takes.
@@ -75,28 +75,28 @@ class GpuBinner:
             )  # fmt: skip
         return codes
 
-    def _band_width(self, block: DenseBlock) -> int:
-        return max(1, self._room // (4 * block.n_rows))
-
     def _bands(self, block: DenseBlock) -> Iterator[_Band]:
         """Each band overwrites the one before it."""
         if self._kept and self._kept[0] is block:
             yield self._kept[1]
             return
-        self._kept, width = None, min(self._band_width(block), block.n_columns)
+        self._kept, counts = None, []
+        width = max(1, min(self._room // (4 * block.n_rows), block.n_columns))
         room = self._device.empty((width, block.n_rows), np.uint32)
         for first in range(0, block.n_columns, width):
             shape = (min(width, block.n_columns - first), block.n_rows)
             band = self._send(block, first, Buffer(self._device, room.memory, shape, room.dtype))
             if width == block.n_columns:
                 self._kept = block, band
+            counts.append(band.n_present)
             yield band
+        self._n_present[block] = np.concatenate(counts)
 
     def _send(self, block: DenseBlock, first: int, keys: Buffer) -> _Band:
         device, (width, n_rows) = self._device, keys.shape
         n_missing, step = device.hold(np.zeros(width, np.uint32)), max(1, SENT_CELLS // width)
         for start in range(0, n_rows, step):
-            part = device.hold(block.values[start : start + step, first : first + width])
+            part = device.hold(block.cells[start : start + step, first : first + width])
             n_groups = -(-len(part) // PATCH_ROWS) * -(-width // PATCH_COLUMNS)
             device.launch(
                 "keys_by_column", n_groups, part, len(part), width, start, keys, n_rows, n_missing

@@ -11,7 +11,7 @@ from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.extras import install_command
 from glassboost.grow.gpu import source
-from glassboost.grow.gpu.device import Description, Device
+from glassboost.grow.gpu.device import Buffer, Description, Device
 
 # CuPy's own compiler always adds -ftz=true, which flushes the subnormal floats that a CPU keeps.
 _OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
@@ -83,6 +83,15 @@ class CudaDevice(Device):
     def free_bytes(self) -> int:
         with self._in_use() as card:
             return int(card.mem_info[0] + self._cupy.get_default_memory_pool().free_bytes())
+
+    def hold(self, array: Any) -> Buffer:
+        """A CuPy array on this card is used where it is, so its stream must have finished."""
+        if not isinstance(array, self._cupy.ndarray) or array.device.id != self._number:
+            return super().hold(array)
+        self.refuse_fork()
+        with self._in_use():
+            memory = self._cupy.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        return Buffer(self, memory, array.shape, array.dtype)
 
     def allocate(self, n_bytes: int) -> Any:
         with self._in_use():

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from glassboost.foundation.arrays import Array
+from glassboost.foundation.arrays import Array, on_host
 from glassboost.foundation.errors import GlassboostError
 from glassboost.grow.gpu.source import group_sizes, slots_within
 
@@ -93,7 +93,7 @@ class Device(ABC):
         """Return `array` on this device, which is a copy unless it is there already."""
         if isinstance(array, Buffer) and array.device is self:
             return array
-        array = np.ascontiguousarray(array)
+        array = np.ascontiguousarray(on_host(array))
         buffer = self.empty(array.shape, array.dtype)
         self.send(buffer, array)
         return buffer

@@ -99,7 +99,8 @@ class Walker:
 
     def _send(self, block: Block, rows: range) -> _Part:
         hold, part = self._device.hold, _rows_of(block, rows)
-        cells = hold(np.asarray(part.values, np.float32)), part.n_columns
+        values = part.values if isinstance(part, SparseBlock) else part.cells
+        cells = hold(values.astype(np.float32, copy=False)), part.n_columns
         if isinstance(part, SparseBlock):
             edges = part.zero_edges if isinstance(part, ZeroFilledBlock) else ()
             entries = hold(np.asarray(part.indptr, "i8")), hold(np.asarray(part.indices, "i4"))
