@@ -1,6 +1,5 @@
 """Where a job listens on a Dask worker, and with which certificates: as that worker does."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from glassboost.foundation.errors import GlassboostError
 _ENCRYPTED_SCHEMES = ("tls", "wss")
 
 
-def needs_tls(client: Client, workers: Sequence[str], chosen: bool | None) -> bool:
+def needs_tls(client: Client, workers: list[str], chosen: bool | None) -> bool:
     """Decide for all workers together: if one encrypts, none may talk in plain text."""
     if chosen is not None:
         return chosen
