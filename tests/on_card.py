@@ -84,6 +84,10 @@ class _Cudf(_Refusing, type("Frame", (), {"__module__": "cudf.core.frame"})):
     def iloc(self):
         return _Rows(self._held)
 
+    @property
+    def index(self):
+        return Index(self._held.index)
+
 
 class Series(_Cudf):
     @property

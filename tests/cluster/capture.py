@@ -3,7 +3,7 @@
 import socket
 import struct
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 
 class Forwarder:
@@ -100,6 +100,14 @@ class Tap(Forwarder):
 
     def _target_of(self, caller):
         return "127.0.0.1", int.from_bytes(caller.recv(2, socket.MSG_WAITALL))
+
+
+def free_ports(count):
+    with ExitStack() as held:
+        listeners = [
+            held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in listeners]
 
 
 def _is_tls(stream):

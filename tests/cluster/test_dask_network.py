@@ -10,7 +10,7 @@ from distributed import Client, Scheduler, Security, SpecCluster, Worker
 
 import glassboost as gb
 from glassboost.dask import Config
-from tests.cluster.capture import Tap
+from tests.cluster.capture import Tap, free_ports
 from tests.cluster.cases import (
     assert_same_model,
     case,
@@ -22,7 +22,6 @@ from tests.cluster.cases import (
 from tests.cluster.certificates import certificate_files
 from tests.cluster.conftest import ROWS_STAY_PUT
 from tests.cluster.test_dask_faults import assert_nothing_is_left
-from tests.cluster.test_links import free_ports
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 

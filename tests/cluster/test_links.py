@@ -21,7 +21,7 @@ from glassboost.cluster.job import Config, config_of
 from glassboost.cluster.links import LinkError
 from glassboost.cluster.network import Network
 from glassboost.cluster.peers import Peers, Server, UnreachableError, connect
-from tests.cluster.capture import Tap
+from tests.cluster.capture import Tap, free_ports
 
 SECRET = b"salary of row 17"
 
@@ -56,12 +56,6 @@ def tell_secret(peers, rank, others):
 
 def assert_all_were_told(futures):
     assert [future.result() for future in futures] == [[SECRET] * (len(futures) - 1)] * len(futures)
-
-
-def free_ports(count):
-    with ExitStack() as held:
-        listeners = [held.enter_context(Network().listen()) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
 
 
 def client_hello(context):
