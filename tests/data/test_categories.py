@@ -193,3 +193,14 @@ def test_a_sparse_matrix_may_be_narrower_than_the_model():
     check_features(Schema(3), matrix.schema)
     assert_array_equal(cells(matrix, Schema(3)), [[1, np.nan, np.nan]])
     assert naive.unpack(matrix.binned(None, 1, schema=Schema(3))).tolist() == [[0, 1, 1]]
+
+
+@pytest.mark.parametrize("nthread", [1, 3])
+def test_codes_are_counted_and_checked_in_every_part_of_a_long_table(nthread):
+    X, types = np.zeros((800_000, 3), np.float32), ["c", "q", "c"]
+    X[:, 1], X[:300_000, 2], X[400_000, 0], X[-1, 2] = -0.5, np.nan, 6, 2
+    cuts = DMatrix(X, feature_types=types, nthread=nthread).cuts(None, nthread)
+    assert np.diff(cuts.offsets).tolist() == [7, 1, 3]
+    X[5, 2], X[700_000, 0] = -1, 1.5
+    with pytest.raises(GlassboostError, match=r"Row 700000, column 'f0' holds 1\.5"):
+        DMatrix(X, feature_types=types, nthread=nthread)

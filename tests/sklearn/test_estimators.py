@@ -238,3 +238,15 @@ def test_misuse_gets_a_clear_error_and_leaves_a_fitted_estimator_as_it_was():
     assert_array_equal(estimator.predict_proba(X), before)
     with pytest.raises(NotFittedError):
         gb.XGBClassifier().predict(X)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u8", "f4", object])
+@pytest.mark.parametrize("classes", [(0, 1, 2), (0, 2, 100), (1, 2, 3)])
+def test_numeric_classes_are_predicted_back_in_any_type(classes, dtype):
+    X = np.arange(60).reshape(-1, 1) % 3
+    y = np.array(classes, dtype)[X[:, 0]]
+    fitted = gb.XGBClassifier(n_estimators=2).fit(X, y)
+    assert fitted.classes_.tolist() == list(classes)
+    assert fitted.predict(X).tolist() == y.tolist()
+    with pytest.raises(gb.GlassboostError, match=r"The label 7(\.0)? is not among the classes"):
+        fitted.fit(X, y, eval_set=[(X[:1], np.array([7], dtype))])

@@ -137,7 +137,7 @@ class _ClassifierOnDask(_OnDask, sklearn.XGBClassifier):
 
 
 def _codes(part: Any, classes: Array) -> Array:
-    return class_codes(part, classes).reshape(part.shape)
+    return class_codes(part, classes).astype(np.int64).reshape(part.shape)
 
 
 @lists_all_parameters

@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.data.blocks import Block, DenseBlock, SparseBlock
+from glassboost.data.blocks import Block, DenseBlock, SparseBlock, rows_in_chunk
 from glassboost.data.limits import MAX_CATEGORIES, check_limit
 from glassboost.data.schema import CategoryNames, Schema, require_unicode
 from glassboost.foundation.arrays import Floats, Longs
 from glassboost.foundation.errors import GlassboostError, listing
+from glassboost.foundation.threads import run_row_blocks
 
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 
@@ -217,7 +218,7 @@ def united_categories(earlier: Schema, batch: Schema) -> Schema:
     return replace(earlier, categories=categories, declared=declared, integer_types=integer_types)
 
 
-def count_codes(block: Block, schema: Schema, first_row: int = 0) -> Longs:
+def count_codes(block: Block, schema: Schema, first_row: int = 0, n_threads: int = 1) -> Longs:
     """Return each categorical column's largest code plus one, and refuse invalid codes."""
     counts = np.zeros(block.n_columns, np.int64)
     is_categorical = schema.is_categorical
@@ -230,11 +231,23 @@ def count_codes(block: Block, schema: Schema, first_row: int = 0) -> Longs:
             raise _bad_code(block.values[entry], row, name)
         np.maximum.at(counts, block.indices, block.values.astype(np.int64) + 1)
         return counts
-    for column in np.flatnonzero(is_categorical).tolist():
-        codes = block.values[:, column].copy()
-        if (entry := _first_bad_code(codes)) is not None:
-            raise _bad_code(codes[entry], first_row + entry, schema.name(column))
-        counts[column] = np.fmax.reduce(codes, initial=-1) + 1
+    columns, values = np.flatnonzero(is_categorical), block.values
+    step = rows_in_chunk(len(columns))
+
+    def largest_codes(first: int, stop: int) -> Floats:
+        largest = np.full(len(columns), -1, np.float32)
+        for start in range(first, stop, step):
+            codes = values[start : min(start + step, stop)].T[columns]
+            if _first_bad_code(codes) is not None:
+                return largest * np.nan
+            largest = np.fmax(largest, np.fmax.reduce(codes, axis=1))
+        return largest
+
+    largest = np.max(run_row_blocks(largest_codes, block.n_rows, n_threads, 4 * step), axis=0)
+    for column in columns.tolist() if np.isnan(largest).any() else ():
+        if (entry := _first_bad_code(values[:, column])) is not None:
+            raise _bad_code(values[entry, column], first_row + entry, schema.name(column))
+    counts[columns] = largest + 1
     return counts
 
 

@@ -154,7 +154,7 @@ class DMatrix(MatrixInfo):
         return iter(self._block if isinstance(self._block, Pages) else [self._block])
 
     def _check_codes(self, schema: Schema) -> None:
-        sketch.global_code_counts(self._stored_blocks, schema, ALONE)
+        sketch.global_code_counts(self._stored_blocks, schema, ALONE, self._n_threads)
 
     @property
     def out_of_core(self) -> bool:
@@ -301,7 +301,9 @@ class DMatrix(MatrixInfo):
             return self._own_cuts(max_bin, n_threads, collective, schema, binner)
         if not np.array_equal(cuts.is_categorical, schema.is_categorical):
             raise GlassboostError("The given cuts were made for other columns or feature types.")
-        counts = sketch.global_code_counts(lambda: self.blocks(schema), schema, collective)
+        counts = sketch.global_code_counts(
+            partial(self.blocks, schema), schema, collective, n_threads
+        )
         return cuts.with_code_counts(np.maximum(counts, np.diff(cuts.offsets)))
 
     def _own_cuts(

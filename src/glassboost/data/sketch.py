@@ -52,7 +52,7 @@ def cuts_of(
     max_bin = checked_max_bin(max_bin)
     check_same_columns(schema, collective)
     read = blocks if callable(blocks) else lambda: [blocks]
-    code_counts = global_code_counts(read, schema, collective)
+    code_counts = global_code_counts(read, schema, collective, n_threads)
     weight = _fixed_weights(meta, collective)
 
     def weighted_blocks() -> Iterator[tuple[Block, Longs]]:
@@ -97,13 +97,13 @@ def check_same_columns(schema: Schema, collective: Collective) -> None:
 
 
 def global_code_counts(
-    read: Callable[[], Iterable[Block]], schema: Schema, collective: Collective
+    read: Callable[[], Iterable[Block]], schema: Schema, collective: Collective, n_threads: int = 1
 ) -> Longs:
     counts, start = np.zeros(schema.n_columns, np.int64), 0
     if not schema.is_categorical.any():
         return counts
     for block in read():
-        counts = np.maximum(counts, count_codes(block, schema, start))
+        counts = np.maximum(counts, count_codes(block, schema, start, n_threads))
         start += block.n_rows
     return collective.allreduce(counts, "max")
 

@@ -94,6 +94,8 @@ class Task:
     @property
     def total_weight(self) -> float:
         """The weight of all rows on all workers."""
+        if self.weight is None and self.collective.size == 1:
+            return float(self.n_rows)
         # Python 3.11's cached_property has one lock for all tasks: workers in threads would hang.
         return self.remember("total weight", lambda: self.total(self.weight_or_ones()))
 

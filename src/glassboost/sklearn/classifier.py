@@ -17,6 +17,8 @@ from glassboost.sklearn.base import Rows, XGBModel
 from glassboost.sklearn.parameters import lists_all_parameters
 from glassboost.training.booster import Booster
 
+_MOST_COUNTED = 2**16
+
 
 @lists_all_parameters
 class XGBClassifier(ClassifierMixin, XGBModel):
@@ -132,12 +134,21 @@ def distinct_labels(y: Any) -> Array:
     labels = _labels(y)
     if labels.shape[1:] not in ((), (1,)):
         return labels[:0]
+    if _are_integers_below(_MOST_COUNTED, labels):  # Several times as fast as hashing them.
+        return np.flatnonzero(np.bincount(labels.ravel().astype(np.intp, copy=False))).astype(
+            labels.dtype
+        )
     try:
         if labels.dtype == object:  # Hashing Python's objects is far quicker than sorting them.
             labels = np.fromiter(dict.fromkeys(labels.ravel().tolist()), object)
         return np.unique(labels)
     except TypeError:
         raise GlassboostError("y has missing labels, or mixes text and numbers.") from None
+
+
+def _are_integers_below(stop: int, labels: Array) -> bool:
+    is_integer = labels.dtype.kind in "biu"
+    return is_integer and 0 <= int(labels.min(initial=0)) <= int(labels.max(initial=0)) < stop
 
 
 def _find_classes(classes: Array, num_class: int) -> Array:
@@ -172,13 +183,16 @@ def class_codes(y: Any, classes: Array) -> Array:
 
 
 def _places_among(classes: Array, labels: Array) -> Array:
+    are_own_codes = _are_codes(classes) and labels.dtype.kind in "biuf"
+    if are_own_codes and _are_integers_below(len(classes), labels):
+        return labels
     is_known = np.isin(labels, classes)
     if not is_known.all():
         raise GlassboostError(
             f"The label {labels[~is_known].tolist()[0]!r} is not among the classes "
             f"{classes.tolist()}."
         )
-    return np.searchsorted(classes, labels)
+    return labels if are_own_codes else np.searchsorted(classes, labels)
 
 
 def _are_codes(classes: Array) -> bool:

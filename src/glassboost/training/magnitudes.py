@@ -9,6 +9,7 @@ from glassboost.foundation.collective import Collective
 from glassboost.foundation.errors import GlassboostError, warn
 from glassboost.foundation.fixed_point import finest_scale, scale_for
 from glassboost.foundation.portable_math import exp, log
+from glassboost.grow.backend import Held, Processor
 from glassboost.grow.gain_scale import SMALL_DEVIATION, GainScale
 from glassboost.objectives import Objective, Task
 
@@ -67,13 +68,20 @@ def refuse_huge_input(objective: Objective, task: Task) -> None:
     The first round's gradients would not do: a huge label pulls the intercept up, so all are large.
     """
     largest = [
-        float(np.abs(values).max(initial=1))
+        float(max(values.max(initial=1), -values.min(initial=0)))
         for values in (task.meta.label, task.meta.weight)
         if values is not None
     ]
     if task.anywhere(np.prod(largest) >= _HUGE):
         with np.errstate(over="ignore"):  # The first round names the row of an infinity.
             refuse_huge_row(objective.pairs_at_zero(task), task.collective)
+
+
+def refuse_huge_pairs(pairs: Held, processor: Processor, collective: Collective) -> None:
+    """Call `refuse_huge_row`, but leave the pairs on their device if none is huge."""
+    largest_bits = processor.magnitudes(pairs)[:, 0].max(initial=0)
+    if collective.allreduce(np.array([largest_bits]), "max")[0] >= np.float32(_HUGE).view(np.int32):
+        refuse_huge_row(np.asarray(pairs), collective)
 
 
 def refuse_huge_row(pairs: Floats, collective: Collective) -> None:

@@ -30,7 +30,7 @@ from glassboost.training.custom_objectives import (
     split_width,
 )
 from glassboost.training.first_model import first_model
-from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_row
+from glassboost.training.magnitudes import gain_scale_of, refuse_huge_input, refuse_huge_pairs
 from glassboost.training.prediction import squeezed
 from glassboost.training.run_events import RunEvents
 from glassboost.training.state import ModelState
@@ -133,7 +133,7 @@ class Trainer:
         else:
             pairs, refit = processor.hold(as_pairs(gradients, iteration, self._pair_shape)), None
         if refuses_huge_values and iteration == 0:
-            refuse_huge_row(np.asarray(pairs), self._collective)
+            refuse_huge_pairs(pairs, processor, self._collective)
         if self._events:
             self._events.round_begins(margin, pairs, self._task if gradients is None else None)
 
