@@ -23,6 +23,8 @@ SENT_CELLS, SORTED_CELLS = 2**24, 2**26
 # Up to this length, copying a sorted column back costs less than looking values up in it.
 COPIED_ROWS_A_BIN = 256
 _SORT_BYTES, _WEIGHTED_SORT_BYTES = 8, 24
+# The sort's counters take as much memory for a column as so many of its cells.
+_COUNTER_CELLS = 32
 
 
 class _Band(NamedTuple):
@@ -51,7 +53,7 @@ class GpuBinner:
     ) -> list[BinStarts]:
         held_weight = self._device.hold(weight) if len(weight) else None
         n_cells = self._room // (_WEIGHTED_SORT_BYTES if len(weight) else _SORT_BYTES)
-        width, found = max(1, min(n_cells, SORTED_CELLS) // block.n_rows), []
+        width, found = max(1, min(n_cells, SORTED_CELLS) // (block.n_rows + _COUNTER_CELLS)), []
         for band in self._bands(block):
             own = columns[(columns >= band.first) & (columns < band.first + len(band.keys))]
             for start in range(0, len(own), width):
