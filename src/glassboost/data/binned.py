@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from glassboost.data.blocks import DenseBlock
 from glassboost.data.cuts import Cuts
 from glassboost.data.quantiles import BinStarts
 from glassboost.foundation.arrays import Array, Floats, Longs
-from glassboost.foundation.collective import Collective
+from glassboost.foundation.collective import ALONE, Collective
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +93,17 @@ class ColumnShare(BinnedMatrix):
     own: BinnedMatrix
     first_column: int
     peers: Collective
+
+
+class CutsRequest(NamedTuple):
+    """max_bin : None leaves the choice to the matrix
+    binner : a device, which does the work if the values are dense and in memory
+    """
+
+    max_bin: int | None
+    n_threads: int
+    peers: Collective = ALONE
+    binner: Binner | None = None
 
 
 @dataclass

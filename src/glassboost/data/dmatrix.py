@@ -13,7 +13,7 @@ import numpy as np
 
 from glassboost.data import binary, scoring, sketch
 from glassboost.data.adapters import read_table
-from glassboost.data.binned import BinnedMatrix, Binner, Quantized
+from glassboost.data.binned import BinnedMatrix, Binner, CutsRequest, Quantized
 from glassboost.data.binning import bin_blocks, bin_on_device
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate, row_numbers
 from glassboost.data.cuts import Cuts
@@ -221,7 +221,7 @@ class DMatrix(MatrixInfo):
         cached = self._quantized
         if cached is None or not self._is_current(cached):
             schema = self.schema if self._ref is None else self._ref.schema
-            cached = self._quantize(None, self._n_threads, ALONE, schema)
+            cached = self._quantize(CutsRequest(None, self._n_threads), schema)
         return (cached.tree_cuts or cached.cuts).to_xgboost()
 
     def binned(
@@ -232,18 +232,16 @@ class DMatrix(MatrixInfo):
         schema: Schema | None = None,
         binner: Binner | None = None,
     ) -> BinnedMatrix:
-        """Return the bins, which are kept until something that they depend on changes.
-
-        binner : a device, which does the work if the values are dense and in memory
-        """
-        quantized = self._quantize(max_bin, n_threads, collective, schema or self.schema, binner)
+        """Return the bins, which are kept until something that they depend on changes."""
+        request = CutsRequest(max_bin, n_threads, collective, binner)
+        quantized = self._quantize(request, schema or self.schema)
         if quantized.binned is None:
             quantized.binned = self.binned_with(quantized.cuts, n_threads, schema, binner)
         return quantized.binned
 
     def cuts(self, max_bin: int | None, n_threads: int, schema: Schema | None = None) -> Cuts:
         """Return the cuts of `binned`, without binning."""
-        return self._quantize(max_bin, n_threads, ALONE, schema or self.schema).cuts
+        return self._quantize(CutsRequest(max_bin, n_threads), schema or self.schema).cuts
 
     def binned_with(
         self, cuts: Cuts, n_threads: int, schema: Schema | None = None, binner: Binner | None = None
@@ -261,14 +259,8 @@ class DMatrix(MatrixInfo):
         same_rows = cached.weight is self.meta.weight and cached.group_ptr is self.meta.group_ptr
         return same_rows and cached.key[0] == self.schema.types
 
-    def _quantize(
-        self,
-        max_bin: int | None,
-        n_threads: int,
-        collective: Collective,
-        schema: Schema,
-        binner: Binner | None = None,
-    ) -> Quantized:
+    def _quantize(self, request: CutsRequest, schema: Schema) -> Quantized:
+        max_bin, _, collective, _ = request
         if max_bin is not None and self.max_bin not in (None, max_bin):
             raise GlassboostError(
                 f"Inconsistent max_bin: this {type(self).__name__} was made for {self.max_bin}, "
@@ -282,44 +274,32 @@ class DMatrix(MatrixInfo):
         cached = self._quantized
         if cached is None or cached.key != key or not self._is_current(cached):
             cached = self._quantized = None  # Free the old bins before building the new ones.
-            cuts = self._find_cuts(max_bin, n_threads, collective, schema, binner)
+            cuts = self._find_cuts(max_bin, request, schema)
             cached = self._quantized = Quantized(key, self.meta.weight, self.meta.group_ptr, cuts)
         return cached
 
-    def _find_cuts(
-        self,
-        max_bin: int,
-        n_threads: int,
-        collective: Collective,
-        schema: Schema,
-        binner: Binner | None,
-    ) -> Cuts:
+    def _find_cuts(self, max_bin: int, request: CutsRequest, schema: Schema) -> Cuts:
         cuts = self._given_cuts
         if cuts is None and self._ref is not None:
-            cuts = self._ref._reference_cuts(max_bin, n_threads, collective, binner)
+            cuts = self._ref._reference_cuts(request._replace(max_bin=max_bin))
         if cuts is None:
-            return self._own_cuts(max_bin, n_threads, collective, schema, binner)
+            return self._own_cuts(max_bin, request, schema)
         if not np.array_equal(cuts.is_categorical, schema.is_categorical):
             raise GlassboostError("The given cuts were made for other columns or feature types.")
-        counts = sketch.global_code_counts(
-            partial(self.blocks, schema), schema, collective, n_threads
-        )
+        read = partial(self.blocks, schema)
+        counts = sketch.global_code_counts(read, schema, request.peers, request.n_threads)
         return cuts.with_code_counts(np.maximum(counts, np.diff(cuts.offsets)))
 
-    def _own_cuts(
-        self, max_bin: int, n_threads: int, peers: Collective, schema: Schema, binner: Binner | None
-    ) -> Cuts:
-        read = partial(self.blocks, schema)
+    def _own_cuts(self, max_bin: int, request: CutsRequest, schema: Schema) -> Cuts:
+        read, (_, n_threads, peers, binner) = partial(self.blocks, schema), request
         blocks = read if self.out_of_core else next(read())
         return sketch.cuts_of(blocks, schema, self.meta, max_bin, n_threads, peers, binner)
 
-    def _reference_cuts(
-        self, max_bin: int, n_threads: int, collective: Collective, binner: Binner | None
-    ) -> Cuts:
+    def _reference_cuts(self, request: CutsRequest) -> Cuts:
         cached = self._quantized
         if self.max_bin is None and cached is not None and self._is_current(cached):
             return cached.cuts  # Take the cuts that a DMatrix was trained with.
-        return self._quantize(max_bin, n_threads, collective, self.schema, binner).cuts
+        return self._quantize(request, self.schema).cuts
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """Return these rows, in this order and with repeats, and all that is known about them."""
@@ -455,13 +435,11 @@ class QuantileDMatrix(DMatrix):
         else:
             super()._store(batches, iterator)
 
-    def _own_cuts(
-        self, max_bin: int, n_threads: int, peers: Collective, schema: Schema, binner: Binner | None
-    ) -> Cuts:
-        if not self.out_of_core or peers.size > 1:
-            return super()._own_cuts(max_bin, n_threads, peers, schema, binner)
+    def _own_cuts(self, max_bin: int, request: CutsRequest, schema: Schema) -> Cuts:
+        if not self.out_of_core or request.peers.size > 1:
+            return super()._own_cuts(max_bin, request, schema)
         read, n_present = partial(self.blocks, schema), self._n_present_for(schema)
-        return cuts_by_strips(read, n_present, schema, self.meta, max_bin, n_threads)
+        return cuts_by_strips(read, n_present, schema, self.meta, max_bin, request.n_threads)
 
     def _set_max_bin(self, max_bin: int | None, ref: DMatrix | None, has_cuts: bool) -> None:
         if ref is not None and not isinstance(ref, DMatrix):

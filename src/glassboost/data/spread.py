@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from glassboost.data.binned import BinnedMatrix, Binner, Bins, ColumnShare, Page
+from glassboost.data.binned import BinnedMatrix, Binner, Bins, ColumnShare, CutsRequest, Page
 from glassboost.data.binning import bin_blocks
 from glassboost.data.blocks import Block, DenseBlock, SparseBlock, concatenate, offsets_of
 from glassboost.data.cuts import Cuts
@@ -64,7 +64,8 @@ class SpreadMatrix(DMatrix):
         schema: Schema | None = None,
         binner: Binner | None = None,
     ) -> ColumnShare:
-        cuts = self.own._quantize(max_bin, n_threads, self.peers, schema or self.schema).cuts
+        request = CutsRequest(max_bin, n_threads, self.peers)
+        cuts = self.own._quantize(request, schema or self.schema).cuts
         rank, size = self.peers.rank, self.peers.size
         start, stop = cuts.n_features * rank // size, cuts.n_features * (rank + 1) // size
         block = concatenate([page.column_range(start, stop) for page in self.blocks(schema)])

@@ -29,7 +29,7 @@ class CardBlock(DenseBlock):
         return self._cells
 
     @property
-    def values(self) -> Floats:  # type: ignore[override]
+    def values(self) -> Floats:
         self._cells = on_host(self._cells)
         return np.asarray(self._cells)
 
