@@ -10,7 +10,7 @@ import glassboost as gb
 from glassboost.grow.gpu import cuda, source
 from tests.datasets import require
 
-LOCAL_SLOTS = source.slots_within(source.MOST_LOCAL_BYTES)
+SIZES = source.LocalSizes.within(96 * 1024, cuda.CudaDevice.most_threads)
 
 
 @pytest.fixture(autouse=True)
@@ -19,25 +19,25 @@ def nvrtc():
 
 
 def compiled_kernels(architecture):
-    binary = cuda.compile_for(architecture, LOCAL_SLOTS)
+    binary = cuda.compile_for(architecture, SIZES)
     return {name.decode() for name in re.findall(rb"\.text\.(\w+)\0", binary)}
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_every_kernel_compiles(architecture):
-    assert compiled_kernels(architecture) == set(source.group_sizes())
+    assert compiled_kernels(architecture) == set(source.group_sizes(SIZES))
 
 
 def test_a_v100_gets_every_kernel_from_cuda_12_and_advice_from_cuda_13():
     if version("cuda-bindings").startswith("12."):
-        assert compiled_kernels("sm_70") == set(source.group_sizes())
+        assert compiled_kernels("sm_70") == set(source.group_sizes(SIZES))
     else:
         with pytest.raises(gb.GlassboostError, match=r"support sm_70.*pip install cupy-cuda12x"):
             compiled_kernels("sm_70")
 
 
 def test_no_instruction_fuses_flushes_or_approximates():
-    assembly = cuda.compile_for("sm_90", LOCAL_SLOTS, "PTX").decode()
+    assembly = cuda.compile_for("sm_90", SIZES, "PTX").decode()
     on_floats = set(re.findall(r"^\s*([a-z][\w.]*\.f(?:32|64))\b", assembly, re.M))
     assert {"div.rn.f32", "sqrt.rn.f32", "mul.rn.f64", "add.rn.f32"} <= on_floats
     # The assembler may still fuse an addition or a multiplication that names no rounding.
@@ -47,4 +47,4 @@ def test_no_instruction_fuses_flushes_or_approximates():
 
 def test_a_card_that_nvrtc_does_not_know_is_named():
     with pytest.raises(gb.GlassboostError, match=r"cannot compile the kernels for sm_11: .*arch"):
-        cuda.compile_for("sm_11", LOCAL_SLOTS)
+        cuda.compile_for("sm_11", SIZES)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -65,7 +66,7 @@ def test_an_unfit_device_is_refused_for_what_it_lacks():
 def test_a_driver_that_rounds_otherwise_is_refused(gpu, monkeypatch):
     if not open_device(gpu).description.name.startswith("opencl"):
         pytest.skip("changes how OpenCL compiles")
-    text = source.program(open_device(gpu).local_slots)
+    text = source.program(open_device(gpu).local_sizes)
     fused = text.replace(
         "doubles[a] * doubles[b] - doubles[c]", "fma(doubles[a], doubles[b], -doubles[c])"
     )
@@ -172,4 +173,5 @@ sys.exit(pytest.main(["-q", *gpu.SUITE, "-k", "root_holds or (every_event and sq
 """
     result = python(code, without=["xgboost", "duckdb", "pyarrow", "pandas", "sklearn"])
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "| sum_dense | 6 |" in result.stdout
+    assert "| sum_narrow | " in result.stdout
+    assert re.search(r"Depth 6 \| \d+ \| 4 \| 0 \|", result.stdout)

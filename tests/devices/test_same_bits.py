@@ -11,7 +11,6 @@ import glassboost as gb
 from glassboost.foundation.params import resolve
 from glassboost.grow import buffers
 from glassboost.grow.gpu import pages, prediction
-from glassboost.grow.gpu.discovery import open_device
 from glassboost.grow.processors import open_processor
 from glassboost.model.files import dumps
 from glassboost.objectives import Task, make_objective
@@ -263,20 +262,6 @@ def test_resuming_and_evaluating_give_the_cpus_scores(gpu):
         model_bytes({}, data, device, evals=evals, evals_result=history, xgb_model=start)
     assert histories[gpu] == histories["cpu"]
     assert len(set(histories[gpu]["test"]["rmse"])) == 3
-
-
-@pytest.mark.parametrize("setting", [{}, {"subsample": 0.5}, CLASSES])
-def test_only_node_records_come_back_in_an_unwatched_round(gpu, setting, monkeypatch):
-    data, device, sizes = matrix(setting, n_rows=20_000), open_device(gpu), []
-    trainer = Trainer(resolve({**setting, "device": gpu, "max_depth": 3}, data.schema), data)
-    trainer.boost()
-    for name in ("upload", "download"):
-        real = getattr(device, name)
-        monkeypatch.setattr(
-            device, name, lambda m, a, at, real=real: (sizes.append(a.nbytes), real(m, a, at))
-        )
-    trainer.boost()
-    assert 0 < max(sizes) < 20_000
 
 
 @CONTAINERS

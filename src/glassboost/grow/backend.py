@@ -5,7 +5,7 @@ It makes the `Backend` that the grow loop drives. The CPU and the GPU each imple
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +17,7 @@ from glassboost.foundation.packed_records import PackedPositions
 from glassboost.foundation.params import Params
 from glassboost.foundation.structs import BoundStep
 from glassboost.grow.batch import Batch
+from glassboost.grow.columns import Columns
 from glassboost.grow.grown_trees import GrownTrees
 from glassboost.metrics import Metric
 from glassboost.model.ensemble import Model
@@ -92,7 +93,10 @@ class BinnedBackend(Backend, Protocol):
     """Holds `batch.n_buffers` histograms. If `configure` returns no steps, Python calls these."""
 
     def partition(self) -> None:
-        """Move each parent's rows to its children, and note their counts of fitted rows."""
+        """Move each parent's rows to its children, and note their counts of fitted rows.
+
+        A back end that is alone may leave this, and the sums, until `evaluate`.
+        """
 
     def build_histograms(self) -> None:
         """Sum the fitted rows of `batch.summed`. After this, the roots have their sums."""
@@ -107,6 +111,17 @@ class BinnedBackend(Backend, Protocol):
 
     def rebin(self, binned: BinnedMatrix) -> None:
         """Use these bins from the next tree on. Only their codes and the cuts' values are new."""
+
+
+@runtime_checkable
+class LooksAhead(Protocol):
+    """A back end that can grow a whole group of trees before the driver asks for their nodes."""
+
+    def look_ahead(self, columns: Columns) -> Sequence[BoundStep] | None:
+        """Grow the group that has been started, and return steps that look its results up.
+
+        Return None to leave each step of this group to Python.
+        """
 
 
 class Importance(Protocol):
@@ -155,7 +170,10 @@ class Processor(Protocol):
         """
 
     def eligible(self, pairs: Held, planes: Longs, n_checked: int) -> Held:
-        """Return `fitted`: the rows with no negative hessian in `n_checked` planes from each."""
+        """Return `fitted`: the rows with no negative hessian in `n_checked` planes from each.
+
+        The next call may overwrite it.
+        """
 
     def subsample(self, keys: Hashes, first_row: int, chance: float, fitted: Held) -> None:
         """Keep each row fitted with this chance, drawn by its tree's key and its global number."""

@@ -183,25 +183,40 @@ def _constrain(columns: Columns, slot: int, vetoes: Array) -> None:
                 vetoes[feature] = ADMITTED
 
 
+@inline
+def draw_for_level(columns: Columns, tree: int, depth: int) -> None:
+    """Fill `of_level`."""
+    drawn, of_level = columns.batch.drawn, columns.of_level
+    for feature in range(len(of_level)):
+        of_level[feature] = drawn[tree, feature] if len(drawn) else True
+    _thin(columns, of_level, _LEVEL, tree, np.uint64(depth))
+
+
+@inline
+def veto_undrawn(
+    columns: Columns, offered: Bools, tree: int, path: np.uint64, vetoes: Array
+) -> None:
+    """Draw a node's features from those `offered`."""
+    of_node = columns.of_node
+    for feature in range(len(vetoes)):
+        of_node[feature] = offered[feature]
+    _thin(columns, of_node, _NODE, tree, path)
+    for feature in range(len(vetoes)):
+        vetoes[feature] = ADMITTED if of_node[feature] else COLUMN_SAMPLE
+
+
 @step
 def write_vetoes(columns: Columns) -> int:
-    batch, of_level, of_node = columns.batch, columns.of_level, columns.of_node
-    level = (-1, -1)
+    batch, level = columns.batch, (-1, -1)
     for slot in range(batch.first, batch.stop):
         node, vetoes = batch.nodes.table[slot], batch.vetoes[slot - batch.first]
         if level != (node.tree, node.depth):
             level = (node.tree, node.depth)
-            for feature in range(len(vetoes)):
-                of_level[feature] = batch.drawn[node.tree, feature] if len(batch.drawn) else True
-            _thin(columns, of_level, _LEVEL, node.tree, np.uint64(node.depth))
-        offered = of_level
+            draw_for_level(columns, node.tree, node.depth)
+        offered = columns.of_level
         if len(columns.given):
             offered = columns.given[columns.given_starts[node.tree] + id_of(batch.nodes, slot)]
-        for feature in range(len(vetoes)):
-            of_node[feature] = offered[feature]
-        _thin(columns, of_node, _NODE, node.tree, node.path)
-        for feature in range(len(vetoes)):
-            vetoes[feature] = ADMITTED if of_node[feature] else COLUMN_SAMPLE
+        veto_undrawn(columns, offered, node.tree, node.path, vetoes)
         if node.depth and len(columns.group_starts) > 1:
             _constrain(columns, slot, vetoes)
     return 0

@@ -11,7 +11,7 @@ from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
 from glassboost.foundation.structs import BoundStep
 from glassboost.grow import driver as stages
-from glassboost.grow.backend import Backend, BinnedBackend, Gradients
+from glassboost.grow.backend import Backend, BinnedBackend, Gradients, LooksAhead
 from glassboost.grow.buffers import Buffers
 from glassboost.grow.choice import Choice, choose_splits
 from glassboost.grow.columns import Columns, write_vetoes
@@ -51,6 +51,7 @@ class Growth:
         self._backend, self._collective, self._most_trees = backend, collective, most_trees
         binned = cast(BinnedBackend, backend)  # No other leaves steps to Python.
         self._steps = RowSplit(binned, collective) if collective.size > 1 else binned
+        self._looks_ahead = backend if isinstance(backend, LooksAhead) else None
         self.batch, self.nodes = batch, nodes = backend.batch, backend.batch.nodes
         nodes.is_open_ended = is_open_ended
         self.use_cuts(nodes.cuts)
@@ -117,6 +118,9 @@ class Growth:
         backend, batch, nodes, driver = self._backend, self.batch, self.nodes, self._driver
         nodes.scales, nodes.n_trees = gradients.scales, len(gradients.planes)
         backend.start(gradients)
+        if self._looks_ahead:
+            steps = self._looks_ahead.look_ahead(self.columns)
+            driver.partition, driver.sum_rows, driver.search = steps or (None, None, None)
         stage = advance(driver, stages.PLANT)
         while stage != stages.FINISHED:
             if stage == stages.MAKE_ROOM:

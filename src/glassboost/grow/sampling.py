@@ -26,6 +26,7 @@ class RowSampler:
         self._first_row, self._n_global_rows = int(counts[: collective.rank].sum()), counts.sum()
         self._row_bits = int(self._n_global_rows).bit_length()
         self._n_rows, self._processor, self._collective = n_rows, processor, collective
+        self._weighted: dict[tuple[int, ...], Held] = {}
 
     def scales(self, pairs: Held, iteration: int, refine: bool = True) -> Doubles:
         """Return (planes, 2). Pairs that are not finite have no scale, and are refused here."""
@@ -64,7 +65,9 @@ class RowSampler:
             processor.subsample(keys, self._first_row, params.subsample, fitted)
             return Gradients(pairs, planes, scales, fitted)
 
-        weighted = processor.empty((len(trees) * n_outputs, self._n_rows, 2), np.float32)
+        if (shape := (len(trees) * n_outputs, self._n_rows, 2)) not in self._weighted:
+            self._weighted[shape] = processor.empty(shape, np.float32)
+        weighted = self._weighted[shape]
         for tree, plane in enumerate(planes.tolist()):
             importance = processor.importance(pairs, range(plane, plane + n_outputs), fitted, tree)
             threshold = self._threshold(importance, params.subsample)

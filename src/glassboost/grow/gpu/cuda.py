@@ -1,6 +1,6 @@
 """NVIDIA cards: NVRTC compiles the kernels, and CuPy holds memory and launches them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -11,7 +11,7 @@ from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.extras import install_command
 from glassboost.grow.gpu import source
-from glassboost.grow.gpu.device import Buffer, Description, Device
+from glassboost.grow.gpu.device import Buffer, Description, Device, Launch
 
 # CuPy's own compiler always adds -ftz=true, which flushes the subnormal floats that a CPU keeps.
 _OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
@@ -39,20 +39,20 @@ def find() -> list[Description]:
             card["name"].decode(),
             "gpu",
             card["totalGlobalMem"],
-            card["sharedMemPerBlock"],
+            max(card["sharedMemPerBlock"], card["sharedMemPerBlockOptin"]),
             card["multiProcessorCount"],
         )
         for number, card in enumerate(cards)
     ]
 
 
-def compile_for(architecture: str, local_slots: int, product: str = "CUBIN") -> bytes:
+def compile_for(architecture: str, sizes: source.LocalSizes, product: str = "CUBIN") -> bytes:
     """Return the kernels' "CUBIN" or "PTX" for an architecture such as "sm_90". Needs no card."""
     nvrtc = _library("cuda.bindings.nvrtc")
     if architecture in _DROPPED_BY_CUDA_13 and nvrtc.nvrtcVersion()[1] >= 13:
         raise GlassboostError(f"CUDA 13 does not support {architecture} cards. {_USE_CUDA_12}")
     options = [option.encode() for option in (f"--gpu-architecture={architecture}", *_OPTIONS)]
-    text = source.program(local_slots).encode()
+    text = source.program(sizes).encode()
     _, program = nvrtc.nvrtcCreateProgram(text, b"glassboost.cu", 0, [], [])
 
     def fetch(what: str) -> bytes:
@@ -71,14 +71,21 @@ def compile_for(architecture: str, local_slots: int, product: str = "CUBIN") -> 
 
 
 class CudaDevice(Device):
+    most_threads = 1024
+
     def __init__(self, description: Description, number: int) -> None:
         super().__init__(description)
         self._cupy = _library("cupy")
         self._number = number
         with self._in_use() as card:
             self._module = self._cupy.cuda.Module()
-            self._module.load(compile_for(f"sm_{card.compute_capability}", self.local_slots))
-            self._kernels = {name: self._module.get_function(name) for name in source.group_sizes()}
+            self._module.load(compile_for(f"sm_{card.compute_capability}", self.local_sizes))
+            self._kernels = {name: self._module.get_function(name) for name in self.group_sizes}
+            self._local_bytes = {"sum_narrow": self.local_sizes.block_bytes}
+            driver = self._cupy.cuda.driver
+            for name, n_bytes in self._local_bytes.items():
+                attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(self._kernels[name].ptr, attribute, n_bytes)
 
     def free_bytes(self) -> int:
         with self._in_use() as card:
@@ -108,11 +115,31 @@ class CudaDevice(Device):
         with self._in_use():
             (memory.data + offset).copy_to_host(out.ctypes.data, out.nbytes)
 
-    def run(self, kernel: str, n_groups: int, group_size: int, arguments: list[Any]) -> None:
+    def run(self, launch: Launch) -> None:
+        with self._in_use():
+            self._start(launch)
+
+    def repeater(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """Capture a graph, which one call starts."""
+        with self._in_use(), self._cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                for launch in launches:
+                    self._start(launch)
+            finally:
+                graph = stream.end_capture()
+
+        def repeat() -> None:
+            with self._in_use():
+                graph.launch()
+
+        return repeat
+
+    def _start(self, launch: Launch) -> None:
+        kernel, n_groups, group_size, arguments = launch
         # CuPy documents arrays and NumPy scalars as arguments, but not None.
         passed = tuple(np.uint64(0) if argument is None else argument for argument in arguments)
-        with self._in_use():
-            self._kernels[kernel]((n_groups,), (group_size,), passed)
+        self._kernels[kernel]((n_groups,), (group_size,), passed, self._local_bytes.get(kernel, 0))
 
     @contextmanager
     def _in_use(self) -> Iterator[Any]:

@@ -5,16 +5,16 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from glassboost.foundation.arrays import Array, on_host
 from glassboost.foundation.errors import GlassboostError
-from glassboost.grow.gpu.source import group_sizes, slots_within
+from glassboost.grow.gpu.source import THREADS, LocalSizes, group_sizes
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,42 @@ class Buffer:
         return array if dtype is None else array.astype(dtype, copy=False)
 
 
+class Launch(NamedTuple):
+    kernel: str
+    n_groups: int
+    group_size: int
+    arguments: tuple[Any, ...]
+
+
+class Launcher(Protocol):
+    def launch(self, kernel: str, n_groups: int, *arguments: Any) -> None: ...
+
+
+class Recording:
+    """Launches that are prepared once, and then started together as often as needed."""
+
+    def __init__(self, device: "Device") -> None:
+        self._device = device
+        self._launches: list[Launch] = []
+        self._repeat: Callable[[], None] | None = None
+        self._is_new = True
+
+    def launch(self, kernel: str, n_groups: int, *arguments: Any) -> None:
+        if n_groups:
+            self._launches.append(self._device.prepare(kernel, n_groups, arguments))
+
+    def play(self) -> None:
+        device = self._device
+        device.refuse_fork()
+        device.counts["launches"] += len(self._launches)
+        if self._is_new:  # Making them quick to repeat pays only if they are repeated.
+            self._is_new = False
+            device.run_all(self._launches)
+            return
+        self._repeat = self._repeat or device.repeater(self._launches)
+        self._repeat()
+
+
 class Device(ABC):
     """Runs what it is given in order. Threads may share it.
 
@@ -63,10 +99,12 @@ class Device(ABC):
     """
 
     alignment = 256
+    most_threads = THREADS
 
     def __init__(self, description: Description) -> None:
         self.description = description
-        self.local_slots = slots_within(description.local_bytes)
+        self.local_sizes = LocalSizes.within(description.local_bytes, self.most_threads)
+        self.group_sizes = group_sizes(self.local_sizes)
         self.counts: Counter[str] = Counter()
         self._process = os.getpid()
         self._live_bytes: dict[int, int] = {}
@@ -114,7 +152,19 @@ class Device(ABC):
         """Start a kernel. NumPy arrays are copied over for it, and None is a null pointer."""
         if n_groups:
             self.counts["launches"] += 1
-            self.run(kernel, int(n_groups), group_sizes()[kernel], [*map(self._pass, arguments)])
+            self.run(self.prepare(kernel, n_groups, arguments))
+
+    def prepare(self, kernel: str, n_groups: int, arguments: Sequence[Any]) -> Launch:
+        passed = tuple(map(self._pass, arguments))
+        return Launch(kernel, int(n_groups), self.group_sizes[kernel], passed)
+
+    def run_all(self, launches: Sequence[Launch]) -> None:
+        for launch in launches:
+            self.run(launch)
+
+    def repeater(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        """Return a function that runs them, in the quickest way that the runtime has."""
+        return lambda: self.run_all(launches)
 
     def free_bytes(self) -> int:
         """Return the memory that is not in use. If the runtime does not say, only ours counts."""
@@ -157,7 +207,7 @@ class Device(ABC):
     def download(self, memory: Any, out: Array, offset: int) -> None: ...
 
     @abstractmethod
-    def run(self, kernel: str, n_groups: int, group_size: int, arguments: list[Any]) -> None: ...
+    def run(self, launch: Launch) -> None: ...
 
 
 def in_gibibytes(n_bytes: int) -> str:

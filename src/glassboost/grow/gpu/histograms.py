@@ -1,26 +1,15 @@
 """Histograms on the device. They come to the host only for an observer or an allreduce."""
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 
-from glassboost.foundation.arrays import Longs, Records
-from glassboost.grow.gpu.device import Buffer, Device
+from glassboost.foundation.arrays import Longs
+from glassboost.grow.gpu.device import Buffer, Device, Launcher
 from glassboost.grow.gpu.pages import Pages
-from glassboost.grow.gpu.rows import FITTED, RowSets, deal_out
-from glassboost.grow.gpu.source import TILE, Action, tiles_in
+from glassboost.grow.gpu.source import LEAST_SUMMED, NARROW_CODES, tiles_in
+from glassboost.grow.gpu.tables import Level, Tables
 
 # More groups balance better, but each one clears and flushes its local memory.
-_GROUPS_A_CORE = 16
-
-
-class Source(NamedTuple):
-    """`Gradients`, all on the device."""
-
-    pairs: Buffer
-    planes: Buffer
-    scales: Buffer
+_GROUPS_A_CORE = 6
 
 
 class Histograms:
@@ -35,85 +24,96 @@ class Histograms:
     ) -> None:
         self._device, self._pages = device, pages
         self._most_buffers, self.buffers = shape[0], device.empty((0, *shape[1:]), np.int64)
-        edges = feature_blocks(slot_offsets, device.local_slots)
-        self._block_edges = device.hold(edges)
-        self._n_blocks = len(edges) - 1 if pages.is_dense else 1
+        self._length, self._n_features = shape[1] * shape[2], len(slot_offsets) - 1
+        if pages.is_dense:
+            is_narrow = (np.diff(slot_offsets) <= NARROW_CODES) & (pages.code_width <= 2)
+            block = device.local_sizes.block
+            self._narrow = device.hold(np.unique(np.flatnonzero(is_narrow) // block) * block)
+            self._wide = device.hold(wide_blocks(slot_offsets, is_narrow, device.local_sizes.slots))
 
-    def build(self, nodes: Records, edges: Longs, row_sets: RowSets, source: Source) -> None:
-        """edges : (nodes, pages, 2, 2), the nodes' part of `RowSets.edges`"""
-        self._reserve(nodes["buffer"])
-        self._update(Action.CLEAR, self.buffers, nodes["buffer"], self.buffers, nodes["buffer"])
-        pages, (_, n_outputs, n_slots, _) = self._pages, self.buffers.shape
-        groups_a_tile = n_outputs * self._n_blocks
+    def reserve(self, count: int) -> None:
+        if count > len(old := self.buffers):
+            size = min(max(count, 2 * len(old)), self._most_buffers)
+            self.buffers = self._device.empty((size, *old.shape[1:]), np.int64)
+            self._copy(self.buffers, np.arange(len(old)), old, np.arange(len(old)))
+
+    def build(
+        self,
+        launcher: Launcher,
+        tables: Tables,
+        level: Level,
+        rows: Buffer,
+        pairs: Buffer,
+        may_trade: bool,
+    ) -> None:
+        """may_trade : see `do_trade` in `kernels/histograms.cl`"""
+        on, pages, (_, n_outputs, n_slots, _) = tables.on_device, self._pages, self.buffers.shape
+        nodes, n_groups = (on["nodes"], level.first), level.count * tiles_in(self._length)
+        launcher.launch("clear_summed", n_groups, *nodes, self.buffers, self._length)
+        n_blocks = max(len(self._narrow), len(self._wide)) if pages.is_dense else 1
+        n_wanted = _GROUPS_A_CORE * self._device.description.n_cores // (n_outputs * n_blocks)
         for page, (start, stop) in enumerate(pages.bounds):
-            fitted = edges[:, page, FITTED, None]
-            work = int((fitted[..., 1] - fitted[..., 0]).sum()) * groups_a_tile
-            tile_rows = TILE * (
-                1 + work // (TILE * _GROUPS_A_CORE * self._device.description.n_cores)
-            )
-            n_tiles, spans = deal_out(fitted, nodes["tree"], nodes["buffer"], tile_rows)
-            common = (
-                n_tiles * groups_a_tile, spans, len(spans), tile_rows, row_sets.rows,
-                source.pairs, source.pairs.shape[1], start, source.planes, source.scales,
-                self.buffers, n_outputs, n_slots,
+            # Each summed node adds a tile that is not whole.
+            n_whole = max(n_wanted - level.count // 2, n_wanted // 2, 1)
+            n_whole = min(n_whole, -(-tables.layout.n_trees * (stop - start) // LEAST_SUMMED))
+            launcher.launch(
+                "plan_sums", 1, *self._nodes(tables, level, may_trade), page, tables.spans,
+                level.count, n_whole,
             )  # fmt: skip
-            if pages.is_dense:
-                codes = pages.array(page, "by_row")
-                blocks = (pages.slot_offsets, self._block_edges, self._n_blocks)
-                self._device.launch("sum_dense", *common, codes, codes.dtype.itemsize, *blocks)
-            else:
-                row_ptr, slots = pages.array(page, "row_ptr"), pages.array(page, "slots")
-                row_cells = 1 + len(slots) // (stop - start)
-                self._device.launch("sum_sparse", *common, row_ptr, slots, row_cells)
+            source = (
+                *nodes, tables.spans, level.count, rows, pairs, pairs.shape[1], start,
+                on["planes"], on["scales"], self.buffers, n_outputs, n_slots,
+            )  # fmt: skip
+            self._sum_page(launcher, page, (n_whole + level.count) * n_outputs, source)
 
-    def subtract(self, buffers: Longs, taken: Longs) -> None:
-        self._update(Action.SUBTRACT, self.buffers, buffers, self.buffers, taken)
+    def subtract(self, launcher: Launcher, tables: Tables, level: Level, may_trade: bool) -> None:
+        nodes, length = self._nodes(tables, level, may_trade), self._length
+        n_groups = level.count // 2 * tiles_in(length)
+        launcher.launch("subtract", n_groups, *nodes, self.buffers, length)
 
     def read(self, buffers: Longs) -> Longs:
         copies = self._device.empty((len(buffers), *self.buffers.shape[1:]), np.int64)
-        self._update(Action.COPY, copies, np.arange(len(buffers)), self.buffers, buffers)
+        self._copy(copies, np.arange(len(buffers)), self.buffers, buffers)
         return np.asarray(copies)
 
-    def read_totals(self, buffers: Longs) -> Longs:
-        _, n_outputs, n_slots, _ = self.buffers.shape
-        totals = self._device.empty((len(buffers), n_outputs, 2), np.int64)
-        slots = (buffers[:, None] * n_outputs + np.arange(1, n_outputs + 1)).ravel() * n_slots - 1
-        self._update(Action.COPY, totals, np.arange(len(slots)), self.buffers, slots, length=2)
-        return np.asarray(totals)
-
     def write(self, buffers: Longs, histograms: Longs) -> None:
-        self._reserve(buffers)
-        copies = self._device.hold(histograms)
-        self._update(Action.COPY, self.buffers, buffers, copies, np.arange(len(buffers)))
+        self._copy(self.buffers, buffers, self._device.hold(histograms), np.arange(len(buffers)))
 
-    def _reserve(self, buffers: Longs) -> None:
-        count, old = int(buffers.max(initial=-1)) + 1, self.buffers
-        if count > len(old):
-            # A half, a quarter, ... of the most, so that each step at least doubles.
-            size = self._most_buffers >> ((self._most_buffers // count).bit_length() - 1)
-            grown, kept = self._device.empty((size, *old.shape[1:]), np.int64), np.arange(len(old))
-            self._update(Action.COPY, grown, kept, old, kept)
-            self.buffers = grown
+    def _nodes(self, tables: Tables, level: Level, may_trade: bool) -> tuple[object, ...]:
+        on = tables.on_device
+        return on["nodes"], on["runs"], level.first, len(self._pages.bounds), may_trade
 
-    def _update(
-        self,
-        action: Action,
-        targets: Buffer,
-        into: Longs,
-        sources: Buffer,
-        taken: Longs,
-        length: int = 0,
+    def _sum_page(
+        self, launcher: Launcher, page: int, n_tasks: int, source: tuple[object, ...]
     ) -> None:
-        """`into` and `taken` count runs of `length` cells, which by default are histograms."""
-        length, jobs = length or math.prod(self.buffers.shape[1:]), np.stack([into, taken], axis=1)
-        n_groups = len(jobs) * tiles_in(length)
-        self._device.launch("update_histograms", n_groups, targets, sources, jobs, length, action)
+        pages = self._pages
+        if not pages.is_dense:
+            row_ptr, slots = pages.sparse(page)
+            row_cells = 1 + len(slots) // (len(row_ptr) - 1)
+            launcher.launch("sum_sparse", n_tasks, *source, row_ptr, slots, row_cells)
+            return
+        by_row, narrow, wide = pages.by_row(page), self._narrow, self._wide
+        source = (*source, by_row, pages.code_width, by_row.shape[1], pages.slot_offsets)
+        launcher.launch(
+            "sum_narrow", n_tasks * len(narrow), *source, self._n_features, narrow, len(narrow)
+        )
+        launcher.launch("sum_wide", n_tasks * len(wide), *source, wide, len(wide), not len(narrow))
+
+    def _copy(self, targets: Buffer, into: Longs, sources: Buffer, taken: Longs) -> None:
+        jobs, n_groups = np.stack([into, taken], axis=1), len(into) * tiles_in(self._length)
+        self._device.launch("copy_histograms", n_groups, targets, sources, jobs, self._length)
 
 
-def feature_blocks(slot_offsets: Longs, room: int) -> Longs:
-    """Cut the features into runs of at most `room` slots. A wider feature is a run of its own."""
-    edges = [0]
-    while edges[-1] < len(slot_offsets) - 1:
-        last = np.searchsorted(slot_offsets, slot_offsets[edges[-1]] + room, "right") - 1
-        edges.append(max(int(last), edges[-1] + 1))
-    return np.array(edges, np.int64)
+def wide_blocks(slot_offsets: Longs, is_narrow: Longs, room: int) -> Longs:
+    """Return (blocks, 2): the first and the count of neighbouring features that are not narrow.
+
+    A block has at most `room` slots, or else a single feature.
+    """
+    blocks: list[list[int]] = []
+    for feature in np.flatnonzero(~is_narrow).tolist():
+        first, count = blocks[-1] if blocks else (0, -1)
+        if first + count == feature and slot_offsets[feature + 1] - slot_offsets[first] <= room:
+            blocks[-1][1] += 1
+        else:
+            blocks.append([feature, 1])
+    return np.array(blocks, np.int64).reshape(-1, 2)

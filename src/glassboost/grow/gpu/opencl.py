@@ -10,7 +10,7 @@ from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.extras import install_command
 from glassboost.grow.gpu import source
-from glassboost.grow.gpu.device import Description, Device, in_gibibytes
+from glassboost.grow.gpu.device import Description, Device, Launch, in_gibibytes
 
 _OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt"]
 
@@ -56,9 +56,9 @@ class OpenClDevice(Device):
             warnings.simplefilter("ignore", self._cl.CompilerWarning)  # Any chatter of a driver.
             self._context = self._cl.Context([device])
             self._queue = self._cl.CommandQueue(self._context)
-            program = self._cl.Program(self._context, source.program(self.local_slots))
+            program = self._cl.Program(self._context, source.program(self.local_sizes))
             program.build(_OPTIONS)
-            self._kernels = {name: self._cl.Kernel(program, name) for name in source.group_sizes()}
+            self._kernels = {name: self._cl.Kernel(program, name) for name in self.group_sizes}
 
     def allocate(self, n_bytes: int) -> Any:
         if n_bytes > self._largest_buffer:
@@ -81,7 +81,8 @@ class OpenClDevice(Device):
         with self._own_errors():
             self._cl.enqueue_copy(self._queue, out, memory, src_offset=offset)
 
-    def run(self, kernel: str, n_groups: int, group_size: int, arguments: list[Any]) -> None:
+    def run(self, launch: Launch) -> None:
+        kernel, n_groups, group_size, arguments = launch
         with self._own_errors(), self._lock:
             self._kernels[kernel](self._queue, (n_groups * group_size,), (group_size,), *arguments)
 

@@ -1,24 +1,38 @@
 """A matrix's bins on the device: kept there if they fit, and else sent over for each pass."""
 
-from glassboost.data.binned import BinnedMatrix, DenseBins
+from typing import Any
+
+from glassboost.data.binned import BinnedMatrix, DenseBins, Page
 from glassboost.grow.gpu.device import Buffer, Device, in_gibibytes
+from glassboost.grow.gpu.source import THREADS
 
 # Of the free memory that is not set aside. The rest is for the driver and scratch space.
 KEPT_SHARE = 0.6
 
-_DENSE, _SPARSE = ("by_row", "by_column"), ("row_ptr", "slots")
+
+def _arrays_of(page: Page) -> tuple[Any, ...]:
+    """Return dense codes by column, or sparse ones as `row_ptr` and `slots`."""
+    if page.held is not None:
+        return (page.held,)
+    bins = page.load()
+    return (bins.by_column,) if isinstance(bins, DenseBins) else (bins.row_ptr, bins.slots)
 
 
 class Pages:
-    """set_aside : the bytes of the arrays that must be on the device beside the bins"""
+    """Dense codes are there twice: by column, and in rows that are padded to whole blocks.
+
+    set_aside : the bytes of the arrays that must be on the device beside the bins
+    """
 
     def __init__(self, device: Device, binned: BinnedMatrix, set_aside: int) -> None:
         self._device, self._pages = device, binned.pages
         self.bounds = [(page.start, page.stop) for page in binned.pages]
-        self.is_dense = not binned.pages or isinstance(binned.pages[0].load(), DenseBins)
         self.slot_offsets = device.hold(binned.cuts.slot_offsets)
-        names = _DENSE if self.is_dense else _SPARSE
-        sizes = [sum(getattr(page.load(), name).nbytes for name in names) for page in self._pages]
+        self._row_length = -(-binned.cuts.n_features // (block := device.local_sizes.block)) * block
+        first = _arrays_of(binned.pages[0]) if binned.pages else ()
+        self.is_dense = len(first) == 1
+        self.code_width = first[0].dtype.itemsize if self.is_dense else 0
+        sizes = [self._bytes_of(page) for page in binned.pages]
         room = device.description.memory_bytes - set_aside
         if max(sizes, default=0) > room:
             needed = set_aside + max(sizes, default=0)
@@ -26,19 +40,48 @@ class Pages:
 
         spare = device.free_bytes() - set_aside - max(sizes, default=0)
         budget = room if len(sizes) == 1 else spare * KEPT_SHARE
-        self._kept: dict[tuple[int, str], Buffer] = {}
+        self._kept: dict[int, tuple[Buffer, ...]] = {}
         for number, size in enumerate(sizes):
             if (budget := budget - size) >= 0:
-                self._kept |= {(number, name): self.array(number, name) for name in names}
+                self._kept[number] = self._layouts(number)
+        self.are_all_kept = len(self._kept) == len(sizes)
 
     def refill(self, binned: BinnedMatrix) -> None:
         """Take other bins of the same shapes."""
         self._pages = binned.pages
-        for (page, name), buffer in self._kept.items():
-            self._device.send(buffer, getattr(self._pages[page].load(), name))
+        for page in self._kept:
+            self._kept[page] = ()  # Its memory is free for the new ones.
+            self._kept[page] = self._layouts(page)
 
-    def array(self, page: int, name: str) -> Buffer:
-        """Return a field of the page's `DenseBins` or `SparseBins`."""
-        if (page, name) in self._kept:
-            return self._kept[page, name]
-        return self._device.hold(getattr(self._pages[page].load(), name))
+    def by_column(self, page: int) -> tuple[Any, ...]:
+        """Return the kernels' `PAGE`."""
+        start, stop = self.bounds[page]
+        if not self.is_dense:
+            return None, 0, stop - start, *self.sparse(page), self.slot_offsets
+        codes = (self._kept.get(page) or self._send(page))[0]
+        return codes, self.code_width, stop - start, None, None, self.slot_offsets
+
+    def by_row(self, page: int) -> Buffer:
+        return (self._kept.get(page) or self._layouts(page))[1]
+
+    def sparse(self, page: int) -> tuple[Buffer, ...]:
+        return self._kept.get(page) or self._send(page)
+
+    def _bytes_of(self, page: Page) -> int:
+        by_row = (page.stop - page.start) * self._row_length * self.code_width
+        return by_row + sum(each.size * each.dtype.itemsize for each in _arrays_of(page))
+
+    def _send(self, page: int) -> tuple[Buffer, ...]:
+        return tuple(map(self._device.hold, _arrays_of(self._pages[page])))
+
+    def _layouts(self, page: int) -> tuple[Buffer, ...]:
+        if not self.is_dense:
+            return self._send(page)
+        device, (codes,), length = self._device, self._send(page), self._row_length
+        n_features, n_rows = codes.shape
+        by_row = device.empty((n_rows, length), codes.dtype)
+        n_groups = -(-n_rows // THREADS) * (length // device.local_sizes.block)
+        device.launch(
+            "lay_out_rows", n_groups, codes, self.code_width, n_rows, n_features, by_row, length
+        )
+        return codes, by_row

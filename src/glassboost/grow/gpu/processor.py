@@ -1,6 +1,7 @@
 """The `Processor` whose arrays are on a device."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,6 +27,8 @@ class GpuProcessor:
     def __init__(self, device: Device) -> None:
         self._device, self._walker = device, walker_on(device)
         self._scorer = Scorer(device)
+        # The same memory serves each round, by its name and shape.
+        self._scratch = cache(lambda _, shape, dtype: device.empty(shape, dtype))
 
     def binner(self) -> GpuBinner:
         return GpuBinner(self._device)
@@ -48,25 +51,32 @@ class GpuProcessor:
 
     def magnitudes(self, pairs: Held) -> Longs:
         n_planes, n_rows, _ = pairs.shape
-        bits = self._device.hold(np.zeros((n_planes, 2), np.uint32))
-        sums = self._device.hold(np.zeros((n_planes, 2, 2), np.int64))
+        device, tallies = self._device, self._scratch("magnitudes", (1, 3, n_planes, 2), np.int64)
+        device.launch("clear_words", tiles_in(tallies.size), tallies, tallies.size)
         n_groups = n_planes * tiles_in(n_rows)
-        self._device.launch("tally_magnitudes", n_groups, pairs, n_rows, bits, sums)
-        return np.stack([np.asarray(bits), *np.asarray(sums).transpose(1, 0, 2)])[None]
+        device.launch("tally_magnitudes", n_groups, pairs, n_rows, n_planes, tallies)
+        return np.asarray(tallies)
 
     def eligible(self, pairs: Held, planes: Longs, n_checked: int) -> Held:
         n_rows = pairs.shape[1]
-        fitted = self._device.empty((len(planes), n_rows), bool)
-        n_groups = len(planes) * tiles_in(n_rows)
-        self._device.launch("mark_eligible", n_groups, pairs, n_rows, planes, n_checked, fitted)
+        fitted = self._scratch("fitted", (len(planes), n_rows), bool)
+        for tree, plane in enumerate(planes.tolist()):
+            self._device.launch(
+                "mark_eligible", tiles_in(n_rows), pairs, n_rows, plane, n_checked, fitted, tree
+            )
         return fitted
 
     def subsample(self, keys: Hashes, first_row: int, chance: float, fitted: Held) -> None:
-        n_groups, n_rows = len(keys) * tiles_in(fitted.shape[1]), fitted.shape[1]
-        self._device.launch("flip_coins", n_groups, keys, first_row, float(chance), fitted, n_rows)
+        n_rows, chance = fitted.shape[1], float(chance)
+        for tree, key in enumerate(keys.view(np.int64)):
+            self._device.launch(
+                "flip_coins", tiles_in(n_rows), key, first_row, chance, fitted, n_rows, tree
+            )
 
     def importance(self, pairs: Held, planes: range, fitted: Held, tree: int) -> "GpuImportance":
-        return GpuImportance(self._device, pairs, planes, fitted, tree)
+        values = self._scratch("importance", (pairs.shape[1],), np.float64)
+        tallies = self._scratch("below", (tiles_in(len(values)), 3), np.int64)
+        return GpuImportance(pairs, planes, fitted, tree, values, tallies)
 
     def add_margin(
         self, model: Model, block: Block, margin: Held, trees: range, first_row: int
@@ -90,10 +100,11 @@ class GpuProcessor:
 
 
 class GpuImportance:
-    def __init__(self, device: Device, pairs: Held, planes: range, fitted: Held, tree: int) -> None:
-        self._device, self._n_rows = device, pairs.shape[1]
-        self._n_tiles = tiles_in(self._n_rows)
-        self._values = device.empty((self._n_rows,), np.float64)
+    def __init__(
+        self, pairs: Held, planes: range, fitted: Held, tree: int, values: Buffer, tallies: Buffer
+    ) -> None:
+        device, self._values, self._tallies = values.device, values, tallies
+        self._device, self._n_rows, self._n_tiles = device, len(values), len(tallies)
         self._tree = (pairs, self._n_rows, planes.start, len(planes), fitted, tree, self._values)
         device.launch("weigh_importance", self._n_tiles, *self._tree)
 
@@ -109,7 +120,7 @@ class GpuImportance:
         self._device.launch("flip_by_importance", self._n_tiles, *self._tree, *draw)
 
     def _tally(self, threshold: float, scale: float) -> Longs:
-        tallies = self._device.empty((self._n_tiles, 3), np.int64)
+        tallies = self._tallies
         self._device.launch(
             "tally_importance", self._n_tiles, self._values, self._n_rows, threshold, scale, tallies
         )

@@ -1,92 +1,44 @@
-"""The search for splits. Unless it is to explain, only each node's winner leaves the device."""
-
-import math
-import struct
-from typing import Any
+"""The search for splits. See `kernels/search.cl`."""
 
 import numpy as np
 
 from glassboost.data.blocks import offsets_of
 from glassboost.data.cuts import Cuts
-from glassboost.foundation.arrays import Array, Floats, Longs, Records
-from glassboost.grow.gpu.device import Buffer, Device
-from glassboost.grow.nodes import SPLIT, Candidates
-from glassboost.grow.rules import Rules
-
-_NODE = np.dtype([("buffer", "i8"), ("tree", "i8"), ("lower", "f4"), ("upper", "f4")])
+from glassboost.grow.gpu.device import Buffer, Device, Launcher
+from glassboost.grow.gpu.tables import Level, Tables, category_counts
 
 
 class Search:
+    """offsets : each feature's first slot, and its start among the categorical bins
+    running : scratch, with a histogram's room for each node of a level
+    sorted : the features whose categories are sorted
+    """
+
     def __init__(self, device: Device, cuts: Cuts, slot_offsets: Buffer) -> None:
-        self._device = device
-        self._n_codes = np.diff(cuts.offsets) * cuts.is_categorical
-        self._longest_order = int(self._n_codes.max())
-        self._order_offsets = offsets_of(self._n_codes)
-        self._winner_offsets = np.zeros_like(self._order_offsets)
-        self._offsets = (slot_offsets, device.hold(self._order_offsets))
-        self._running = device.empty((0,), np.int64)
-        self._settings: tuple[Rules, bytes] | None = None
+        self._device, self._n_codes = device, category_counts(cuts)
+        self.offsets = (slot_offsets, device.hold(offsets_of(self._n_codes)))
+        self.running = self.sorted = device.empty((0,), np.int64)
+        self._fewest_sorted = 0
 
-    def run(
-        self,
-        table: Records,
-        buffers: Buffer,
-        scales: Buffer,
-        rules: Rules,
-        monotone: Longs,
-        bounds: Floats | None,
-        vetoes: Array | None,
-        explain: bool,
-    ) -> Candidates:
-        """table : the records of the batch's nodes
-        bounds : (nodes, outputs, 2), if they are vector nodes under monotone constraints
-        """
-        self._settle(rules, monotone)
-        device, n_nodes, n_features = self._device, len(table), len(self._n_codes)
-        n_outputs = buffers.shape[1]
-        if len(self._running) < (size := n_nodes * math.prod(buffers.shape[1:])):
-            self._running = device.empty((size,), np.int64)
-        orders = device.empty((n_nodes, self._order_offsets[-1]), np.int32)
-        records = device.empty((n_nodes, n_features, 1 + 2 * n_outputs, 2), np.int64)
+    def reserve(self, n_nodes: int, buffers: Buffer, max_cat_to_onehot: int) -> None:
+        if len(self.running) < n_nodes:
+            self.running = self._device.empty((n_nodes, *buffers.shape[1:]), np.int64)
+        if (fewest := max(1, max_cat_to_onehot)) != self._fewest_sorted:
+            self.sorted = self._device.hold(np.flatnonzero(self._n_codes >= fewest))
+            self._fewest_sorted = fewest
+
+    def run(self, launcher: Launcher, tables: Tables, level: Level, buffers: Buffer) -> None:
+        on, n_features, n_sorted = tables.on_device, len(self._n_codes), len(self.sorted)
         common = (
-            device.hold(table[list(_NODE.names or ())].astype(_NODE)), self._rules, buffers,
-            scales, *self._offsets, n_features, n_outputs, self._running, orders,
+            on["nodes"], level.first, on["rules"], buffers, on["search_scales"], *self.offsets,
+            n_features, buffers.shape[1], self.running, on["orders"],
         )  # fmt: skip
-        n_sorted, n_cells = len(self._sorted), n_nodes * n_features
-        device.launch("sort_codes", n_nodes * n_sorted, *common, self._sorted, n_sorted)
-        device.launch("accumulate", n_cells * n_outputs, *common)
-        device.launch("search", n_cells, *common, self._monotone, bounds, vetoes, explain, records)
-        if explain:
-            return _candidates(records, orders, self._order_offsets)
-
-        winners = device.empty((n_nodes, 1, *records.shape[2:]), np.int64)
-        winning_orders = device.empty((n_nodes, self._longest_order), np.int32)
-        device.launch(
-            "choose", n_nodes, records, n_features, records.shape[2], orders, self._offsets[1],
-            winners, winning_orders, self._longest_order,
+        launcher.launch("sort_codes", level.count * n_sorted, *common, self.sorted, n_sorted)
+        launcher.launch(
+            "search", level.count * n_features, *common, on["monotone"], on["bounds"],
+            on["factors"], on["vetoes"], level.explains, on["splits"], on["sums"],
         )  # fmt: skip
-        return _candidates(winners, winning_orders, self._winner_offsets)
-
-    def _settle(self, rules: Rules, monotone: Longs) -> None:
-        """Send over what changes only with the parameters."""
-        settings = (rules, monotone.tobytes() if rules.is_monotone else b"")
-        if settings != self._settings:
-            hold = self._device.hold
-            self._rules = hold(np.frombuffer(struct.pack("6d3q", *rules), np.uint8))
-            self._monotone = hold(monotone)
-            self._sorted = hold(np.flatnonzero(self._n_codes >= rules.max_cat_to_onehot))
-            self._settings = settings
-
-
-def _candidates(records: Any, orders: Buffer, order_offsets: Longs) -> Candidates:
-    """records : (nodes, features, 1 + 2 * outputs, 2), the bytes of a SPLIT and then its sums"""
-    records = np.asarray(records)
-    splits = records[:, :, 0].copy().view(SPLIT)[:, :, 0]
-    sums = records[:, :, 1:].copy().reshape(*splits.shape, 2, -1, 2)
-    return Candidates(
-        n_columns=splits.shape[1],
-        splits=splits,
-        sums=sums,
-        orders=np.asarray(orders),
-        order_offsets=order_offsets,
-    )
+        launcher.launch(
+            "choose", level.count, *common, on["splits"], on["sums"], on["totals"],
+            on["best_splits"], on["best_sums"], on["best_orders"], tables.best_orders.shape[1],
+        )  # fmt: skip

@@ -58,17 +58,23 @@ FUNCTION double bounded_score(float weight, Real sum, Rules rules) {
   return -(pull + (sum.hess + rules.reg_lambda) * (wide * wide));
 }
 
-// One output's scores in both children, at the weights of `ordered_weights`.
-FUNCTION double ordered_scores(Real left, Real right, Limits limits, Rules rules) {
-  float left_weight = bounded_weight(left, limits, rules);
-  float right_weight = bounded_weight(right, limits, rules);
-  if (!((right_weight - left_weight) * limits.direction >= 0)) {
+typedef struct { float left, right; } Weights;
+
+FUNCTION Weights ordered_weights(Real left, Real right, Limits limits, Rules rules) {
+  Weights weights = {bounded_weight(left, limits, rules), bounded_weight(right, limits, rules)};
+  if (!((weights.right - weights.left) * limits.direction >= 0)) {
     Real halved = {(left.grad + right.grad) / 2, (left.hess + right.hess) / 2};
     float common = free_weight(halved, 0.0, rules);
-    float least = LEAST(left_weight, right_weight), most = MOST(left_weight, right_weight);
-    left_weight = right_weight = LEAST(MOST(common, least), most);
+    float least = LEAST(weights.left, weights.right), most = MOST(weights.left, weights.right);
+    weights.left = weights.right = LEAST(MOST(common, least), most);
   }
-  return bounded_score(left_weight, left, rules) + bounded_score(right_weight, right, rules);
+  return weights;
+}
+
+// One output's scores in both children.
+FUNCTION double ordered_scores(Real left, Real right, Limits limits, Rules rules) {
+  Weights weights = ordered_weights(left, right, limits, rules);
+  return bounded_score(weights.left, left, rules) + bounded_score(weights.right, right, rules);
 }
 
 // Turns a float's bits into an integer that sorts as the float does, and back.

@@ -23,6 +23,12 @@ typedef unsigned long long u64;
 #define BITS_OF_DOUBLE(x) __double_as_longlong(x)
 #define DOUBLE_OF_BITS(x) __longlong_as_double(x)
 #define ROOT32(x) sqrtf(x)
+#define ATOMIC_OR32(place, value) atomicOr(place, value)
+#define COUNT_BITS(x) __popc(x)
+// Set bit THREAD % 32 of a local word that starts as 0, if `flag` holds. All threads must call this.
+#define NOTE_FLAG(word, flag) *(word) = __ballot_sync(0xFFFFFFFF, flag)
+// More than 48 KiB of local words, whose size the host gives at the launch.
+#define LARGE_SHARED(name, count) extern __shared__ unsigned int name[]
 
 #else
 
@@ -33,7 +39,8 @@ typedef unsigned long long u64;
 typedef long i64;
 typedef unsigned long u64;
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
-#define FUNCTION static inline
+// PoCL 3.1 crashes on a function that is given local memory and is not inlined.
+#define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local
 #define SHARED __local
@@ -48,6 +55,10 @@ typedef unsigned long u64;
 #define BITS_OF_DOUBLE(x) as_long(x)
 #define DOUBLE_OF_BITS(x) as_double(x)
 #define ROOT32(x) sqrt(x)
+#define ATOMIC_OR32(place, value) atomic_or(place, value)
+#define COUNT_BITS(x) popcount(x)
+#define NOTE_FLAG(word, flag) if (flag) atomic_or(word, 1u << THREAD % 32)
+#define LARGE_SHARED(name, count) __local unsigned int name[count]
 
 #endif
 
@@ -55,6 +66,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 
+#define UNROLL _Pragma("unroll")
 #define LEAST(a, b) ((b) < (a) ? (b) : (a))
 #define MOST(a, b) ((b) > (a) ? (b) : (a))
 
@@ -63,21 +75,6 @@ typedef unsigned int u32;
   for (i64 i = (tile) * TILE + THREAD; i < LEAST(((tile) + 1) * TILE, count); i += THREADS)
 
 FUNCTION i64 tiles_in(i64 count) { return (count + TILE - 1) / TILE; }
-
-// A run of the row list. One launch serves a whole batch: its groups are dealt out to the spans.
-typedef struct {
-  i64 first_tile, start, stop, tree;
-  i64 subject;  // A histogram's buffer, a split's place in the batch, or a leaf's place.
-} Span;
-
-FUNCTION i64 span_of_tile(GLOBAL const Span* spans, i64 n_spans, i64 tile) {
-  i64 low = 0, high = n_spans;
-  while (high - low > 1) {
-    i64 middle = (low + high) >> 1;
-    if (spans[middle].first_tile <= tile) low = middle; else high = middle;
-  }
-  return low;
-}
 
 // The first place in `low:high` that holds `value` or more.
 FUNCTION i64 first_from(GLOBAL const u32* ascending, i64 low, i64 high, i64 value) {

@@ -9,10 +9,14 @@ FUNCTION double uniform_draw(i64 key, i64 row) {
   return ((double)((bits ^ (bits >> 31)) >> 12) + 0.5) * (1 / 4503599627370496.0);
 }
 
-// `largest` is (planes, 2), the bits of the largest magnitudes. NaN ranks above all numbers.
-// `sums` is (planes, 2, 2), the counts of values that are not 0, and the sums of exponent fields.
+KERNEL(THREADS) clear_words(GLOBAL i64* words, i64 count) {
+  FOR_TILE(i, GROUP, count) words[i] = 0;
+}
+
+// `tallies` is (3, planes, 2): the bits of the largest magnitudes, among which NaN is first; the
+// counts of values that are not 0; and the sums of exponent fields. Devices are little-endian.
 KERNEL(THREADS) tally_magnitudes(
-    GLOBAL const Pair* pairs, i64 n_rows, GLOBAL u32* largest, GLOBAL i64* sums) {
+    GLOBAL const Pair* pairs, i64 n_rows, i64 n_planes, GLOBAL i64* tallies) {
   SHARED u32 in_tile[6];
   i64 plane = GROUP / tiles_in(n_rows), tile = GROUP % tiles_in(n_rows);
   if (THREAD < 6) in_tile[THREAD] = 0;
@@ -28,28 +32,25 @@ KERNEL(THREADS) tally_magnitudes(
   for (int i = 0; i < 2; i++) ATOMIC_MAX32(&in_tile[i], own[i]);
   for (int i = 2; i < 6; i++) ATOMIC_ADD32(&in_tile[i], own[i]);
   BARRIER;
-  if (THREAD < 2) ATOMIC_MAX32(largest + 2 * plane + THREAD, in_tile[THREAD]);
-  if (THREAD < 4) ATOMIC_ADD64(sums + 4 * plane + THREAD, (i64)in_tile[2 + THREAD]);
+  GLOBAL i64* tally = tallies + (THREAD / 2 * n_planes + plane) * 2 + THREAD % 2;
+  if (THREAD < 2) ATOMIC_MAX32((GLOBAL u32*)tally, in_tile[THREAD]);
+  else if (THREAD < 6) ATOMIC_ADD64(tally, (i64)in_tile[THREAD]);
 }
 
-// Mark the rows with no negative hessian in the first `n_checked` planes of each tree.
+// Mark a tree's rows that have no negative hessian in `n_checked` planes from `plane` on.
 KERNEL(THREADS) mark_eligible(
-    GLOBAL const Pair* pairs, i64 n_rows, GLOBAL const i64* planes, i64 n_checked,
-    GLOBAL u8* fitted) {
-  i64 tree = GROUP / tiles_in(n_rows), tile = GROUP % tiles_in(n_rows);
-  FOR_TILE(row, tile, n_rows) {
+    GLOBAL const Pair* pairs, i64 n_rows, i64 plane, i64 n_checked, GLOBAL u8* fitted, i64 tree) {
+  FOR_TILE(row, GROUP, n_rows) {
     bool is_eligible = true;
-    for (i64 i = 0; i < n_checked; i++)
-      is_eligible &= pairs[(planes[tree] + i) * n_rows + row].hess >= 0;
+    for (i64 i = 0; i < n_checked; i++) is_eligible &= pairs[(plane + i) * n_rows + row].hess >= 0;
     fitted[tree * n_rows + row] = is_eligible;
   }
 }
 
 KERNEL(THREADS) flip_coins(
-    GLOBAL const i64* keys, i64 first_row, double chance, GLOBAL u8* fitted, i64 n_rows) {
-  i64 tree = GROUP / tiles_in(n_rows), tile = GROUP % tiles_in(n_rows);
-  FOR_TILE(row, tile, n_rows)
-    fitted[tree * n_rows + row] &= uniform_draw(keys[tree], first_row + row) < chance;
+    i64 key, i64 first_row, double chance, GLOBAL u8* fitted, i64 n_rows, i64 tree) {
+  FOR_TILE(row, GROUP, n_rows)
+    fitted[tree * n_rows + row] &= uniform_draw(key, first_row + row) < chance;
 }
 
 KERNEL(THREADS) weigh_importance(

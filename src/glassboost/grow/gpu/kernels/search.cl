@@ -6,18 +6,6 @@
 
 enum { NUMERIC, ONE_HOT, SORTED };
 
-typedef struct {
-  i64 buffer, tree;
-  float lower, upper;
-} Node;
-
-// A candidate's record is a Split, and then the LEFT and the MISSING Sum of each output.
-typedef struct {
-  int feature, bin;
-  float gain;
-  u8 default_left, verdict, padding[2];
-} Split;
-
 // One feature of one node. `bins`, `running` and `total` step by `n_slots` from output to output.
 typedef struct {
   Node node;
@@ -29,34 +17,38 @@ typedef struct {
   GLOBAL Sum* running;  // The sums over the first 0, 1, ..., n_bins bins, in `order` if SORTED.
   GLOBAL int* order;
   GLOBAL const float* bounds;  // (outputs, 2), of a vector node under constraints; else null.
+  GLOBAL const double* factors;  // (outputs,), by which the search sees those multiplied.
 } Cell;
 
+// `orders` is (places, categorical bins), and `running` has a histogram's room for each node.
 #define TABLE                                                                                 \
-  GLOBAL const Node* nodes, GLOBAL const Rules* rules_at, GLOBAL const Sum* buffers,          \
-  GLOBAL const double* scales, GLOBAL const i64* slot_offsets, GLOBAL const i64* order_offsets, \
-  i64 n_features, i64 n_outputs, GLOBAL Sum* running, GLOBAL int* orders
+  GLOBAL const Node* nodes, i64 first_node, GLOBAL const Rules* rules_at,                     \
+  GLOBAL const Sum* buffers, GLOBAL const double* scales, GLOBAL const i64* slot_offsets,     \
+  GLOBAL const i64* order_offsets, i64 n_features, i64 n_outputs, GLOBAL Sum* running,        \
+  GLOBAL int* orders
 #define CELL_OF(index, feature)                                                               \
-  cell_of(index, feature, nodes, rules_at, buffers, scales, slot_offsets, order_offsets,      \
-          n_features, n_outputs, running, orders)
+  cell_of(index, feature, nodes, first_node, rules_at, buffers, scales, slot_offsets,         \
+          order_offsets, n_features, n_outputs, running, orders)
 
+// A node that is not there has no bins, and so no candidate.
 FUNCTION Cell cell_of(i64 index, i64 feature, TABLE) {
   Cell cell;
   i64 first = slot_offsets[feature];
-  cell.node = nodes[index];
+  cell.node = nodes[first_node + index];
   cell.feature = (int)feature;
-  cell.bounds = 0;
-  cell.n_bins = (int)(slot_offsets[feature + 1] - first - 1);
+  cell.bounds = 0, cell.factors = 0;
+  cell.n_bins = cell.node.buffer < 0 ? 0 : (int)(slot_offsets[feature + 1] - first - 1);
   cell.n_outputs = (int)n_outputs;
   cell.n_slots = slot_offsets[n_features] + 1;
   cell.kind = order_offsets[feature] == order_offsets[feature + 1] ? NUMERIC
               : cell.n_bins < rules_at->max_cat_to_onehot          ? ONE_HOT
                                                                    : SORTED;
-  GLOBAL const Sum* histogram = buffers + cell.node.buffer * n_outputs * cell.n_slots;
+  GLOBAL const Sum* histogram = buffers + MOST(cell.node.buffer, 0) * n_outputs * cell.n_slots;
   cell.bins = histogram + first;
   cell.total = histogram + cell.n_slots - 1;
   cell.scales = scales + 2 * cell.node.tree * n_outputs;
   cell.running = running + index * n_outputs * cell.n_slots + first;
-  cell.order = orders + index * order_offsets[n_features] + order_offsets[feature];
+  cell.order = orders + (first_node + index) * order_offsets[n_features] + order_offsets[feature];
   return cell;
 }
 
@@ -120,12 +112,9 @@ KERNEL(THREADS) sort_codes(TABLE, GLOBAL const i64* features, i64 n_sorted) {
   for (int i = THREAD; i < cell.n_bins; i += THREADS) cell.order[i] = (int)(keys[i] & 0xFFFFFFFF);
 }
 
-// Fill the running sums. Here each output has a group of its own.
-KERNEL(LANES) accumulate(TABLE) {
-  SHARED Sum lane_sums[LANES];
-  Cell cell = CELL_OF(GROUP / n_outputs / n_features, GROUP / n_outputs % n_features);
-  GLOBAL const Sum* bins = cell.bins + GROUP % n_outputs * cell.n_slots;
-  GLOBAL Sum* out = cell.running + GROUP % n_outputs * cell.n_slots;
+FUNCTION void fill_running_sums(Cell cell, int output, LOCAL Sum* lane_sums) {
+  GLOBAL const Sum* bins = cell.bins + output * cell.n_slots;
+  GLOBAL Sum* out = cell.running + output * cell.n_slots;
   int share = (cell.n_bins + LANES - 1) / LANES;
   int first = THREAD * share, last = LEAST(first + share, cell.n_bins);
   Sum own = {0, 0};
@@ -137,6 +126,7 @@ KERNEL(LANES) accumulate(TABLE) {
   for (int lane = 0; lane < THREAD && first < last; lane++) sum = plus(sum, lane_sums[lane]);
   for (int i = first; i < last; i++)
     out[i + 1] = sum = plus(sum, bins[cell.kind == SORTED ? cell.order[i] : i]);
+  BARRIER;
 }
 
 FUNCTION Sum missing_sum(Cell cell, int output) {
@@ -182,8 +172,10 @@ FUNCTION int candidate_key(Cell cell, i64 candidate, int lifted, Limits limits, 
           real_of(left, unit), real_of(right, unit), real_of(total, unit), limits, rules);
     }
     if (cell.bounds) {
-      if (lifted != CONSTRAINT)
-        limits.lower = cell.bounds[2 * output], limits.upper = cell.bounds[2 * output + 1];
+      if (lifted != CONSTRAINT) {
+        limits.lower = (float)(cell.bounds[2 * output] * cell.factors[output]);
+        limits.upper = (float)(cell.bounds[2 * output + 1] * cell.factors[output]);
+      }
       Real whole = real_of(total, unit);
       before += bounded_score(bounded_weight(whole, limits, rules), whole, rules);
       left_score += ordered_scores(real_of(left, unit), real_of(right, unit), limits, rules);
@@ -239,9 +231,10 @@ FUNCTION Split describe(Cell cell, i64 bid) {
   return split;
 }
 
-// Write the record of the first attempt that gains, or else of the best of all.
-FUNCTION void report(
-    Cell cell, LOCAL const i64* bids, int n_attempts, int veto, Rules rules, GLOBAL Sum* record) {
+// Return the split of the first attempt that gains, or else the best of all. Write its LEFT and then
+// its MISSING sum of each output.
+FUNCTION Split report(
+    Cell cell, LOCAL const i64* bids, int n_attempts, int veto, Rules rules, GLOBAL Sum* sums) {
   i64 best = NO_BID;
   int lifted = ADMITTED;
   float min_gain = (float)rules.min_gain;
@@ -258,8 +251,8 @@ FUNCTION void report(
     if (best != NO_BID) left = left_sum(cell, (u32)~best, output);
     has_left |= left.hess != 0;
     has_right |= left.hess != cell.total[output * cell.n_slots].hess;
-    record[1 + output] = left;
-    record[1 + cell.n_outputs + output] = missing_sum(cell, output);
+    sums[output] = left;
+    sums[cell.n_outputs + output] = missing_sum(cell, output);
   }
   if (best != NO_BID && cell.kind == ONE_HOT) cell.order[0] = (int)((u32)~best >> 1);
   int verdict = best == NO_BID             ? NO_CANDIDATE
@@ -270,43 +263,48 @@ FUNCTION void report(
                                            : ADMITTED;
   // A constraint is to blame only for a split that would have gained.
   split.verdict = (u8)(!veto || (veto == CONSTRAINT && verdict >= NO_GAIN) ? verdict : veto);
-  *(GLOBAL Split*)record = split;
+  return split;
 }
 
-// `bounds` is (nodes, outputs, 2) and `vetoes` (nodes, features), or null.
-// `records` is (nodes, features).
+// `monotone` is (features,), `bounds` (places, outputs, 2) and `vetoes` (places, features), or null.
+// `splits` is (places, features), and `sums` (places, features, 2, outputs).
 KERNEL(LANES) search(
-    TABLE, GLOBAL const i64* monotone, GLOBAL const float* bounds, GLOBAL const u8* vetoes,
-    i64 explain, GLOBAL Sum* records) {
+    TABLE, GLOBAL const i64* monotone, GLOBAL const float* bounds, GLOBAL const double* factors,
+    GLOBAL const u8* vetoes, i64 explain, GLOBAL Split* splits, GLOBAL Sum* sums) {
+  SHARED Sum lane_sums[LANES];
   SHARED i64 bids[3 * LANES];
   Cell cell = CELL_OF(GROUP / n_features, GROUP % n_features);
-  if (bounds) cell.bounds = bounds + 2 * n_outputs * (GROUP / n_features);
+  i64 place = first_node + GROUP / n_features, at = first_node * n_features + GROUP;
+  if (bounds)
+    cell.bounds = bounds + 2 * n_outputs * place, cell.factors = factors + cell.node.tree * n_outputs;
+  int output = 0;
+  do fill_running_sums(cell, output, lane_sums);
+  while (++output < n_outputs);
   Rules rules = *rules_at;
-  int veto = vetoes ? vetoes[GROUP] : ADMITTED, n_attempts = explain ? 3 : veto ? 0 : 1;
+  int veto = vetoes ? vetoes[at] : ADMITTED, n_attempts = explain ? 3 : veto ? 0 : 1;
   for (int attempt = 0; attempt < n_attempts; attempt++) {
     int lifted = lifted_in(attempt);
-    Limits limits = limits_without(lifted, cell.node, monotone[cell.feature], rules);
+    Limits limits = limits_without(lifted, cell.node, monotone ? monotone[cell.feature] : 0, rules);
     bool is_moot = lifted == CONSTRAINT && !rules.is_monotone;
     i64 bid = is_moot ? NO_BID : best_bid_of_lane(cell, lifted, limits, rules);
     bids[attempt * LANES + THREAD] = bid;
   }
   BARRIER;
-  GLOBAL Sum* record = records + GROUP * (1 + 2 * n_outputs);
-  if (THREAD == 0) report(cell, bids, n_attempts, explain ? veto : ADMITTED, rules, record);
+  if (THREAD == 0)
+    splits[at] =
+        report(cell, bids, n_attempts, explain ? veto : ADMITTED, rules, sums + at * 2 * n_outputs);
 }
 
-// Keep each node's best record, and its order: the lowest verdict, the greatest gain, and then the
-// lowest feature. `best_orders` is (nodes, order_length).
+// Keep each node's total, and its best candidate with its sums and its order: the lowest verdict,
+// the greatest gain, and then the lowest feature. `best_orders` is (places, order_length).
 KERNEL(LANES) choose(
-    GLOBAL const Sum* records, i64 n_features, i64 record_length, GLOBAL const int* orders,
-    GLOBAL const i64* order_offsets, GLOBAL Sum* best_records, GLOBAL int* best_orders,
-    i64 order_length) {
+    TABLE, GLOBAL const Split* splits, GLOBAL const Sum* sums, GLOBAL Sum* totals,
+    GLOBAL Split* best_splits, GLOBAL Sum* best_sums, GLOBAL int* best_orders, i64 order_length) {
   SHARED i64 merits[LANES];
   SHARED i64 features[LANES];
-  GLOBAL const Sum* own = records + GROUP * n_features * record_length;
-  i64 best_merit = NO_BID, best = 0;
+  i64 place = first_node + GROUP, best_merit = NO_BID, best = 0;
   for (i64 feature = THREAD; feature < n_features; feature += LANES) {
-    Split split = *(GLOBAL const Split*)(own + feature * record_length);
+    Split split = splits[place * n_features + feature];
     int key = split.gain == 0 ? 0 : key_of(split.gain);  // The two zeros tie.
     i64 merit = key - (i64)split.verdict * 0x100000000;
     if (merit > best_merit) best_merit = merit, best = feature;
@@ -317,9 +315,12 @@ KERNEL(LANES) choose(
     if (merits[lane] > best_merit || (merits[lane] == best_merit && features[lane] < best))
       best_merit = merits[lane], best = features[lane];
   }
-  for (i64 i = THREAD; i < record_length; i += LANES)
-    best_records[GROUP * record_length + i] = own[best * record_length + i];
-  GLOBAL const int* order = orders + GROUP * order_offsets[n_features] + order_offsets[best];
+  Cell cell = CELL_OF(GROUP, best);
+  if (THREAD == 0) best_splits[place] = splits[place * n_features + best];
+  for (i64 i = THREAD; i < n_outputs; i += LANES)
+    totals[place * n_outputs + i] = cell.total[i * cell.n_slots];
+  for (i64 i = THREAD; i < 2 * n_outputs; i += LANES)
+    best_sums[place * 2 * n_outputs + i] = sums[(place * n_features + best) * 2 * n_outputs + i];
   for (i64 i = THREAD; i < order_offsets[best + 1] - order_offsets[best]; i += LANES)
-    best_orders[GROUP * order_length + i] = order[i];
+    best_orders[place * order_length + i] = cell.order[i];
 }

@@ -1,0 +1,50 @@
+"""What crosses between the host and a device, once the first round has set things up."""
+
+import pytest
+
+import glassboost as gb
+from glassboost.foundation.params import resolve
+from glassboost.grow.gpu.discovery import open_device
+from glassboost.training.trainer import Trainer
+from tests.devices.test_same_bits import CLASSES, CONTAINERS, SETTINGS, matrix
+
+# These leave a step of each round to the host.
+WITH_MORE_COPIES = {"sampled vector", "by gradient", "quantile", "smoothed", "later formulas"}
+DEPTHWISE = [name for name in SETTINGS if name not in {"lossguide", *WITH_MORE_COPIES}]
+
+
+def later_rounds(params, data, gpu):
+    """Return what each round after the first spends, and the model."""
+    counts, readings = open_device(gpu).counts, []
+
+    class Reader(gb.callback.TrainingCallback):
+        def after_iteration(self, *_):
+            readings.append(counts.copy())
+
+    booster = gb.train({**params, "device": gpu}, data, 3, callbacks=[Reader()])
+    return [readings[1] - readings[0], readings[2] - readings[1]], booster
+
+
+@CONTAINERS
+@pytest.mark.parametrize("setting", DEPTHWISE)
+def test_a_depthwise_round_makes_four_copies_and_no_allocation(gpu, setting, container):
+    params = SETTINGS[setting]
+    for spent in later_rounds(params, matrix(params, container, n_rows=700), gpu)[0]:
+        assert (spent["copies"], spent["allocations"]) == (4, 0)
+
+
+def test_a_leafwise_round_makes_at_most_two_copies_a_split(gpu):
+    params = {"grow_policy": "lossguide", "max_leaves": 100, "max_depth": 0}
+    rounds, booster = later_rounds(params, matrix(params), gpu)
+    assert booster.get_dump()[2].count("leaf") == 100
+    assert rounds[1]["copies"] < 100
+
+
+@pytest.mark.parametrize("setting", [{}, {"subsample": 0.5}, CLASSES])
+def test_only_node_records_cross_in_an_unwatched_round(gpu, setting):
+    data, counts = matrix(setting, n_rows=20_000), open_device(gpu).counts
+    trainer = Trainer(resolve({**setting, "device": gpu, "max_depth": 3}, data.schema), data)
+    trainer.boost()
+    before = counts["bytes"]
+    trainer.boost()
+    assert 0 < counts["bytes"] - before < 20_000
