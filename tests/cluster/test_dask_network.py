@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import dask
 import pytest
 from distributed import Client, Scheduler, Security, SpecCluster, Worker
+from distributed.comm import inproc
 
 import glassboost as gb
 from glassboost.dask import Config
@@ -88,6 +89,15 @@ def test_if_one_worker_encrypts_all_do():
     with cluster_of(security, {"protocol": "tcp"}, *workers) as client:
         assert {address[:3] for address in workers_of(client)} == {"tcp", "tls"}
         assert captured(client, 1)[0].is_all_tls()
+
+
+def test_workers_without_sockets_meet_on_the_loopback(monkeypatch):
+    monkeypatch.setattr(inproc.global_manager, "_ip", "127.0.0.1")  # Else Dask looks for a route.
+    options = {"protocol": "inproc", "host": None}
+    with cluster_of(None, options, options, options) as client:
+        assert all(address.startswith("inproc:") for address in workers_of(client))
+        tap, texts = captured(client, 1)
+    assert all(map(tap.shows, texts))
 
 
 def test_a_plain_cluster_talks_in_plain_text_or_not_at_all(client):
