@@ -56,7 +56,7 @@ def _on_card(function):
     return method
 
 
-for _name in ("getitem", "eq", "ne", "le", "gt", "and", "or", "ior", "imul"):
+for _name in ("getitem", "eq", "ne", "le", "gt", "and", "or", "ior", "iadd", "imul"):
     setattr(CupyArray, f"__{_name}__", _on_card(getattr(operator, f"__{_name}__")))
 CupyArray.view, CupyArray.any = _on_card(np.ndarray.view), _on_card(np.ndarray.any)
 

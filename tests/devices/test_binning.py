@@ -128,9 +128,10 @@ WAYS_IN = {
 
 
 @pytest.mark.parametrize("way", WAYS_IN)
-def test_an_unwatched_training_sorts_nothing_on_the_host(gpu, way, monkeypatch):
+def test_an_unwatched_training_sorts_and_bins_nothing_on_the_host(gpu, way, monkeypatch):
     expected = WAYS_IN[way](table({}), "cpu")
     monkeypatch.delattr(sketch, "_dense_bin_starts")
+    monkeypatch.delattr("glassboost.data.binning._dense_bins")
     assert WAYS_IN[way](table({}), gpu) == expected
 
 

@@ -42,11 +42,16 @@ def assert_same_cells(found, expected):
 @pytest.mark.parametrize("missing", [None, 0, -0.0, -7, 1e-45])
 def test_the_copy_on_the_card_has_the_hosts_bits(on_card, missing, monkeypatch):
     monkeypatch.setattr(adapter, "_CHUNK_CELLS", 1000)
+    monkeypatch.setattr(adapter, "_TALLY_CELLS", 700)
     X = naive.awkward_table(500)
     X[:4, 0] = -0.0, 1e-45, -1e-40, 0
     found = gb.DMatrix(on_card(X), missing=missing)
+    expected = gb.DMatrix(X, missing=missing)
+    (block,), cells = found.blocks(), naive.cells(expected)
+    assert_array_equal(block.count_present(), (cells == cells).sum(axis=0))
+    assert_array_equal(block.count_zeros(), (cells == 0).sum(axis=0))
     assert is_on_card(found)
-    assert_same_cells(found, gb.DMatrix(X, missing=missing))
+    assert_same_cells(found, expected)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f2", "i8", "u1", "?"])
@@ -107,6 +112,7 @@ def test_training_and_prediction_leave_the_values_on_the_card(
     assert booster.save_raw() == expected.save_raw()
     assert_array_equal(booster.predict(valid), expected.predict(on_host))
     assert is_on_card(valid)
+    assert is_on_card(data)
 
 
 def test_categories_observers_copies_and_the_cpu_take_the_values_from_the_card(gpu, on_card):

@@ -39,16 +39,25 @@ class DenseBlock:
 
     def count_present(self, n_threads: int = 1) -> Longs:
         """Return the number of values in each column."""
-        min_rows = 8 * rows_in_chunk(self.n_columns)
-        return np.sum(run_row_blocks(self._count_rows, self.n_rows, n_threads, min_rows), axis=0)
+        return self.n_rows - self._count(np.nan, n_threads)
 
-    def _count_rows(self, start: int, stop: int) -> Longs:
-        counts, step = np.full(self.n_columns, stop - start), rows_in_chunk(self.n_columns)
-        for first in range(start, stop, step):
-            absent = np.isnan(self.values[first : min(first + step, stop)])
-            if absent.any():
-                counts -= np.einsum("ij->j", absent.view(np.uint8), dtype=np.int32)
-        return counts
+    def count_zeros(self, n_threads: int = 1) -> Longs:
+        return self._count(0, n_threads)
+
+    def _count(self, value: float, n_threads: int) -> Longs:
+        """Return the number of cells in each column that hold `value`, which may be NaN."""
+        step = rows_in_chunk(self.n_columns)
+
+        def count_rows(start: int, stop: int) -> Longs:
+            counts = np.zeros(self.n_columns, np.int64)
+            for first in range(start, stop, step):
+                chunk = self.values[first : min(first + step, stop)]
+                found = chunk == value if value == value else np.isnan(chunk)
+                if found.any():
+                    counts += np.einsum("ij->j", found.view(np.uint8), dtype=np.int32)
+            return counts
+
+        return np.sum(run_row_blocks(count_rows, self.n_rows, n_threads, 8 * step), axis=0)
 
     def take_rows(self, rows: Array) -> "DenseBlock":
         return DenseBlock(self.values[rows])
@@ -103,6 +112,10 @@ class SparseBlock:
         """Return the number of values in each column."""
         n_threads = min(n_threads, len(self.values) // max(CHUNK_CELLS, 4 * self.n_columns))
         return np.sum(run_row_blocks(self.count_rows, self.n_rows, n_threads, 1), axis=0)
+
+    def count_zeros(self, n_threads: int = 1) -> Longs:
+        """Return the number of stored zeros in each column."""
+        return np.bincount(self.indices[self.values == 0], minlength=self.n_columns)
 
     def count_rows(self, start: int, stop: int) -> Longs:
         """Return the number of values that these rows have in each column."""

@@ -92,7 +92,7 @@ def _warn_of_absent_entries(model: Model, data: DMatrix, complete: Bools, subjec
 def _warn_of_zeros(model: Model, data: DMatrix, complete: Bools, subject: str) -> None:
     if data.has_missing_for(model.schema).any():
         return
-    if any((~block.values.all(axis=0) & ~complete).any() for block in data.blocks()):
+    if any(block.count_zeros(data._n_threads)[~complete].any() for block in data.blocks()):
         warn(
             "sparse-zero-mismatch",
             f"Training saw missing values where {subject} has zeros and nothing missing, as if it "
@@ -121,4 +121,4 @@ def _has_missing(data: DMatrix, model: Model) -> Bools:
 
 
 def _has_zero(data: DMatrix) -> bool:
-    return any(not block.values.all() for block in data.blocks())
+    return any(block.count_zeros(data._n_threads).any() for block in data.blocks())

@@ -9,11 +9,11 @@ from glassboost.data.adapters.base import Converted, Options, may_round
 from glassboost.data.blocks import DenseBlock
 from glassboost.data.limits import check_shape
 from glassboost.data.schema import Schema
-from glassboost.foundation.arrays import Array, Bools, Floats, on_host
+from glassboost.foundation.arrays import Array, Bools, Floats, Longs, is_cupy, on_host
 
 # The copy may take this much of the card's free memory.
 MEMORY_SHARE = 0.25
-_CHUNK_CELLS = 2**24
+_CHUNK_CELLS, _TALLY_CELLS = 2**24, 2**20
 # The bits of float32 magnitudes.
 _LEAST_NORMAL, _INFINITY, _NAN = 0x00800000, 0x7F800000, 0x7FC00000
 
@@ -35,6 +35,19 @@ class CardBlock(DenseBlock):
 
     def row_range(self, start: int, stop: int) -> "CardBlock":
         return CardBlock(self._cells[start:stop])
+
+    def _count(self, value: float, n_threads: int) -> Longs:
+        """Add up runs of rows cell by cell, which keeps a card busy however few the columns are."""
+        if not is_cupy(cells := self._cells):
+            return super()._count(value, n_threads)
+        wanted = int(np.float32(value).view(np.int32)) if value == value else _NAN
+        bits, step = cells.view(np.int32), max(1, _TALLY_CELLS // self.n_columns)
+        with cells.device:
+            tally = (bits[:step] == wanted).astype(np.int32)
+            for start in range(step, len(bits), step):
+                own = tally[: len(bits) - start]
+                own += bits[start : start + step] == wanted
+            return np.asarray(tally.get().sum(axis=0, dtype=np.int64))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DenseBlock, (self.values,)
