@@ -19,7 +19,7 @@ def nvrtc():
 
 
 def compiled_kernels(architecture):
-    binary = cuda.compile_for(architecture, SIZES)
+    binary = cuda.binary_for(architecture, SIZES)
     return {name.decode() for name in re.findall(rb"\.text\.(\w+)\0", binary)}
 
 
@@ -43,6 +43,15 @@ def test_no_instruction_fuses_flushes_or_approximates():
     # The assembler may still fuse an addition or a multiplication that names no rounding.
     loose = r"fma|mad|ftz|approx|full|^(add|sub|mul)\.f"
     assert [name for name in on_floats if re.search(loose, name)] == []
+
+
+def test_a_binary_is_compiled_again_only_for_another_card_or_source(monkeypatch):
+    expected = cuda.binary_for("sm_90", SIZES)
+    monkeypatch.setattr(cuda, "compile_for", lambda *_: pytest.fail("compiled"))
+    assert cuda.binary_for("sm_90", SIZES) == expected
+    for other in ("sm_12", SIZES), ("sm_90", SIZES._replace(slots=7)):
+        with pytest.raises(pytest.fail.Exception, match="compiled"):
+            cuda.binary_for(*other)
 
 
 def test_a_card_that_nvrtc_does_not_know_is_named():

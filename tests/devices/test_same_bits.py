@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 import glassboost as gb
 from glassboost.foundation.params import resolve
 from glassboost.grow import buffers
-from glassboost.grow.gpu import pages, prediction
+from glassboost.grow.gpu import discovery, lookahead, pages, prediction, source
 from glassboost.grow.processors import open_processor
 from glassboost.model.files import dumps
 from glassboost.objectives import Task, make_objective
@@ -86,12 +86,30 @@ def test_the_model_is_the_cpus(gpu, setting, container):
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
-def test_every_event_is_the_cpus(gpu, setting):
+def test_the_model_is_the_cpus_when_it_grows_batch_by_batch(gpu, setting, monkeypatch):
+    monkeypatch.setattr(lookahead, "layout_for", lambda *_: None)
+    assert_same_model(SETTINGS[setting], matrix(SETTINGS[setting], n_rows=700), gpu)
+
+
+@pytest.mark.parametrize("policy", ["depthwise", "lossguide"])
+def test_splits_that_the_device_opened_and_the_queue_did_not_keep_leave_no_trace(gpu, policy):
+    params = {"grow_policy": policy, "max_leaves": 11, "subsample": 0.8}
+    assert_same_model(params, matrix(params), gpu)
+
+
+# Only an observer of histograms or candidates makes the device stop after each batch.
+OF_WHOLE_TREES = ["node", "position", "best_candidates", "sample", "columns"]
+
+
+@pytest.mark.parametrize("keywords", [None, OF_WHOLE_TREES], ids=["all", "of whole trees"])
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_every_event_is_the_cpus(gpu, setting, keywords):
     params = {**SETTINGS[setting], "nthread": 1}
     data = matrix(params, n_rows=700)
-    ours, cpus = (watch({**params, "device": device}, data)[1] for device in (gpu, "cpu"))
+    ours, cpus = (watch({**params, "device": each}, data, 2, keywords)[1] for each in (gpu, "cpu"))
     assert [event.keyword for event in ours] == [event.keyword for event in cpus]
-    assert {"histogram", "split_candidates", "node", "position"} <= {e.keyword for e in ours}
+    wanted = keywords or ["histogram", "split_candidates", "node", "position"]
+    assert set(wanted) <= {event.keyword for event in ours}
     for event, expected in zip(ours, cpus, strict=True):
         if event.array.dtype.hasobject:
             assert repr(event.array.tolist()) == repr(expected.array.tolist()), event.keyword
@@ -124,6 +142,25 @@ def test_ties_and_many_features_go_as_on_the_cpu(gpu):
     rng = np.random.default_rng(0)
     X = np.tile(rng.integers(0, 120, (3000, 35)), 2).astype(np.float32)  # Two blocks, each twice.
     assert_same_model({"max_depth": 8}, gb.DMatrix(X, X[:, 33] % 3 + (X[:, 2] > 60)), gpu)
+
+
+@pytest.mark.parametrize("local_kib", [None, 32], ids=["own blocks", "smallest blocks"])
+def test_narrow_and_wide_features_are_summed_side_by_side(gpu, local_kib, monkeypatch):
+    if local_kib:
+        sizes = source.LocalSizes.within(local_kib * 1024)
+        monkeypatch.setattr(source.LocalSizes, "within", lambda *_: sizes)
+        monkeypatch.setattr(discovery, "_opened", {})
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((4000, 41)).astype(np.float32)
+    wide = [0, 5, *range(16, 32)]  # The first feature, one among others, and a whole block.
+    X[:, wide] = rng.integers(0, 300, (4000, len(wide)))
+    y = X[:, 0] % 3 + X[:, 20] % 2 + X[:, 7] + X[:, 14] * X[:, 40]
+    X[rng.random(X.shape) < 0.1] = np.nan
+    types = ["c" if feature in wide else "q" for feature in range(41)]
+    data = gb.DMatrix(X, y, feature_types=types, enable_categorical=True)
+    bytes_only = gb.DMatrix(np.nan_to_num(X[:, 1:]), y)
+    for each in data, bytes_only:
+        assert_same_model({"max_depth": 3}, each, gpu)
 
 
 @pytest.mark.parametrize("n_codes", [2, 257, 70_000])

@@ -1,13 +1,15 @@
 """NVIDIA cards: NVRTC compiles the kernels, and CuPy holds memory and launches them."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from glassboost.foundation.arrays import Array
+from glassboost.foundation.compiler import cache
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.extras import install_command
 from glassboost.grow.gpu import source
@@ -70,6 +72,18 @@ def compile_for(architecture: str, sizes: source.LocalSizes, product: str = "CUB
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def binary_for(architecture: str, sizes: source.LocalSizes) -> bytes:
+    """Compiling takes seconds, so the result is kept with the CPU's kernels."""
+    recipe = (_library("cuda.bindings.nvrtc").nvrtcVersion()[1:], _OPTIONS, source.program(sizes))
+    symbol = f"cuda_{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}"
+    with cache.turn_to_compile(symbol):
+        if (binary := cache.read_code(symbol, architecture)) is None:
+            binary = compile_for(architecture, sizes)
+            with suppress(OSError):  # Nowhere to write: each process compiles for itself.
+                cache.write_code(cache.cache_folder(), symbol, architecture, binary)
+    return binary
+
+
 class CudaDevice(Device):
     most_threads = 1024
 
@@ -79,7 +93,7 @@ class CudaDevice(Device):
         self._number = number
         with self._in_use() as card:
             self._module = self._cupy.cuda.Module()
-            self._module.load(compile_for(f"sm_{card.compute_capability}", self.local_sizes))
+            self._module.load(binary_for(f"sm_{card.compute_capability}", self.local_sizes))
             self._kernels = {name: self._module.get_function(name) for name in self.group_sizes}
             self._local_bytes = {"sum_narrow": self.local_sizes.block_bytes}
             driver = self._cupy.cuda.driver

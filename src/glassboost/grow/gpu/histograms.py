@@ -48,27 +48,27 @@ class Histograms:
     ) -> None:
         """may_trade : see `do_trade` in `kernels/histograms.cl`"""
         on, pages, (_, n_outputs, n_slots, _) = tables.on_device, self._pages, self.buffers.shape
-        nodes, n_groups = (on["nodes"], level.first), level.count * tiles_in(self._length)
+        nodes, n_groups = (on["nodes"], level.first), level.size * tiles_in(self._length)
         launcher.launch("clear_summed", n_groups, *nodes, self.buffers, self._length)
         n_blocks = max(len(self._narrow), len(self._wide)) if pages.is_dense else 1
         n_wanted = _GROUPS_A_CORE * self._device.description.n_cores // (n_outputs * n_blocks)
         for page, (start, stop) in enumerate(pages.bounds):
             # Each summed node adds a tile that is not whole.
-            n_whole = max(n_wanted - level.count // 2, n_wanted // 2, 1)
+            n_whole = max(n_wanted - level.size // 2, n_wanted // 2, 1)
             n_whole = min(n_whole, -(-tables.layout.n_trees * (stop - start) // LEAST_SUMMED))
             launcher.launch(
                 "plan_sums", 1, *self._nodes(tables, level, may_trade), page, tables.spans,
-                level.count, n_whole,
+                level.size, n_whole,
             )  # fmt: skip
             source = (
-                *nodes, tables.spans, level.count, rows, pairs, pairs.shape[1], start,
+                *nodes, tables.spans, level.size, rows, pairs, pairs.shape[1], start,
                 on["planes"], on["scales"], self.buffers, n_outputs, n_slots,
             )  # fmt: skip
-            self._sum_page(launcher, page, (n_whole + level.count) * n_outputs, source)
+            self._sum_page(launcher, page, (n_whole + level.size) * n_outputs, source)
 
     def subtract(self, launcher: Launcher, tables: Tables, level: Level, may_trade: bool) -> None:
         nodes, length = self._nodes(tables, level, may_trade), self._length
-        n_groups = level.count // 2 * tiles_in(length)
+        n_groups = level.size // 2 * tiles_in(length)
         launcher.launch("subtract", n_groups, *nodes, self.buffers, length)
 
     def read(self, buffers: Longs) -> Longs:

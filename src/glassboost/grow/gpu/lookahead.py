@@ -75,7 +75,7 @@ class Lookahead(Struct):
         on, search, tables = self.tables.on_device, self._search, self.tables
         is_evaluated = level.first < len(tables.nodes)
         launcher.launch(
-            "open_parents", level.count // 2, on["nodes"], level.first_parent, is_evaluated,
+            "open_parents", level.size // 2, on["nodes"], level.first_parent, is_evaluated,
             tables.batch.nodes.is_open_ended, on["rules"], on["scales"], on["monotone"],
             on["bounds"], *search.offsets, tables.totals.shape[1], on["totals"], on["best_splits"],
             on["best_sums"], on["best_orders"], tables.best_orders.shape[1], on["routes"],
@@ -83,7 +83,7 @@ class Lookahead(Struct):
         )  # fmt: skip
         if is_evaluated and (n_groups := len(self.columns.group_starts) - 1):
             launcher.launch(
-                "constrain_features", level.count, on["best_splits"], level.first, self.n_trees,
+                "constrain_features", level.size, on["best_splits"], level.first, self.n_trees,
                 on["vetoes"], tables.vetoes.shape[1], *self._groups, n_groups,
             )  # fmt: skip
 

@@ -40,7 +40,7 @@ class RowList:
 
     def partition(self, launcher: Launcher, tables: Tables, level: Level) -> None:
         """Give the level's nodes their parents' rows."""
-        on, bounds, n_parents = tables.on_device, self._pages.bounds, level.count // 2
+        on, bounds, n_parents = tables.on_device, self._pages.bounds, level.size // 2
         for page, (start, stop) in enumerate(bounds):
             plan = (on["runs"], level.first, len(bounds), page, tables.spans, n_parents)
             launcher.launch(

@@ -33,12 +33,12 @@ class Search:
             on["nodes"], level.first, on["rules"], buffers, on["search_scales"], *self.offsets,
             n_features, buffers.shape[1], self.running, on["orders"],
         )  # fmt: skip
-        launcher.launch("sort_codes", level.count * n_sorted, *common, self.sorted, n_sorted)
+        launcher.launch("sort_codes", level.size * n_sorted, *common, self.sorted, n_sorted)
         launcher.launch(
-            "search", level.count * n_features, *common, on["monotone"], on["bounds"],
+            "search", level.size * n_features, *common, on["monotone"], on["bounds"],
             on["factors"], on["vetoes"], level.explains, on["splits"], on["sums"],
         )  # fmt: skip
         launcher.launch(
-            "choose", level.count, *common, on["splits"], on["sums"], on["totals"],
+            "choose", level.size, *common, on["splits"], on["sums"], on["totals"],
             on["best_splits"], on["best_sums"], on["best_orders"], tables.best_orders.shape[1],
         )  # fmt: skip

@@ -28,13 +28,13 @@ _RULES = np.dtype("f8,f8,f8,f8,f8,f8,i8,i8,i8")
 
 
 class Level(NamedTuple):
-    """The nodes that one launch works on: `count` places from `first` on.
+    """The nodes that one launch works on: `size` places from `first` on.
 
     parent_runs, first_parent : the table that has their parents' runs, and where those start
     """
 
     first: int
-    count: int
+    size: int
     explains: bool
     parent_runs: str = "parent_runs"
     first_parent: int = 0
@@ -134,7 +134,8 @@ class Tables(Struct):
             orders=((n_places, int(offsets_of(n_codes)[-1])), np.int32),
         )
         shared = {name: each for name, each in bundle.host.items() if name in self.fields}
-        super().__init__(batch=batch, slots=slots, layout=layout, **shared)
+        super().__init__(batch=batch, slots=slots, **shared)
+        self.layout = layout
         self.on_device: dict[str, Buffer | None] = {
             name: buffer if buffer.size else None for name, buffer in bundle.on_device.items()
         }
