@@ -18,6 +18,7 @@ SLOW_FILES = (
     "cluster/test_dask_faults.py",
     "cluster/test_namespaces.py",
     "cluster/test_spark.py",
+    "cluster/test_spark_cluster.py",
     "compiling/test_compile.py",
     "devices/test_cuda_build.py",
     "devices/test_real_data.py",

@@ -1,62 +1,85 @@
 """On real PySpark, the estimators fit the model of one process, and behave as Spark's own."""
 
+import importlib
 import os
+import socket
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
+from pyspark import TaskContext
 from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.linalg import Vectors
-from pyspark.sql import SparkSession
+from pyspark.ml.tuning import TrainValidationSplit, TrainValidationSplitModel
 
 import glassboost as gb
 from glassboost.spark import (
+    Config,
     SparkXGBClassifier,
     SparkXGBRanker,
     SparkXGBRegressor,
     SparkXGBRegressorModel,
 )
+from tests.cluster.capture import Tap
 from tests.cluster.cases import N_ROWS, assert_same_model, frame, table
+from tests.cluster.sparks import (
+    connect_client,
+    connect_server,
+    free_ports,
+    jvm,
+    spark_frame,
+    values_of,
+    without_jvm,
+)
 
 SETTINGS = {"n_estimators": 3, "max_depth": 3, "subsample": 0.7, "colsample_bynode": 0.7}
 NAMES = list("abcdefg")
+EITHER = pytest.mark.parametrize("spark", ["classic", "connect"], indirect=True)
 
 
 @pytest.fixture(scope="module")
-def spark(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        settings = {
-            "spark.ui.enabled": "false",
-            "spark.driver.host": "127.0.0.1",
-            "spark.driver.bindAddress": "127.0.0.1",
-            "spark.sql.shuffle.partitions": "2",
-            "spark.sql.execution.arrow.maxRecordsPerBatch": "70",
-            "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
-        }
-        session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
-        session.sparkContext.setLogLevel("OFF")
+def classic(tmp_path_factory):
+    """One JVM serves the classic session and Spark Connect."""
+    settings = connect_server() | {"spark.sql.execution.arrow.maxRecordsPerBatch": "70"}
+    # Local mode ignores it, so it must not be refused.
+    settings["spark.dynamicAllocation.enabled"] = "true"
+    # A failure costs Spark its Python workers. With this, new ones need no seconds to import.
+    folder, prelude = tmp_path_factory.mktemp("spark"), "import glassboost.spark"
+    with jvm(folder, prelude) as start, start("local[2]", settings) as session:
         yield session
-        jvm = session.sparkContext._gateway.proc
-        session.stop()
-        jvm.stdin.close()
-        jvm.wait()
 
 
-def spark_frame(spark, **columns):
-    arrays = {name: list(v) if np.ndim(v) == 2 else v for name, v in columns.items()}
-    return spark.createDataFrame(pa.table(arrays))
+@pytest.fixture(scope="module")
+def remote(classic):
+    with connect_client(classic) as session:
+        yield session
 
 
-def values_of(scored, name):
-    return np.array([np.array(row[0]) for row in scored.select(name).collect()])
+@pytest.fixture
+def spark(request, classic):
+    if getattr(request, "param", "classic") == "classic":
+        yield classic
+    else:
+        session = request.getfixturevalue("remote")
+        with without_jvm():
+            yield session
 
 
+@contextmanager
+def failing_soon(cause, kind=gb.GlassboostError):
+    began = time.monotonic()
+    with pytest.raises(kind, match=cause):
+        yield
+    assert time.monotonic() - began < 30
+
+
+@pytest.mark.versions
+@EITHER
 def test_a_regressor_fits_the_model_and_the_trace_of_one_process(spark, tmp_path):
     X, y = frame()
     X["floor"] = X["floor"].astype(float)
@@ -101,6 +124,8 @@ def test_dart_and_a_refresh_give_the_models_of_one_process(spark):
         model = gb.Booster(model_file=expected.save_raw())
 
 
+@pytest.mark.versions
+@EITHER
 def test_a_classifier_saves_and_loads_inside_a_pipeline(spark, tmp_path):
     X, y = table()
     labels = np.digitize(y, [-1, 1])
@@ -140,6 +165,7 @@ def test_a_ranker_brings_the_rows_of_each_query_together(spark):
     assert_same_model(model.get_booster(), expected.get_booster())
 
 
+@EITHER
 def test_sparse_and_dense_vectors_may_share_a_column(spark):
     X, y = table()
     X = np.where(np.abs(X) > 0.7, X, 0)
@@ -167,12 +193,15 @@ def test_a_model_keeps_its_marker_of_missing_values(spark):
     np.testing.assert_array_equal(values_of(scored, "prediction"), expected)
 
 
+@pytest.mark.versions
+@EITHER
 def test_a_saved_model_of_format_1_still_loads(spark):
     model = SparkXGBRegressorModel.load(str(Path(__file__).parent / "fixtures" / "spark-model-1"))
     scored = model.transform(spark_frame(spark, x=np.array([[0.0], [1.0]])))
     assert values_of(scored, "prediction").tolist() == [2, 6]
 
 
+@EITHER
 def test_bad_requests_are_refused_by_name(spark, tmp_path):
     X, y = table()
     data = spark_frame(spark, features=X, label=y)
@@ -202,6 +231,8 @@ def test_data_of_the_wrong_type_is_refused_by_name(spark):
             call(frame()[0])
 
 
+@pytest.mark.versions
+@EITHER
 @pytest.mark.parametrize("fault", ["error", "death"])
 def test_a_fault_on_one_task_ends_the_job_and_a_checkpoint_resumes_it(spark, fault, tmp_path):
     def strike(event):
@@ -212,8 +243,8 @@ def test_a_fault_on_one_task_ends_the_job_and_a_checkpoint_resumes_it(spark, fau
     data = spark_frame(spark, features=X, label=y)
     saving = gb.callback.TrainingCheckPoint(tmp_path, interval=1)
     watchers = [saving, gb.Observer(strike, "gradient", iterations=2)]
-    cause = "Training on Spark failed" if fault == "death" else "Worker 1: KeyError: 'spanner'"
-    with pytest.raises(gb.GlassboostError, match=cause):
+    cause = "failed: .*worker exited" if fault == "death" else "^Worker 1: KeyError: 'spanner'$"
+    with failing_soon(cause):
         SparkXGBRegressor(num_workers=2, callbacks=watchers, **SETTINGS).fit(data)
     rest = SETTINGS | {"n_estimators": 1, "xgb_model": tmp_path / "model_1.ubj"}
     resumed = SparkXGBRegressor(**rest).fit(data)
@@ -243,3 +274,149 @@ def test_gblinear_gives_the_model_of_one_process(spark):
     assert_same_model(fitted.get_booster(), expected.get_booster())
     predictions = values_of(fitted.transform(data), "prediction")
     np.testing.assert_array_equal(predictions, expected.predict(X))
+
+
+@pytest.mark.parametrize("spark", ["connect"], indirect=True)
+def test_spark_tunes_an_estimator_and_overwrites_what_it_saved(spark, tmp_path):
+    X, y = table()
+    data, path = spark_frame(spark, features=X, label=y), str(tmp_path / "tuned")
+    estimator = SparkXGBRegressor(num_workers=2, **SETTINGS)
+    grid = [{estimator.learning_rate: rate} for rate in (0.01, 0.5)]
+    tuning = TrainValidationSplit(
+        estimator=estimator, estimatorParamMaps=grid, evaluator=RegressionEvaluator(), parallelism=2
+    )
+    tuning.fit(data).save(path)
+    best = TrainValidationSplitModel.load(path).bestModel
+    expected = gb.XGBRegressor(learning_rate=0.5, **SETTINGS).fit(X, y)
+    assert_same_model(best.get_booster(), expected.get_booster())
+
+    config = Config(timeout=7.0, worker_port=(4000, 4001), tls=True)
+    estimator.setParams(coll_cfg=config).write().overwrite().save(path)
+    assert [each.name for each in Path(path).iterdir()] == ["metadata"]
+    assert SparkXGBRegressor.load(path).getOrDefault("coll_cfg") == config
+
+
+@EITHER
+def test_a_model_of_megabytes_goes_to_the_workers_and_back(spark):
+    X, y = table()
+    earlier = gb.XGBRegressor(**SETTINGS).fit(X, y, base_margin=y / 2).get_booster()
+    earlier.set_attr(ballast=np.random.default_rng(0).bytes(1_200_000).hex())
+    data = spark_frame(spark, features=X, label=y, margin=y / 2)
+    settings = {"base_margin_col": "margin", "xgb_model": earlier, "num_workers": 2}
+    model = SparkXGBRegressor(**settings, **SETTINGS).fit(data)
+    expected = gb.XGBRegressor(**SETTINGS).fit(X, y, base_margin=y / 2, xgb_model=earlier)
+    assert_same_model(model.get_booster(), expected.get_booster())
+    predictions = values_of(model.transform(data), "prediction")
+    np.testing.assert_array_equal(predictions, expected.predict(X, base_margin=y / 2))
+
+
+@pytest.mark.versions
+@EITHER
+@pytest.mark.parametrize("tls", [None, False])
+def test_links_are_encrypted_unless_the_user_says_otherwise(spark, tls, tmp_path):
+    X, y = table()
+    names = [f"secret_{name}" for name in NAMES]
+    with Tap() as tap:
+        SparkXGBRegressor(
+            num_workers=2,
+            feature_names=names,
+            callbacks=[gb.Recorder(tmp_path / "run")],
+            coll_cfg=Config(worker_port=tap.worker_port, tls=tls),
+            **SETTINGS,
+        ).fit(spark_frame(spark, features=X, label=y))
+    assert len(tap.streams) == 4  # Both ways between the workers, and to the client.
+    assert tap.is_all_tls() == (tls is None)
+    assert tap.shows(b"secret_a") == (tls is False)
+
+
+@pytest.mark.versions
+@EITHER
+def test_workers_listen_only_on_the_given_ports(spark):
+    X, y = table()
+    data, ports = spark_frame(spark, features=X, label=y), free_ports(2)
+    estimator = SparkXGBRegressor(num_workers=2, coll_cfg=Config(worker_port=ports), **SETTINGS)
+    # One worker gets the port that is left, and waits in `allGather` for the other.
+    with socket.create_server(("127.0.0.1", ports[0])), failing_soon(r"Worker \d: No port is free"):
+        estimator.fit(data)
+    expected = gb.XGBRegressor(**SETTINGS).fit(X, y)
+    assert_same_model(estimator.fit(data).get_booster(), expected.get_booster())
+
+
+@EITHER
+def test_rows_that_cannot_be_read_end_the_job(spark):
+    rows = [([float(at)], 1.0) for at in range(500)] + [(None, 1.0)]
+    data = spark.createDataFrame(rows, "features array<double>, label double")
+    with failing_soon("^Worker 1: A row's features are null"):
+        SparkXGBRegressor(num_workers=2, **SETTINGS).fit(data)
+
+
+@EITHER
+def test_a_callback_that_fails_on_the_client_ends_the_job(spark):
+    X, y = table()
+    data = spark_frame(spark, features=X, label=y, held=y > 1)
+    # It has one message only, in the first of too many rounds.
+    monitor = gb.callback.EvaluationMonitor(period=10**6, logger=lambda line: 1 / 0)
+    settings = SETTINGS | {"n_estimators": 10**6, "validation_indicator_col": "held"}
+    with failing_soon("division by zero", ZeroDivisionError):
+        SparkXGBRegressor(num_workers=2, callbacks=[monitor], verbose=False, **settings).fit(data)
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize(
+    ("spark", "step"), [("classic", "joining"), ("connect", "training")], indirect=["spark"]
+)
+def test_a_fault_ends_the_job_while_another_task_is_stuck(spark, step):
+    def strike(*_):
+        time.sleep(600) if TaskContext.get().partitionId() else {}["spanner"]
+
+    X, y = table()
+    hook = {"coll_cfg": Config(worker_port=strike)}
+    if step == "training":
+        hook = {"callbacks": [gb.Observer(strike, "gradient")]}
+    with failing_soon("^Worker 0: KeyError: 'spanner'$"):
+        SparkXGBRegressor(num_workers=2, **hook).fit(spark_frame(spark, features=X, label=y))
+
+
+@EITHER
+def test_a_module_that_executors_lack_is_named(spark, tmp_path, monkeypatch):
+    (tmp_path / "only_on_the_client.py").write_text("def watch(event): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    watcher = gb.Observer(importlib.import_module("only_on_the_client").watch, "gradient")
+    X, y = table()
+    data = spark_frame(spark, features=X, label=y)
+    with failing_soon("failed: ModuleNotFoundError: No module named 'only_on_the_client'. Every"):
+        SparkXGBRegressor(num_workers=2, callbacks=[watcher]).fit(data)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
+@EITHER
+def test_a_client_that_workers_cannot_reach_gets_its_files_with_the_result(spark, tmp_path):
+    def strike(event):
+        if event.rank == 1:
+            raise KeyError("spanner")
+
+    def fit(kind, name, *more, **options):
+        saving = gb.callback.TrainingCheckPoint(tmp_path / f"{name}-saved", interval=1)
+        watchers = [gb.Recorder(tmp_path / name), saving, *more]
+        return lambda *data: kind(callbacks=watchers, **options, **SETTINGS).fit(*data)
+
+    X, y = table()
+    data, ports = spark_frame(spark, features=X, label=y), free_ports(3)
+    options = {"num_workers": 2, "coll_cfg": Config(worker_port=ports)}
+    fit(gb.XGBRegressor, "one")(X, y)
+    spark.conf.set("spark.sql.legacy.setCommandRejectsSparkCoreConfs", "false")
+    spark.conf.set("spark.driver.bindAddress", "127.0.0.2")
+    # A classic driver now listens where nobody calls, and a Connect client cannot listen.
+    with socket.socket() as deaf, pytest.warns(gb.GlassboostWarning, match="late-checkpoints"):
+        deaf.bind(("127.0.0.1", ports[2]))
+        try:
+            fit(SparkXGBRegressor, "many", **options)(data)
+            striking = gb.Observer(strike, "gradient", iterations=2)
+            with failing_soon("^Worker 1: KeyError: 'spanner'"):
+                fit(SparkXGBRegressor, "failed", striking, **options)(data)
+        finally:
+            spark.conf.set("spark.driver.bindAddress", "127.0.0.1")
+    assert gb.diff(tmp_path / "one", tmp_path / "many").first is None
+    assert "spanner" in gb.open_trace(tmp_path / "failed").manifest["error"]
+    saved = [(tmp_path / f"{name}-saved/model_1.ubj").read_bytes() for name in ("one", "failed")]
+    assert saved[0] == saved[1]

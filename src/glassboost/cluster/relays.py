@@ -66,6 +66,10 @@ class Relays:
     def __bool__(self) -> bool:
         return bool(self._relays)
 
+    @property
+    def saves_checkpoints(self) -> bool:
+        return any(isinstance(relay, _CheckPointRelay) for relay in self._relays.values())
+
     def deliver(self, message: bytes) -> None:
         head, _, payload = message.partition(b"\n")
         index, note = json.loads(head)

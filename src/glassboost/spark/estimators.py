@@ -8,15 +8,18 @@ from pyspark.ml.param.shared import HasProbabilityCol, HasRawPredictionCol
 from pyspark.sql import Column, DataFrame
 
 from glassboost import sklearn
+from glassboost.cluster.certificate import JobCertificate
 from glassboost.cluster.job import config_of, prepare_job
 from glassboost.cluster.shares import MatrixOptions
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import parse
 from glassboost.sklearn import functions
 from glassboost.spark import models
-from glassboost.spark.features import Features, column, flags, numbers, require_frame
+from glassboost.spark.features import Features, column, flags, numbers, require_frame, struct_of
 from glassboost.spark.parameters import ESTIMATOR_NAMES, SparkParameters
-from glassboost.spark.training import Task, complete, in_order, refuse_too_many
+from glassboost.spark.scheduling import Cluster
+from glassboost.spark.task import Task
+from glassboost.spark.training import complete, in_order
 from glassboost.training.arguments import require_count
 from glassboost.training.booster import Booster
 
@@ -41,12 +44,13 @@ class _SparkEstimator(Estimator, SparkParameters):
     def _fit(self, dataset: DataFrame) -> models.SparkModel:
         require_frame(dataset)
         n_workers = require_count(self.value("num_workers"), "num_workers", least=1)
-        refuse_too_many(dataset, n_workers)
         given = {name: value for name in ESTIMATOR_NAMES if (value := self.value(name)) is not None}
         plain = self._plain(**given | self.value("arbitrary_params_dict"))
         features, cells = Features.select(dataset, self)
-        columns = {"data": cells, **self._columns(dataset)}
+        columns = {"data": struct_of(cells), **self._columns(dataset)}
         has_validation = "held_out" in columns
+        needs_cards = parse(plain.get_xgb_params()).get("device", "cpu") != "cpu"
+        profile = Cluster(dataset.sparkSession).admit(n_workers, needs_cards)
         job, relays = prepare_job(
             self._training_params(plain, dataset),
             plain.get_num_boosting_rounds(),
@@ -67,9 +71,12 @@ class _SparkEstimator(Estimator, SparkParameters):
             plain.feature_weights,
             plain.enable_categorical,
         )
-        network = config_of(self.value("coll_cfg")).new_network()
-        task = Task(job, features, options, tuple(columns), network)
-        outcomes = complete(task, in_order(dataset, columns, n_workers), relays)
+        config = config_of(self.value("coll_cfg"))
+        # Whatever Spark's own settings are: a client of Spark Connect may not be told them.
+        certificate = None if config.tls is False else JobCertificate.new()
+        task = Task(job, features, options, tuple(columns), config.new_network(), certificate)
+        rows = in_order(dataset, columns, n_workers)
+        outcomes = complete(task, rows, n_workers, profile, relays)
         model = self._copyValues(self._model(*job.finish(outcomes)))
         model._resetUid(self.uid)
         # Only training needs these, and a model that holds them cannot be saved.

@@ -1,5 +1,6 @@
 """A DataFrame's features: selected on the driver, and read from Arrow on the executors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +17,14 @@ from scipy.sparse import csr_array
 from glassboost.data.blocks import concatenated_ranges, offsets_of
 from glassboost.foundation.errors import GlassboostError, WrongTypeError, did_you_mean
 from glassboost.spark.parameters import SparkParameters
+from glassboost.spark.sessions import RELEASE
 
 
 def require_frame(frame: object) -> None:
     if not isinstance(frame, DataFrame):
         given = f"{type(frame).__module__}.{type(frame).__name__}"
+        if given.startswith("pyspark.sql.connect.") and RELEASE < (4,):
+            raise GlassboostError("Spark Connect needs Spark 4.0 or later.")
         raise WrongTypeError(f"The data must be a pyspark.sql.DataFrame, not a {given}.")
 
 
@@ -44,6 +48,10 @@ def flags(frame: DataFrame, name: str) -> Column:
     values = column(frame, name)
     _require_numbers(name, frame.schema[name].dataType)
     return values.cast("boolean")
+
+
+def struct_of(columns: Sequence[Column]) -> Column:
+    return F.struct(*(each.alias(f"f{at}") for at, each in enumerate(columns)))
 
 
 def _require_numbers(name: str, kind: DataType) -> None:
@@ -75,7 +83,8 @@ class Features:
     is_sparse: bool
 
     @classmethod
-    def select(cls, frame: DataFrame, params: SparkParameters) -> "tuple[Features, Column]":
+    def select(cls, frame: DataFrame, params: SparkParameters) -> "tuple[Features, list[Column]]":
+        """Also return the columns to `read`. None of them is a struct."""
         names, name = tuple(params.value("features_cols")), params.getFeaturesCol()
         is_sparse = bool(params.value("enable_sparse_data_optim"))
         selected = [column(frame, each) for each in names or [name]]
@@ -83,9 +92,11 @@ class Features:
         if is_sparse and not (isinstance(kind, VectorUDT) and params.value("missing") == 0):
             raise GlassboostError("enable_sparse_data_optim needs a vector column and missing=0.")
         if names:
-            cells = F.struct(*(each.alias(f"f{at}") for at, each in enumerate(selected)))
+            cells = selected
+        elif is_sparse:
+            cells = [F.unwrap_udt(selected[0])[part] for part in ("size", "indices", "values")]
         elif isinstance(kind, VectorUDT | ArrayType):
-            cells = F.unwrap_udt(selected[0]) if is_sparse else numbers(frame, name)
+            cells = [numbers(frame, name)]
         else:
             raise GlassboostError(
                 f"Column {name!r} must hold vectors or arrays. For separate columns, give "
@@ -93,22 +104,21 @@ class Features:
             )
         return cls(names, is_sparse), cells
 
-    def read(self, cells: pa.Array) -> Any:
+    def read(self, cells: Sequence[pa.Array]) -> Any:
         """Return a container that `DMatrix` takes."""
         if self.names:
-            return pa.table(cells.flatten(), self.names)
-        return _sparse_rows(cells) if self.is_sparse else numbers_of(cells, "features")
+            return pa.table(list(cells), self.names)
+        return _sparse_rows(*cells) if self.is_sparse else numbers_of(cells[0], "features")
 
 
-def _sparse_rows(vectors: pa.StructArray) -> Any:
-    """Spark's vector is (type, size, indices, values). A dense one has only the values."""
-    if vectors.null_count:
+def _sparse_rows(size: pa.Array, indices: pa.Array, values: pa.Array) -> Any:
+    """These are the parts of Spark's vectors. A dense one has only the values."""
+    if values.null_count:
         raise GlassboostError("A row's features are null, in place of a vector.")
-    _, size, indices, values = vectors.flatten()
     lengths = pc.list_value_length(values).to_numpy()
     columns = concatenated_ranges(np.zeros_like(lengths), lengths)
     is_listed = np.repeat(indices.is_valid().to_numpy(zero_copy_only=False), lengths)
     columns[is_listed] = indices.flatten().to_numpy()
     width = max(pc.max(size).as_py() or 0, lengths.max(initial=0))
-    parts = values.flatten().to_numpy(), columns, offsets_of(lengths)
-    return csr_array(parts, shape=(len(vectors), width))
+    parts = values.flatten().to_numpy(zero_copy_only=False), columns, offsets_of(lengths)
+    return csr_array(parts, shape=(len(values), width))

@@ -1,24 +1,30 @@
 """The fitted models: Spark ML transformers that add columns of predictions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-from pyspark import Broadcast, TaskContext
+from pyspark import TaskContext
 from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.param.shared import HasProbabilityCol, HasRawPredictionCol
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_type
 from scipy.special import softmax
 
 from glassboost.data.dmatrix import DMatrix
 from glassboost.foundation.arrays import Array
 from glassboost.foundation.errors import GlassboostError
-from glassboost.spark.features import Features, numbers, numbers_of, require_frame
+from glassboost.foundation.params import parse
+from glassboost.spark.cards import assigned_card, task_device
+from glassboost.spark.features import Features, numbers, numbers_of, require_frame, struct_of
 from glassboost.spark.parameters import SparkParameters, booster_of_text, booster_text
+from glassboost.spark.scheduling import Cluster
+from glassboost.spark.sessions import RELEASE
 from glassboost.training.booster import Booster
 from glassboost.training.callbacks import EvalsLog
 from glassboost.training.prediction import best_rounds, matrix_to_score
@@ -61,18 +67,21 @@ class SparkModel(Model, SparkParameters):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         require_frame(dataset)
         features, cells = Features.select(dataset, self)
-        inputs = [cells.alias("data")]
-        if self.value("base_margin_col"):
-            inputs.append(numbers(dataset, self.value("base_margin_col")).alias("base_margin"))
+        if margin_name := self.value("base_margin_col"):
+            cells.append(numbers(dataset, margin_name))
         names = {output: name for output in self._outputs if (name := self.value(output))}
         if not names:
             return dataset
         if taken := [name for name in names.values() if name in dataset.columns]:
             raise GlassboostError(f"The output column {taken[0]!r} already exists.")
         start, stop = self.value("iteration_range") or (0, 0)
+        device = parse({"device": self.value("device") or "cpu"})["device"]
         scorer = _Scorer(
-            dataset.sparkSession.sparkContext.broadcast(bytes(self._booster.save_raw())),
+            bytes(self._booster.save_raw()),
+            device,
+            device != "cpu" and Cluster(dataset.sparkSession).assigns_cards,
             features,
+            bool(margin_name),
             self.value("missing"),
             (start, stop or best_rounds(self._booster.model)),
             isinstance(self, SparkXGBClassifierModel),
@@ -81,12 +90,8 @@ class SparkModel(Model, SparkParameters):
         is_one = scorer.classifies or self._booster.model.n_outputs == 1
         scalars = {"predictionCol"} if is_one else set()
         kinds = [f"{each} {'double' if each in scalars else 'array<double>'}" for each in names]
-
-        def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            return scorer.score(batches)
-
-        function = F.arrow_udf(score, ", ".join(kinds))  # type: ignore[call-overload]
-        scored = dataset.withColumn(_SCORES, function(F.struct(*inputs)))
+        scores = _mapped(dataset, struct_of(cells), scorer.score, ", ".join(kinds))
+        scored = dataset.withColumn(_SCORES, scores)
         for output, name in names.items():
             values = F.col(_SCORES)[output]
             scored = scored.withColumn(
@@ -95,12 +100,43 @@ class SparkModel(Model, SparkParameters):
         return scored.drop(_SCORES)
 
 
+def _mapped(
+    frame: DataFrame,
+    struct: Column,
+    function: Callable[[Iterator[pa.Array]], Iterator[pa.Array]],
+    returned_fields: str,
+) -> Column:
+    """Apply `function`, from structs to structs. Before 4.1, Spark passes them only as pandas."""
+
+    def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        return function(batches)
+
+    if RELEASE >= (4, 1):
+        return F.arrow_udf(on_arrow, returned_fields)(struct)  # type: ignore[call-overload]
+    schema = pa.schema(to_arrow_type(frame.select(struct).schema[0].dataType))
+
+    def on_pandas(batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        tables = (pa.RecordBatch.from_pandas(each, schema, False, 1) for each in batches)
+        for result in function(table.to_struct_array() for table in tables):
+            yield pa.RecordBatch.from_struct_array(result).to_pandas()
+
+    return F.pandas_udf(on_pandas, returned_fields)(struct)  # type: ignore[call-overload]
+
+
 @dataclass(frozen=True)
 class _Scorer:
-    """Runs on the executors. `model` holds the bytes of a model file."""
+    """Runs on the executors.
 
-    model: Broadcast
+    model : the bytes of a model file. Spark itself broadcasts a function that is large.
+    needs_assigned_card : the cards are Spark's to assign, so a task without one takes the CPU
+    has_margin : the last field of a batch is the base margin
+    """
+
+    model: bytes
+    device: str
+    needs_assigned_card: bool
     features: Features
+    has_margin: bool
     missing: float
     iteration_range: tuple[int, int]
     classifies: bool
@@ -108,12 +144,15 @@ class _Scorer:
 
     def score(self, batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         context = TaskContext.get()
-        n_threads = context.cpus() if context else 1
-        booster = Booster({"nthread": n_threads}, model_file=self.model.value)
+        assert context is not None
+        n_threads, card = context.cpus(), assigned_card(context)
+        device = "cpu" if self.needs_assigned_card and card is None else self.device
+        device = task_device(device, card, context.partitionId())
+        booster = Booster({"nthread": n_threads, "device": device}, model_file=self.model)
         for batch in batches:
-            data, *margin = batch.flatten()
-            offsets = numbers_of(margin[0], "base margins") if margin else None
-            rows = self.features.read(data)
+            cells = batch.flatten()
+            offsets = numbers_of(cells.pop(), "base margins") if self.has_margin else None
+            rows = self.features.read(cells)
             matrix = matrix_to_score(booster.model, rows, self.missing, offsets, n_threads)
             columns = self._columns(booster, matrix)
             arrays = [_to_arrow(columns[output]) for output in self.outputs]

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from pyspark.ml.param.shared import (
     HasWeightCol,
 )
 from pyspark.ml.util import (
+    BaseReadWrite,
     DefaultParamsReader,
     DefaultParamsWriter,
     MLReadable,
@@ -27,6 +28,7 @@ from glassboost.cluster.job import Config, config_of
 from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.params import parse
 from glassboost.sklearn.parameters import Declared
+from glassboost.spark.sessions import RELEASE, is_connect
 from glassboost.training.booster import Booster
 
 _FORMAT_VERSION = 1
@@ -52,7 +54,7 @@ _OWN: dict[str, tuple[Any, str]] = {
     "force_repartition": (False, "No effect: rows are always partitioned in order."),
     "repartition_random_shuffle": (False, "No effect: rows are always partitioned in order."),
     "launch_tracker_on_driver": (True, "No effect: there is no tracker."),
-    "coll_cfg": (None, "A Config, for the timeout."),
+    "coll_cfg": (None, "A Config, for the timeout, the workers' ports and TLS."),
     "xgb_model": (None, "A booster to continue training from."),
     "verbose": (True, "Print the validation scores every round, or every so many rounds."),
     "iteration_range": (None, "The rounds to predict with; by default up to the best one."),
@@ -93,6 +95,10 @@ class SparkParameters(
                 parse({name: value})
                 self._set(arbitrary_params_dict=self.value("arbitrary_params_dict") | {name: value})
         return self
+
+    def set_device(self, value: str) -> Self:
+        """Set where to train or, on a model, where to predict."""
+        return self.setParams(device=value)
 
     def value(self, name: str) -> Any:
         """Return a parameter, or None if it is not defined."""
@@ -138,15 +144,26 @@ class _Writer(MLWriter):
         if booster := params.get("xgb_model"):
             params["xgb_model"] = booster_text(Booster(model_file=booster))
         if config := params.get("coll_cfg"):
-            params["coll_cfg"] = config_of(config).timeout
+            params["coll_cfg"] = asdict(config_of(config))
         # Here, since `save` deletes what it overwrites before it writes.
         self._params = {name: _as_json(name, value) for name, value in params.items()}
 
     def saveImpl(self, path: str) -> None:
         extra = {"glassboost": {"version": _FORMAT_VERSION, **self._instance._state()}}
-        DefaultParamsWriter.saveMetadata(
-            self._instance, path, self.sparkSession, extra, self._params
-        )
+        DefaultParamsWriter.saveMetadata(self._instance, path, _engine(self), extra, self._params)
+
+    def _handleOverwrite(self, path: str) -> None:
+        """Spark's own method needs a JVM in this process."""
+        if not is_connect(self.sparkSession):
+            return super()._handleOverwrite(path)
+        from pyspark.ml.connect.readwrite import RemoteMLWriter
+
+        return RemoteMLWriter.handleOverwrite(path, True)
+
+
+def _engine(owner: BaseReadWrite) -> Any:
+    """Spark 3.5 reads and writes metadata through the context, and later ones the session."""
+    return owner.sparkSession if RELEASE >= (4,) else owner.sc
 
 
 def _as_json(name: str, value: Any) -> Any:
@@ -167,7 +184,7 @@ class _Reader(MLReader):
         self._kind = kind
 
     def load(self, path: str) -> SparkParameters:
-        metadata = DefaultParamsReader.loadMetadata(path, self.sparkSession)
+        metadata = DefaultParamsReader.loadMetadata(path, _engine(self))
         saved_kind, state = metadata["class"], metadata.get("glassboost")
         if state is None or saved_kind.rpartition(".")[2] != self._kind.__name__:
             raise GlassboostError(
@@ -178,8 +195,9 @@ class _Reader(MLReader):
         params = metadata["paramMap"]
         if params.get("xgb_model"):
             params["xgb_model"] = booster_of_text(params["xgb_model"])
-        if params.get("coll_cfg"):
-            params["coll_cfg"] = Config(params["coll_cfg"])
+        if config := params.get("coll_cfg"):  # Earlier releases saved only the timeout.
+            config = Config(**config) if isinstance(config, dict) else Config(config)
+            params["coll_cfg"] = config_of(config)
         instance = self._kind()
         instance._resetUid(metadata["uid"])
         instance._set(**params)

@@ -41,6 +41,14 @@ def open_device(wanted: str) -> Device:
         return _opened[wanted]
 
 
+def numbers_alike(wanted: str) -> list[int]:
+    """`wanted` has no number. Return that of the device that it names, and of others like it."""
+    runtime, _, kind = wanted.partition(":")
+    fitting = [each for each in survey(_RUNTIMES[runtime])[0] if kind in ("", each.kind)]
+    usable = {number: each.title for number, each in enumerate(fitting) if not each.lacks}
+    return [number for number, title in usable.items() if title == usable[min(usable)]]
+
+
 def choose(wanted: str, found: list[Description], reasons: dict[str, str]) -> Description:
     """Read "runtime[:kind][:number]". Without a number, take the first device that will do."""
     runtime, *details = wanted.split(":")
