@@ -1,8 +1,6 @@
 """Training on two Dask workers against `xgboost.dask`, and what workers send each other."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
 
 import dask.array as da
@@ -12,15 +10,11 @@ from distributed import Client, LocalCluster
 from xgboost.collective import Config
 
 import glassboost as gb
+from benchmarks import traffic
 from benchmarks.measure import in_turns, print_header, print_row
 from benchmarks.workloads import LOGISTIC, Work, dense_table
-from glassboost.cluster.butterfly import Butterfly
-from glassboost.cluster.job import prepare_job
-from glassboost.cluster.network import Network
-from glassboost.cluster.shares import Share
 
 HOST = "127.0.0.1"
-PARAMS = {"objective": LOGISTIC, "max_depth": 6, "tree_method": "hist", "nthread": 1}
 
 
 def halves(client, array):
@@ -35,7 +29,7 @@ def halves(client, array):
 def train(library, client, X, y, rounds, **options):
     """From partitions on the workers to a model on the client: the cuts are part of it."""
     dtrain = library.DaskQuantileDMatrix(client, X, y)
-    return library.train(client, PARAMS, dtrain, rounds, **options)["booster"]
+    return library.train(client, traffic.PARAMS, dtrain, rounds, **options)["booster"]
 
 
 def speed(work):
@@ -63,38 +57,6 @@ def speed(work):
         print_row(name, seconds[name], loss, seconds["XGBoost"] / seconds[name])
 
 
-def sent_by_rank(work, n_workers, splits_columns, rounds):
-    """Return (workers, 2): bytes and messages. Counts need no cluster, so ranks are threads."""
-    network = Network(host=HOST)
-    members = [Butterfly(network) for _ in range(n_workers)]
-    addresses = [member.address for member in members]
-
-    def run(rank):
-        job, _ = prepare_job(PARAMS, rounds, [], None, False, None, splits_columns=splits_columns)
-        X, y = (np.array_split(array, n_workers)[rank] for array in (work.X, work.y))
-        with closing(members[rank]) as member:
-            member.join(rank, addresses)
-            job.run([Share({"data": [X], "label": [y]})], 1, member, post=print)
-            return member.traffic()
-
-    with ThreadPoolExecutor(n_workers) as pool:
-        return np.array(list(pool.map(run, range(n_workers))))
-
-
-def traffic(work):
-    print_header(
-        "Split", "Workers", "Busiest worker: MB before the first round", "MB a round",
-        "Messages a round", "All workers: MB a round",
-    )  # fmt: skip
-    for split, n_workers in [("row", 2), ("row", 4), ("row", 8), ("column", 2), ("column", 8)]:
-        before, after = (
-            sent_by_rank(work, n_workers, split == "column", n) for n in (0, work.rounds)
-        )
-        n_bytes, n_messages = ((after - before) / work.rounds).T
-        busiest = before[:, 0].max() / 1e6, n_bytes.max() / 1e6, f"{n_messages.max():g}"
-        print_row(split, n_workers, *busiest, n_bytes.sum() / 1e6)
-
-
 def main(n_rows=2_000_000, rounds=100):
     speed(Work(*dense_table(int(n_rows)), LOGISTIC, int(rounds)))
-    traffic(Work(*dense_table(int(n_rows) // 10), LOGISTIC, 3))
+    traffic.main(int(n_rows) // 10)

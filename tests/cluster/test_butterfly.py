@@ -5,11 +5,11 @@ import threading
 import numpy as np
 import pytest
 
+from benchmarks.traffic import on_ranks
 from glassboost import GlassboostError
 from glassboost.cluster.butterfly import levels_of
 from glassboost.cluster.links import LinkError
 from glassboost.foundation.collective import all_to_all
-from tests.cluster.ranks import on_ranks
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 6, 11])

@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import glassboost as gb
+from benchmarks.traffic import results_on_ranks
 from glassboost.cluster import butterfly
 from glassboost.data import selection
 from glassboost.data.tree_cuts import recutter
@@ -16,7 +17,6 @@ from glassboost.grow.nodes import SPLIT
 from glassboost.grow.offers import Offers
 from glassboost.training.callbacks import CallbackList
 from glassboost.training.loop import run_rounds
-from tests.cluster.ranks import results_on_ranks
 from tests.watching import mixed_table
 
 N_ROWS = 900

@@ -27,7 +27,7 @@ from glassboost.foundation.collective import Add, Merge, Reduction, Take, requir
 # More groups would save hops, but each costs a message.
 MOST_GROUPS = 8
 # A larger array is reduced in shares, which takes twice the hops and far fewer bytes.
-_SMALL_BYTES = 2**15
+_SMALL_BYTES = 2**14
 _COMBINE: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
