@@ -94,7 +94,8 @@ def select_bin_starts(
 def _buckets_of_all(own: _Buckets, n_columns: int, collective: Collective) -> _Buckets:
     """A column's keys are sent as differences, which need fewer bits."""
     counts = allgather_packed(np.diff(own.offsets), collective)
-    steps = np.diff(own.lowest.astype(np.int64), prepend=0)
+    steps = own.lowest.astype(np.int64)
+    steps[1:] -= own.lowest[:-1]
     firsts = own.offsets[:-1][np.diff(own.offsets) > 0]
     steps[firsts] = own.lowest[firsts]
     steps = allgather_packed(steps, collective)

@@ -81,7 +81,7 @@ class Offers:
         if batch.explains:
             joined, columns = Candidates.empty(n_nodes, batch.nodes.cuts, self._n_outputs), features
         else:
-            joined, columns = self._one_column(n_nodes), 0
+            joined, columns = self._one_column(n_nodes), np.zeros_like(features)
         joined.splits.view(np.int64).reshape(-1, _SPLIT_WORDS)[:] = _NO_SPLIT.view(np.int64)
         joined.splits[nodes, columns] = splits
         joined.sums[nodes, columns] = offers[:, self._sums].reshape(-1, 2, self._n_outputs, 2)
