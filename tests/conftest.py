@@ -56,6 +56,11 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
+    if config.getoption("markexpr") == "versions":
+        # The other files and folders import libraries that those environments lack.
+        is_folder = collection_path.is_dir()
+        files = collection_path.rglob("test_*.py") if is_folder else [collection_path]
+        return None if any(b"mark.versions" in path.read_bytes() for path in files) else True
     slow = [Path(__file__).parent / name for name in SLOW_FILES]
     return True if config.getoption("quick") and collection_path in slow else None
 

@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import glassboost as gb
 from glassboost.compiling.catalog import catalog
@@ -29,6 +30,7 @@ print(json.dumps([gb.__file__, symbols]))
 """
 
 
+@pytest.mark.versions
 def test_a_zip_trains_and_reports_as_a_folder_does_and_shares_its_kernels(tmp_path):
     require(survey(["opencl"])[0], "needs PyOpenCL and an OpenCL driver")
     archive, (X, y) = tmp_path / "code.zip", base_data()

@@ -7,6 +7,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.versions
+
 QUICK = "--rounds 2 --param nthread=1"
 
 

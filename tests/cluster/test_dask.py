@@ -144,6 +144,7 @@ def test_a_task_may_train_on_its_own_cluster(client):
         assert_same_model(booster, gb.train({}, gb.DMatrix(*table(seed)), 2))
 
 
+@pytest.mark.versions
 def test_collections_may_be_partitioned_unlike_each_other(client):
     X, y = table()
     dtrain = gb.dask.DaskQuantileDMatrix(
@@ -193,6 +194,7 @@ def test_workers_update_a_model_as_one_process_does(client, mode, tmp_path):
     assert x.equals(y)
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("mode", [0, 1])
 def test_training_goes_on_from_a_model_of_one_process(client, mode):
     params, rows = case("categories")

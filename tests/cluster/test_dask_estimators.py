@@ -76,6 +76,7 @@ def test_a_classifier_finds_the_classes_of_all_partitions(client, spread, name):
     assert pickle.loads(pickle.dumps(estimator)).classes_.tolist() == ["down", "late", "up"]
 
 
+@pytest.mark.versions
 def test_a_categorical_type_needs_no_flag(client, spread):
     X, y = frame()
     X = X.drop(columns="town")
@@ -135,6 +136,7 @@ def test_predictions_of_a_matrix_keep_the_order_of_its_rows(client, name, kind):
     np.testing.assert_array_equal(client.compute(lazy, sync=True), expected)
 
 
+@pytest.mark.versions
 def test_predictions_of_a_frame_keep_its_index(client, spread):
     params, rows = case("categories")
     booster, X = gb.train(params, in_process(rows), 2), rows["data"].rename(index=lambda i: 2 * i)

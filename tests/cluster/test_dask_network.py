@@ -82,6 +82,7 @@ def test_certificates_from_dasks_configuration_serve_even_once_they_are_gone(ver
     assert tap.is_all_tls() and not any(map(tap.shows, texts))
 
 
+@pytest.mark.versions
 def test_if_one_worker_encrypts_all_do():
     security = Security.temporary()
     security.require_encryption = False

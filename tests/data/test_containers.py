@@ -53,6 +53,7 @@ CONTAINERS = {
 each_container = pytest.mark.parametrize("container", CONTAINERS.values(), ids=list(CONTAINERS))
 
 
+@pytest.mark.versions
 @each_container
 def test_every_container_gives_the_same_bits(container):
     matrix = DMatrix(container(TABLE))
@@ -120,6 +121,7 @@ def test_a_malformed_sparse_matrix_is_refused(field, value):
         DMatrix(X)
 
 
+@pytest.mark.versions
 def test_mixed_frames_have_xgboosts_names_types_and_values():
     frame = pd.DataFrame(
         {
@@ -138,6 +140,7 @@ def test_mixed_frames_have_xgboosts_names_types_and_values():
         assert_array_equal(getattr(ours.get_data(), part), getattr(theirs.get_data(), part))
 
 
+@pytest.mark.versions
 def test_rare_column_types_are_numbers():
     table = pa.table({"a": [Decimal("1.5"), None], "b": [None, None], "c": np.float16([1, 2])})
     assert_array_equal(cells(DMatrix(table)), [[1.5, np.nan, 1], [np.nan, np.nan, 2]])

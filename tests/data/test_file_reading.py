@@ -16,6 +16,8 @@ from glassboost.data.files.reading import FileOptions, Roles, read_table_like, r
 from glassboost.data.schema import Schema
 from glassboost.foundation.errors import GlassboostError
 
+pytestmark = pytest.mark.versions
+
 HEADER = "city,price,day,ok,y"
 ROWS = [
     "Köln,1234.5,2024-01-31,true,1",

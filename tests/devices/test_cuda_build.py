@@ -28,12 +28,22 @@ def test_every_kernel_compiles(architecture):
     assert compiled_kernels(architecture) == set(source.group_sizes(SIZES))
 
 
+@pytest.mark.versions
 def test_a_v100_gets_every_kernel_from_cuda_12_and_advice_from_cuda_13():
     if version("cuda-bindings").startswith("12."):
         assert compiled_kernels("sm_70") == set(source.group_sizes(SIZES))
     else:
         with pytest.raises(gb.GlassboostError, match=r"support sm_70.*pip install cupy-cuda12x"):
             compiled_kernels("sm_70")
+
+
+@pytest.mark.versions
+def test_cupy_lists_cards_or_says_that_no_driver_offers_one():
+    pytest.importorskip("cupy", reason="needs CuPy, which `make floors` has")
+    try:
+        assert all(card.name.startswith("cuda:") and card.n_cores for card in cuda.find())
+    except gb.GlassboostError as error:
+        assert str(error).startswith("No NVIDIA driver offers a device")
 
 
 def test_no_instruction_fuses_flushes_or_approximates():

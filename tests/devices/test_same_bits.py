@@ -291,6 +291,7 @@ def test_a_run_may_change_its_device_between_rounds(gpu):
     assert bytes(booster.save_raw("json")) == model_bytes({}, data, "cpu")
 
 
+@pytest.mark.versions
 def test_resuming_and_evaluating_give_the_cpus_scores(gpu):
     data, held_out = matrix({}), matrix({}, n_rows=900)
     start, histories = gb.train({}, data, 2), {gpu: {}, "cpu": {}}

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 import numpy as np
 import pandas as pd
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import glassboost as gb
 from glassboost.cli import main
@@ -29,6 +28,9 @@ def files_in(folder):
 
 
 def read_events(folder):
+    # Here, since the environments for `versions` lack it.
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     return EventAccumulator(str(folder), size_guidance={"histograms": 0}).Reload()
 
 
@@ -43,6 +45,7 @@ def test_the_text_of_a_full_trace_is_the_log_of_its_run(name, tmp_path):
     assert (tmp_path / "exported").read_bytes() == (tmp_path / "live").read_bytes()
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("level", ["summary", "private"])
 @pytest.mark.parametrize("format", ["csv", "text", "tensorboard"])
 def test_equal_runs_export_equal_bytes_and_unequal_runs_do_not(format, level, tmp_path):
@@ -80,6 +83,7 @@ def test_names_that_look_like_formulas_stay_text(tmp_path):
 
 
 def test_tensorboard_reads_the_scalars_and_histograms(trace, tmp_path):
+
     gb.export(trace, tmp_path, "tensorboard")
     events = read_events(tmp_path)
     scores = [(point.step, point.value) for point in events.Scalars("valid/logloss")]

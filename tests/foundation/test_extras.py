@@ -13,7 +13,7 @@ from glassboost.foundation.extras import EXTRAS, install_command
 from tests.datasets import ROOT
 
 DECLARED = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-FOR_DEVELOPERS = {"test", "lint", "wheel", "benchmark"}
+FOR_DEVELOPERS = {"versions", "test", "lint", "wheel", "benchmark"}
 
 
 def requirements(extra):

@@ -24,6 +24,7 @@ def test_arguments_and_defaults_are_xgboosts(name):
     ]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("options", [{}, {"importance_type": "cover", "max_num_features": 3}])
 def test_bars_and_labels_are_xgboosts(options):
     ours = plotting.plot_importance(booster_of("plain"), ax=Figure().subplots(), **options)
@@ -63,6 +64,7 @@ def test_an_estimator_is_plotted_through_its_booster():
     assert plotting.to_graphviz(estimator).source.strip() == expected
 
 
+@pytest.mark.versions
 def test_a_tree_is_drawn_on_the_axes():
     require(shutil.which("dot"), "needs Graphviz's dot program")
     ax = plotting.plot_tree(booster_of("categorical"), ax=Figure().subplots(), tree_idx=1)

@@ -202,6 +202,7 @@ def test_a_generator_seeds_the_sampling(generator):
     assert (first == again).all() and (first != other).any()
 
 
+@pytest.mark.versions
 def test_a_qid_column_of_any_frame_gives_the_queries():
     X, y = coarse_data("softprob")
     qid = np.arange(300) // 50

@@ -37,6 +37,7 @@ def unpickled(name):
     return pickle.loads((FIXTURES / f"{name}.pkl").read_bytes())
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("name", TRACES)
 def test_a_trace_recomputes_every_round(name):
     trace = opened(name)
@@ -148,6 +149,7 @@ def test_a_pickled_estimator_keeps_its_callbacks_and_they_still_work(tmp_path, m
     assert (tmp_path / "watched.log").stat().st_size
 
 
+@pytest.mark.versions
 def test_a_diff_with_a_new_run_names_the_release_that_cut_otherwise(tmp_path):
     gb.train(RUNS["frame"][0], matrix("frame"), 3, callbacks=[gb.Recorder(tmp_path)])
     first = gb.diff(FIXTURES / "trace-frame", tmp_path).first
@@ -162,6 +164,7 @@ def test_a_classifier_keeps_its_classes():
         assert classifier.predict(table(1000)[0]).tolist() == EXPECTED["classes"]
 
 
+@pytest.mark.versions
 def test_a_run_of_the_command_line_reads_a_file_as_it_did(tmp_path):
     new, out = tmp_path / "new.csv", tmp_path / "out.csv"
     new.write_text(spreadsheet(1000), encoding="utf-8")

@@ -80,6 +80,7 @@ def test_a_run_with_no_round_does_not_hide_why_the_next_one_failed(tmp_path, dtr
         assert gb.open_trace(tmp_path).manifest["error"] == error.__name__
 
 
+@pytest.mark.versions
 def test_both_runs_can_be_read_while_one_replaces_the_other(tmp_path, dtrain):
     record(tmp_path, PLAIN, dtrain)
     old = whole_run(tmp_path)
@@ -164,6 +165,7 @@ def test_a_reader_sees_one_run_or_the_other_while_they_change_places(tmp_path, d
     assert gb.open_trace(tmp_path).n_iterations == 14
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("has_old_run", [False, True])
 def test_a_folder_with_a_live_writer_is_refused_in_its_own_process(tmp_path, dtrain, has_old_run):
     def intrude(_):
@@ -177,6 +179,7 @@ def test_a_folder_with_a_live_writer_is_refused_in_its_own_process(tmp_path, dtr
     assert whole_run(tmp_path)[1]["eta"] == 0.1
 
 
+@pytest.mark.versions
 @needs_fork
 def test_another_process_holds_the_folder_until_it_dies_even_if_its_child_lives(tmp_path, dtrain):
     path, note = tmp_path / "run", tmp_path / "pid"

@@ -12,6 +12,8 @@ from glassboost.trace import tables
 from tests.datasets import ROOT
 from tests.trace.runs import assert_same_bits
 
+pytestmark = pytest.mark.versions
+
 FIXTURE = Path(__file__).parent / "fixtures" / "version-1"
 
 

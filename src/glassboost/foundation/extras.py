@@ -7,7 +7,7 @@ glassboost is not on PyPI, so the advice names the packages of an extra, never t
 EXTRAS = {
     "sklearn": "scikit-learn",
     "dask": 'scikit-learn "dask[array,dataframe,distributed]"',
-    "spark": "scikit-learn pandas pyspark",
+    "spark": "scikit-learn cryptography pandas pyspark",
     "opencl": "pyopencl",
     "cuda": 'cupy-cuda13x "cuda-bindings==13.*" "nvidia-cuda-nvrtc==13.*"',
     "cuda12": 'cupy-cuda12x "cuda-bindings==12.*" nvidia-cuda-nvrtc-cu12',
