@@ -78,7 +78,6 @@ def failing_soon(cause, kind=gb.GlassboostError):
     assert time.monotonic() - began < 30
 
 
-@pytest.mark.versions
 @EITHER
 def test_a_regressor_fits_the_model_and_the_trace_of_one_process(spark, tmp_path):
     X, y = frame()

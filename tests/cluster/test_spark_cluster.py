@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,7 @@ from tests.cluster.sparks import (
 )
 from tests.datasets import require
 
+pytestmark = pytest.mark.versions
 SETTINGS = {"n_estimators": 2, "max_depth": 2}
 EITHER = pytest.mark.parametrize("spark", ["classic", "connect"], indirect=True)
 # Notes, for each task, the card that Spark assigned and the device that PyOpenCL copies to.
@@ -66,8 +67,6 @@ class TestOneExecutorWithTwoCards:
             "spark.worker.resource.gpu.discoveryScript": str(script),
             "spark.worker.resource.gpu.amount": "2",
             "spark.executor.resource.gpu.amount": "2",
-            # Two tasks fit on one card, and only from 4.0 on can a stage ask for more.
-            "spark.task.resource.gpu.amount": "1" if IS_SPARK_3 else "0.5",
             "spark.executor.cores": "2",
             "spark.executorEnv.POCL_DEVICES": "pthread pthread pthread",
             "spark.executorEnv.CUDA_VISIBLE_DEVICES": "3,5,7",
@@ -77,12 +76,16 @@ class TestOneExecutorWithTwoCards:
             "spark.authenticate.secret": "only for this test",
             "spark.network.crypto.enabled": "true",
         }
+        # Either way `fit` must ask for a card each. Spark 3.5 cannot do so beside a fraction.
+        if not IS_SPARK_3:
+            settings["spark.task.resource.gpu.amount"] = "0.5"
         with start("local-cluster[1,2,1024]", settings) as session:
             yield session
 
     @pytest.fixture(scope="class")
-    def remote(self, classic):
+    def remote(self, classic, folder):
         with connect_client(classic) as session:
+            session.addArtifact(str(folder / "code.zip"), pyfile=True)
             yield session
 
     @pytest.fixture
@@ -94,6 +97,7 @@ class TestOneExecutorWithTwoCards:
             with without_jvm():
                 yield session
 
+    @EITHER
     def test_workers_import_glassboost_from_py_files(self, spark, tmp_path):
         def tell(event):
             (tmp_path / str(event.rank)).write_text(gb.__file__)
@@ -117,7 +121,8 @@ class TestOneExecutorWithTwoCards:
 
         with cards_used(folder) as used:
             predictions = values_of(model.transform(data), "prediction")
-        assert used and all(each in ([["5"], 1], [["7"], 2]) for each in used)
+        assert bool(used) != IS_SPARK_3  # There the tasks of `transform` have no card.
+        assert all(each in ([["5"], 1], [["7"], 2]) for each in used)
         np.testing.assert_array_equal(predictions, expected.predict(X))
 
         with cards_used(folder) as used:
@@ -142,14 +147,20 @@ def cards_used(folder):
         path.unlink()
 
 
-def test_dynamic_allocation_is_refused_before_any_work(start):
-    settings = {
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_dynamic_allocation_is_refused_before_any_work(start, is_remote):
+    settings = connect_server() | {
         "spark.dynamicAllocation.enabled": "true",
         "spark.dynamicAllocation.shuffleTracking.enabled": "true",
     }
-    with start("local-cluster[1,2,1024]", settings) as spark:
+    with ExitStack() as held:
+        spark = classic = held.enter_context(start("local-cluster[1,2,1024]", settings))
+        tracker = classic.sparkContext.statusTracker()
+        if is_remote:
+            spark = held.enter_context(connect_client(classic))
+            held.enter_context(without_jvm())
         data = spark.range(3).selectExpr("array(id) as features", "id % 2 as label")
         for kind in (gb.spark.SparkXGBRegressor, gb.spark.SparkXGBClassifier):
             with pytest.raises(gb.GlassboostError, match=r"dynamicAllocation\.enabled=false"):
                 kind(num_workers=2).fit(data)
-        assert not spark.sparkContext.statusTracker().getJobIdsForGroup()
+        assert not tracker.getJobIdsForGroup()
