@@ -13,7 +13,7 @@ WITH_MORE_COPIES = {"sampled vector", "by gradient", "quantile", "smoothed", "la
 DEPTHWISE = [name for name in SETTINGS if name not in {"lossguide", *WITH_MORE_COPIES}]
 
 
-def later_rounds(params, data, gpu):
+def later_rounds(params, data, gpu, **options):
     """Return what each round after the first spends, and the model."""
     counts, readings = open_device(gpu).counts, []
 
@@ -21,7 +21,7 @@ def later_rounds(params, data, gpu):
         def after_iteration(self, *_):
             readings.append(counts.copy())
 
-    booster = gb.train({**params, "device": gpu}, data, 3, callbacks=[Reader()])
+    booster = gb.train({**params, "device": gpu}, data, 3, callbacks=[Reader()], **options)
     return [readings[1] - readings[0], readings[2] - readings[1]], booster
 
 
@@ -31,6 +31,14 @@ def test_a_depthwise_round_makes_four_copies_and_no_allocation(gpu, setting, con
     params = SETTINGS[setting]
     for spent in later_rounds(params, matrix(params, container, n_rows=700), gpu)[0]:
         assert (spent["copies"], spent["allocations"]) == (4, 0)
+
+
+def test_evaluation_and_early_stopping_add_two_copies(gpu):
+    params = SETTINGS["logistic"] | SETTINGS["columns"] | {"eval_metric": ["error", "auc"]}
+    data, held_out = (matrix(params, rows=rows) for rows in (slice(4000), slice(4000, None)))
+    options = {"evals": [(data, "train"), (held_out, "valid")], "early_stopping_rounds": 5}
+    for spent in later_rounds(params | {"subsample": 0.8}, data, gpu, **options)[0]:
+        assert (spent["copies"], spent["allocations"]) == (6, 0)
 
 
 def test_a_leafwise_round_makes_at_most_two_copies_a_split(gpu):

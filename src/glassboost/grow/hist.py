@@ -13,7 +13,7 @@ from glassboost.events import read_only
 from glassboost.foundation.arrays import Bools, Doubles, Floats, Longs
 from glassboost.foundation.collective import Collective
 from glassboost.foundation.params import Params
-from glassboost.grow.backend import Backend, Gradients, Processor
+from glassboost.grow.backend import Backend, Gradients, LooksAhead, Processor
 from glassboost.grow.builder import BuiltRound, Refit, RoundInputs
 from glassboost.grow.cpu.backend import CpuBackend
 from glassboost.grow.cpu.forced_splits import ForcedSplits, without_sampling
@@ -32,6 +32,8 @@ from glassboost.model.tree import Tree
 # Trees grow side by side while they hold no more rows than this together. That gives each step
 # more to share among threads, and shares the cost of a message or a launch among the trees.
 _ROWS_SIDE_BY_SIDE = 2**20
+# A device waits for the host after each group. Workers keep the lower limit, as they must agree.
+_ROWS_SIDE_BY_SIDE_AHEAD = 2**25
 _UNWATCHED = Attention()
 
 
@@ -89,8 +91,10 @@ class HistBuilder:
         self._sampler = RowSampler(binned.n_rows, processor, collective)
         self._backend = self._make_backend(processor, n_outputs)
         most_rows = int(collective.allreduce(np.array([binned.n_rows]), "max")[0])
+        looks_ahead = isinstance(self._backend, LooksAhead) and collective.size == 1
+        limit = _ROWS_SIDE_BY_SIDE_AHEAD if looks_ahead else _ROWS_SIDE_BY_SIDE
         # Wide levels of many trees would crowd each other's histograms out of the buffers.
-        room = min(_ROWS_SIDE_BY_SIDE // max(most_rows, 1), len(self._backend.batch.parents) // 32)
+        room = min(limit // max(most_rows, 1), len(self._backend.batch.parents) // 32)
         self._side_by_side = max(1, room) if self._shares_cuts else 1
         self._growth = Growth(self._backend, collective, self._side_by_side, rules_version > 1)
         self._store = TreeStore(self._growth.grown)
