@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ import glassboost as gb
 from glassboost.grow.gpu.discovery import survey
 from glassboost.spark import SparkXGBRegressor
 from glassboost.spark.cards import task_device
+from glassboost.spark.scheduling import Cluster
 from tests.datasets import require
 
 
@@ -64,3 +66,33 @@ def test_tasks_without_an_assigned_card_take_like_devices_in_turn():
     devices = os.environ | {"POCL_DEVICES": "pthread pthread"}
     printed = subprocess.check_output([sys.executable, "-c", program], env=devices, text=True)
     assert printed.split() == ["sycl:cpu:0", "sycl:cpu:1", "sycl:cpu:0"]
+
+
+def ordered_cluster(task_cards):
+    """No test can start YARN, and for such a cluster only the settings are read."""
+    settings = {
+        "spark.master": "yarn",
+        "spark.executor.instances": "3",
+        "spark.executor.cores": "8",
+        "spark.task.cpus": "2",
+        "spark.executor.resource.gpu.amount": "1",
+        "spark.task.resource.gpu.amount": task_cards,
+    }
+    return Cluster(SimpleNamespace(conf=settings))
+
+
+@pytest.mark.parametrize(
+    ("task_cards", "needs_cards", "slots"),
+    [(None, False, 12), (None, True, 3), ("1", False, 3), ("0.5", True, 6)],
+)
+def test_ordered_executors_limit_the_workers_by_cores_and_by_cards(task_cards, needs_cards, slots):
+    cluster = ordered_cluster(task_cards)
+    cluster.admit(slots, needs_cards)
+    with pytest.raises(gb.GlassboostError, match=f"yarn runs {slots} tasks at once"):
+        cluster.admit(slots + 1, needs_cards)
+
+
+def test_workers_share_cards_only_if_there_are_too_few():
+    cluster = ordered_cluster("0.5")
+    assert cluster.admit(3, needs_cards=True).taskResources["gpu"].amount == 1
+    assert cluster.admit(4, needs_cards=True) is None
