@@ -34,6 +34,7 @@ def outcome(command, folder):
     return done.returncode, done.stdout, done.stderr.partition("glassboost: The script trained")[0]
 
 
+@pytest.mark.versions
 @pytest.mark.parametrize("start", [["./job/train.py"], ["-m", "job.train"]], ids=["file", "module"])
 def test_a_script_has_its_own_arguments_path_input_classes_and_workers(start, tmp_path):
     (tmp_path / "job").mkdir()

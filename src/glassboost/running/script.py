@@ -58,7 +58,9 @@ def _watch(folder: str, is_worker: bool = True) -> None:
 
 def _execute(argv: list[str], is_module: bool) -> None:
     script: Any = ModuleType("__main__")
-    script.__builtins__, script.__annotations__ = builtins, {}
+    script.__builtins__ = builtins
+    if sys.version_info < (3, 14):
+        script.__annotations__ = {}
     sys.modules["__main__"] = sys.modules["__mp_main__"] = script
     sys.argv[:] = argv
     run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # What `python -m` calls.
@@ -72,7 +74,9 @@ def _execute(argv: list[str], is_module: bool) -> None:
         run_module("__main__", alter_argv=False)
     else:
         _put_first_on_path(Path(path).resolve().parent)
-        script.__file__, script.__cached__ = path, None
+        script.__file__ = path
+        if sys.version_info < (3, 15):
+            script.__cached__ = None
         script.__loader__ = SourceFileLoader("__main__", path)
         exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(script))
 
