@@ -5,6 +5,7 @@ import socket
 from contextlib import contextmanager
 
 import dask
+import numpy as np
 import pytest
 from distributed import Client, Scheduler, Security, SpecCluster, Worker
 from distributed.comm import inproc
@@ -15,6 +16,7 @@ from tests.cluster.capture import Tap, free_ports
 from tests.cluster.cases import (
     assert_same_model,
     case,
+    frame,
     in_process,
     on_cluster,
     secret_case,
@@ -22,6 +24,7 @@ from tests.cluster.cases import (
 )
 from tests.cluster.certificates import certificate_files
 from tests.cluster.conftest import ROWS_STAY_PUT
+from tests.cluster.test_command import command
 from tests.cluster.test_dask_faults import assert_nothing_is_left
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -99,6 +102,27 @@ def test_workers_without_sockets_meet_on_the_loopback(monkeypatch):
         assert all(address.startswith("inproc:") for address in workers_of(client))
         tap, texts = captured(client, 1)
     assert all(map(tap.shows, texts))
+
+
+def test_the_command_reads_text_on_workers_that_have_a_contact_address(tmp_path):
+    X, y = frame()
+    rows = X.assign(y=y, town=np.where(y > 0, "east", "west"))[["a", "town", "y"]]
+    rows.to_parquet(tmp_path / "whole.parquet")
+    (tmp_path / "parts").mkdir()
+    for index in range(3):
+        rows[len(y) * index // 3 : len(y) * (index + 1) // 3].to_parquet(
+            tmp_path / "parts" / f"part.{index}.parquet"
+        )
+    workers = [
+        {"port": each, "contact_address": f"tcp://localhost:{each}"} for each in free_ports(2)
+    ]
+    shared = ["--label", "y", "--rounds", 2]
+    with cluster_of(None, {}, *workers) as client:
+        remote = ["--scheduler", client.scheduler.address]
+        there = command(tmp_path, "train", "parts", "--out", "many", *shared, *remote)
+    assert there.returncode == 0, there.stderr
+    command(tmp_path, "train", "whole.parquet", "--out", "one", *shared)
+    assert (tmp_path / "many/model.json").read_text() == (tmp_path / "one/model.json").read_text()
 
 
 def test_a_plain_cluster_talks_in_plain_text_or_not_at_all(client):

@@ -9,6 +9,8 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
+from glassboost.cluster.certificate import JobCertificate
+from glassboost.foundation.errors import GlassboostError
 from glassboost.foundation.extras import EXTRAS, install_command
 from tests.datasets import ROOT
 
@@ -56,3 +58,9 @@ for name in ("dask", "spark", "sklearn"):
 """
     said = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert said.splitlines() == [install_command(name) for name in ("dask", "spark", "sklearn")]
+
+
+def test_a_certificate_without_its_package_names_it_and_the_way_around(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cryptography", None)
+    with pytest.raises(GlassboostError, match=r"pip install cryptography.*tls=False"):
+        JobCertificate.new()

@@ -170,7 +170,9 @@ class ClusterTable:
     def _count(self, names: Iterable[str]) -> None:
         """One pass over the files counts the cells of all these columns."""
         new = [name for name in names if name not in self._counts]
-        found = dask.compute(*(self.frame[name].value_counts(dropna=False) for name in new))
+        # With more outputs Dask would shuffle, which fails on workers with a contact address.
+        lazy = (self.frame[name].value_counts(dropna=False, split_out=1) for name in new)
+        found = dask.compute(*lazy)
         for name, counts in zip(new, found, strict=True):
             self._counts[name] = counts[counts > 0]
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from glassboost.cluster.network import Tls
+from glassboost.foundation.errors import GlassboostError
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,14 @@ class JobCertificate:
     @classmethod
     def new(cls) -> "JobCertificate":
         """Only this needs `cryptography`, so the workers do not."""
-        from cryptography import x509
+        try:
+            from cryptography import x509
+        except ImportError as error:
+            raise GlassboostError(
+                "The workers encrypt their traffic with a certificate that this process makes: "
+                "`pip install cryptography`. To train in plain text, pass "
+                "`coll_cfg=Config(tls=False)`."
+            ) from error
         from cryptography.hazmat.primitives import hashes, serialization
         from cryptography.hazmat.primitives.asymmetric import ec
 
