@@ -1,9 +1,8 @@
 """Real Spark for tests, on 127.0.0.1: a JVM, its sessions, and a client of Spark Connect."""
 
 import os
-import socket
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,10 +14,12 @@ from pyspark import SparkContext
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from tests.cluster.capture import free_ports
 from tests.datasets import require
 
 IS_SPARK_3 = pyspark.__version__.startswith("3.")
 HAS_CONNECT = not IS_SPARK_3 and find_spec("grpc_status") is not None
+EITHER = pytest.mark.parametrize("spark", ["classic", "connect"], indirect=True)
 _QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
@@ -102,12 +103,6 @@ def without_jvm():
         for name in ("_instantiatedSession", "_activeSession"):
             patch.setattr(SparkSession, name, None)
         yield
-
-
-def free_ports(count):
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
 
 
 def spark_frame(spark, **columns):

@@ -25,21 +25,19 @@ from glassboost.spark import (
     SparkXGBRegressor,
     SparkXGBRegressorModel,
 )
-from tests.cluster.capture import Tap
+from tests.cluster.capture import Tap, free_ports
 from tests.cluster.cases import N_ROWS, assert_same_model, frame, table
 from tests.cluster.sparks import (
+    EITHER,
     connect_client,
     connect_server,
-    free_ports,
     jvm,
     spark_frame,
     values_of,
-    without_jvm,
 )
 
 SETTINGS = {"n_estimators": 3, "max_depth": 3, "subsample": 0.7, "colsample_bynode": 0.7}
 NAMES = list("abcdefg")
-EITHER = pytest.mark.parametrize("spark", ["classic", "connect"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -58,16 +56,6 @@ def classic(tmp_path_factory):
 def remote(classic):
     with connect_client(classic) as session:
         yield session
-
-
-@pytest.fixture
-def spark(request, classic):
-    if getattr(request, "param", "classic") == "classic":
-        yield classic
-    else:
-        session = request.getfixturevalue("remote")
-        with without_jvm():
-            yield session
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from glassboost.grow.gpu.discovery import survey
 from glassboost.spark import SparkXGBRegressor, scheduling
 from tests.cluster.cases import assert_same_model, table
 from tests.cluster.sparks import (
+    EITHER,
     IS_SPARK_3,
     connect_client,
     connect_server,
@@ -25,7 +26,6 @@ from tests.datasets import require
 
 pytestmark = pytest.mark.versions
 SETTINGS = {"n_estimators": 2, "max_depth": 2}
-EITHER = pytest.mark.parametrize("spark", ["classic", "connect"], indirect=True)
 # Notes, for each task, the card that Spark assigned and the device that PyOpenCL copies to.
 SPY = """
 import json, pathlib, pyopencl, pyspark
@@ -55,7 +55,8 @@ def start(folder):
 
 class TestOneExecutorWithTwoCards:
     @pytest.fixture(scope="class")
-    def classic(self, start, folder):
+    @classmethod
+    def classic(cls, start, folder):
         script, package = folder / "cards.sh", Path(gb.__file__).parent
         script.write_text("""#!/bin/sh\necho '{"name": "gpu", "addresses": ["5", "7"]}'""")
         script.chmod(0o755)
@@ -83,19 +84,11 @@ class TestOneExecutorWithTwoCards:
             yield session
 
     @pytest.fixture(scope="class")
-    def remote(self, classic, folder):
+    @classmethod
+    def remote(cls, classic, folder):
         with connect_client(classic) as session:
             session.addArtifact(str(folder / "code.zip"), pyfile=True)
             yield session
-
-    @pytest.fixture
-    def spark(self, request, classic):
-        if getattr(request, "param", "classic") == "classic":
-            yield classic
-        else:
-            session = request.getfixturevalue("remote")
-            with without_jvm():
-                yield session
 
     @EITHER
     def test_workers_import_glassboost_from_py_files(self, spark, tmp_path):

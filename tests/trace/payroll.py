@@ -102,7 +102,7 @@ def leaks(found, secrets):
     secrets = np.abs(np.asarray(secrets, float))
     secrets = secrets[secrets > 0]
     matches = [value for value in secrets if np.isclose(numbers, value, 2e-7, 0).any()]
-    return [*re.findall(r"\S*secret[.-]\w+", text), *matches]
+    return [*re.findall(r"(?<!\S)\S*secret[.-]\w+", text), *matches]
 
 
 def cells(X, y):
