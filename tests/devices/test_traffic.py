@@ -1,5 +1,6 @@
 """What crosses between the host and a device, once the first round has set things up."""
 
+import numpy as np
 import pytest
 
 import glassboost as gb
@@ -31,6 +32,35 @@ def test_a_depthwise_round_makes_four_copies_and_no_allocation(gpu, setting, con
     params = SETTINGS[setting]
     for spent in later_rounds(params, matrix(params, container, n_rows=700), gpu)[0]:
         assert (spent["copies"], spent["allocations"]) == (4, 0)
+
+
+@CONTAINERS
+@pytest.mark.parametrize(
+    ("params", "objective", "n_copies"),
+    [
+        ({}, lambda margin, data: (margin - data.get_label(), np.ones_like(margin)), 6),
+        ({"objective": "reg:absoluteerror"}, None, 8),
+        ({"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.9]}, None, 8),
+    ],
+    ids=["custom", "absolute", "quantiles"],
+)
+def test_gradients_and_leaves_from_the_host_need_no_allocation(
+    gpu, container, params, objective, n_copies
+):
+    data = matrix(params, container, n_rows=700)
+    rounds, booster = later_rounds(params, data, gpu, obj=objective)
+    assert [(spent["copies"], spent["allocations"]) for spent in rounds] == [(n_copies, 0)] * 2
+    assert booster.save_raw() == gb.train(params, data, 3, obj=objective).save_raw()
+
+
+@CONTAINERS
+def test_approx_sends_new_bins_into_the_same_memory_and_leaves_the_matrix_its_own(gpu, container):
+    params = SETTINGS["logistic"]
+    data = matrix(params, container, n_rows=700)
+    for spent in later_rounds(params | {"tree_method": "approx"}, data, gpu)[0]:
+        assert spent["copies"] <= 7 and spent["allocations"] == 0
+    expected = gb.train(params, matrix(params, container, n_rows=700), 3)
+    assert later_rounds(params, data, gpu)[1].save_raw() == expected.save_raw()
 
 
 def test_evaluation_and_early_stopping_add_two_copies(gpu):

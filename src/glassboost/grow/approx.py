@@ -50,7 +50,10 @@ class ApproxBuilder(HistBuilder):
     def _take_cuts(self, inputs: RoundInputs, output: int, gradients: Gradients) -> None:
         if self._recutter is None:
             return
-        if not self._anywhere((np.asarray(inputs.pairs)[output, :, 1] != self._row_weight).any()):
+        pairs = np.asarray(inputs.pairs)
+        if gradients.pairs is inputs.pairs:  # One copy from a device is enough.
+            gradients = gradients._replace(pairs=pairs)
+        if not self._anywhere((pairs[output, :, 1] != self._row_weight).any()):
             # As in XGBoost, the cuts of a loss with a constant hessian do not follow the sample.
             self._use(self.binned, None)
             return

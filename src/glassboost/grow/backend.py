@@ -154,8 +154,11 @@ class Processor(Protocol):
         self, binned: BinnedMatrix, n_tree_outputs: int, n_outputs: int
     ) -> BinnedBackend: ...
 
-    def hold(self, array: Held) -> Held:
-        """Return a NumPy array, or any processor's, as one of its own. That may be the same."""
+    def hold(self, array: Held, into: Held | None = None) -> Held:
+        """Return a NumPy array, or any processor's, as one of its own. That may be the same.
+
+        into : one of its own that may take the copy, if it has the same shape and type
+        """
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Held: ...
 

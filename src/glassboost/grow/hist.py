@@ -261,6 +261,8 @@ class HistBuilder:
         return read_only(np.ones(self.binned.n_rows, bool))
 
     def _refit(self, grown: GrownTrees, gradients: Gradients, refit: Refit) -> None:
+        if gradients.fitted is not None:  # One copy from a device serves all trees.
+            gradients = gradients._replace(fitted=np.asarray(gradients.fitted))
         for tree, output in enumerate(grown.outputs.tolist()):
             span, positions = grown.span(tree), self._backend.positions(grown, tree)
             slots, values = grown.slots[span], grown.values[span]

@@ -131,7 +131,8 @@ class Trainer:
         if gradients is None:
             pairs, refit = self._built_in_gradients(processor, margin, iteration, forced)
         else:
-            pairs, refit = processor.hold(as_pairs(gradients, iteration, self._pair_shape)), None
+            given = as_pairs(gradients, iteration, self._pair_shape)
+            pairs, refit = processor.hold(given, self._room_for_pairs(processor)), None
         if refuses_huge_values and iteration == 0:
             refuse_huge_pairs(pairs, processor, self._collective)
         if self._events:
@@ -245,19 +246,24 @@ class Trainer:
             margin = processor.hold(forced.fitted_margin)
         else:
             margin = self._boosting.margin_to_fit(margin)
-        if self._pair_buffer is None or self._pair_buffer[0] is not processor:
-            self._pair_buffer = processor, processor.empty(self._pair_shape, np.float32)
-        pairs = self._pair_buffer[1]
+        pairs, refit = self._room_for_pairs(processor), None
+        if objective.refits_leaves:  # On the host, as its gradients are.
+            margin = np.array(margin)
+            refit = partial(objective.refit_leaves, margin, self._task)
         if objective.learns_biases:
-            pairs = processor.hold(self._debiased_pairs(np.asarray(margin), iteration))
+            pairs = processor.hold(self._debiased_pairs(np.asarray(margin), iteration), pairs)
         else:
             processor.gradient(objective, margin, self._task, iteration, pairs)
         factors = self._gain_scale().pair_factors
         if factors is not None and objective is self.state.objective:
-            pairs = processor.hold(np.asarray(pairs) * factors.astype(np.float32)[:, None, None])
-        if objective.refits_leaves:
-            return pairs, partial(objective.refit_leaves, np.array(margin), self._task)
-        return pairs, None
+            scaled = np.asarray(pairs) * factors.astype(np.float32)[:, None, None]
+            pairs = processor.hold(scaled, pairs)
+        return pairs, refit
+
+    def _room_for_pairs(self, processor: Processor) -> Held:
+        if self._pair_buffer is None or self._pair_buffer[0] is not processor:
+            self._pair_buffer = processor, processor.empty(self._pair_shape, np.float32)
+        return self._pair_buffer[1]
 
     def _debiased_pairs(self, margin: Floats, iteration: int) -> Floats:
         """The model gets the new biases only with the round, which may yet fail."""

@@ -32,7 +32,7 @@ class CpuProcessor:
             return ColumnSplitBackend(binned, n_tree_outputs, self.n_threads)
         return CpuBackend(binned, n_tree_outputs, self.n_threads)
 
-    def hold(self, array: Held) -> Array:
+    def hold(self, array: Held, into: Held | None = None) -> Array:
         return np.asarray(array)
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:

@@ -84,6 +84,7 @@ class GpuBackend:
         self._gradients, self.batch.candidates = gradients, self._candidates
         self._rows.reserve(n_trees)
         self._is_root = True
+        self._positions: Ints | None = None
         if not self._is_alone:
             self._give_rows(n_trees)
 
@@ -140,7 +141,9 @@ class GpuBackend:
         self._leaves.add(grown, margin)
 
     def positions(self, grown: GrownTrees, tree: int) -> Ints:
-        return self._leaves.positions(grown, tree)
+        if self._positions is None:  # One copy serves all trees of the group.
+            self._positions = self._leaves.positions(grown)
+        return self._positions[tree]
 
     packed_positions = positions
 

@@ -105,10 +105,10 @@ class CudaDevice(Device):
         with self._in_use() as card:
             return int(card.mem_info[0] + self._cupy.get_default_memory_pool().free_bytes())
 
-    def hold(self, array: Any) -> Buffer:
+    def hold(self, array: Any, into: Buffer | None = None) -> Buffer:
         """A CuPy array on this card is used where it is, so its stream must have finished."""
         if not isinstance(array, self._cupy.ndarray) or array.device.id != self._number:
-            return super().hold(array)
+            return super().hold(array, into)
         self.refuse_fork()
         with self._in_use():
             memory = self._cupy.ascontiguousarray(array).reshape(-1).view(np.uint8)

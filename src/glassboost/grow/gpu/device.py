@@ -127,14 +127,18 @@ class Device(ABC):
         weakref.finalize(buffer, self._live_bytes.pop, id(buffer))
         return buffer
 
-    def hold(self, array: Any) -> Buffer:
-        """Return `array` on this device, which is a copy unless it is there already."""
+    def hold(self, array: Any, into: Buffer | None = None) -> Buffer:
+        """Return `array` on this device, which is a copy unless it is there already.
+
+        into : takes the copy, if it has the same shape and type
+        """
         if isinstance(array, Buffer) and array.device is self:
             return array
         array = np.ascontiguousarray(on_host(array))
-        buffer = self.empty(array.shape, array.dtype)
-        self.send(buffer, array)
-        return buffer
+        if into is None or (into.shape, into.dtype) != (array.shape, array.dtype):
+            into = self.empty(array.shape, array.dtype)
+        self.send(into, array)
+        return into
 
     def send(self, buffer: Buffer, array: Array, offset: int = 0) -> None:
         """Copy a contiguous array into `buffer`, from the byte `offset` on."""

@@ -6,7 +6,7 @@ from glassboost.foundation.arrays import Array, Floats, Ints, Records
 from glassboost.foundation.structs import Struct, array, step
 from glassboost.grow.backend import Held
 from glassboost.grow.gpu.bundle import Bundle
-from glassboost.grow.gpu.device import Device
+from glassboost.grow.gpu.device import Buffer, Device
 from glassboost.grow.gpu.pages import Pages
 from glassboost.grow.gpu.source import THREADS, WALKS
 from glassboost.grow.gpu.tables import ROUTE, route_words, write_route
@@ -28,6 +28,7 @@ class Leaves:
         self._finished = _Finished(
             values=np.empty((0, 0), np.float32), trees=np.empty((0, 2), "i4")
         )
+        self._marks: Buffer | None = None
         self.n_expected = 0  # The most nodes that a group can have, if that is known.
 
     def add(self, grown: GrownTrees, margin: Held) -> None:
@@ -36,11 +37,17 @@ class Leaves:
         trees = (on["trees"], grown.nodes.n_trees, on["values"], width)
         self._walk("add_leaves", *trees, margin, margin.shape[1])
 
-    def positions(self, grown: GrownTrees, tree: int) -> Ints:
+    def positions(self, grown: GrownTrees) -> Ints:
+        """Return (trees, rows)."""
         self._send(grown)
-        positions = self._device.empty((self._n_rows,), np.int32)
-        self._walk("mark_leaves", grown.tree_starts[tree], positions)
-        return np.asarray(positions)
+        n_trees = grown.nodes.n_trees
+        if self._marks is None or len(self._marks) < n_trees:
+            self._marks = self._device.empty((n_trees, self._n_rows), np.int32)
+        for tree in range(n_trees):
+            self._walk("mark_leaves", grown.tree_starts[tree], self._marks, tree * self._n_rows)
+        positions = np.empty((n_trees, self._n_rows), np.int32)
+        self._device.fetch(self._marks, positions)
+        return positions
 
     def _send(self, grown: GrownTrees) -> None:
         finished, values, n_trees = self._finished, grown.values, grown.nodes.n_trees

@@ -8,6 +8,9 @@ from glassboost.grow.gpu.source import THREADS
 
 # Of the free memory that is not set aside. The rest is for the driver and scratch space.
 KEPT_SHARE = 0.6
+# The buffers that may take a page's two arrays.
+_Reused = tuple[Buffer | None, ...]
+_NOTHING = (None, None)
 
 
 def _arrays_of(page: Page) -> tuple[Any, ...]:
@@ -48,10 +51,12 @@ class Pages:
 
     def refill(self, binned: BinnedMatrix) -> None:
         """Take other bins of the same shapes."""
-        self._pages = binned.pages
-        for page in self._kept:
-            self._kept[page] = ()  # Its memory is free for the new ones.
-            self._kept[page] = self._layouts(page)
+        before, self._pages = self._pages, binned.pages
+        for page, old in self._kept.items():
+            # Codes that a matrix holds are not ours to overwrite.
+            self._kept[page] = self._layouts(
+                page, old if before[page].held is None else (None, old[1])
+            )
 
     def by_column(self, page: int) -> tuple[Any, ...]:
         """Return the kernels' `PAGE`."""
@@ -71,15 +76,15 @@ class Pages:
         by_row = (page.stop - page.start) * self._row_length * self.code_width
         return by_row + sum(each.size * each.dtype.itemsize for each in _arrays_of(page))
 
-    def _send(self, page: int) -> tuple[Buffer, ...]:
-        return tuple(map(self._device.hold, _arrays_of(self._pages[page])))
+    def _send(self, page: int, into: _Reused = _NOTHING) -> tuple[Buffer, ...]:
+        return tuple(map(self._device.hold, _arrays_of(self._pages[page]), into))
 
-    def _layouts(self, page: int) -> tuple[Buffer, ...]:
+    def _layouts(self, page: int, into: _Reused = _NOTHING) -> tuple[Buffer, ...]:
         if not self.is_dense:
-            return self._send(page)
-        device, (codes,), length = self._device, self._send(page), self._row_length
+            return self._send(page, into)
+        device, (codes,), length = self._device, self._send(page, into), self._row_length
         n_features, n_rows = codes.shape
-        by_row = device.empty((n_rows, length), codes.dtype)
+        by_row = device.empty((n_rows, length), codes.dtype) if into[1] is None else into[1]
         n_groups = -(-n_rows // THREADS) * (length // device.local_sizes.block)
         device.launch(
             "lay_out_rows", n_groups, codes, self.code_width, n_rows, n_features, by_row, length

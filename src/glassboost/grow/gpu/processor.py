@@ -38,8 +38,8 @@ class GpuProcessor:
             raise GlassboostError("A split by column runs on the CPU only: use device='cpu'.")
         return GpuBackend(self._device, binned, n_tree_outputs, n_outputs)
 
-    def hold(self, array: Held) -> Held:
-        return self._device.hold(array)
+    def hold(self, array: Held, into: Held | None = None) -> Held:
+        return self._device.hold(array, into)
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Held:
         return self._device.empty(shape, dtype)

@@ -152,12 +152,13 @@ KERNEL(THREADS) add_leaves(
   }
 }
 
-KERNEL(THREADS) mark_leaves(FINISHED, PAGE, i64 page_start, i64 root, GLOBAL int* positions) {
+KERNEL(THREADS) mark_leaves(
+    FINISHED, PAGE, i64 page_start, i64 root, GLOBAL int* positions, i64 first) {
   Page bins = THE_PAGE;
   i64 rows[WALKS];
   int leaves[WALKS];
   UNROLL for (int k = 0; k < WALKS; k++) rows[k] = LEAST(ROW_OF_WALK(k), page_rows - 1);
   find_leaves(routes, route_bits, n_words, bins, rows, (int)root, leaves);
   UNROLL for (int k = 0; k < WALKS; k++)
-    if (ROW_OF_WALK(k) < page_rows) positions[page_start + rows[k]] = leaves[k] - (int)root;
+    if (ROW_OF_WALK(k) < page_rows) positions[first + page_start + rows[k]] = leaves[k] - (int)root;
 }
