@@ -15,7 +15,7 @@ quick: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --quick
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 # Every kernel must compile, and the tests marked `versions` must pass, at the floors of
 # pyproject.toml and on the newest Python. See docs/deploying.md.

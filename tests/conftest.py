@@ -9,12 +9,10 @@ from tests.compiling.signature_check import SignatureCheck
 # The OpenMP threads of XGBoost, LightGBM and scikit-learn would spin while they wait for a thread
 # that has lost its CPU to another test process. That doubles the time of tests that use them.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-# Those of OpenBLAS spin in each new process, though hardly any test needs them.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 QUICK_TESTS_PER_FILE = 2
 # Even one test of these takes seconds, for new processes, a JVM, a browser or a GPU compiler.
-_SLOW_NAMES = (
+SLOW_FILES = (
     "cluster/test_command.py",
     "cluster/test_dask_estimators.py",
     "cluster/test_dask_faults.py",
@@ -41,7 +39,6 @@ _SLOW_NAMES = (
     "test_zip.py",
     "trace/test_durability.py",
 )
-SLOW_FILES = {Path(__file__).parent / name for name in _SLOW_NAMES}
 
 
 def pytest_addoption(parser):
@@ -64,13 +61,12 @@ def pytest_ignore_collect(collection_path, config):
         is_folder = collection_path.is_dir()
         files = collection_path.rglob("test_*.py") if is_folder else [collection_path]
         return None if any(b"mark.versions" in path.read_bytes() for path in files) else True
-    return True if config.getoption("quick") and collection_path in SLOW_FILES else None
+    slow = [Path(__file__).parent / name for name in SLOW_FILES]
+    return True if config.getoption("quick") and collection_path in slow else None
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("quick"):
-        # One of these at the end would leave the other test processes idle.
-        items.sort(key=lambda item: item.path not in SLOW_FILES)
         return
     first_cases = defaultdict(dict)
     for item in items:
